@@ -1,0 +1,1 @@
+"""Stored runs: what a trial leaves behind, and how it is written and read."""

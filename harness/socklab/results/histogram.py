@@ -1,0 +1,74 @@
+"""The log-linear histogram that agents fill: exact below 256 ns, then 128 buckets to each doubling."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import numpy.typing as npt
+
+Integers = npt.NDArray[np.int64]
+
+_SUB_BITS = 7
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """The occupied buckets in rising order, with the exact extremes and sum beside them."""
+
+    buckets: Integers
+    counts: Integers
+    min_ns: int
+    max_ns: int
+    sum_ns: float
+
+    @classmethod
+    def of(cls, values_ns: npt.ArrayLike) -> "Histogram":
+        """The histogram of non-negative integers, as an agent would have filled it."""
+        values = np.asarray(values_ns, dtype=np.int64)
+        if not values.size:
+            return cls(values, values, 0, 0, 0.0)
+        widths = np.searchsorted(np.int64(1) << np.arange(63), values, side="right")
+        shifts = np.maximum(widths - _SUB_BITS - 1, 0)
+        buckets, counts = np.unique((shifts << _SUB_BITS) + (values >> shifts), return_counts=True)
+        return cls(buckets, counts, int(values.min()), int(values.max()), float(values.sum(dtype=float)))
+
+    @classmethod
+    def merged(cls, parts: Iterable["Histogram"]) -> "Histogram":
+        """The histogram of all the parts' values together."""
+        filled = [part for part in parts if part.count]
+        if not filled:
+            return cls.of([])
+        buckets, places = np.unique(np.concatenate([p.buckets for p in filled]), return_inverse=True)
+        counts = np.zeros(len(buckets), dtype=np.int64)
+        np.add.at(counts, places, np.concatenate([p.counts for p in filled]))
+        least, greatest = min(p.min_ns for p in filled), max(p.max_ns for p in filled)
+        return cls(buckets, counts, least, greatest, math.fsum(p.sum_ns for p in filled))
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def mean_ns(self) -> float | None:
+        return self.sum_ns / self.count if self.count else None
+
+    def bounds_ns(self) -> tuple[Integers, Integers]:
+        """The least and the greatest value of each occupied bucket."""
+        shifts = np.maximum((self.buckets >> _SUB_BITS) - 1, 0)
+        low = (self.buckets - (shifts << _SUB_BITS)) << shifts
+        return low, low + ((np.int64(1) << shifts) - 1)
+
+    def values_ns(self) -> Integers:
+        """The value that stands for each occupied bucket: within 0.4% of anything in it."""
+        low, high = self.bounds_ns()
+        return np.clip(low + (high - low) // 2, self.min_ns, self.max_ns)
+
+    def percentile_ns(self, percent: float) -> int | None:
+        """The nearest-rank percentile, or None with fewer than 1/(1-p) values."""
+        share = Fraction(str(percent)) / 100
+        if self.count * (1 - share) < 1:
+            return None
+        rank = max(1, math.ceil(share * self.count))
+        return int(self.values_ns()[np.searchsorted(np.cumsum(self.counts), rank)])
