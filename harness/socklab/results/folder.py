@@ -1,0 +1,135 @@
+"""The files of a run's folder, and how each is written whole or not at all.
+
+While a run is measured, each trial is one line of the journal. When it ends, the journal is folded
+into the Parquet tables. `trials.parquet` is replaced last and so commits the fold: trials numbered
+below its length are in the tables, and any others in the journal. docs/results.md has the format.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from socklab.errors import StoreError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+JOURNAL = "journal.jsonl"
+SAMPLES = "samples"
+
+Manifest = dict[str, Any]
+
+
+def table_path(folder: Path, name: str) -> Path:
+    return folder / f"{name}.parquet"
+
+
+def samples_path(folder: Path, trial: int) -> Path:
+    return folder / SAMPLES / f"{trial:06}.parquet"
+
+
+def run_folders(root: str | os.PathLike[str]) -> list[Path]:
+    """`root` itself if it is a run, else the runs directly inside it, oldest first."""
+    path = Path(root)
+    if (path / MANIFEST).is_file():
+        return [path]
+    return sorted(manifest.parent for manifest in path.glob(f"*/{MANIFEST}"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the folder's new names survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def damaged(path: Path, cause: object) -> StoreError:
+    return StoreError(
+        f"{path} is damaged: {cause}. The run was left as it is; restore it from a copy, "
+        "or move its folder aside."
+    )
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise _not_a_run(folder) from None
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"it is not JSON ({error})") from error
+    version = manifest.get("format") if isinstance(manifest, dict) else None
+    if type(version) is not int or version < 1:
+        raise damaged(path, "it has no format number")
+    if version > FORMAT:
+        raise StoreError(
+            f"{folder} has format {version}, and this socklab reads formats up to {FORMAT}. "
+            "Upgrade socklab to read it; the run was left as it is."
+        )
+    for key, expected in (("name", str), ("started", str), ("state", str), ("cases", list)):
+        if not isinstance(manifest.get(key), expected):
+            raise damaged(path, f"its {key!r} is missing or of the wrong type")
+    if not all(isinstance(case, dict) and isinstance(case.get("case"), str) for case in manifest["cases"]):
+        raise damaged(path, "one of its 'cases' has no name")
+    return dict(manifest)
+
+
+def _not_a_run(folder: Path) -> StoreError:
+    if not folder.exists():
+        return StoreError(f"There is no run at {folder}. Give a folder that `socklab run` made.")
+    inside = run_folders(folder) if folder.is_dir() else []
+    if inside:
+        return StoreError(f"{folder} is a folder of runs, not a run. Name one, such as {inside[-1]}.")
+    return StoreError(f"{folder} is not a run: it has no {MANIFEST}. Give a folder that `socklab run` made.")
+
+
+def read_journal(folder: Path) -> tuple[list[dict[str, Any]], int]:
+    """The journal's whole entries, and their length in bytes. A kill may have torn the last line."""
+    path = folder / JOURNAL
+    try:
+        *lines, torn = path.read_bytes().split(b"\n")
+    except FileNotFoundError:
+        return [], 0
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
+    entries, length = [], 0
+    for number, line in enumerate(lines, 1):
+        entry = _entry(line)
+        if entry is None:
+            # After a power cut, the last line can have its end but not its middle.
+            if number == len(lines) and not torn:
+                break
+            raise damaged(path, f"line {number} is not a trial")
+        entries.append(entry)
+        length += len(line) + 1
+    return entries, length
+
+
+def _entry(line: bytes) -> dict[str, Any] | None:
+    try:
+        entry = json.loads(line)
+        whole = isinstance(entry["row"]["trial"], int)
+        return entry if whole and entry.keys() >= {"roles", "threads", "histograms", "series"} else None
+    except (ValueError, KeyError, TypeError):
+        return None

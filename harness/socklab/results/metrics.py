@@ -1,0 +1,122 @@
+"""The metrics that can be compared, budgeted and plotted: name, column, unit and direction."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Literal
+
+from socklab.errors import InputError
+
+Unit = Literal["ns", "per_s", "bps", "ratio", "percent", "count", "bytes", "number"]
+Direction = Literal["lower", "higher"]
+
+ROLES = ("sender", "receiver", "backend")
+STAGES = ("sender_tx", "receiver_rx", "receiver_app", "receiver_tx", "sender_rx", "wire")
+DELAYS = ("rtt", "service", "send_lag", "connect", "one_way")
+PERCENTILES = {"p50": 50.0, "p90": 90.0, "p99": 99.0, "p999": 99.9}
+STATISTICS = ("min", "mean", *PERCENTILES, "max")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A column of a trial's row. `direction` says which way is better; a "ratio" runs from 0 to 1."""
+
+    name: str
+    column: str
+    unit: Unit
+    direction: Direction
+    title: str
+
+
+def _time(name: str, title: str) -> Metric:
+    return Metric(name, f"{name}_ns", "ns", "lower", title)
+
+
+def _distribution(prefix: str, title: str) -> list[Metric]:
+    return [_time(f"{prefix}_{s}", f"{title} {s.replace('p999', 'p99.9')}") for s in STATISTICS]
+
+
+def _traffic() -> list[Metric]:
+    counts = ("lost", "duplicates", "reordered", "late", "unsent", "retransmits")
+    causes = ("overflow", "refused", "other")
+    return [
+        *_distribution("rtt", "round trip"),
+        *_distribution("service", "service time"),
+        *_distribution("send_lag", "send lag"),
+        *_distribution("connect", "connect time"),
+        *_distribution("one_way", "one-way delay"),
+        _time("jitter_stddev", "jitter (standard deviation)"),
+        _time("jitter_iqr", "jitter (interquartile range)"),
+        _time("jitter_p99_p50", "jitter (p99 - p50)"),
+        _time("jitter_ipdv", "jitter (IPDV)"),
+        _time("jitter_rfc3550", "jitter (RFC 3550)"),
+        Metric("messages_per_s", "messages_per_s", "per_s", "higher", "messages a second"),
+        Metric("goodput", "goodput_bps", "bps", "higher", "goodput"),
+        Metric("loss_ratio", "loss_ratio", "ratio", "lower", "loss"),
+        Metric("received", "received", "count", "higher", "messages received"),
+        *(Metric(name, name, "count", "lower", name) for name in counts),
+        *(Metric(f"lost_{c}", f"lost_{c}", "count", "lower", f"lost ({c})") for c in causes),
+    ]
+
+
+def _cost(role: str) -> list[Metric]:
+    def plain(suffix: str, unit: Unit, title: str) -> Metric:
+        return Metric(f"{role}_{suffix}", f"{role}_{suffix}", unit, "lower", f"{role} {title}")
+
+    return [
+        _time(f"{role}_cpu", f"{role} CPU time"),
+        _time(f"{role}_cpu_per_message", f"{role} CPU per message"),
+        _time(f"{role}_cpu_per_byte", f"{role} CPU per byte"),
+        plain("cpu_percent", "percent", "CPU"),
+        plain("host_busy_percent", "percent", "host load"),
+        plain("host_softirq_percent", "percent", "host softirq"),
+        plain("host_steal_percent", "percent", "host steal"),
+        plain("context_switches", "count", "context switches"),
+        plain("host_interrupts", "count", "host interrupts"),
+    ]
+
+
+METRICS: dict[str, Metric] = {
+    m.name: m
+    for m in [
+        *_traffic(),
+        Metric("link_share", "link_share", "ratio", "higher", "share of the link"),
+        Metric("fairness", "fairness", "number", "higher", "fairness (Jain)"),
+        Metric("dequeue_mean", "dequeue_mean", "number", "higher", "mean dequeue"),
+        Metric("zerocopy_copied_share", "zerocopy_copied_share", "ratio", "lower", "zero-copy sends copied"),
+        Metric("pages_per_cpu_unit", "pages_per_cpu_unit", "number", "higher", "pages a second per CPU unit"),
+        *(m for role in ROLES for m in _cost(role)),
+        *(m for stage in (*STAGES, "sender_queue") for m in _distribution(f"stage_{stage}", stage)),
+        Metric(
+            "background_messages_per_s", "background_messages_per_s", "per_s", "higher", "background rate"
+        ),
+        Metric("background_goodput", "background_goodput_bps", "bps", "higher", "background goodput"),
+    ]
+}
+BY_COLUMN: dict[str, Metric] = {m.column: m for m in METRICS.values()}
+
+_ALIASES = {"loss": "loss_ratio", "messages": "messages_per_s"}
+_HEADLINES = {
+    "pingpong": ("rtt_p50", "rtt_p99"),
+    "paced": ("rtt_p50", "rtt_p99"),
+    "flood": ("messages_per_s",),
+    "stream": ("goodput",),
+    "rpc": ("messages_per_s", "rtt_p99"),
+    "connect": ("messages_per_s", "connect_p50"),
+    "tiered": ("messages_per_s", "rtt_p99"),
+}
+
+
+def metric(name: str) -> Metric:
+    """The metric of this name (`rtt_p50`) or column (`rtt_p50_ns`), whatever its case."""
+    key = name.strip().lower()
+    found = METRICS.get(_ALIASES.get(key, key)) or BY_COLUMN.get(key)
+    if found:
+        return found
+    near = [n for n in METRICS if n.startswith(f"{key}_")] or difflib.get_close_matches(key, METRICS)
+    remedy = f"Did you mean {' or '.join(near)}?" if near else "docs/metrics.md lists them."
+    raise InputError(f"There is no metric {name!r}. {remedy}")
+
+
+def headline_metrics(workload: str) -> tuple[Metric, ...]:
+    """What a workload is judged by when nobody names a metric, the most telling first."""
+    return tuple(METRICS[name] for name in _HEADLINES.get(workload, ("messages_per_s",)))

@@ -1,0 +1,246 @@
+"""Reads a run: finished, interrupted, killed or still being written. Reading changes nothing."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from socklab.errors import InputError
+from socklab.results import folder as files
+from socklab.results import schema
+from socklab.results.histogram import Histogram
+from socklab.results.trial import Row
+
+#: In the order of writing: the trials come last, and commit the others.
+TABLES = ("roles", "threads", "histograms", "series", "trials")
+#: The statuses of the trials that figures may be drawn from.
+MEASURED = ("ok", "degraded")
+
+_KEYS = [("trial", pa.int64()), ("case", pa.string()), ("case_id", pa.string()), ("repetition", pa.int64())]
+_HISTOGRAMS = pa.schema(
+    [
+        *_KEYS,
+        *[("name", pa.string()), ("min_ns", pa.int64()), ("max_ns", pa.int64()), ("sum_ns", pa.float64())],
+        *[("lows_ns", pa.list_(pa.int64())), ("counts", pa.list_(pa.int64()))],
+    ]
+)
+_SERIES_INTEGERS = ("time_ns", "interval_ns", "messages", "bytes")
+_SAMPLE_INTEGERS = ("sender", "flow", "sequence", "time_ns", "rtt_ns")
+
+
+class StoredRun:
+    """A run's folder. Opening reads the manifest alone; each table is read when first used."""
+
+    def __init__(self, folder: Path, manifest: files.Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._tables: dict[str, pa.Table] = {}
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> Self:
+        """Raises StoreError if this is no run, a damaged one, or one of a newer format."""
+        return cls(Path(folder), files.read_manifest(Path(folder)))
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["name"])
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """A dict of JSON values for each trial, in the order they ran. All have the same keys."""
+        return schema.to_rows(self.table())
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return _frame(self.table())
+
+    @cached_property
+    def roles(self) -> pd.DataFrame:
+        return _frame(self.table("roles"))
+
+    @cached_property
+    def threads(self) -> pd.DataFrame:
+        return _frame(self.table("threads"))
+
+    @cached_property
+    def cases(self) -> list[str]:
+        """The names of the cases in the scenario's order, also those that never ran."""
+        planned = [case["case"] for case in self.manifest["cases"]]
+        return list(dict.fromkeys([*planned, *(row["case"] for row in self._index)]))
+
+    def case_name(self, case: str) -> str:
+        """The name of the case with this name, id or (if no other has it) label."""
+        if case in self.cases:
+            return case
+        known = [*self.manifest["cases"], *self._index]
+        names = {entry["case"] for entry in known if case in (entry.get("case_id"), entry.get("label"))}
+        if len(names) == 1:
+            return str(names.pop())
+        near = sorted(names) or difflib.get_close_matches(str(case), self.cases, n=10, cutoff=0)
+        choices = ", ".join(map(repr, near[:10])) or "no cases"
+        raise InputError(f"{case!r} does not name one case of {self.folder}. It has {choices}.")
+
+    def read(self, columns: Sequence[str]) -> pd.DataFrame:
+        """Just these columns of the trials, null where the run lacks one: the cheap way to read a history."""
+        if "trials" in self._tables or self._journal:
+            return _frame(self.table(), columns)
+        table = self._read_folded("trials", [*columns, "trial", schema.EXACT])
+        return _frame(self.table() if table is None else table, columns)
+
+    def histograms(self, case: str, name: str = "rtt") -> dict[int, Histogram]:
+        """The histogram of each measured trial of the case, by the trial's number."""
+        found = self._histograms.get(name, {})
+        return {trial: found[trial] for trial in self._measured(case) if trial in found}
+
+    def histogram(self, case: str, name: str = "rtt") -> Histogram:
+        """All the measured trials of the case as one histogram. Failed trials are left out."""
+        return Histogram.merged(self.histograms(case, name).values())
+
+    def samples(self, case: str | None = None) -> pd.DataFrame:
+        """The raw samples of the measured trials of one case or all. Empty if they were pruned."""
+        paths = [files.samples_path(self.folder, trial) for trial in self._measured(case)]
+        tables = [_read_parquet(path) for path in paths if path.exists()]
+        tables = tables or [pa.schema([*_KEYS, *((n, pa.int64()) for n in _SAMPLE_INTEGERS)]).empty_table()]
+        frame: pd.DataFrame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+        return frame
+
+    def series(self, case: str | None = None) -> pd.DataFrame:
+        """A row for each interval of each measured trial of one case or all."""
+        table = self.table("series")
+        wanted = np.isin(table.column("trial").to_numpy(), self._measured(case))
+        frame: pd.DataFrame = table.filter(pa.array(wanted, pa.bool_())).to_pandas()
+        return frame
+
+    def table(self, name: str = "trials") -> pa.Table:
+        """One of `TABLES` as it is stored, with the journal's trials included."""
+        if name not in self._tables:
+            # The journal is read first: a writer deletes it only after the tables hold all of it.
+            journal = self._journal
+            folded = self._read_folded(name)
+            if name == "trials":
+                self._folded_trials = 0 if folded is None else folded.num_rows
+            else:
+                self.table()
+                if folded is not None:
+                    folded = folded.filter(pa.array(folded.column("trial").to_numpy() < self._folded_trials))
+            fresh = [entry for entry in journal if entry["row"]["trial"] >= self._folded_trials]
+            if [entry["row"]["trial"] - self._folded_trials for entry in fresh] != list(range(len(fresh))):
+                raise files.damaged(self.folder / files.JOURNAL, "its trials are not numbered in order")
+            self._tables[name] = folded if folded is not None and not fresh else _joined(name, folded, fresh)
+        return self._tables[name]
+
+    @cached_property
+    def _journal(self) -> list[dict[str, Any]]:
+        return files.read_journal(self.folder)[0]
+
+    @cached_property
+    def _index(self) -> list[Row]:
+        rows: list[Row] = self.table().select(["trial", "case", "case_id", "status"]).to_pylist()
+        return rows
+
+    @cached_property
+    def _measured_by_case(self) -> dict[str, list[int]]:
+        trials: dict[str, list[int]] = {case: [] for case in self.cases}
+        for row in self._index:
+            if row["status"] in MEASURED:
+                trials[row["case"]].append(row["trial"])
+        return trials
+
+    def _measured(self, case: str | None) -> list[int]:
+        if case is None:
+            return [row["trial"] for row in self._index if row["status"] in MEASURED]
+        return self._measured_by_case[self.case_name(case)]
+
+    @cached_property
+    def _histograms(self) -> dict[str, dict[int, Histogram]]:
+        table = self.table("histograms")
+        heads = table.select(["name", "trial", "min_ns", "max_ns", "sum_ns"]).to_pylist()
+        found: dict[str, dict[int, Histogram]] = {}
+        for head, lows, counts in zip(heads, table.column("lows_ns"), table.column("counts"), strict=True):
+            buckets = Histogram.of(lows.values.to_numpy()).buckets
+            found.setdefault(head["name"], {})[head["trial"]] = Histogram(
+                buckets, counts.values.to_numpy(), head["min_ns"], head["max_ns"], head["sum_ns"]
+            )
+        return found
+
+    def _read_folded(self, name: str, columns: Sequence[str] | None = None) -> pa.Table | None:
+        path = files.table_path(self.folder, name)
+        promised = self.manifest.get("trials")
+        if not path.exists():
+            if promised is not None:
+                raise files.damaged(path, "it is missing")
+            return None
+        table = _read_parquet(path, columns)
+        needed = ["trial"] if columns else [*schema.KEY_COLUMNS, *(["status"] if name == "trials" else [])]
+        if missing := [column for column in needed if column not in table.column_names]:
+            raise files.damaged(path, f"it has no column {missing[0]!r}")
+        if name == "trials" and isinstance(promised, int) and table.num_rows < promised:
+            raise files.damaged(path, f"it holds {table.num_rows} of the run's {promised} trials")
+        return table
+
+
+def with_keys(table: pa.Table, row: Row, compact: bool = False) -> pa.Table:
+    """The table, led by the columns that say which trial it belongs to."""
+    for place, (name, kind) in enumerate(_KEYS):
+        if compact and kind == pa.string():
+            zeros = np.zeros(table.num_rows, dtype=np.int32)
+            column = pa.DictionaryArray.from_arrays(zeros, pa.array([row.get(name) or ""], kind))
+        else:
+            column = pa.repeat(pa.scalar(row.get(name), kind), table.num_rows)
+        table = table.add_column(place, name, column)
+    return table
+
+
+def _read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            present = set(file.schema_arrow.names)
+            wanted = None if columns is None else [name for name in dict.fromkeys(columns) if name in present]
+            return file.read(wanted, use_threads=False)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise files.damaged(path, str(error).strip().rstrip(".")) from error
+
+
+def _joined(name: str, folded: pa.Table | None, entries: list[dict[str, Any]]) -> pa.Table:
+    """One table of the trials that were folded before and those that are in the journal."""
+    earlier = [] if folded is None else [folded]
+    if name == "series":
+        empty = pa.schema([*_KEYS, *((column, pa.int64()) for column in _SERIES_INTEGERS)]).empty_table()
+        parts = [with_keys(_series(entry["series"]), entry["row"]) for entry in entries if entry["series"]]
+        return pa.concat_tables([empty, *earlier, *parts], promote_options="permissive")
+    if name == "trials":
+        rows = [entry["row"] for entry in entries]
+    else:
+        keys = [{key: entry["row"].get(key) for key in schema.KEY_COLUMNS} for entry in entries]
+        rows = [item | key for entry, key in zip(entries, keys, strict=True) for item in entry[name]]
+    if name == "histograms":
+        return pa.concat_tables(
+            [*(t.cast(_HISTOGRAMS) for t in earlier), pa.Table.from_pylist(rows, _HISTOGRAMS)]
+        )
+    always = schema.TRIAL_COLUMNS if name == "trials" else schema.KEY_COLUMNS
+    return schema.to_table([*(row for table in earlier for row in schema.to_rows(table)), *rows], always)
+
+
+def _series(columns: dict[str, list[Any]]) -> pa.Table:
+    kinds = {name: pa.int64() if name in _SERIES_INTEGERS else pa.float64() for name in columns}
+    return pa.table(
+        {name: pa.array(values).cast(kinds[name], safe=False) for name, values in columns.items()}
+    )
+
+
+def _frame(table: pa.Table, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    names = schema.column_names(table) if columns is None else list(dict.fromkeys(columns))
+    objects, present = schema.object_columns(table), set(table.column_names)
+    native = [name for name in names if name in present and name not in objects]
+    others = schema.to_columns(table, [name for name in names if name in objects or name not in present])
+    frame: pd.DataFrame = table.select(native).to_pandas(use_threads=False)
+    if others:
+        frame = pd.concat([frame, pd.DataFrame(others, dtype=object)], axis=1)
+    return frame[names]

@@ -1,0 +1,184 @@
+"""Writes a run, so that a kill or a full disk at any moment loses no finished trial."""
+
+import fcntl
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from socklab.errors import StoreError
+from socklab.results import folder as files
+from socklab.results.schema import plain
+from socklab.results.stored import TABLES, StoredRun, with_keys
+from socklab.results.trial import Columns, Row, Trial
+
+
+class RunWriter:
+    """The one writer of a run's folder. Get one from `create` or `reopen`, and end with `finish`."""
+
+    def __init__(self, folder: Path, manifest: files.Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._trials = 0
+        self._journal = (folder / files.JOURNAL).open("ab", buffering=0)
+        try:
+            fcntl.flock(self._journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise StoreError(f"{folder} is being written by another socklab. Wait for it to end.") from None
+
+    @classmethod
+    def create(cls, out_dir: str | os.PathLike[str], name: str, manifest: files.Manifest) -> Self:
+        """Starts a run in a new folder inside `out_dir`, named for its time and its scenario."""
+        defaults = {"socklab": version("socklab"), "name": name, "started": _now(), "cases": []}
+        manifest = {"format": files.FORMAT, **defaults, **manifest, "finished": None, "state": "running"}
+        with _writing(Path(out_dir), "Choose another folder with --out."):
+            writer = cls(_new_folder(Path(out_dir), name, str(manifest["started"])), manifest)
+            writer.update(id=writer.folder.name)
+            files.sync_folder(writer.folder.parent)
+        return writer
+
+    @classmethod
+    def reopen(cls, folder: str | os.PathLike[str]) -> Self:
+        """Goes on with a stored run, after the last trial that it holds whole."""
+        path = Path(folder)
+        stored = StoredRun.open(path)
+        for name in TABLES:  # a damaged run is refused before anything in it is touched
+            stored.table(name)
+        with _writing(path):
+            writer = cls(path, stored.manifest)
+            writer._journal.truncate(files.read_journal(path)[1])
+            writer._trials = StoredRun.open(path).table().num_rows
+            writer.update(state="running", finished=None)
+        return writer
+
+    def add(self, trial: Trial) -> Row:
+        """Stores the trial durably, at a cost that does not grow with the run. Returns its row."""
+        identity = {"run": self.manifest["id"], "scenario": self.manifest["name"], "trial": self._trials}
+        row: Row = plain(trial.row | identity)
+        entry = {
+            "row": row,
+            "roles": plain(trial.roles),
+            "threads": plain(trial.threads),
+            "histograms": [
+                {
+                    "name": name,
+                    "min_ns": int(histogram.min_ns),
+                    "max_ns": int(histogram.max_ns),
+                    "sum_ns": float(histogram.sum_ns),
+                    "lows_ns": histogram.bounds_ns()[0].tolist(),
+                    "counts": histogram.counts.tolist(),
+                }
+                for name, histogram in trial.histograms.items()
+            ],
+            "series": plain(trial.series),
+        }
+        with _writing(self.folder):
+            self._write_samples(row, trial.samples)
+            self._append(json.dumps(entry, separators=(",", ":"), allow_nan=False).encode() + b"\n")
+        return row
+
+    def update(self, **manifest: Any) -> None:
+        """Replaces these keys of the manifest."""
+        changed = plain(self.manifest | manifest)
+        with _writing(self.folder), files.replacing(self.folder / files.MANIFEST) as file:
+            file.write(json.dumps(changed, indent=1, ensure_ascii=False).encode() + b"\n")
+        self.manifest = changed
+
+    def finish(self, state: str | None = None) -> None:
+        """Folds the journal into the Parquet tables. `state` is "finished" unless set here or by `update`."""
+        if state is None:
+            state = "finished" if self.manifest["state"] == "running" else self.manifest["state"]
+        try:
+            stored = StoredRun.open(self.folder)
+            with _writing(self.folder):
+                for name in TABLES:
+                    _write_table(files.table_path(self.folder, name), stored.table(name))
+                self.update(state=state, finished=_now(), trials=stored.table().num_rows)
+                (self.folder / files.JOURNAL).unlink()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Lets go of the run as it is. It stays readable, and can be reopened."""
+        self._journal.close()
+
+    def _append(self, line: bytes) -> None:
+        length = os.fstat(self._journal.fileno()).st_size
+        number = self._trials
+        try:
+            rest = memoryview(line)
+            while rest:
+                rest = rest[self._journal.write(rest) :]
+            os.fsync(self._journal.fileno())
+            self._trials = number + 1
+        except BaseException:  # Ctrl-C too: the next line must not start in the middle of this one
+            self._trials = number
+            with suppress(OSError):
+                self._journal.truncate(length)
+            raise
+
+    def _write_samples(self, row: Row, samples: Columns) -> None:
+        path = files.samples_path(self.folder, row["trial"])
+        if not any(len(column) for column in samples.values()):
+            path.unlink(missing_ok=True)  # left by a trial that was killed before its journal line
+            return
+        path.parent.mkdir(exist_ok=True)
+        whole = [name for name, column in samples.items() if np.issubdtype(column.dtype, np.integer)]
+        arrays = {
+            name: pa.array(column, pa.int64() if name in whole else pa.float64(), from_pandas=True)
+            for name, column in samples.items()
+        }
+        table = with_keys(pa.table(arrays), row, compact=True)
+        _write_table(
+            path,
+            table,
+            use_dictionary=["case", "case_id"],
+            column_encoding=dict.fromkeys([*whole, "trial", "repetition"], "DELTA_BINARY_PACKED"),
+            write_statistics=False,
+            store_schema=False,
+        )
+
+
+def _write_table(path: Path, table: pa.Table, **options: Any) -> None:
+    with files.replacing(path) as file:
+        pq.write_table(table, file, compression="zstd", write_page_checksum=True, **options)
+
+
+@contextmanager
+def _writing(folder: Path, remedy: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = remedy or f"The finished trials are kept: mend the cause, then use --resume {folder}."
+        raise StoreError(f"Cannot write to {folder}: {error.strerror or error}. {remedy}") from error
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _new_folder(out_dir: Path, name: str, started: str) -> Path:
+    """Names sort by time, and hold nothing that a path or a shell would act on."""
+    moment = datetime.fromisoformat(started).astimezone(UTC)
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60] or "run"
+    stem = f"{moment:%Y%m%d-%H%M%S}-{slug}"
+    out_dir.mkdir(parents=True, exist_ok=True)
+    attempts = itertools.count(2)
+    folder = out_dir / stem
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            folder = out_dir / f"{stem}.{next(attempts):03}"
