@@ -1,0 +1,136 @@
+"""The controller's end of one agent process."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import signal
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from socklab.errors import HostError
+from socklab.hosts.frames import Frame, encode, read_frames
+from socklab.hosts.process import Process
+
+if TYPE_CHECKING:
+    from socklab.hosts.host import Host
+
+Inbox: TypeAlias = "queue.SimpleQueue[tuple[Agent, Frame | HostError]]"
+
+LINGER_S = 0.5
+
+
+class Agent:
+    """Puts `(agent, frame)` on its inbox for every frame, and `(agent, HostError)` once, at the end.
+
+    Starting and writing happen on one thread and reading on another, so agents on many hosts start side
+    by side, and no call here waits for a host that has gone silent.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        role: str,
+        inbox: Inbox,
+        spawn: Callable[[], Process],
+        abandon: Callable[[int | None], None],
+    ) -> None:
+        self.host = host
+        self.role = role
+        self.pid: int | None = None
+        self._inbox = inbox
+        self._abandon = abandon
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._process: Process | None = None
+        self._closed = False
+        self._end = ""
+        self._ended = threading.Event()
+        self._exited = False
+        threading.Thread(target=self._write, args=(spawn,), name="socklab-write", daemon=True).start()
+
+    def __repr__(self) -> str:
+        return f"<{self.role} on {self.host.name}>"
+
+    @property
+    def ended(self) -> bool:
+        return self._ended.is_set()
+
+    def send(self, head: dict[str, Any], blob: bytes = b"") -> None:
+        """Queues a frame. Raises HostError if the agent is known to have ended."""
+        if self.ended or self._closed:
+            raise HostError(self._end or f"{self.role} on {self.host.name}: the agent was closed")
+        self._outbox.put(encode(head, blob))
+
+    def end_input(self) -> None:
+        """Tells the agent to exit, without waiting. Call it on many agents before closing each."""
+        self._outbox.put(None)
+
+    def close(self) -> None:
+        """Ends the agent's input, and kills it if it lingers."""
+        if self._closed:
+            return
+        self._closed = True
+        self.end_input()
+        if not self._ended.wait(LINGER_S) and self._process:
+            self._process.kill()
+            self._exited = False
+        if self._process and not self._exited:
+            self._abandon(self.pid)
+
+    def _write(self, spawn: Callable[[], Process]) -> None:
+        try:
+            self._process = process = spawn()
+        except HostError as error:
+            self._finish(f"the agent did not start: {error}")
+            return
+        threading.Thread(target=self._read, args=(process,), name="socklab-read", daemon=True).start()
+        with contextlib.suppress(OSError):  # the reader says why the agent is gone
+            while (data := self._outbox.get()) is not None:
+                process.write(data)
+        process.end_input()
+
+    def _read(self, process: Process) -> None:
+        cause = None
+        try:
+            for frame in read_frames(process.read):
+                if frame.head["type"] == "hello" and isinstance(frame.head.get("pid"), int):
+                    self.pid = frame.head["pid"]
+                self._inbox.put((self, frame))
+        except (HostError, OSError) as error:
+            cause = f"the agent broke off: {error}"
+            process.kill()
+        status = process.wait()
+        # Under a prefix or the system's ssh, any other status may be the wrapper's and not the agent's.
+        self._exited = status == 0
+        self.end_input()
+        tail = process.stderr.text(0 if status == 0 else 0.5)
+        self._finish((cause or _describe(status)) + (f"; its last output: {tail}" if tail else ""))
+
+    def _finish(self, cause: str) -> None:
+        self._end = f"{self.role} on {self.host.name}: {cause}"
+        self._ended.set()
+        self._inbox.put((self, HostError(self._end)))
+
+
+def _describe(status: int | None) -> str:
+    if status is None:
+        return "the agent was killed, or the connection to it was lost"
+    if status < 0:
+        return f"the agent was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"the agent exited with status {status}"
+
+
+def next_frame(inbox: Inbox, agent: Agent, *types: str, timeout_s: float = 30) -> Frame:
+    """The next frame on an inbox that `agent` has to itself, which must be of one of these types."""
+    who, wanted = f"{agent.role} on {agent.host.name}", " or ".join(types)
+    try:
+        _, item = inbox.get(timeout=timeout_s)
+    except queue.Empty:
+        raise HostError(f"{who}: the agent sent no {wanted} within {timeout_s:g} s") from None
+    if isinstance(item, HostError):
+        raise item
+    if item.head["type"] not in types:
+        said = "; ".join(str(value) for key, value in item.head.items() if key != "type")
+        raise HostError(f"{who}: the agent sent {item.head['type']} instead of {wanted}: {said}")
+    return item

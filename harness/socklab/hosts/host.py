@@ -1,0 +1,300 @@
+"""A host: its connection, its launcher and its facts."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+import queue
+import secrets
+import socket
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from socklab.errors import HostError
+from socklab.hosts import launchers
+from socklab.hosts.agent import Agent, Inbox, next_frame
+from socklab.hosts.facts import FILES, parse_facts
+from socklab.hosts.frames import PROTOCOL
+from socklab.hosts.process import Process
+from socklab.hosts.shell import TOKEN, Connection, LocalShell, Shell
+from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
+
+if TYPE_CHECKING:
+    from socklab.hosts.lock import Locks
+
+HELLO_TIMEOUT_S = 60
+
+
+class LoginRefused(HostError):
+    """The login failed unattended. At a terminal, a password or a passphrase may let it through."""
+
+
+class Host:
+    """A machine that runs agents. `open_hosts` makes, connects and closes them."""
+
+    def __init__(self, name: str, inventory: Inventory) -> None:
+        self.name = name
+        self.entry = inventory.host(name)
+        self.launcher = ""
+        self.platform = ""
+        self.kernel_id = ""
+        """The boot id. Hosts with the same one share a kernel, its CPUs and its clock."""
+        self.cpus: list[int] = []
+        self.hello: dict[str, Any] = {}
+        self.facts: dict[str, Any] = {}
+        self.capabilities: dict[str, dict[str, Any]] = {}
+        self.locks: Locks | None = None
+        self._ssh_config = inventory.ssh_config
+        self._connection: Connection | None = None
+        self._shell: Shell | None = None
+        self._argv: list[str] = []
+        self._addresses: list[str] = []
+        self._abandoned: dict[str, int | None] = {}
+        self._reapers: list[threading.Thread] = []
+
+    def __repr__(self) -> str:
+        return f"<Host {self.name}>"
+
+    @property
+    def is_local(self) -> bool:
+        return self.entry.ssh == LOCAL
+
+    def connect(self, *, terminal: bool = False) -> None:
+        """Logs in, puts the agent in place and learns the facts. With `terminal`, the login may prompt."""
+        try:
+            if self.is_local:
+                self._shell = LocalShell(self.entry)
+            else:
+                from socklab.hosts.login import log_in, open_shell  # paramiko is slow to import
+
+                self._connection = log_in(self.entry, self._ssh_config, terminal=terminal)
+                self._shell = open_shell(self._connection, self.entry)
+            self._addresses = _resolve(self.entry.address) or list(self._shell.reached)
+            self._choose_launcher(self._shell)
+        except BaseException as error:
+            self._disconnect()
+            if isinstance(error, HostError):
+                raise type(error)(f"host {self.name}: {error}") from None
+            raise
+        self._reap()
+
+    def _choose_launcher(self, shell: Shell) -> None:
+        refusals: list[str] = []
+        for launcher in launchers.candidates(self.entry):
+            try:
+                self._argv = launchers.install(launcher, self.entry, shell)
+                self._ask_facts()
+            except HostError as error:
+                refusals.append(f"{launcher}: {str(error).removeprefix(f'probe on {self.name}: ')}")
+                continue
+            self.launcher = launcher
+            self.facts |= shell.facts | (self._connection.facts if self._connection else {})
+            self.facts |= {"launcher": launcher, "launcher_reason": "; ".join(refusals) or None}
+            return
+        raise HostError("no agent starts there. " + ". ".join(refusals))
+
+    def _ask_facts(self) -> None:
+        inbox: Inbox = queue.SimpleQueue()
+        address = self._addresses[0] if self._addresses else None
+        with contextlib.closing(self.start_helper("probe", inbox)) as agent:
+            hello = next_frame(inbox, agent, "hello", timeout_s=HELLO_TIMEOUT_S).head
+            if hello.get("protocol") != PROTOCOL:
+                raise HostError(
+                    f"the agent speaks protocol {hello.get('protocol')} and this socklab {PROTOCOL}; "
+                    "rebuild it from this version"
+                )
+            agent.send({"type": "facts", "address": address, "files": FILES})
+            answer = next_frame(inbox, agent, "facts").head
+        self.hello = hello
+        self.platform = hello["platform"]
+        self.kernel_id = answer["kernel_id"]
+        self.cpus = answer["cpus"]
+        self.capabilities = answer.get("capabilities", {})
+        self.facts = parse_facts(hello, answer) | {"address": address}
+
+    def start_agent(self, role: str, inbox: Inbox, env: Mapping[str, str] | None = None) -> Agent:
+        """Starts an agent without waiting for its hello. A failure arrives on the inbox."""
+        return self._start(role, inbox, env or {}, measures=True)
+
+    def start_helper(self, role: str, inbox: Inbox) -> Agent:
+        """Starts an agent that measures nothing, and so needs no lock."""
+        return self._start(role, inbox, {}, measures=False)
+
+    def _start(self, role: str, inbox: Inbox, env: Mapping[str, str], *, measures: bool) -> Agent:
+        token, shell, argv = secrets.token_hex(12), self._shell, self._argv
+
+        def spawn() -> Process:
+            if shell is None:
+                raise HostError("the host is not connected")
+            if measures and self.locks and not self.locks.held(self):
+                raise HostError("the lock on the host was lost")
+            return shell.spawn(argv, {**env, TOKEN: token})
+
+        def abandon(pid: int | None) -> None:
+            self._abandoned[token] = pid
+            reaper = threading.Thread(target=self._reap, name="socklab-reap", daemon=True)
+            reaper.start()
+            self._reapers = [*filter(threading.Thread.is_alive, self._reapers), reaper]
+
+        return Agent(self, role, inbox, spawn, abandon)
+
+    def _reap(self) -> None:
+        """Kills agents that may have outlived their input. Those out of reach wait for a reconnection."""
+        with contextlib.suppress(HostError):
+            for token, pid in list(self._abandoned.items()):
+                if shell := self._shell:
+                    shell.kill(token, pid)
+                    self._abandoned.pop(token, None)
+
+    def address(self, family: str = "auto") -> str:
+        """The data address, of the family `ipv4` or `ipv6` if one is asked for."""
+        for address in self._addresses:
+            if family in ("auto", _family(address)):
+                return address
+        kind = "" if family == "auto" else f"{family} "
+        raise HostError(
+            f"host {self.name} has no {kind}data address; give it one in the inventory: "
+            'address = ["IPV4", "IPV6"]'
+        )
+
+    def address_towards(self, other: Host, family: str = "auto") -> str:
+        """The address at which `other` reaches this host."""
+        mine = self.address(family)
+        if self.entry.address or not ipaddress.ip_address(mine).is_loopback:
+            return mine
+        theirs = other.address(family)
+        if self.is_local and not ipaddress.ip_address(theirs).is_loopback:
+            try:
+                kind, _, _, _, target = socket.getaddrinfo(theirs, 9, type=socket.SOCK_DGRAM)[0]
+                with socket.socket(kind, socket.SOCK_DGRAM) as probe:
+                    probe.connect(target)  # only looks up the route
+                    return str(probe.getsockname()[0])
+            except OSError as error:
+                raise HostError(
+                    f"the data address {theirs} of host {other.name} is unreachable from this machine "
+                    f"({error.strerror}); set address under [hosts.local] or [hosts.{other.name}]"
+                ) from None
+        if other.kernel_id != self.kernel_id:
+            raise HostError(
+                f"host {self.name} is known only by the loopback address {mine}, which host {other.name} "
+                f"cannot reach; set address under [hosts.{self.name}] in the inventory"
+            )
+        return mine
+
+    def connected(self) -> bool:
+        """Whether the host answers now. Takes a few seconds at most."""
+        connection = self._connection
+        return self._shell is not None and (connection is None or connection.alive())
+
+    def alive(self) -> bool:
+        """Whether the host answers, and its lock, if one was taken, is still held."""
+        return self.connected() and (self.locks is None or self.locks.held(self))
+
+    def reconnect(self) -> None:
+        """One attempt to connect afresh and to retake lost locks, for which it may wait."""
+        self.redial()
+        if self.locks:
+            self.locks.restore()
+
+    def redial(self) -> None:
+        """Connects afresh. The host may have rebooted, so the agent and the facts are renewed too."""
+        self._disconnect()
+        try:
+            self.connect()
+        except LoginRefused:
+            if not at_terminal():
+                raise
+            self.connect(terminal=True)
+
+    def _disconnect(self) -> None:
+        connection, self._connection, self._shell = self._connection, None, None
+        if connection:
+            connection.close()
+
+    def close(self) -> None:
+        for reaper in self._reapers:
+            reaper.join(2)
+        self._disconnect()
+
+
+def at_terminal() -> bool:
+    """Whether ssh could ask the user: it prompts on the controlling terminal or through SSH_ASKPASS."""
+    return os.isatty(0) or os.isatty(2) or "SSH_ASKPASS" in os.environ
+
+
+def _family(address: str) -> str:
+    return "ipv6" if ":" in address else "ipv4"
+
+
+def _resolve(names: Iterable[str]) -> list[str]:
+    addresses = []
+    for name in names:
+        try:
+            addresses.append(str(ipaddress.ip_address(name)))
+        except ValueError:
+            try:
+                addresses += [str(info[4][0]) for info in socket.getaddrinfo(name, None)]
+            except OSError as error:
+                raise HostError(
+                    f"its data address {name} does not resolve ({error.strerror}); write an IP address"
+                ) from None
+    return addresses
+
+
+def connect_all(hosts: Iterable[Host]) -> dict[str, HostError]:
+    """Connects hosts side by side, then one by one those that must prompt. Returns the failures."""
+    hosts = list(hosts)
+    outcomes: dict[str, Exception] = {}
+    given_up = threading.Event()
+
+    def connect(host: Host) -> None:
+        try:
+            host.connect()
+        except Exception as error:
+            outcomes[host.name] = error
+        if given_up.is_set():
+            host.close()
+
+    # Daemon threads, unlike a pool's, do not hold up the exit after Ctrl-C.
+    threads = [
+        threading.Thread(target=connect, args=(h,), name="socklab-connect", daemon=True) for h in hosts
+    ]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    except BaseException:
+        given_up.set()
+        raise
+    failures = {}
+    for host in hosts:
+        error = outcomes.get(host.name)
+        if isinstance(error, LoginRefused) and at_terminal():
+            try:
+                host.connect(terminal=True)
+                continue
+            except HostError as again:
+                error = again
+        if isinstance(error, HostError):
+            failures[host.name] = error
+        elif error:
+            raise error
+    return failures
+
+
+@contextlib.contextmanager
+def open_hosts(
+    names: Iterable[str], inventory: Inventory | str | os.PathLike[str] | None = None
+) -> Iterator[dict[str, Host]]:
+    """Connected hosts by name. Raises HostError, naming every host that failed."""
+    known = load_inventory(inventory)
+    hosts = {name: Host(name, known) for name in names}
+    with contextlib.ExitStack() as stack:
+        for host in hosts.values():
+            stack.callback(host.close)
+        if failures := connect_all(hosts.values()):
+            raise HostError("\n".join(map(str, failures.values())))
+        yield hosts

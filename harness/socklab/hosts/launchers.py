@@ -1,0 +1,61 @@
+"""The two ways to start the agent. Each is one file and an argv."""
+
+from __future__ import annotations
+
+import importlib.util
+import platform
+from pathlib import Path
+
+import socklab
+from socklab.errors import HostError
+from socklab.hosts.shell import Shell
+from socklab.scenario.inventory import HostEntry
+
+# importlib.util would do this in fewer words, but importing it costs every trial milliseconds.
+_LOAD_MODULE = (
+    "import sys;from importlib.machinery import ExtensionFileLoader as L,ModuleSpec as S;"
+    'p=sys.argv[1];l=L("_native",p);m=l.create_module(S("_native",l,origin=p));'
+    "l.exec_module(m);sys.exit(m.serve())"
+)
+
+
+def candidates(entry: HostEntry) -> tuple[str, ...]:
+    """The launchers to try, in order. Naming a prebuilt agent or an interpreter is a choice too."""
+    if entry.launcher != "auto":
+        return (entry.launcher,)
+    if entry.agent:
+        return ("standalone",)
+    return ("module",) if entry.python else ("module", "standalone")
+
+
+def install(launcher: str, entry: HostEntry, shell: Shell) -> list[str]:
+    """Puts a launcher's file on the host, and returns the argv that starts an agent."""
+    if launcher == "module":
+        return [shell.python(), "-I", "-S", "-c", _LOAD_MODULE, shell.place(module_file())]
+    return [shell.place(entry.agent or _standalone_for(shell))]
+
+
+def module_file() -> Path:
+    spec = importlib.util.find_spec("socklab._native")
+    if spec is None or spec.origin is None:
+        raise HostError("this installation lacks the native module; reinstall socklab")
+    return Path(spec.origin)
+
+
+def standalone_file() -> Path:
+    for folder in socklab.__path__:
+        if (file := Path(folder, "socklab-agent")).is_file():
+            return file
+    raise HostError(
+        "this installation lacks the standalone agent; install the static C and C++ libraries, "
+        "then reinstall socklab"
+    )
+
+
+def _standalone_for(shell: Shell) -> Path:
+    if (shell.platform, shell.arch) != (platform.system().lower(), platform.machine()):
+        raise HostError(
+            f"the host is {shell.platform} on {shell.arch}, for which this installation has no agent; "
+            f'build one (for Linux: make agent ARCH={shell.arch}) and set agent = "FILE" in the inventory'
+        )
+    return standalone_file()

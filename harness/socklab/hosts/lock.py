@@ -1,0 +1,164 @@
+"""The lock that keeps measurements on one machine from overlapping.
+
+An agent holds it, so it ends with its holder: at once when the agent's input closes, and after a lease
+when the controller just falls silent. A run never waits while it holds a lock, so runs cannot deadlock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import os
+import queue
+import random
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from socklab.errors import HostError
+from socklab.hosts.agent import Inbox, next_frame
+from socklab.hosts.host import HELLO_TIMEOUT_S, Host
+
+LEASE_S = 30.0
+_RENEWALS_A_LEASE = 6
+
+
+class _Claim:
+    """One agent that asks for its machine's lock, and holds it once it has it."""
+
+    def __init__(self, host: Host, holder: str) -> None:
+        self._inbox: Inbox = queue.SimpleQueue()
+        self._greeted = False
+        self._request = {"type": "lock", "holder": holder, "lease_ns": int(LEASE_S * 1e9)}
+        if path := os.environ.get("SOCKLAB_LOCK"):
+            self._request["path"] = path
+        self.agent = host.start_helper("lock", self._inbox)
+        self.asked_at = 0.0
+
+    def ask(self) -> str | None:
+        """Who holds the lock, or None if this claim now does."""
+        if not self._greeted:
+            next_frame(self._inbox, self.agent, "hello", timeout_s=HELLO_TIMEOUT_S)
+            self._greeted = True
+        self.asked_at = time.monotonic()
+        self.agent.send(self._request)
+        head = next_frame(self._inbox, self.agent, "locked", "busy").head
+        return None if head["type"] == "locked" else str(head.get("holder") or "another run")
+
+    def renew(self) -> None:
+        with contextlib.suppress(HostError):  # `held` reports it
+            if self.held():
+                self.asked_at = time.monotonic()
+                self.agent.send(self._request)
+        while not self._inbox.empty():
+            self._inbox.get()
+
+    def held(self) -> bool:
+        return not self.agent.ended and time.monotonic() - self.asked_at < LEASE_S
+
+
+class Locks:
+    """The locks of one run's hosts."""
+
+    def __init__(self, hosts: list[Host], holder: str, on_wait: Callable[[str, str], None] | None) -> None:
+        self._hosts = sorted(hosts, key=lambda host: (host.kernel_id, host.name))
+        self._holder = f"{holder[:200]} ({_user()}@{socket.gethostname()}, pid {os.getpid()})"
+        self._on_wait = on_wait
+        self._claims: dict[Host, _Claim] = {}
+        self._complete = False
+
+    def held(self, host: Host) -> bool:
+        """Whether every lock on this host's kernel is still ours."""
+        claims = [claim for at, claim in list(self._claims.items()) if at.kernel_id == host.kernel_id]
+        return self._complete and bool(claims) and all(claim.held() for claim in claims)
+
+    def acquire(self) -> None:
+        order, told = list(self._hosts), None
+        while True:
+            # Two hosts may be one machine, or containers that share a kernel but no lock file. So every
+            # host is asked, and this mark tells when the holder is this very attempt.
+            mark = f" #{secrets.token_hex(4)}"
+            claims = {host: _Claim(host, self._holder + mark) for host in order}
+            try:
+                while order and (holder := claims[order[0]].ask()):
+                    if told != (told := (order[0].name, holder.rpartition(" #")[0] or holder)):
+                        if self._on_wait:
+                            self._on_wait(*told)
+                        _close(claims.pop(host) for host in order[1:] if host in claims)
+                    time.sleep(random.uniform(0.05, 0.2))
+                claims |= {host: _Claim(host, self._holder + mark) for host in order if host not in claims}
+                for host in order:
+                    holder = claims[host].ask()
+                    if holder is None:
+                        self._claims[host] = claims.pop(host)
+                    elif not holder.endswith(mark):
+                        order = [host, *(other for other in self._hosts if other is not host)]
+                        break
+                else:
+                    self._complete = True
+                    return
+            finally:
+                _close(claims.values())
+            self.release()
+            time.sleep(random.uniform(0, 0.1))
+
+    def restore(self) -> None:
+        """Retakes the locks after one was lost: all of them, since no run waits while it holds one."""
+        if all(map(self.held, self._hosts)):
+            return
+        self.release()
+        for host in self._hosts:
+            if not host.connected():
+                host.redial()
+        self.acquire()
+
+    def release(self) -> None:
+        self._complete = False
+        claims, self._claims = self._claims, {}
+        _close(claims.values())
+
+    def renew_until(self, done: threading.Event) -> None:
+        while not done.wait(LEASE_S / _RENEWALS_A_LEASE):
+            for claim in list(self._claims.values()):
+                claim.renew()
+
+
+def _close(claims: Iterable[_Claim]) -> None:
+    agents = [claim.agent for claim in claims]
+    for agent in agents:
+        agent.end_input()
+    for agent in agents:
+        agent.close()
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's uid without a name
+        return "unknown"
+
+
+@contextlib.contextmanager
+def lock_hosts(
+    hosts: Mapping[str, Host] | Iterable[Host],
+    holder: str,
+    on_wait: Callable[[str, str], None] | None = None,
+) -> Iterator[None]:
+    """Holds every host's lock. `on_wait(host name, holder)` is told of each holder that it waits for."""
+    members = list(dict.fromkeys(hosts.values() if isinstance(hosts, Mapping) else hosts))
+    locks, done = Locks(members, holder, on_wait), threading.Event()
+    renewer = threading.Thread(target=locks.renew_until, args=(done,), name="socklab-lease", daemon=True)
+    renewer.start()
+    try:
+        locks.acquire()
+        for host in members:
+            host.locks = locks
+        yield
+    finally:
+        for host in members:
+            host.locks = None
+        done.set()
+        locks.release()
+        renewer.join()

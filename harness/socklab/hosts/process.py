@@ -1,0 +1,136 @@
+"""A running command with its three streams, wherever it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from socklab.errors import HostError
+
+READ_SIZE = 1 << 18
+TAIL_SIZE = 2048
+
+
+class Tail:
+    """Drains a stream on a thread of its own, so that its writer never blocks, and keeps the end."""
+
+    def __init__(self, read: Callable[[], bytes], close: Callable[[], None] = lambda: None) -> None:
+        self._kept = b""
+        self._thread = threading.Thread(
+            target=self._drain, args=(read, close), name="socklab-stderr", daemon=True
+        )
+        self._thread.start()
+
+    def _drain(self, read: Callable[[], bytes], close: Callable[[], None]) -> None:
+        with contextlib.suppress(OSError, EOFError):
+            while piece := read():
+                self._kept = (self._kept + piece[-TAIL_SIZE:])[-TAIL_SIZE:]
+        close()
+
+    def text(self, wait_s: float = 0.5) -> str:
+        """The end of the stream on one line, free of control characters."""
+        self._thread.join(wait_s)
+        text = self._kept.decode(errors="replace")
+        return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+class Process(Protocol):
+    """One thread may read while another writes. `kill` is for any thread, and unblocks both."""
+
+    stderr: Tail
+
+    def read(self) -> bytes:
+        """The next piece of output; nothing at its end."""
+
+    def write(self, data: bytes) -> None:
+        """Raises OSError when the command no longer reads."""
+
+    def end_input(self) -> None: ...
+
+    def wait(self) -> int | None:
+        """For the reader, at the end: frees all, and gives the exit status, or None if that is unknown."""
+
+    def kill(self) -> None:
+        """Ends a local command. A remote one is only let go of."""
+
+
+class LocalProcess:
+    """A child of this process. Unless it needs the terminal it has its own session, out of Ctrl-C's reach."""
+
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str] | None = None, *, terminal: bool = False
+    ) -> None:
+        pipe = subprocess.PIPE
+        try:
+            self._child = subprocess.Popen(
+                argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=not terminal
+            )
+        except OSError as error:
+            raise HostError(f"cannot start {argv[0]}: {error.strerror}") from None
+        assert self._child.stdin and self._child.stdout and self._child.stderr
+        self._input, self._output, errors = self._child.stdin, self._child.stdout, self._child.stderr
+        self.stderr = Tail(lambda: errors.read(READ_SIZE), errors.close)
+
+    def read(self) -> bytes:
+        return self._output.read(READ_SIZE)
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._input.write(rest) :]
+
+    def end_input(self) -> None:
+        self._input.close()
+
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def wait(self) -> int | None:
+        self._output.close()
+        try:
+            return self._child.wait(2)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            return self._child.poll()
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # under sudo it is not ours to kill
+            self._child.kill()
+            self._child.wait(1)
+
+
+class Outcome(NamedTuple):
+    status: int | None
+    output: str
+    errors: str
+
+
+def complete(process: Process, data: bytes = b"", timeout_s: float = 60) -> Outcome:
+    """Feeds a short command and collects the end of its output. Past the deadline, the status is None."""
+
+    def feed() -> None:
+        with contextlib.suppress(OSError):
+            process.write(data)
+        process.end_input()
+
+    deadline = threading.Timer(timeout_s, process.kill)
+    deadline.daemon = True
+    deadline.start()
+    threading.Thread(target=feed, name="socklab-feed", daemon=True).start()
+    output = b""
+    try:
+        while piece := process.read():
+            output = (output + piece)[-READ_SIZE:]
+    except BaseException:
+        process.kill()
+        raise
+    finally:
+        late = deadline.finished.is_set()
+        deadline.cancel()
+        status = process.wait()
+    if late:
+        return Outcome(None, "", f"no answer within {timeout_s:g} s")
+    return Outcome(status, output.decode(errors="replace"), process.stderr.text())

@@ -1,0 +1,245 @@
+"""The inventory: names for hosts, how each is reached, and the pool of host pairs."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import shlex
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+
+from socklab.errors import InputError
+
+LOCAL = "local"
+MAX_HOSTS = 1024
+
+
+class HostEntry(BaseModel):
+    """One `[hosts.NAME]` table."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+
+    ssh: str
+    """An alias, `user@host:port`, or `local` for this machine."""
+    address: tuple[str, ...] = ()
+    """The data address, or one for each family. Default: the one that SSH reached."""
+    launcher: Literal["auto", "module", "standalone"] = "auto"
+    client: Literal["auto", "paramiko", "system"] = "auto"
+    agent_dir: str | None = None
+    agent: Path | None = None
+    """A prebuilt standalone agent, on this machine."""
+    python: str | None = None
+    prefix: tuple[str, ...] = ()
+    """A command that wraps the agent, such as `sudo -n`."""
+
+    @field_validator("launcher", "client", mode="before")
+    @classmethod
+    def _word(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @field_validator("address", mode="before")
+    @classmethod
+    def _addresses(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+    @field_validator("address")
+    @classmethod
+    def _plain_addresses(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(_data_address(text) for text in value)
+
+    @field_validator("prefix", mode="before")
+    @classmethod
+    def _words(cls, value: object) -> object:
+        return shlex.split(value) if isinstance(value, str) else value
+
+    @field_validator("ssh")
+    @classmethod
+    def _destination(cls, value: str) -> str:
+        if value.lower() == LOCAL:
+            return LOCAL
+        split_destination(value)
+        return value
+
+    @field_validator("agent_dir", "python", "prefix")
+    @classmethod
+    def _one_line(cls, value: str | tuple[str, ...] | None) -> object:
+        for word in (value,) if isinstance(value, str) else value or ():
+            if not word or not word.isprintable():
+                raise ValueError(f"{word!r} is empty or holds a control character; write it on one line")
+        return value
+
+
+class Inventory(BaseModel):
+    """The hosts of a lab. A name that it lacks is handed to `ssh` as it is."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    ssh_config: Path | None = None
+    hosts: dict[str, HostEntry] = {}
+    pairs: tuple[tuple[str, str], ...] = ()
+    """(sender, receiver) names, over which pytest-xdist spreads tests."""
+    path: Path | None = None
+
+    def host(self, name: str) -> HostEntry:
+        """The entry for an inventory name, for `local`, or for anything that `ssh` accepts."""
+        for known, entry in self.hosts.items():
+            if known.lower() == name.strip().lower():
+                return entry
+        try:
+            return HostEntry(ssh=name)
+        except ValidationError as error:
+            raise InputError(f"host {name!r}: {_cause(error.errors()[0])}") from None
+
+    def pair_for(self, worker: int) -> tuple[str, str]:
+        """The (sender, receiver) of a pytest-xdist worker. Workers beyond the pool share a pair."""
+        return self.pairs[worker % len(self.pairs)]
+
+
+def split_destination(text: str) -> tuple[str | None, str, int | None]:
+    """User, host and port of `[ssh://][user@]host[:port]`. An IPv6 address with a port is in brackets."""
+    user, _, host = text.removeprefix("ssh://").rpartition("@")
+    port = None
+    if host.startswith("[") and "]" in host:
+        host, _, rest = host[1:].partition("]")
+        port = rest.removeprefix(":") if rest else None
+    elif host.count(":") == 1:
+        host, port = host.split(":")
+    # ssh puts these names into ProxyCommand and Match exec lines, which a shell reads.
+    for part in (host, user) if user else (host,):
+        if not part or part[0] == "-" or not part.isprintable() or set(part) & set(" '\"`$;&<>|(){}"):
+            raise ValueError(f"{text!r} is no SSH destination; write an alias or user@host:port")
+    if port is not None and not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
+        raise ValueError(f"{text!r} has no valid port; write a number from 1 to 65535")
+    return user or None, host, None if port is None else int(port)
+
+
+def _data_address(text: str) -> str:
+    import ipaddress
+
+    text = text.removeprefix("[").removesuffix("]")
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        labels = text.removesuffix(".").split(".")
+        named = all(
+            0 < len(part) < 64 and part.replace("-", "").replace("_", "").isalnum() for part in labels
+        )
+        if named and not labels[-1].isdigit():
+            return text
+        raise ValueError(
+            f"{text!r} is no IP address or host name; write one such as 10.77.0.1, with no port or mask"
+        ) from None
+    if address.is_unspecified or address.is_multicast:
+        raise ValueError(f"{text!r} is not the address of one host; write that of its data interface")
+    return str(address)
+
+
+def load_inventory(source: Inventory | str | os.PathLike[str] | None) -> Inventory:
+    """Reads and checks an inventory file. Without one, every name is an SSH destination."""
+    if source is None:
+        return Inventory()
+    if isinstance(source, Inventory):
+        return source
+    from socklab.scenario.files import read_toml
+
+    path = Path(source).expanduser()
+    try:
+        return _inventory(read_toml(path), path.absolute())
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _inventory(raw: dict[str, Any], path: Path) -> Inventory:
+    data = _known_keys(raw, ("ssh_config", "hosts", "pairs"), "")
+    tables = data.get("hosts", {})
+    if not isinstance(tables, dict):
+        raise ValueError("hosts: not a table of hosts; write a [hosts.NAME] table for each")
+    if len(tables) > MAX_HOSTS:
+        raise ValueError(f"hosts: {len(tables)} hosts exceed the limit of {MAX_HOSTS}; split the file")
+    hosts: dict[str, HostEntry] = {}
+    names = {LOCAL: LOCAL}
+    for written, table in tables.items():
+        name = written.strip()
+        if names.get(name.lower()) in hosts:
+            raise ValueError(f"hosts.{name}: named twice (names ignore case); rename one")
+        name = names.setdefault(name.lower(), name)
+        hosts[name] = _entry(name, table, path.parent)
+    config = _file(data["ssh_config"], path.parent, "ssh_config") if "ssh_config" in data else None
+    if not hosts and config is None:
+        raise ValueError("names no host; add a [hosts.NAME] table")
+    return Inventory(ssh_config=config, hosts=hosts, pairs=_pairs(data.get("pairs", []), names), path=path)
+
+
+def _entry(name: str, table: object, folder: Path) -> HostEntry:
+    where = f"hosts.{name}"
+    if not isinstance(table, dict):
+        raise ValueError(f'{where}: not a table; write [{where}] and under it ssh = "..."')
+    fields = {"ssh": name} | _known_keys(table, tuple(HostEntry.model_fields), f"{where}.")
+    if "agent" in fields:
+        fields["agent"] = _file(fields["agent"], folder, f"{where}.agent")
+    try:
+        entry = HostEntry.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{where}.{first['loc'][0]}: {_cause(first)}") from None
+    idle = {"module": "agent", "standalone": "python"}.get(entry.launcher)
+    if idle in fields:
+        raise ValueError(f'{where}.{idle}: has no effect with launcher = "{entry.launcher}"; remove one')
+    if entry.agent and entry.python:
+        raise ValueError(f"{where}.python: has no effect beside a prebuilt agent; remove one")
+    for key in ("client", "agent_dir"):
+        if entry.ssh == LOCAL and key in fields:
+            raise ValueError(f"{where}.{key}: has no effect on this machine, which needs no SSH; remove it")
+    return entry
+
+
+def _pairs(raw: object, names: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    if not isinstance(raw, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in raw):
+        raise ValueError('pairs: not a list of [sender, receiver]; write pairs = [["a", "b"], ["c", "d"]]')
+
+    def known(name: object) -> str:
+        key = str(name).strip().lower()
+        if key not in names:
+            raise ValueError(f"pairs: {name!r} is no host of this file; add [hosts.{name}] or correct it")
+        return names[key]
+
+    return tuple((known(sender), known(receiver)) for sender, receiver in raw)
+
+
+def _known_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for written, value in table.items():
+        key = "_".join(written.lower().replace("-", " ").split())
+        if key in result:
+            raise ValueError(f"{where}{key}: given twice (keys ignore case); remove one")
+        if key not in known:
+            if where and key in ("pairs", "ssh_config"):
+                remedy = "move it above the first [hosts.NAME] table"
+            elif where and key in ("host", "hostname", "user", "port"):
+                remedy = 'write ssh = "user@host:port"'
+            elif near := difflib.get_close_matches(key, known, 1):
+                remedy = f"did you mean {near[0]}?"
+            else:
+                remedy = f"the keys are {', '.join(known)}"
+            raise ValueError(f"{where}{written}: unknown key; {remedy}")
+        result[key] = value
+    return result
+
+
+def _file(value: object, folder: Path, where: str) -> Path:
+    if not isinstance(value, str):
+        raise ValueError(f"{where}: {value!r} is no file name; write a path in quotes")
+    path = folder / os.path.expanduser(value.strip())  # noqa: PTH111 - Path's raises for an unknown user
+    if not os.path.exists(path) or path.is_dir():  # noqa: PTH110 - Path's raises for an overlong name
+        raise ValueError(f"{where}: there is no file {path}; paths are relative to the inventory")
+    return path
+
+
+def _cause(error: Any) -> str:
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if error["type"] == "literal_error":
+        return f"{error['input']!r} is unknown; write {error['ctx']['expected']}"
+    return f"{error['input']!r} is no text; write it in quotes"
