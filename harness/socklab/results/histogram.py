@@ -57,8 +57,8 @@ class Histogram:
     def bounds_ns(self) -> tuple[Integers, Integers]:
         """The least and the greatest value of each occupied bucket."""
         shifts = np.maximum((self.buckets >> _SUB_BITS) - 1, 0)
-        low = (self.buckets - (shifts << _SUB_BITS)) << shifts
-        return low, low + ((np.int64(1) << shifts) - 1)
+        low = ((self.buckets - (shifts << _SUB_BITS)) << shifts).astype(np.int64)
+        return low, low + ((np.int64(1) << shifts) - 1).astype(np.int64)
 
     def values_ns(self) -> Integers:
         """The value that stands for each occupied bucket: within 0.4% of anything in it."""

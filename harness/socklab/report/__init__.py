@@ -1,0 +1,1 @@
+"""Tables, plots and pages: pure functions of stored runs."""

@@ -1,0 +1,69 @@
+"""Figures as people read them: three significant digits, and a unit that suits their size."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+MISSING = "-"
+
+
+class Scale(NamedTuple):
+    """A unit for display, and how many stored units make one of it."""
+
+    divisor: float
+    symbol: str
+
+
+_LADDERS = {
+    "ns": [Scale(1, "ns"), Scale(1e3, "µs"), Scale(1e6, "ms"), Scale(1e9, "s")],
+    "bps": [Scale(1, "bit/s"), Scale(1e3, "kbit/s"), Scale(1e6, "Mbit/s"), Scale(1e9, "Gbit/s")],
+    "per_s": [Scale(1, "/s"), Scale(1e3, "k/s"), Scale(1e6, "M/s")],
+    "bytes": [Scale(1, "B"), Scale(2**10, "KiB"), Scale(2**20, "MiB"), Scale(2**30, "GiB")],
+    "ratio": [Scale(0.01, "%")],
+    "percent": [Scale(1, "%")],
+    "times": [Scale(1, "×")],
+}
+_SETTING_UNITS = {
+    **dict.fromkeys(("size", "response_size", "send_buffer", "recv_buffer"), "bytes"),
+    **dict.fromkeys(("work", "spin_time", "busy_poll", "duration", "warmup", "timeout", "drain"), "ns"),
+    "rate": "per_s",
+    "link_speed": "bps",
+}
+
+
+def known(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def scale_for(values: Iterable[float | None], unit: str) -> Scale:
+    """One scale for a whole column or axis, chosen by its middle value."""
+    ladder = _LADDERS.get(unit, [Scale(1, "")])
+    sizes = sorted(abs(value) for value in values if value and known(value))
+    middle = float(f"{sizes[(len(sizes) - 1) // 2]:.4g}") if sizes else 0
+    return max((scale for scale in ladder if scale.divisor <= middle * 1.0005), default=ladder[0])
+
+
+def digits(value: float) -> str:
+    """Three significant digits, or all of the whole part. Never an exponent, never a false zero."""
+    if value == 0:
+        return "0"
+    decimals = max(0, 2 - math.floor(math.log10(abs(float(f"{value:.3g}")))))
+    return f"{value:,.{decimals}f}"
+
+
+def show(value: float | None, unit: str, scale: Scale | None = None, trim: bool = False) -> str:
+    """A figure with its unit, such as "12.3 µs". `trim` drops the zeros that only state precision."""
+    if value is None or not known(value):
+        return MISSING
+    if unit == "count":
+        return f"{value:,.0f}"
+    divisor, symbol = scale or scale_for([value], unit)
+    text = digits(value / divisor)
+    if trim and "." in text:
+        text = text.rstrip("0").rstrip(".")
+    return f"{text}{'' if symbol in ('', '%', '×', '/s', 'k/s', 'M/s') else ' '}{symbol}"
+
+
+def setting_unit(key: str) -> str:
+    """The unit of a numeric setting, given as `work`, `receiver.work` or `work_ns`."""
+    return _SETTING_UNITS.get(key.rpartition(".")[2].removesuffix("_ns").removesuffix("_bps"), "number")
