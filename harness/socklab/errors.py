@@ -15,3 +15,7 @@ class HostError(Error):
 
 class StoreError(Error):
     """A run could not be written, or a stored one cannot be read."""
+
+
+class BudgetError(Error, AssertionError):
+    """A run did not meet what was required of it. Test runners see a failed assertion."""

@@ -1,0 +1,71 @@
+"""What a comparison found."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from socklab.analysis.differences import Difference
+from socklab.analysis.intervals import Verdict
+from socklab.results.folder import FORMAT
+
+
+@dataclass(frozen=True)
+class Change:
+    """One metric of one case, over that of `against`: the baseline, or the case in the older run."""
+
+    case: str
+    metric: str
+    ratio: float | None
+    ci_low: float | None
+    ci_high: float | None
+    verdict: Verdict
+    value: float | None
+    against: str
+    against_value: float | None
+    trials: int
+    note: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The changes within the run `new`, or from the run `old` to it."""
+
+    changes: list[Change]
+    new: Path
+    baseline: str
+    effect: float
+    old: Path | None = None
+    #: Between runs: how each case's ratio to the baseline changed.
+    relative: list[Change] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+    only_old: list[str] = field(default_factory=list)
+    only_new: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def regressed(self) -> bool:
+        """Whether the newer of two runs is worse. Within one run, a slower case is only information."""
+        return self.old is not None and any(change.verdict == "worse" for change in self.changes)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The changes, a row each."""
+        return pd.DataFrame(map(asdict, self.changes), columns=[column.name for column in fields(Change)])
+
+    def to_json(self) -> dict[str, Any]:
+        """What `socklab compare --json` prints."""
+        return {
+            "format": FORMAT,
+            "comparisons": [asdict(change) for change in self.changes],
+            "old": self.old and str(self.old),
+            "new": str(self.new),
+            "baseline": self.baseline,
+            "effect": self.effect,
+            "relative": [asdict(change) for change in self.relative],
+            "differences": [asdict(difference) for difference in self.differences],
+            "only_old": self.only_old,
+            "only_new": self.only_new,
+            "notes": self.notes,
+        }

@@ -1,0 +1,85 @@
+"""What else differs between two runs: the first suspects when their figures do."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from socklab.results.folder import Manifest
+
+# Facts that differ from one run to the next on a machine that nobody touched.
+_PASSING_FACTS = ("kernel_id", "boot_id", "pid", "uptime", "load", "steal", "cpu_mhz", "memory_available")
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A host fact, setting or tag that has another value in the newer run. None is "not there"."""
+
+    kind: Literal["host", "setting", "tag", "socklab"]
+    name: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        old, new = ("(none)" if value is None else value for value in (self.old, self.new))
+        return f"{self.kind} {self.name}: {old} → {new}"
+
+
+def differences(old: Manifest, new: Manifest) -> list[Difference]:
+    """Tags first, then settings, host facts and socklab's own version."""
+    parts: list[tuple[Any, Mapping[str, Any], Mapping[str, Any]]] = [
+        ("tag", old.get("tags") or {}, new.get("tags") or {}),
+        ("setting", _settings(old), _settings(new)),
+        ("host", _facts(old), _facts(new)),
+        ("socklab", {"version": old.get("socklab")}, {"version": new.get("socklab")}),
+    ]
+    return [
+        Difference(kind, name, before.get(name), after.get(name))
+        for kind, before, after in parts
+        for name in dict.fromkeys([*before, *after])
+        if before.get(name) != after.get(name)
+    ]
+
+
+def placed_hosts(manifest: Manifest) -> dict[str, list[str]]:
+    """The names of the hosts of each role that the run had."""
+    placement = manifest.get("placement") or {}
+    backend = placement.get("backend")
+    hosts = {
+        "sender": placement.get("senders"),
+        "receiver": placement.get("receivers"),
+        "backend": backend and [backend],
+    }
+    return {role: names for role, names in hosts.items() if names}
+
+
+def host_pair(manifest: Manifest) -> str:
+    """Where a run was measured, as `a → b`. Only runs with the same hosts share a history."""
+    return " → ".join(", ".join(names) for names in placed_hosts(manifest).values())
+
+
+def _facts(manifest: Manifest) -> dict[str, Any]:
+    """Keyed by role and not by name, so that a run on other hosts is held against the right machine."""
+    roles: dict[str, str] = {}
+    for role, names in placed_hosts(manifest).items():
+        roles |= {f"{role}{place or ''}": name for place, name in enumerate(names)}
+    facts: dict[str, Any] = {}
+    for role, name in roles.items():
+        known = (manifest.get("hosts") or {}).get(name) or {}
+        facts[role] = name
+        facts |= {f"{role}.{key}": v for key, v in known.items() if not key.startswith(_PASSING_FACTS)}
+    return facts
+
+
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    scenario = manifest.get("scenario") or {}
+    return dict(_flat({key: scenario[key] for key in scenario.keys() - {"seed", "description"}}))
+
+
+def _flat(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        value = {item.get("label", place): item for place, item in enumerate(value, 1)}
+    if isinstance(value, dict):
+        for key in sorted(value, key=str):
+            yield from _flat(value[key], f"{name}.{key}" if name else str(key))
+    else:
+        yield name, value

@@ -1,0 +1,104 @@
+"""Confidence intervals whose unit of evidence is the trial.
+
+Times and rates scatter by factors, so positive values are worked on as logarithms. Student's t stays on
+the safe side under heavy tails, and unlike a trimmed mean it cannot call a case the same as its baseline
+by setting aside the one round in which it stalled.
+"""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+ALPHA = 0.05
+SMALLEST_EFFECT = 0.05
+
+Verdict = Literal["better", "worse", "same", "inconclusive"]
+
+_LARGEST_LOG = 700.0  # exp() of more overflows a double
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate and its bounds. Each is None where the trials cannot tell."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean, the variance of that mean, and the degrees of freedom behind the variance (0: unknown)."""
+
+    mean: float
+    variance: float = 0.0
+    freedom: float = 0.0
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        mean, count = statistics.fmean(values), len(values)
+        if count < 2:
+            return cls(mean)
+        return cls(mean, math.fsum((v - mean) ** 2 for v in values) / (count - 1) / count, count - 1)
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The difference of two independent means, with Welch's degrees of freedom."""
+        mean, variance = self.mean - other.mean, self.variance + other.variance
+        if not (self.freedom and other.freedom):
+            return Estimate(mean)
+        if not variance:
+            return Estimate(mean, 0.0, self.freedom + other.freedom)
+        shares = sum((part.variance / variance) ** 2 / part.freedom for part in (self, other))
+        return Estimate(mean, variance, 1 / shares)
+
+    def margin(self, alpha: float = ALPHA) -> float | None:
+        """Half the width of the two-sided interval that misses with probability `alpha`."""
+        if not self.freedom:
+            return None
+        from scipy.special import stdtrit  # a fifth of the import time of scipy.stats
+
+        return float(stdtrit(self.freedom, 1 - alpha / 2)) * math.sqrt(self.variance)
+
+
+def logs(values: Iterable[float]) -> list[float]:
+    return [math.log(value) for value in values]
+
+
+def from_logs(mean: float, margin: float | None) -> Interval:
+    """The interval whose logarithm is `mean` give or take `margin`."""
+    if margin is None:
+        return Interval(math.exp(mean))
+    return Interval(math.exp(mean), math.exp(mean - margin), math.exp(min(mean + margin, _LARGEST_LOG)))
+
+
+def typical(values: Iterable[float | None]) -> Interval:
+    """The typical figure of a case's trials, with its 95% interval.
+
+    That is the geometric mean, or the arithmetic one where a value is zero or less, as counts of losses are.
+    """
+    known = [float(value) for value in values if value is not None and math.isfinite(value)]
+    if not known:
+        return Interval()
+    if min(known) == max(known):  # exactly, so that a figure which equals its budget meets it
+        return Interval(known[0], known[0], known[0]) if len(known) > 1 else Interval(known[0])
+    if min(known) > 0:
+        estimate = Estimate.of(logs(known))
+        return from_logs(estimate.mean, estimate.margin())
+    estimate = Estimate.of(known)
+    margin = estimate.margin() or 0.0
+    floor = 0.0 if min(known) == 0 else -math.inf
+    return Interval(estimate.mean, max(estimate.mean - margin, floor), estimate.mean + margin)
+
+
+def judge(ratio: Interval, higher_is_better: bool, effect: float = SMALLEST_EFFECT) -> Verdict:
+    """The verdict on a ratio. An effect is a factor, so swapping the two sides only swaps the verdict."""
+    if ratio.value is None or ratio.low is None or ratio.high is None:
+        return "inconclusive"
+    factor = 1 + effect
+    if ratio.low > 1 and ratio.value >= factor:
+        return "better" if higher_is_better else "worse"
+    if ratio.high < 1 and ratio.value <= 1 / factor:
+        return "worse" if higher_is_better else "better"
+    return "same" if 1 / factor <= ratio.low and ratio.high <= factor else "inconclusive"

@@ -1,0 +1,118 @@
+"""Signs that the machine, and not the case, shaped a trial's numbers.
+
+The thresholds are high on purpose: a warning that fires on a quiet machine teaches people to ignore it.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from socklab.results.trial import Caveat, Row, Trial
+
+NOISE_CODES = ("steal", "other_load", "drift", "two_modes")
+
+_ROLES = ("sender", "receiver", "backend")
+_SHORTEST_NS = 250_000_000  # the kernel counts host load in ticks of up to 10 ms
+_STEAL_PERCENT = 5.0
+_OTHER_PERCENT = 25.0
+_DRIFT_FACTOR = 1.25
+_FEWEST_INTERVALS = 9
+_FEWEST_SAMPLES = 500
+_BINS_PER_DOUBLING = 12
+_MODE_SHARE = 0.2
+_MODE_FACTOR = 1.5
+_MODE_GAP_NS = 1000  # closer modes can be the steps of a coarse clock
+_VALLEY_DEPTH = 0.2
+
+
+def noise_warnings(trial: Trial) -> list[Caveat]:
+    """The warnings that this trial's own measurements call for."""
+    if trial.row.get("status") not in ("ok", "degraded"):
+        return []
+    return [*_steal(trial.row), *_other_load(trial), *_drift(trial), *_two_modes(trial)]
+
+
+def _worst_role(row: Row, percents: dict[str, float], threshold: float) -> tuple[str, float] | None:
+    """The host with the highest figure, if that passes the threshold in a trial long enough to tell."""
+    role = max(percents, key=percents.__getitem__)
+    if (row.get("elapsed_ns") or 0) < _SHORTEST_NS or percents[role] < threshold:
+        return None
+    return row.get(f"{role}_host") or f"the {role}'s host", percents[role]
+
+
+def _steal(row: Row) -> Iterator[Caveat]:
+    stolen = {role: row.get(f"{role}_host_steal_percent") or 0.0 for role in _ROLES}
+    if worst := _worst_role(row, stolen, _STEAL_PERCENT):
+        yield Caveat(
+            code="steal",
+            cause=f"the hypervisor took {worst[1]:.0f}% of the CPU time of {worst[0]}",
+            remedy="use dedicated cores or bare metal, or trust only ratios within this run",
+        )
+
+
+def _other_load(trial: Trial) -> Iterator[Caveat]:
+    row = trial.row
+    if row.get("background") or any(row.get(key) for key in ("sqpoll", "sender_sqpoll", "receiver_sqpoll")):
+        return  # load that was asked for, and that no role's own CPU time holds
+    # Roles that share a kernel see each other's load. Where that is unknown, assume that they do.
+    kernels = {role: {r.get("kernel_id") for r in trial.roles if r.get("role") == role} for role in _ROLES}
+    foreign = {}
+    for role in _ROLES:
+        beside = [r for r in _ROLES if r == role or not kernels[role] or kernels[r] & kernels[role]]
+        ours = sum(row.get(f"{r}_cpu_percent") or 0.0 for r in beside)
+        for_us = sum(row.get(f"{role}_host_{kind}_percent") or 0.0 for kind in ("softirq", "steal"))
+        foreign[role] = (row.get(f"{role}_host_busy_percent") or 0.0) - ours - for_us
+    if worst := _worst_role(row, foreign, _OTHER_PERCENT):
+        yield Caveat(
+            code="other_load",
+            cause=f"other programs used about {worst[1]:.0f}% of the CPUs of {worst[0]}",
+            remedy="stop them, or keep cores free of them and name those in `cpus`",
+        )
+
+
+def _drift(trial: Trial) -> Iterator[Caveat]:
+    """Compares the first third of the time series with the last; the two must not even overlap."""
+    series = {name: np.asarray(values, dtype=float) for name, values in trial.series.items()}
+    if "rtt_mean_ns" in series and np.isfinite(series["rtt_mean_ns"]).any():
+        what, values = "the round trip", series["rtt_mean_ns"]
+    elif "messages" in series and "interval_ns" in series:
+        what, values = "the message rate", series["messages"] / np.maximum(series["interval_ns"], 1)
+    else:
+        return
+    values = values[np.isfinite(values) & (values > 0)]
+    if len(values) < _FEWEST_INTERVALS:
+        return
+    third = len(values) // 3
+    early, late = values[:third], values[-third:]
+    lower, upper = sorted((early, late), key=lambda part: float(np.median(part)))
+    apart = np.quantile(upper, 0.1, method="lower") > np.quantile(lower, 0.9, method="higher")
+    if apart and np.median(upper) >= _DRIFT_FACTOR * np.median(lower):
+        change = np.median(late) / np.median(early) - 1
+        yield Caveat(
+            code="drift",
+            cause=f"{what} moved by {change:+.0%} from the first third of the trial to the last",
+            remedy="lengthen `warmup`; look for a growing queue, frequency scaling or a job that began",
+        )
+
+
+def _two_modes(trial: Trial) -> Iterator[Caveat]:
+    """Looks for a deep valley in the density of log latency, with a good share of the samples each side."""
+    histogram = trial.histograms.get("rtt")
+    if histogram is None or histogram.count < _FEWEST_SAMPLES:
+        return
+    bins = np.rint(np.log2(np.maximum(histogram.values_ns(), 1)) * _BINS_PER_DOUBLING).astype(np.int64)
+    first = int(bins.min()) - 1
+    shares = np.append(np.bincount(bins - first, weights=histogram.counts), 0) / histogram.count
+    density, below = np.convolve(shares, [0.25, 0.5, 0.25], mode="same"), np.cumsum(shares)
+    for valley in np.flatnonzero((below >= _MODE_SHARE) & (below <= 1 - _MODE_SHARE)):
+        peaks = np.array([density[:valley].argmax(), valley + density[valley:].argmax()])
+        fast_ns, slow_ns = 2 ** ((peaks + first) / _BINS_PER_DOUBLING)
+        distinct = slow_ns >= max(_MODE_FACTOR * fast_ns, fast_ns + _MODE_GAP_NS)
+        if distinct and density[valley] <= _VALLEY_DEPTH * density[peaks].min():
+            yield Caveat(
+                code="two_modes",
+                cause=f"round trips cluster near {fast_ns / 1e3:,.1f} us ({below[valley]:.0%} of them) "
+                f"and near {slow_ns / 1e3:,.1f} us, so the median can jump between the two",
+                remedy="look at the histogram; idle states, moving threads and interrupt coalescing do this",
+            )
+            return

@@ -1,0 +1,118 @@
+"""The ratio between two sets of trials, with its interval and its verdict."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from socklab.analysis.intervals import Estimate, Interval, Verdict, from_logs, judge, logs, typical
+from socklab.results.metrics import Metric
+from socklab.results.trial import Row
+
+MEASURED = ("ok", "degraded")
+
+#: A case's figure in each round that measured it.
+Rounds = dict[int, float]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How strictly a ratio is judged."""
+
+    alpha: float
+    effect: float
+    adaptive: bool = False  # the number of rounds depended on the data
+
+    def margin(self, estimate: Estimate) -> float | None:
+        margin = estimate.margin(self.alpha)
+        if margin is None or not self.adaptive:
+            return margin
+        # A run that ends once its interval is narrow tends to end when its scatter happens to look small.
+        # That bias falls with 1/n, and this allowance outweighs it (tests/analysis/test_simulations.py).
+        return margin * (1 + 3 / estimate.freedom)
+
+
+class Scatter(NamedTuple):
+    """The variance of a case's log figure from run to run, and its degrees of freedom."""
+
+    variance: float
+    freedom: int
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A judged ratio. `trials` counts the side with fewer."""
+
+    interval: Interval = field(default_factory=Interval)
+    verdict: Verdict = "inconclusive"
+    trials: int = 0
+    note: str = ""
+
+
+def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    cases: dict[str, list[Row]] = {}
+    for row in rows:
+        cases.setdefault(row["case"], []).append(row)
+    return cases
+
+
+def rounds(rows: Iterable[Row], metric: Metric) -> Rounds:
+    """The figures of one case's trials. What a failed trial counted is no evidence."""
+    measured = ((row["repetition"], row.get(metric.column)) for row in rows if row["status"] in MEASURED)
+    return {number: float(value) for number, value in measured if value is not None and math.isfinite(value)}
+
+
+def paired_logs(case: Rounds, baseline: Rounds) -> list[float]:
+    """The log ratio in each round that has both. Whatever a round's trials share cancels out."""
+    pairs = [(value, baseline[number]) for number, value in case.items() if number in baseline]
+    return [math.log(a / b) for a, b in pairs] if all(a > 0 and b > 0 for a, b in pairs) else []
+
+
+def paired_ratio(case: Rounds, baseline: Rounds, metric: Metric, rules: Rules) -> Ratio:
+    """The case over its baseline, round by round where they share two rounds or more."""
+    differences = paired_logs(case, baseline)
+    if len(differences) < 2:
+        return unpaired_ratio(list(case.values()), list(baseline.values()), metric, rules)
+    return log_ratio(Estimate.of(differences), len(differences), metric, rules)
+
+
+def unpaired_ratio(
+    new: Sequence[float], old: Sequence[float], metric: Metric, rules: Rules, scatter: Scatter | None = None
+) -> Ratio:
+    """`new` over `old`. With `scatter`, the interval also spans what two runs differ by without a cause."""
+    trials = min(len(new), len(old))
+    if not trials:
+        return Ratio(note=f"no trial measured {metric.name}" + (" on one side" if new or old else ""))
+    if min(*new, *old) <= 0:
+        return _ratio_with_zeros(new, old, metric, rules)
+    return log_ratio(Estimate.of(logs(new)).minus(Estimate.of(logs(old))), trials, metric, rules, scatter)
+
+
+def log_ratio(
+    estimate: Estimate, trials: int, metric: Metric, rules: Rules, scatter: Scatter | None = None
+) -> Ratio:
+    margin = rules.margin(estimate)
+    if margin is not None and scatter:
+        # Runs scatter by their trials' noise as well as by drift, so the two margins are not added.
+        margin = max(margin, rules.margin(Estimate(0, 2 * scatter.variance, scatter.freedom)) or 0)
+    interval = from_logs(estimate.mean, margin)
+    note = "an interval needs two trials or more" if margin is None else ""
+    return Ratio(interval, judge(interval, metric.direction == "higher", rules.effect), trials, note)
+
+
+def _ratio_with_zeros(new: Sequence[float], old: Sequence[float], metric: Metric, rules: Rules) -> Ratio:
+    """Counts such as losses have no logarithm: the verdict comes from the difference of their means."""
+    trials, base = min(len(new), len(old)), Estimate.of(old).mean
+    if trials > 1 and not any([*new, *old]):
+        return Ratio(Interval(1.0, 1.0, 1.0), "same", trials, "zero on both sides")
+    difference = Estimate.of(new).minus(Estimate.of(old))
+    margin = rules.margin(difference)
+    verdict: Verdict = "inconclusive"
+    if margin is not None and abs(difference.mean) > max(margin, rules.effect * abs(base)):
+        verdict = "better" if (difference.mean > 0) == (metric.direction == "higher") else "worse"
+    ratio = Interval(1 + difference.mean / base if base > 0 else None)
+    return Ratio(ratio, verdict, trials, "some trials are zero: judged by the difference of the means")
+
+
+def figure(values: Rounds) -> float | None:
+    return typical(values.values()).value
