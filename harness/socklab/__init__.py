@@ -1,1 +1,52 @@
-"""A socket performance lab."""
+"""A socket performance lab: latency, jitter, loss and CPU cost that can be trusted.
+
+The names in `__all__` are the public API. They load on first use, which keeps the command line and
+the pytest plugin quick to start.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from socklab.errors import Error, HostError, InputError, StoreError
+
+if TYPE_CHECKING:
+    from socklab.api import run
+    from socklab.comparing import Comparison, compare
+    from socklab.runs import Run, load
+    from socklab.scenario import Scenario
+    from socklab.trends import history
+
+__version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "Error",
+    "HostError",
+    "InputError",
+    "Run",
+    "Scenario",
+    "StoreError",
+    "compare",
+    "history",
+    "load",
+    "run",
+]
+
+_HOMES = {
+    "Comparison": "comparing",
+    "Run": "runs",
+    "Scenario": "scenario",
+    "compare": "comparing",
+    "history": "trends",
+    "load": "runs",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'socklab' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"socklab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

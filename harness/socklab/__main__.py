@@ -1,0 +1,5 @@
+"""`python -m socklab`."""
+
+from socklab.cli import main
+
+main()

@@ -1,0 +1,212 @@
+"""One point of a scenario, with every setting resolved."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from socklab.scenario.resolve import Resolution, default_of, resolve, roles_of, view_of, wire_values
+from socklab.scenario.settings import (
+    EVERY_SETTING,
+    HOP_SETTINGS,
+    ROLE_SETTINGS,
+    SETTINGS,
+    Settings,
+    TrafficSettings,
+)
+from socklab.scenario.table import BadKeyError, declarations, flatten
+
+_BACKGROUND = "background."
+_PROBES = ("pingpong", "paced")
+_LOADS = ("stream", "flood")
+_ALWAYS_IN_ID = ("workload", "transport", "size")
+
+
+def read_settings(settings: Mapping[Any, Any]) -> dict[str, Any]:
+    """Settings as typed, nested or dotted, as dotted keys with canonical values."""
+    return flatten(Settings._read_table(settings))
+
+
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """`above` wins, also between `duration` and `count`, which answer one question."""
+    if "duration" in above and "count" in above:
+        raise BadKeyError("count", "duration and count both end a trial; keep one")
+    ends = "duration" in above or "count" in above
+    return {key: value for key, value in below.items() if not (ends and key in ("duration", "count"))} | dict(
+        above
+    )
+
+
+def column_of(path: str) -> str:
+    """The column of a row that holds a dotted key."""
+    found = EVERY_SETTING.get(path.rpartition(".")[2])
+    return path.replace(".", "_") + (found.kind.suffix if found else "")
+
+
+@dataclass(frozen=True)
+class Case:
+    """`given` and `point` (the swept keys) hold dotted keys with canonical values."""
+
+    given: Mapping[str, Any]
+    label: str | None = None
+    point: Mapping[str, Any] = field(default_factory=dict)
+    reference: dict[str, Any] = field(default_factory=dict)
+    baseline: str | None = None
+    """The name of the case that this one is compared with."""
+
+    @cached_property
+    def name(self) -> str:
+        pairs = [f"{key}={_spelled(value)}" for key, value in sorted(self.point.items())]
+        return " ".join([self.label, *pairs] if self.label else pairs) or self.workload
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of what shapes the traffic. Defaults are left out, so a new setting changes no id."""
+        shape = json.dumps([self._shape(), self.background and self.background._shape()], sort_keys=True)
+        return hashlib.sha256(shape.encode()).hexdigest()[:12]
+
+    @property
+    def workload(self) -> str:
+        return str(self.given.get("workload", "pingpong"))
+
+    @property
+    def repetitions(self) -> int:
+        return int(self._resolution.views[None]["repetitions"])
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.baseline == self.name
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        """The swept settings, by the names and values of their columns."""
+        columns = self.columns()
+        return {column_of(path): columns.get(column_of(path)) for path in sorted(self.point)}
+
+    @cached_property
+    def idle(self) -> dict[str, str]:
+        """The given keys that cannot act on this case, each with the reason."""
+        idle = dict(self._resolution.idle)
+        if self.background:
+            inherited = self._inherited()
+            idle |= {_BACKGROUND + k: why for k, why in self.background.idle.items() if k not in inherited}
+        elif self.given.get("background") is not False:
+            why = f"a background runs only beside {' or '.join(_PROBES)}"
+            idle |= {path: why for path in self.given if path.startswith(_BACKGROUND)}
+        return idle
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        return [
+            {
+                "code": "setting_not_applied",
+                "cause": f"{path} = {_spelled(self.given[path])} was not applied to this case: {why}",
+                "remedy": "Set it in a [[case]] where it acts, or exclude this combination.",
+            }
+            for path, why in self.idle.items()
+        ]
+
+    @cached_property
+    def background(self) -> "Case | None":
+        """The load beside the probe. Beside a probe that ends by `count`, it lasts until it is stopped."""
+        own = self._background_settings()
+        if not own and self.given.get("background") is True:
+            raise BadKeyError("background", "is on, but has no settings; add a [background] table")
+        if not own or self.given.get("background") is False or self.workload not in _PROBES:
+            return None
+        case = Case({"workload": "stream"} | self._inherited() | own)
+        if case.workload not in _LOADS:
+            raise BadKeyError("background.workload", f"{case.workload} is no load; use {' or '.join(_LOADS)}")
+        try:
+            case.check()
+        except BadKeyError as problem:
+            raise BadKeyError("background", problem) from None
+        return case
+
+    def check(self) -> None:
+        """Raises InputError if the settings cannot run together."""
+        _ = self.idle
+
+    def resolved(self, role: str) -> dict[str, Any]:
+        """Every setting as the role's agent gets it."""
+        return wire_values(self._resolution.views[role])
+
+    def columns(self) -> dict[str, Any]:
+        """The case's part of a result row."""
+        return dict(self._columns)
+
+    def value(self, path: str) -> Any:
+        """The canonical value of a dotted key, given or not."""
+        return self.given[path] if path in self.given else self.default(path)
+
+    def default(self, path: str) -> Any:
+        """What a dotted key would be if it were not given. Works on a case that cannot run, too."""
+        own = self._background_settings()
+        if path == "background":
+            return bool(own)
+        if path.startswith(_BACKGROUND):
+            return Case({"workload": "stream"} | own).default(path.removeprefix(_BACKGROUND))
+        owner, _, key = path.rpartition(".")
+        rest = {k: v for k, v in self.given.items() if k != path and k.partition(".")[0] != "background"}
+        return view_of(rest, owner or None)[key]
+
+    def replace(self, **settings: Any) -> "Case":
+        """The case under the same name with other settings, written as in a scenario."""
+        case = dataclasses.replace(self, given=overlay(self.given, read_settings(settings)))
+        case.check()
+        return case
+
+    def at(self, **settings: Any) -> "Case":
+        """As `replace`, for settings that are swept and so become part of the name."""
+        return dataclasses.replace(self.replace(**settings), point={**self.point, **read_settings(settings)})
+
+    @cached_property
+    def _resolution(self) -> Resolution:
+        return resolve({k: v for k, v in self.given.items() if k.partition(".")[0] != "background"})
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        columns = {"case": self.name, "case_id": self.id} | self._setting_columns(SETTINGS)
+        columns["background"] = self.background and self.background.workload
+        if self.background:
+            own = self.background._setting_columns(declarations(TrafficSettings))
+            columns |= {f"background_{key}": value for key, value in own.items()}
+        return columns
+
+    def _setting_columns(self, keys: Mapping[str, object]) -> dict[str, Any]:
+        shared = wire_values(self._resolution.views[None])
+        columns = {column_of(key): shared[column_of(key)] for key in keys}
+        for role in roles_of(self.workload):
+            own = [key for key in ROLE_SETTINGS if f"{role}.{key}" in self.given]
+            values = self.resolved(role)
+            for key in [*own, *HOP_SETTINGS] if role == "backend" else own:
+                columns[column_of(f"{role}.{key}")] = values[column_of(key)]
+        return columns
+
+    def _background_settings(self) -> dict[str, Any]:
+        return {k.removeprefix(_BACKGROUND): v for k, v in self.given.items() if k.startswith(_BACKGROUND)}
+
+    def _inherited(self) -> dict[str, Any]:
+        view = self._resolution.views[None]
+        timing = {key: view[key] for key in ("warmup", "stall_timeout", "drain", "family")}
+        own = self._background_settings()
+        return {k: v for k, v in timing.items() if k not in own} | {"duration": view["duration"] or "86400s"}
+
+    def _shape(self) -> dict[str, Any]:
+        shape = {}
+        for role in roles_of(self.workload):
+            view, values = self._resolution.views[role], self.resolved(role)
+            for key, found in EVERY_SETTING.items():
+                default = default_of(key, self._resolution.views["sender"] if key == "flows" else view)
+                if key in _ALWAYS_IN_ID or (found.shapes and view[key] != default):
+                    shape[f"{role}.{key}"] = values[column_of(key)]
+        return shape
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)

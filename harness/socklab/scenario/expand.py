@@ -1,0 +1,129 @@
+"""Crosses a scenario's rows with its sweep, and gives each case its baseline."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from socklab.scenario.case import Case, overlay
+from socklab.scenario.kinds import nearest, word
+from socklab.scenario.table import BadKeyError
+
+MAX_CASES = 10_000
+MAX_TRIALS = 1_000_000
+
+Given = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    """An explicit [[case]]."""
+
+    given: Given
+    label: str | None
+    reference: dict[str, Any]
+
+
+def expand(
+    shared: Given, rows: Sequence[Row], sweep: Mapping[str, list[Any]], exclude: Sequence[Given]
+) -> list[Case]:
+    """The cases in the order written. A key that acts on none of the cases it was given for is refused."""
+    total = math.prod(map(len, sweep.values())) * len(rows)
+    if total > MAX_CASES:
+        raise BadKeyError(
+            "sweep", f"{total:,} cases are more than the limit of {MAX_CASES:,}; sweep fewer values"
+        )
+    cases: dict[str, Case] = {}
+    idle: dict[str, str] = {}
+    acting: set[str] = set()
+    for number, row in enumerate(rows, start=1):
+        for case in _crossed(overlay(overlay({}, shared), row.given), row, sweep):
+            if any(_excludes(rule, case) for rule in exclude):
+                continue
+            _check(case, alone=total == 1)
+            if cases.setdefault(case.name, case) is not case:
+                raise BadKeyError("case", f"two cases are named '{case.name}'; give each its own label")
+            for path in case.given:
+                place = f"case[{number}].{path}" if path in row.given else path
+                if path in case.idle:
+                    idle.setdefault(place, case.idle[path])
+                elif path not in sweep or path in row.given or _differs(case, path):
+                    acting.add(place)
+    if not cases:
+        raise BadKeyError("exclude", "drops every case; remove a rule")
+    for place, why in idle.items():
+        if place not in acting:
+            raise BadKeyError(place, f"cannot act on any case that it is set for: {why}; remove it")
+    trials = sum(case.repetitions for case in cases.values())
+    if trials > MAX_TRIALS:
+        raise BadKeyError(
+            "repetitions", f"{trials:,} trials are more than the limit of {MAX_TRIALS:,}; use fewer"
+        )
+    return list(cases.values())
+
+
+def with_baselines(cases: list[Case], baseline: str | Given | None) -> list[Case]:
+    """Where `baseline` fits several cases, each case gets the one that agrees with it in the rest of the sweep."""
+    if baseline is None:
+        fitting = cases[:1]
+    elif isinstance(baseline, str):
+        fitting = [case for case in cases if baseline in (case.label, case.name)] or [
+            case for case in cases if word(baseline) in (word(case.label), word(case.name))
+        ]
+    else:
+        fitting = [case for case in cases if all(case.value(k) == v for k, v in baseline.items())]
+    if not fitting:
+        names = {case.label or case.name for case in cases[:200]}
+        raise BadKeyError("baseline", f"fits no case; {nearest(str(baseline), names)}")
+    free = sorted({k for case in fitting for k, v in case.point.items() if fitting[0].point.get(k) != v})
+
+    def place(case: Case) -> str:
+        return repr([case.point.get(key) for key in free])
+
+    by_place = {place(case): case for case in reversed(fitting)}
+    return [
+        _with_baseline(case, by_place.get(place(case), fitting[0] if not free else case)) for case in cases
+    ]
+
+
+def _with_baseline(case: Case, baseline: Case) -> Case:
+    compared = dataclasses.replace(case, baseline=baseline.name)
+    vars(compared).update(vars(case) | vars(compared))  # keeps what has been resolved
+    return compared
+
+
+def _crossed(below: Given, row: Row, sweep: Mapping[str, list[Any]]) -> Iterator[Case]:
+    axes = {path: values for path, values in sweep.items() if path not in row.given}
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        named = point if row.label else {**row.given, **point}
+        yield Case(overlay(below, point), row.label, named, row.reference)
+
+
+def _excludes(rule: Given, case: Case) -> bool:
+    # Given keys first: a case that is excluded may be one that cannot be resolved.
+    if any(case.given[key] != value for key, value in rule.items() if key in case.given):
+        return False
+    if "label" in rule and word(rule["label"]) != word(case.label):
+        return False
+    return all(
+        case.default(key) == value for key, value in rule.items() if key not in case.given and key != "label"
+    )
+
+
+def _differs(case: Case, path: str) -> bool:
+    """A swept value that only repeats the default is no sign that the key can act."""
+    return bool(case.given[path] != case.default(path))
+
+
+def _check(case: Case, *, alone: bool) -> None:
+    try:
+        case.check()
+    except BadKeyError as problem:
+        if alone:
+            raise
+        raise BadKeyError(
+            problem.key, f"in case '{case.name}', {problem.cause}, or exclude the case"
+        ) from None

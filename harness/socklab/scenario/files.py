@@ -1,0 +1,116 @@
+"""Reads the TOML files that people write: scenarios, inventories and nightly definitions."""
+
+import codecs
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from socklab.errors import InputError
+
+MAX_FILE_BYTES = 256 * 1024
+MAX_NESTING = 16
+
+# UTF-32 comes first: its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# tomllib needs quadratic time and memory for a dotted key, so a long one is refused unparsed.
+_LONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
+)
+_STRING_OR_COMMENT = r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|#.*'''
+_SLIP = re.compile(
+    rf"(?P<keep>{_STRING_OR_COMMENT})|[“„](?P<curly>[^“”„\"\n]*+)[”“]|‘(?P<single>[^‘’'\n]*+)’"
+    r"|(?P<truth>\b(?i:true|false)\b)|(?P<space>[^\S\n]|[\u200b\ufeff])"
+)
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The file's tables, with keys as written. Raises InputError, which names the file and the cause."""
+    try:
+        text = _decode(_read(Path(path)))
+        if _LONG_KEY.search(text):
+            raise RecursionError
+        data = _parse(text)
+        check_nesting(data)
+    except RecursionError:
+        raise InputError(f"{path}: nested more than {MAX_NESTING} levels deep; flatten it") from None
+    except ValueError as problem:
+        raise InputError(f"{path}: {problem}") from None
+    return data
+
+
+def check_nesting(value: object, depth: int = 0) -> None:
+    """Raises RecursionError past the documented depth."""
+    if depth > MAX_NESTING:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            check_nesting(item, depth + 1)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as problem:
+        raise ValueError(f"cannot be read: {problem.strerror}; check the path") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise ValueError(f"larger than the limit of {MAX_FILE_BYTES // 1024} KiB; split it")
+    return raw
+
+
+def _decode(raw: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and raw[:2].count(0) == 1:
+        encoding = "utf-16-le" if raw[0] else "utf-16-be"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as problem:
+        line = raw.count(b"\n", 0, problem.start) + 1
+        raise ValueError(f"line {line} is neither UTF-8 nor UTF-16 text; save the file as UTF-8") from None
+    return re.sub(r"\r{1,2}\n|\r", "\n", text.rstrip("\x1a"))
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        pass
+    try:
+        return tomllib.loads(_SLIP.sub(_mend, text))
+    except tomllib.TOMLDecodeError as problem:
+        raise ValueError(_explain(problem, text)) from None
+
+
+def _mend(slip: re.Match[str]) -> str:
+    """Undoes what word processors and other languages leave outside strings; each has one reading."""
+    match slip.lastgroup:
+        case "curly":
+            return f'"{slip["curly"]}"'
+        case "single":
+            return f"'{slip['single']}'"
+        case "truth":
+            return slip[0].lower()
+        case "space":
+            return " "
+    return slip[0]
+
+
+def _explain(problem: tomllib.TOMLDecodeError, text: str) -> str:
+    lines = text.rstrip("\n").split("\n")
+    place = re.search(r"at line (\d+)", str(problem))
+    line = lines[min(int(place[1]), len(lines)) - 1 if place else -1].strip()[:120]
+    remedy = "write `key = value`, one to a line"
+    if "overwrite" in str(problem) or "twice" in str(problem):
+        remedy = "give each key and table once"
+    elif "\\" in line:
+        remedy = "put text that holds a backslash in 'single quotes'"
+    elif bare := re.fullmatch(r"""([\w. -]+?)\s*=\s*([^"'\[{#\s][^"'#]*?)\s*(#.*)?""", line):
+        remedy = f'put words and quantities in quotes: {bare[1]} = "{bare[2]}"'
+    return f"not valid TOML: {problem}: {line!r}; {remedy}"

@@ -1,0 +1,180 @@
+"""Kinds of value. Each reads what people type into one canonical spelling, which reads back unchanged."""
+
+import difflib
+import ipaddress
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from socklab.scenario import quantities
+from socklab.scenario.quantities import shown
+
+DEFAULT_GROUP = "239.255.77.1"
+MAX_CPU_ID = 4095
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`parse` gives the canonical spelling; `resolve` turns that into what agents and rows get."""
+
+    accepts: str
+    parse: Callable[[Any], Any]
+    resolve: Callable[[Any], Any] = lambda value: value
+    suffix: str = ""
+
+
+def word(text: object) -> str:
+    """A key or word without its case and stray spaces."""
+    return re.sub(r"[\s-]+", "_", str(text).strip().lower())
+
+
+def nearest(text: str, known: Iterable[str]) -> str:
+    """The remedy for an unknown key or word."""
+    names = sorted(known)
+    close = difflib.get_close_matches(text[:64], names, n=1, cutoff=0.6)
+    if len(names) <= 12:
+        return (f"did you mean '{close[0]}'? " if close else "") + f"use one of: {', '.join(names)}"
+    return f"the nearest known one is '{difflib.get_close_matches(text[:64], names, n=1, cutoff=0)[0]}'"
+
+
+def _within(number: float, low: float, high: float, value: object, limits: str) -> None:
+    if not low <= number <= high:
+        raise ValueError(f"{shown(value)} is outside the limits; use {limits}")
+
+
+def choice(*words: str, aliases: Mapping[str, str] | None = None) -> Kind:
+    def parse(value: object) -> str:
+        text = word(value)
+        text = (aliases or {}).get(text, text)
+        if text not in words:
+            raise ValueError(f"{shown(value)} is not known; {nearest(text, words)}")
+        return text
+
+    return Kind(", ".join(f"`{name}`" for name in words), parse)
+
+
+def count(low: int, high: int, *, auto: bool = False, power_of_two: bool = False) -> Kind:
+    limits = (
+        f"{'a power of two from ' if power_of_two else ''}{low:,} to {high:,}{', or `auto`' if auto else ''}"
+    )
+
+    def parse(value: object) -> int | str:
+        if auto and word(value) == "auto":
+            return "auto"
+        number = quantities.parse_count(value)
+        _within(-1 if power_of_two and number.bit_count() != 1 else number, low, high, value, limits)
+        return number
+
+    return Kind(limits, parse)
+
+
+def size(low: str, high: str) -> Kind:
+    bounds = quantities.parse_size(low), quantities.parse_size(high)
+
+    def parse(value: object) -> int:
+        number = quantities.parse_size(value)
+        _within(number, *bounds, value, f"{low} to {high}")
+        return number
+
+    return Kind(f"{low} to {high}", parse)
+
+
+def time(low: str, high: str, *, bare_seconds: bool = False) -> Kind:
+    bounds = quantities.parse_time(low), quantities.parse_time(high)
+
+    def parse(value: object) -> str:
+        nanoseconds = quantities.parse_time(value, bare_seconds=bare_seconds)
+        _within(nanoseconds, *bounds, value, f"{low} to {high}")
+        return quantities.format_time(nanoseconds)
+
+    return Kind(f"{low} to {high}", parse, quantities.parse_time, "_ns")
+
+
+def share(low: str, high: str) -> Kind:
+    def parse(value: object) -> float:
+        fraction = quantities.parse_share(value)
+        _within(
+            fraction, quantities.parse_share(low), quantities.parse_share(high), value, f"{low} to {high}"
+        )
+        return fraction
+
+    return Kind(f"{low} to {high}", parse)
+
+
+def text(longest: int) -> Kind:
+    def parse(value: object) -> str:
+        if isinstance(value, os.PathLike | int | float) and not isinstance(value, bool):
+            value = str(value)
+        if not isinstance(value, str) or not value.strip():
+            raise ValueError(f"{shown(value)} is no text; write some in quotes")
+        line = re.sub(r"\s*\n\s*|[^\S ]", " ", value.strip())
+        if len(line) > longest or re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", line):
+            raise ValueError(f"{shown(value)} cannot be shown; use at most {longest} printable characters")
+        return line
+
+    return Kind("text", parse)
+
+
+def _rate(value: object) -> int | float | str:
+    rate = quantities.parse_rate(value)
+    _within(
+        rate.per_second, 0.001, 1e13 if rate.in_bits else 1e9, value, "0.001/s to 1G/s, or up to 10 Tbit/s"
+    )
+    return quantities.format_rate(rate)
+
+
+def _bit_rate(value: object) -> int | float | str:
+    if not quantities.parse_rate(value).in_bits:
+        raise ValueError(f'{shown(value)} is no bit rate; write one such as "10 Gbit/s"')
+    return _rate(value)
+
+
+def _cpus(value: object) -> str | list[int]:
+    if word(value) in ("auto", "none"):
+        return word(value)
+    parts = value if isinstance(value, list | tuple | range) else str(value).split(",")
+    ids: list[int] = []
+    for part in parts[: MAX_CPU_ID + 2]:
+        found = re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", str(part))
+        first, last = (int(found[1]), int(found[2] or found[1])) if found else (1, 0)
+        if not first <= last <= MAX_CPU_ID:
+            raise ValueError(f'{shown(value)} names no CPUs; write "auto", "none", [0, 2] or "0-3"')
+        ids += range(first, last + 1)
+        if len(ids) > MAX_CPU_ID + 1:
+            break
+    if not ids or len(set(ids)) < len(ids):
+        raise ValueError(f"{shown(value)} must name at least one CPU, and each only once")
+    return ids
+
+
+def _zerocopy(value: object) -> bool | str:
+    if word(value) == "sendfile":
+        return "sendfile"
+    try:
+        return quantities.parse_truth(value)
+    except ValueError:
+        raise ValueError(f'{shown(value)} is not known; use false, true or "sendfile"') from None
+
+
+def _group(value: object) -> bool | str:
+    try:
+        return DEFAULT_GROUP if quantities.parse_truth(value) else False
+    except ValueError:
+        pass
+    try:
+        if (address := ipaddress.ip_address(str(value).strip())).is_multicast:
+            return str(address)
+    except ValueError:
+        pass
+    raise ValueError(f'{shown(value)} is no multicast group; write true or one such as "{DEFAULT_GROUP}"')
+
+
+TRUTH = Kind("`true`, `false`", quantities.parse_truth)
+RATE = Kind("messages a second, or a bit rate of payload", _rate)
+BIT_RATE = Kind("a bit rate", _bit_rate, lambda value: quantities.parse_rate(value).per_second, "_bps")
+CPUS = Kind('`auto`, `none`, or CPU ids: `[0, 2]`, `"0-3"`', _cpus)
+ZEROCOPY = Kind("`false`, `true`, `sendfile`", _zerocopy, lambda v: {False: "off", True: "on"}.get(v, v))
+GROUP = Kind(f"a group address, or `true` for {DEFAULT_GROUP}", _group, lambda value: value or None)
+NAME = Kind("a name", lambda value: text(15).parse(value).lower())

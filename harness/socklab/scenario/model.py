@@ -1,0 +1,222 @@
+"""The scenario: settings, and the keys that say how they are swept, judged and shown."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from pydantic import PrivateAttr, model_validator
+
+from socklab.results.views import PLOTS, TABLES
+from socklab.scenario import kinds
+from socklab.scenario.budget import parse_budgets
+from socklab.scenario.case import Case, read_settings
+from socklab.scenario.expand import MAX_CASES, Row, expand, with_baselines
+from socklab.scenario.quantities import shown
+from socklab.scenario.resolve import messages_per_second
+from socklab.scenario.settings import Settings
+from socklab.scenario.table import BadKeyError, Table, as_table, flatten, grouped, setting
+
+MAX_EXCLUDE_RULES = 100
+_LABEL = kinds.text(120)
+
+
+def _entries(value: object, limit: int) -> list[Any]:
+    """A list, or one entry standing for a list of one."""
+    if isinstance(value, str | Mapping | Table) or not isinstance(value, Iterable):
+        return [value]
+    entries = [entry for entry, _ in zip(value, range(limit + 1), strict=False)]
+    if len(entries) > limit:
+        raise ValueError(f"has more than the limit of {limit:,} entries; use fewer")
+    return entries
+
+
+def _axis(path: str, values: object) -> list[Any]:
+    try:
+        entries = _entries(values, MAX_CASES)
+    except ValueError as problem:
+        raise BadKeyError(path, problem) from None
+    read = [read_settings({path: value}).get(path) for value in entries]
+    if not read or None in read:
+        raise BadKeyError(
+            path, "needs a list of values; to sweep within a table, write `receiver.threads = [1, 2]`"
+        )
+    if len(set(map(repr, read))) < len(read):
+        raise BadKeyError(path, "lists one value twice, so two cases would have one name; keep one")
+    return read
+
+
+def _sweep(value: object) -> dict[str, list[Any]]:
+    return {path: _axis(path, values) for path, values in flatten(as_table(value)).items()}
+
+
+def _reference(value: object) -> dict[str, Any]:
+    figures = flatten(as_table(value))
+    for key, figure in figures.items():
+        if not isinstance(figure, str | int | float) or (
+            isinstance(figure, float) and not math.isfinite(figure)
+        ):
+            raise BadKeyError(key, f"{shown(figure)} is no figure; write a number or text")
+    return figures
+
+
+def _row(value: object) -> dict[str, Any]:
+    row = grouped(as_table(value))
+    extras = {}
+    for key, read in (("label", _LABEL.parse), ("reference", _reference)):
+        if key in row:
+            try:
+                extras[key] = read(row.pop(key))
+            except (ValueError, BadKeyError) as problem:
+                raise BadKeyError(key, problem) from None
+    return extras | read_settings(row)
+
+
+def _rows(limit: int) -> Callable[[object], list[dict[str, Any]]]:
+    def read(value: object) -> list[dict[str, Any]]:
+        rows = []
+        for number, entry in enumerate(_entries(value, limit), start=1):
+            try:
+                rows.append(_row(entry))
+            except (ValueError, BadKeyError) as problem:
+                raise BadKeyError(f"[{number}]", problem) from None
+        return rows
+
+    return read
+
+
+def _baseline(value: object) -> str | dict[str, Any]:
+    return read_settings(value) if isinstance(value, Mapping) else str(kinds.text(1024).parse(value))
+
+
+def _budget(value: object) -> dict[str, str]:
+    return {budget.metric: budget.text for budget in parse_budgets(as_table(value))}
+
+
+def _one_of(names: tuple[str, ...]) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        name = kinds.word(value).replace("_", "-")
+        if name not in names:
+            raise ValueError(f"{shown(value)} is not known; {kinds.nearest(name, names)}")
+        return name
+
+    return read
+
+
+def _plots(value: object) -> list[str]:
+    return list(map(_one_of(PLOTS), _entries(value, len(PLOTS))))
+
+
+class Search(Table):
+    """Finds, for each case, the highest rate that meets the [budget]."""
+
+    min_rate: Any = setting("The lowest rate to try", kinds.RATE, 1000)
+    max_rate: Any = setting("The highest rate to try", kinds.RATE, 10_000_000)
+    resolution: Any = setting(
+        "Stop once the rates that pass and fail are this close", kinds.share("0.1%", "100%"), 0.05
+    )
+
+    def bounds(self, case: Case) -> tuple[float, float]:
+        """The lowest and highest rate, in messages a second."""
+        low, high = (
+            messages_per_second(self._or_default(key), case.value("size")) for key in ("min_rate", "max_rate")
+        )
+        return low, high
+
+    @property
+    def step(self) -> float:
+        """The ratio of the failing to the passing rate at which the search ends."""
+        return 1 + float(self._or_default("resolution"))
+
+
+class Scenario(Settings):
+    """A sweep to measure. It takes the keys of a scenario file as arguments, and raises InputError for a mistake.
+
+    >>> Scenario(workload="pingpong", size="1 KiB", sweep={"transport": ["udp", "tcp"]})
+    """
+
+    name: Any = setting("Names the run's folder. A file's stem by default", _LABEL)
+    description: Any = setting("What the scenario shows", kinds.text(2000))
+    sweep: Any = setting("Values to try, in every combination", kinds.Kind("a table of lists", _sweep))
+    case: Any = setting(
+        "Explicit rows, each crossed with the sweep: settings, a `label`, and published figures as `reference`",
+        kinds.Kind("`[[case]]` tables", _rows(MAX_CASES)),
+    )
+    exclude: Any = setting(
+        "Drops each case that has all the settings, or the label, of one entry",
+        kinds.Kind("a list of tables", _rows(MAX_EXCLUDE_RULES)),
+    )
+    baseline: Any = setting(
+        "What the other cases are compared with. The first case by default",
+        kinds.Kind("a label, or a table of settings", _baseline),
+    )
+    budget: Any = setting("Bounds that every case must meet", kinds.Kind("a table of metrics", _budget))
+    seed: Any = setting("Fixes the order of trials. Random, and stored, by default", kinds.count(0, 2**53))
+    precision: Any = setting(
+        "After `repetitions`, add rounds until every interval is within this share",
+        kinds.share("0.01%", "100%"),
+    )
+    time_budget: Any = setting(
+        "With `precision`: start no further round after this long", kinds.time("1ms", "7d"), "600s"
+    )
+    table: Any = setting(
+        "The table to print. By default the workload's", kinds.Kind("a name", _one_of(TABLES))
+    )
+    plots: Any = setting(
+        "The plots that `run` draws. By default the workload's", kinds.Kind("a list of kinds", _plots)
+    )
+    search: Search | None = None
+
+    _cases: list[Case] = PrivateAttr(default_factory=list)
+
+    def __init__(self, **keys: Any) -> None:
+        super().__init__(**keys)
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return list(self.model_dump(exclude_none=True).items())
+
+    def cases(self) -> list[Case]:
+        """Every case, in the order written."""
+        return list(self._cases)
+
+    @model_validator(mode="after")
+    def _expand(self) -> Self:
+        if self.time_budget is not None and self.precision is None:
+            raise BadKeyError("time_budget", 'acts only with precision; add one such as precision = "5%"')
+        shared = flatten(self.model_dump(include=set(Settings.model_fields), exclude_none=True))
+        rows = [
+            Row(
+                {k: v for k, v in row.items() if k not in ("label", "reference")},
+                row.get("label"),
+                row.get("reference", {}),
+            )
+            for row in self.case or [{}]
+        ]
+        if self.search:
+            self._check_search([shared, self.sweep or {}, *(row.given for row in rows)], rows)
+            shared["rate"] = self.search._or_default("min_rate")
+        self._cases = with_baselines(
+            expand(shared, rows, self.sweep or {}, self.exclude or []), self.baseline
+        )
+        if self.search and any(low >= high for low, high in map(self.search.bounds, self._cases)):
+            raise BadKeyError("search.min_rate", "is not below max_rate; lower it")
+        return self
+
+    def _check_search(self, layers: list[Mapping[str, Any]], rows: list[Row]) -> None:
+        swept = (self.sweep or {}).get("workload", [self.workload])
+        if any(row.given.get("workload", name) not in ("paced", "flood") for row in rows for name in swept):
+            raise BadKeyError(
+                "search", "varies the rate, which only paced and flood have; set workload to one"
+            )
+        if any("rate" in layer for layer in layers):
+            raise BadKeyError(
+                "rate", "is what [search] varies; remove it, or set search.min_rate and search.max_rate"
+            )
+        if not self.budget:
+            raise BadKeyError("search", 'needs a [budget] to meet; add one such as loss_ratio = "< 0.1%"')
+        if self.precision is not None:
+            raise BadKeyError("precision", "does not act on a search; use search.resolution")
+        for budget in parse_budgets(self.budget):
+            if budget.relative:
+                raise BadKeyError(
+                    f"budget.{budget.metric}", "a search has no baseline; write an absolute bound"
+                )

@@ -1,0 +1,171 @@
+"""The base of every table in a scenario: forgiving about spelling, strict about meaning."""
+
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from socklab.errors import InputError
+from socklab.scenario.kinds import Kind, nearest, word
+from socklab.scenario.quantities import shown
+from socklab.scenario.scopes import EVERYWHERE, Scope, View
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A default that follows from other settings."""
+
+    text: str
+    value: Callable[[View], Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One declaration. `shapes` says whether it shapes the traffic, and so belongs in `case_id`."""
+
+    description: str
+    kind: Kind
+    default: Any
+    scope: Scope
+    shapes: bool
+
+
+class BadKeyError(InputError):
+    """A mistake under one key. Each enclosing table adds its name to the path on the way out."""
+
+    def __init__(self, key: str, cause: object) -> None:
+        if isinstance(cause, BadKeyError):
+            key, cause = f"{key}.{cause.key}".replace(".[", "["), cause.cause
+        super().__init__(key, str(cause))
+        self.key: str = key
+        self.cause: str = str(cause)
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.cause}"
+
+
+def setting(
+    description: str, kind: Kind, default: Any = None, scope: Scope = EVERYWHERE, *, shapes: bool = True
+) -> Any:
+    """A model's field. It holds None unless given: defaults are applied when a case is resolved."""
+    field = Field(default=None, description=description)
+    typing.cast("Any", field).metadata.append(Setting(description, kind, default, scope, shapes))
+    return field
+
+
+def declarations(model: type[BaseModel]) -> dict[str, Setting]:
+    return {
+        key: found
+        for key, field in model.model_fields.items()
+        for found in field.metadata
+        if isinstance(found, Setting)
+    }
+
+
+def flatten(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys, without case and stray spaces."""
+    flat: dict[str, Any] = {}
+    for written, value in data.items():
+        key = prefix + ".".join(word(part) for part in str(written).split("."))
+        inner = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        if "background.enabled" in inner:
+            inner["background"] = inner.pop("background.enabled")
+        if twice := flat.keys() & inner.keys():
+            raise BadKeyError(min(twice), "is given twice, in different spellings; keep one")
+        flat |= inner
+    return flat
+
+
+def as_table(value: object) -> Mapping[Any, Any]:
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude_none=True)
+    if not isinstance(value, Mapping):
+        raise ValueError(
+            f"{shown(value)} is not a table; write keys and values under a [header] or in {{braces}}"
+        )
+    return value
+
+
+def grouped(data: Mapping[Any, Any]) -> dict[str, Any]:
+    """One level of a table: keys without case and stray spaces, and dotted ones moved into their tables."""
+    plain: dict[str, Any] = {}
+    dotted: dict[str, dict[str, Any]] = {}
+    for written, value in data.items():
+        head, dot, rest = str(written).partition(".")
+        if dot:
+            dotted.setdefault(word(head), {})[rest] = value
+        elif word(head) in plain:
+            raise BadKeyError(word(head), "is given twice, in different spellings; keep one")
+        elif word(head) == "background" and not isinstance(value, Mapping | BaseModel | None):
+            dotted.setdefault("background", {})["enabled"] = value
+        elif value is not None:
+            plain[word(head)] = value
+    for head, inner in dotted.items():
+        whole = plain.get(head, {})
+        whole = as_table(whole) if isinstance(whole, BaseModel) else whole
+        if not isinstance(whole, Mapping) or whole.keys() & inner.keys():
+            raise BadKeyError(head, "is given twice, whole and in part; keep one")
+        plain[head] = {**whole, **inner}
+    return plain
+
+
+class Table(BaseModel):
+    """Frozen, with unknown keys refused. Mistakes raise InputError."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, data: Any) -> dict[str, Any]:
+        return cls._read_table(as_table(data))
+
+    @classmethod
+    def _read_table(cls, data: Mapping[Any, Any]) -> dict[str, Any]:
+        """The table in canonical spelling."""
+        values = {}
+        for key, value in grouped(data).items():
+            try:
+                values[key] = cls._read_value(key, value)
+            except (ValueError, BadKeyError) as problem:
+                raise BadKeyError(key[:80], problem) from None
+        return values
+
+    @classmethod
+    def _read_value(cls, key: str, value: Any) -> Any:
+        if key not in cls.model_fields:
+            raise ValueError(cls._unknown(key))
+        field = cls.model_fields[key]
+        for found in field.metadata:
+            if isinstance(found, Setting):
+                return _read_setting(key, found.kind, value)
+        inner = typing.get_args(field.annotation)[0]
+        return inner._read_table(as_table(value))
+
+    def _or_default(self, key: str) -> Any:
+        value = getattr(self, key)
+        return declarations(type(self))[key].default if value is None else value
+
+    @classmethod
+    def _unknown(cls, key: str) -> str:
+        known = {name for model in _descendants(Table) for name in model.model_fields}
+        if key in known:
+            return (
+                "does not belong in this table; move it. In TOML a key belongs to the last [header] above it, "
+                "so top-level keys come first"
+            )
+        return f"unknown key; {nearest(key, cls.model_fields)}"
+
+
+def _read_setting(key: str, kind: Kind, value: Any) -> Any:
+    try:
+        return kind.parse(value)
+    except ValueError:
+        if isinstance(value, list) and key not in ("cpus", "case", "exclude", "plots"):
+            raise ValueError("takes one value; to try several, list them under [sweep]") from None
+        raise
+
+
+def _descendants(model: type[Table]) -> list[type[Table]]:
+    return [found for child in model.__subclasses__() for found in (child, *_descendants(child))]
