@@ -34,7 +34,6 @@ class Comparison:
 
     changes: list[Change]
     new: Path
-    baseline: str
     effect: float
     old: Path | None = None
     #: Between runs: how each case's ratio to the baseline changed.
@@ -61,7 +60,6 @@ class Comparison:
             "comparisons": [asdict(change) for change in self.changes],
             "old": self.old and str(self.old),
             "new": str(self.new),
-            "baseline": self.baseline,
             "effect": self.effect,
             "relative": [asdict(change) for change in self.relative],
             "differences": [asdict(difference) for difference in self.differences],

@@ -15,6 +15,7 @@ from socklab.analysis.ratios import (
     Rounds,
     Rules,
     Scatter,
+    baselines,
     by_case,
     figure,
     log_ratio,
@@ -44,19 +45,17 @@ class _Pair(NamedTuple):
 
 def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMALLEST_EFFECT) -> Comparison:
     """Each case over the baseline. Without `metrics`, a case is judged by those of its workload."""
-    chosen, cases, baseline = _chosen(metrics), by_case(run.rows), _baseline(run)
+    chosen, cases = _chosen(metrics), by_case(run.rows)
     pairs = [
         pair
-        for case in run.cases
+        for case, baseline in baselines(run.manifest).items()
         if case != baseline
         for pair in _pairs(case, cases.get(case, []), baseline, cases.get(baseline, []), chosen)
     ]
     rules = _rules(pairs, effect, run)
     changes = [_change(pair, paired_ratio(pair.new, pair.old, pair.metric, rules)) for pair in pairs]
     notes = [] if len(run.cases) > 1 else ["This run has one case, so there is nothing to compare it with."]
-    return Comparison(
-        changes, new=run.folder, baseline=baseline, effect=effect, notes=[*notes, *_noise_notes(run.rows)]
-    )
+    return Comparison(changes, new=run.folder, effect=effect, notes=[*notes, *_noise_notes(run.rows)])
 
 
 def compare_between(
@@ -80,9 +79,8 @@ def compare_between(
         changes,
         new=new.folder,
         old=old.folder,
-        baseline=_baseline(new),
         effect=effect,
-        relative=list(_relative(pairs, _baseline(new), rules)),
+        relative=list(_relative(pairs, baselines(new.manifest), rules)),
         differences=differences(old.manifest, new.manifest),
         only_old=[case for case in old.cases if case not in matches.values()],
         only_new=[case for case in new.cases if case not in matches],
@@ -93,10 +91,6 @@ def compare_between(
 def _chosen(metrics: Metrics) -> list[Metric]:
     names = [metrics] if isinstance(metrics, str) else metrics or []
     return list(dict.fromkeys(name if isinstance(name, Metric) else metric(name) for name in names))
-
-
-def _baseline(run: StoredRun) -> str:
-    return str(run.manifest.get("baseline") or next(iter(run.cases), ""))
 
 
 def _pairs(case: str, new: list[Row], against: str, old: list[Row], chosen: list[Metric]) -> Iterator[_Pair]:
@@ -151,11 +145,11 @@ def _matches(old: StoredRun, new: StoredRun) -> dict[str, str]:
     return {case: found[case] for case in new.cases if case in found}
 
 
-def _relative(pairs: Sequence[_Pair], baseline: str, rules: Rules) -> Iterator[Change]:
+def _relative(pairs: Sequence[_Pair], baseline: dict[str, str], rules: Rules) -> Iterator[Change]:
     """How each case's ratio to the baseline moved. Drift of the whole machine cannot move that."""
-    baselines = {pair.metric: pair for pair in pairs if pair.case == baseline}
+    known = {(pair.case, pair.metric): pair for pair in pairs}
     for pair in pairs:
-        base = baselines.get(pair.metric)
+        base = known.get((baseline[pair.case], pair.metric))
         if base is None or pair is base:
             continue
         new, old = paired_logs(pair.new, base.new), paired_logs(pair.old, base.old)

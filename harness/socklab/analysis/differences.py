@@ -7,7 +7,7 @@ from typing import Any, Literal
 from socklab.results.folder import Manifest
 
 # Facts that differ from one run to the next on a machine that nobody touched.
-_PASSING_FACTS = ("kernel_id", "boot_id", "pid", "uptime", "load", "steal", "cpu_mhz", "memory_available")
+_PASSING_FACTS = ("kernel_id", "load_average", "steal_percent")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
     for role, name in roles.items():
         known = (manifest.get("hosts") or {}).get(name) or {}
         facts[role] = name
-        facts |= {f"{role}.{key}": v for key, v in known.items() if not key.startswith(_PASSING_FACTS)}
+        facts |= {f"{role}.{key}": v for key, v in known.items() if key not in _PASSING_FACTS}
     return facts
 
 

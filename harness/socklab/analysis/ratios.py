@@ -1,11 +1,12 @@
 """The ratio between two sets of trials, with its interval and its verdict."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from socklab.analysis.intervals import Estimate, Interval, Verdict, from_logs, judge, logs, typical
+from socklab.results.folder import Manifest
 from socklab.results.metrics import Metric
 from socklab.results.trial import Row
 
@@ -13,6 +14,8 @@ MEASURED = ("ok", "degraded")
 
 #: A case's figure in each round that measured it.
 Rounds = dict[int, float]
+#: The name of the baseline of all cases, or of each.
+Baseline = str | Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,17 @@ class Ratio:
     verdict: Verdict = "inconclusive"
     trials: int = 0
     note: str = ""
+
+
+def baselines(manifest: Manifest) -> dict[str, str]:
+    """The baseline of each case of a run. A baseline is its own."""
+    cases = manifest["cases"]
+    shared = manifest.get("baseline") or next((case["case"] for case in cases), "")
+    return {case["case"]: case.get("baseline") or shared for case in cases}
+
+
+def baseline_of(case: str, baseline: Baseline) -> str:
+    return baseline if isinstance(baseline, str) else baseline.get(case, case)
 
 
 def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:

@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 
 from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, Estimate, logs
-from socklab.analysis.ratios import Rules, by_case, paired_logs, rounds
+from socklab.analysis.ratios import Baseline, Rules, baseline_of, by_case, paired_logs, rounds
 from socklab.results.metrics import headline_metrics
 from socklab.results.trial import Row
 
 FEWEST_ROUNDS = 5
 
 
-def narrow_enough(rows: Sequence[Row], baseline: str, precision: float) -> bool:
+def narrow_enough(rows: Sequence[Row], baseline: Baseline, precision: float) -> bool:
     """Whether each case's ratio to the baseline is known to within `precision` (0.02 is 2% either way).
 
     The interval is the one that `compare` will print for the workload's first headline metric. Where there
@@ -24,11 +24,12 @@ def narrow_enough(rows: Sequence[Row], baseline: str, precision: float) -> bool:
     cases = by_case(rows)
     metrics = {case: headline_metrics(trials[0]["workload"]) for case, trials in cases.items()}
     measured = {case: own for case in cases if (own := rounds(cases[case], metrics[case][0]))}
-    family = sum(len(metrics[case]) for case in measured if case != baseline)
+    family = sum(len(metrics[case]) for case in measured if case != baseline_of(case, baseline))
     for case, own in measured.items():
-        if case == baseline and family:
+        against = baseline_of(case, baseline)
+        if case == against and family:
             continue
-        paired = paired_logs(own, rounds(cases.get(baseline, []), metrics[case][0])) if family else []
+        paired = paired_logs(own, rounds(cases.get(against, []), metrics[case][0])) if family else []
         values = paired or logs(value for value in own.values() if value > 0)
         if len(values) < FEWEST_ROUNDS:
             return False
