@@ -34,11 +34,10 @@ class Agent:
         role: str,
         inbox: Inbox,
         spawn: Callable[[], Process],
-        abandon: Callable[[int | None], None],
+        abandon: Callable[[], None],
     ) -> None:
         self.host = host
         self.role = role
-        self.pid: int | None = None
         self._inbox = inbox
         self._abandon = abandon
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -76,7 +75,7 @@ class Agent:
             self._process.kill()
             self._exited = False
         if self._process and not self._exited:
-            self._abandon(self.pid)
+            self._abandon()
 
     def _write(self, spawn: Callable[[], Process]) -> None:
         try:
@@ -94,8 +93,6 @@ class Agent:
         cause = None
         try:
             for frame in read_frames(process.read):
-                if frame.head["type"] == "hello" and isinstance(frame.head.get("pid"), int):
-                    self.pid = frame.head["pid"]
                 self._inbox.put((self, frame))
         except (HostError, OSError) as error:
             cause = f"the agent broke off: {error}"

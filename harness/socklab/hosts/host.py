@@ -18,7 +18,7 @@ from socklab.hosts.agent import Agent, Inbox, next_frame
 from socklab.hosts.facts import FILES, parse_facts
 from socklab.hosts.frames import PROTOCOL
 from socklab.hosts.process import Process
-from socklab.hosts.shell import TOKEN, Connection, LocalShell, Shell
+from socklab.hosts.shell import Connection, LocalShell, LoginRefused, Shell
 from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
 
 if TYPE_CHECKING:
@@ -27,14 +27,11 @@ if TYPE_CHECKING:
 HELLO_TIMEOUT_S = 60
 
 
-class LoginRefused(HostError):
-    """The login failed unattended. At a terminal, a password or a passphrase may let it through."""
-
-
 class Host:
     """A machine that runs agents. `open_hosts` makes, connects and closes them."""
 
-    def __init__(self, name: str, inventory: Inventory) -> None:
+    def __init__(self, name: str, inventory: Inventory, *, traceless: bool = False) -> None:
+        """With `traceless`, the agent goes into a folder of its own, which `close` removes."""
         self.name = name
         self.entry = inventory.host(name)
         self.launcher = ""
@@ -46,12 +43,13 @@ class Host:
         self.facts: dict[str, Any] = {}
         self.capabilities: dict[str, dict[str, Any]] = {}
         self.locks: Locks | None = None
+        self._traceless = traceless
         self._ssh_config = inventory.ssh_config
         self._connection: Connection | None = None
         self._shell: Shell | None = None
         self._argv: list[str] = []
         self._addresses: list[str] = []
-        self._abandoned: dict[str, int | None] = {}
+        self._abandoned: set[str] = set()
         self._reapers: list[threading.Thread] = []
 
     def __repr__(self) -> str:
@@ -70,7 +68,7 @@ class Host:
                 from socklab.hosts.login import log_in, open_shell  # paramiko is slow to import
 
                 self._connection = log_in(self.entry, self._ssh_config, terminal=terminal)
-                self._shell = open_shell(self._connection, self.entry)
+                self._shell = open_shell(self._connection, self.entry, traceless=self._traceless)
             self._addresses = _resolve(self.entry.address) or list(self._shell.reached)
             self._choose_launcher(self._shell)
         except BaseException as error:
@@ -123,17 +121,17 @@ class Host:
         return self._start(role, inbox, {}, measures=False)
 
     def _start(self, role: str, inbox: Inbox, env: Mapping[str, str], *, measures: bool) -> Agent:
-        token, shell, argv = secrets.token_hex(12), self._shell, self._argv
+        token, shell, argv = f"--id={secrets.token_hex(12)}", self._shell, self._argv
 
         def spawn() -> Process:
             if shell is None:
                 raise HostError("the host is not connected")
             if measures and self.locks and not self.locks.held(self):
                 raise HostError("the lock on the host was lost")
-            return shell.spawn(argv, {**env, TOKEN: token})
+            return shell.spawn([*argv, token], env)
 
-        def abandon(pid: int | None) -> None:
-            self._abandoned[token] = pid
+        def abandon() -> None:
+            self._abandoned.add(token)
             reaper = threading.Thread(target=self._reap, name="socklab-reap", daemon=True)
             reaper.start()
             self._reapers = [*filter(threading.Thread.is_alive, self._reapers), reaper]
@@ -143,10 +141,10 @@ class Host:
     def _reap(self) -> None:
         """Kills agents that may have outlived their input. Those out of reach wait for a reconnection."""
         with contextlib.suppress(HostError):
-            for token, pid in list(self._abandoned.items()):
+            for token in list(self._abandoned):
                 if shell := self._shell:
-                    shell.kill(token, pid)
-                    self._abandoned.pop(token, None)
+                    shell.kill(token)
+                    self._abandoned.discard(token)
 
     def address(self, family: str = "auto") -> str:
         """The data address, of the family `ipv4` or `ipv6` if one is asked for."""
@@ -209,6 +207,9 @@ class Host:
             self.connect(terminal=True)
 
     def _disconnect(self) -> None:
+        if self._traceless and self._shell:
+            with contextlib.suppress(HostError):
+                self._shell.tidy()
         connection, self._connection, self._shell = self._connection, None, None
         if connection:
             connection.close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,15 +13,17 @@ from socklab.errors import HostError
 from socklab.hosts.process import LocalProcess, Process, complete
 from socklab.scenario.inventory import HostEntry
 
-TOKEN = "SOCKLAB_AGENT"
-"""The environment variable that tells one agent from every other process of its host."""
 
-# The token, not the pid alone, decides: a pid may have been reused, or belong to another pid namespace.
-# Without a pid (the agent never said hello), the token alone finds it.
-KILL_SCRIPT = (
-    'for e in /proc/${2:-[0-9]*}/environ; do if grep -qs "$1" "$e"; then '
-    'p=${e%/*}; kill -9 "${p##*/}"; fi; done; true'
-)
+class LoginRefused(HostError):
+    """The login failed unattended. At a terminal, a password or a passphrase may let it through."""
+
+
+class NeedsSystemSsh(HostError):
+    """This login takes something that paramiko lacks. The message says what."""
+
+
+class ForeignShell(HostError):
+    """The host does not speak this kind of shell; another kind may fit."""
 
 
 class Connection(Protocol):
@@ -56,8 +58,11 @@ class Shell(Protocol):
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> Process: ...
 
-    def kill(self, token: str, pid: int | None) -> None:
-        """Ends an agent that ignores the end of its input. Raises HostError if the host is out of reach."""
+    def kill(self, token: str) -> None:
+        """Ends the agent with this word in its argv. Raises HostError if the host is out of reach."""
+
+    def tidy(self) -> None:
+        """Removes what a traceless visit put on the host."""
 
 
 class LocalShell:
@@ -79,13 +84,27 @@ class LocalShell:
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
         if self._entry.prefix:  # sudo and its like clear the environment
             return LocalProcess([*self._entry.prefix, *with_environment(argv, env)])
-        return LocalProcess(argv, {**os.environ, **env})
+        return LocalProcess(argv, {**os.environ, **env} if env else None)
 
-    def kill(self, token: str, pid: int | None) -> None:
+    def kill(self, token: str) -> None:
         if self._entry.prefix:  # otherwise the agent was our own child, and is dead
-            outcome = complete(self.spawn(["sh", "-c", KILL_SCRIPT, "sh", token, str(pid or "")], {}))
-            if outcome.status != 0:
-                raise HostError(outcome.errors)
+            kill_agent(LocalProcess, self._entry.prefix, token)
+
+    def tidy(self) -> None:
+        pass
+
+
+def kill_agent(spawn: Callable[[list[str]], Process], prefix: Sequence[str], token: str) -> None:
+    """Kills by the agent's random token: a pid may be unknown, reused, or of another pid namespace."""
+    script = (
+        f"for f in $(grep -ls -e {token} /proc/[0-9]*/cmdline); do "
+        'p=${f%/*}; kill -9 "${p##*/}" || [ ! -d "$p" ] || exit 1; done'
+    ).encode()
+    outcome = complete(spawn(["sh"]), script, timeout_s=10)
+    if outcome.status == 1 and prefix:  # it runs as another user
+        outcome = complete(spawn([*prefix, "sh"]), script, timeout_s=10)
+    if outcome.status != 0:
+        raise HostError(outcome.errors)
 
 
 def with_environment(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ import difflib
 import os
 import shlex
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
@@ -71,6 +71,14 @@ class HostEntry(BaseModel):
         return value
 
 
+class Pair(NamedTuple):
+    """Hosts that one test uses together."""
+
+    sender: str
+    receiver: str
+    backend: str | None = None
+
+
 class Inventory(BaseModel):
     """The hosts of a lab. A name that it lacks is handed to `ssh` as it is."""
 
@@ -78,8 +86,8 @@ class Inventory(BaseModel):
 
     ssh_config: Path | None = None
     hosts: dict[str, HostEntry] = {}
-    pairs: tuple[tuple[str, str], ...] = ()
-    """(sender, receiver) names, over which pytest-xdist spreads tests."""
+    pairs: tuple[Pair, ...] = ()
+    """The pool over which pytest-xdist spreads tests."""
     path: Path | None = None
 
     def host(self, name: str) -> HostEntry:
@@ -92,8 +100,8 @@ class Inventory(BaseModel):
         except ValidationError as error:
             raise InputError(f"host {name!r}: {_cause(error.errors()[0])}") from None
 
-    def pair_for(self, worker: int) -> tuple[str, str]:
-        """The (sender, receiver) of a pytest-xdist worker. Workers beyond the pool share a pair."""
+    def pair_for(self, worker: int) -> Pair:
+        """The hosts of a pytest-xdist worker. Workers beyond the pool share a pair."""
         return self.pairs[worker % len(self.pairs)]
 
 
@@ -195,17 +203,19 @@ def _entry(name: str, table: object, folder: Path) -> HostEntry:
     return entry
 
 
-def _pairs(raw: object, names: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    if not isinstance(raw, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in raw):
-        raise ValueError('pairs: not a list of [sender, receiver]; write pairs = [["a", "b"], ["c", "d"]]')
+def _pairs(raw: object, names: dict[str, str]) -> tuple[Pair, ...]:
+    def pair(item: object) -> Pair:
+        if isinstance(item, list) and len(item) in (2, 3):
+            item = dict(zip(Pair._fields, item, strict=False))
+        roles = _known_keys(item, Pair._fields, "pairs.") if isinstance(item, dict) else {}
+        if not roles.keys() >= {"sender", "receiver"}:
+            raise ValueError('pairs: each needs two hosts; write [[pairs]], sender = "a" and receiver = "b"')
+        for role, name in roles.items():
+            if str(name).strip().lower() not in names:
+                raise ValueError(f"pairs.{role}: {name!r} is no host of this file; add [hosts.{name}]")
+        return Pair(**{role: names[str(name).strip().lower()] for role, name in roles.items()})
 
-    def known(name: object) -> str:
-        key = str(name).strip().lower()
-        if key not in names:
-            raise ValueError(f"pairs: {name!r} is no host of this file; add [hosts.{name}] or correct it")
-        return names[key]
-
-    return tuple((known(sender), known(receiver)) for sender, receiver in raw)
+    return tuple(map(pair, raw if isinstance(raw, list) else [raw]))
 
 
 def _known_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> dict[str, Any]:

@@ -1,0 +1,174 @@
+"""Opening one paramiko transport: the socket or proxy, the host key, and the user's keys."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Generator, Iterator
+
+import paramiko
+
+from socklab.errors import HostError
+from socklab.hosts.known_hosts import KnownHost
+from socklab.hosts.process import READ_SIZE, Tail
+from socklab.hosts.shell import NeedsSystemSsh
+from socklab.hosts.ssh_config import SshConfig
+
+SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
+
+# Without a handler, paramiko prints a traceback for every dropped connection.
+_LOG = "socklab.ssh"
+logging.getLogger(_LOG).addHandler(logging.NullHandler())
+
+
+class Link:
+    """A logged-in transport, and the proxy command that carries it."""
+
+    def __init__(self, config: SshConfig, known: KnownHost) -> None:
+        self._proxy: subprocess.Popen[bytes] | None = None
+        self._proxy_errors: Tail | None = None
+        self._asking = threading.Lock()
+        proxy = config.proxy()
+        self._socket = self._start_proxy(proxy) if proxy else _dial(config)
+        self.transport = paramiko.Transport(self._socket)
+        self.transport.set_log_channel(_LOG)
+        self.transport.banner_timeout = self.transport.handshake_timeout = 2 * config.timeout_s
+        try:
+            self._shake_hands(config, known)
+            with self.deadline(60):
+                self._authenticate(config)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start_proxy(self, argv: list[str]) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                self._proxy = subprocess.Popen(
+                    argv,
+                    bufsize=0,
+                    stdin=theirs,
+                    stdout=theirs,
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                ours.close()
+                raise NeedsSystemSsh(f"the proxy command did not start: {error}") from None
+        errors = self._proxy.stderr
+        assert errors
+        self._proxy_errors = Tail(lambda: errors.read(READ_SIZE), errors.close)
+        return ours
+
+    def _shake_hands(self, config: SshConfig, known: KnownHost) -> None:
+        options = self.transport.get_security_options()
+        for ours, theirs in (
+            ("ciphers", "ciphers"),
+            ("digests", "macs"),
+            ("kex", "kexalgorithms"),
+            ("key_types", "hostkeyalgorithms"),
+        ):
+            allowed = {name.removesuffix("@libssh.org") for name in config.get(theirs).split(",")}
+            names = [name for name in getattr(options, ours) if name.removesuffix("@libssh.org") in allowed]
+            if ours == "key_types":  # the kinds on record come first
+                names.sort(key=lambda name: ("ssh-rsa" if "rsa" in name else name) not in known.kinds())
+            setattr(options, ours, names)
+        began = time.monotonic()
+        try:
+            with self.deadline(config.timeout_s):
+                self.transport.start_client()
+                key = self.transport.get_remote_server_key()
+        except SSH_ERRORS as error:
+            if time.monotonic() - began >= config.timeout_s:
+                raise HostError(
+                    f"no SSH server answered within {config.timeout_s} s; check that `{config.command}` works"
+                ) from None
+            said = self._proxy_errors.text() if self._proxy_errors else ""
+            raise NeedsSystemSsh(f"paramiko's handshake failed: {said or error}") from None
+        known.check(key.get_name(), key.get_base64(), key.fingerprint)
+
+    def _authenticate(self, config: SshConfig) -> None:
+        with contextlib.suppress(*SSH_ERRORS), contextlib.closing(_keys(config)) as keys:
+            for key in keys:
+                with contextlib.suppress(paramiko.AuthenticationException):
+                    self.transport.auth_publickey(config.get("user"), key)
+                if self.transport.is_authenticated():
+                    return
+        raise NeedsSystemSsh("the login takes more than a plain key or one from ssh-agent")
+
+    @contextlib.contextmanager
+    def deadline(self, seconds: float) -> Iterator[None]:
+        """Drops the link if the block lasts longer. Several of paramiko's calls have no timeout."""
+        timer = threading.Timer(seconds, self.close)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def answers(self, within_s: float) -> bool:
+        """Makes a round trip to sshd, and drops the link if that fails."""
+        with contextlib.suppress(*SSH_ERRORS), self.deadline(within_s), self._asking:
+            self.transport.global_request("keepalive@openssh.com", wait=True)
+        return self.transport.is_active()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # wakes every thread that is blocked on it
+        self.transport.close()
+        self._socket.close()
+        if self._proxy:
+            self._proxy.terminate()
+            try:
+                self._proxy.wait(1)
+            except subprocess.TimeoutExpired:
+                self._proxy.kill()
+                self._proxy.wait()
+
+
+def _dial(config: SshConfig) -> socket.socket:
+    family = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}.get(config.get("addressfamily"), 0)
+    failure: OSError | None = None
+    try:
+        for *_, address in socket.getaddrinfo(config.host, config.port, family, socket.SOCK_STREAM):
+            try:
+                link = socket.create_connection((str(address[0]), config.port), config.timeout_s)
+            except OSError as error:
+                failure = error
+                continue
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each command waits 40 ms
+            return link
+    except (OSError, UnicodeError):
+        raise HostError(
+            f"the name {config.host} does not resolve, and is no alias of the SSH configuration; "
+            "check its spelling, or name the inventory that defines it"
+        ) from None
+    raise HostError(
+        f"cannot reach {config.host} port {config.port}: {failure and (failure.strerror or failure)}; "
+        f"check that `{config.command}` works"
+    )
+
+
+def _keys(config: SshConfig) -> Generator[paramiko.PKey]:
+    """Plain keys from files, then those of ssh-agent. Encrypted files are left to the system's ssh."""
+    listed = ""
+    for file in config.identity_files():
+        for public in (file.with_name(f"{file.name}.pub"), file):
+            with contextlib.suppress(OSError, ValueError):
+                listed += public.read_text() if public.suffix == ".pub" else ""
+        try:
+            key = paramiko.PKey.from_path(file)
+        except Exception:  # missing, encrypted or of an unknown kind, each with its own exception
+            continue
+        yield key
+    with contextlib.closing(paramiko.Agent()) as agent:
+        held = [key for key in agent.get_keys() if not key.get_name().startswith("sk-")]
+        yield from (key for key in held if key.get_base64() in listed)
+        if not config.get("identitiesonly"):
+            yield from (key for key in held if key.get_base64() not in listed)

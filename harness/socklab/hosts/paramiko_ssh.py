@@ -1,0 +1,101 @@
+"""Commands over paramiko: one connection a host, one channel a command."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import Any
+
+import paramiko
+
+from socklab.errors import HostError
+from socklab.hosts.known_hosts import KnownHost
+from socklab.hosts.paramiko_login import SSH_ERRORS, Link
+from socklab.hosts.process import READ_SIZE, Process, Tail
+from socklab.hosts.ssh_config import SshConfig
+
+ANSWER_TIMEOUT_S = 5
+_PIECE = 32 << 10  # paramiko copies all that is left for each packet it sends
+
+
+class ParamikoConnection:
+    def __init__(self, config: SshConfig) -> None:
+        config.require_paramiko_can()
+        self.facts: dict[str, Any] = {"ssh_client": "paramiko", "ssh_client_reason": None}
+        self._config = config
+        self._known = KnownHost(config)
+        self._links = [Link(config, self._known)]
+        self._opening = threading.Lock()
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_alive, name="socklab-keepalive", daemon=True).start()
+
+    def _keep_alive(self) -> None:
+        interval_s, count = self._config.keepalive
+        while not self._closed.wait(interval_s):
+            if not all(link.answers(interval_s * count) for link in list(self._links)):
+                self.close()
+
+    def spawn(self, command: str) -> Process:
+        try:
+            with self._opening:
+                link, channel = self._open_channel()
+            with link.deadline(4 * ANSWER_TIMEOUT_S):
+                channel.exec_command(command)
+        except SSH_ERRORS as error:
+            raise HostError(f"the SSH connection is lost or refuses commands ({error})") from None
+        return _Channel(channel)
+
+    def _open_channel(self) -> tuple[Link, paramiko.Channel]:
+        for link in self._links:
+            try:
+                with link.deadline(4 * ANSWER_TIMEOUT_S):
+                    return link, link.transport.open_session()
+            except paramiko.ChannelException:  # sshd allows MaxSessions channels, ten by default
+                continue
+        link = Link(self._config, self._known)
+        self._links.append(link)
+        if self._closed.is_set():
+            link.close()
+        with link.deadline(4 * ANSWER_TIMEOUT_S):
+            return link, link.transport.open_session()
+
+    def alive(self) -> bool:
+        return all(link.answers(ANSWER_TIMEOUT_S) for link in list(self._links))
+
+    def close(self) -> None:
+        self._closed.set()
+        for link in list(self._links):
+            link.close()
+
+
+class _Channel:
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel = channel
+        self.stderr = Tail(lambda: channel.recv_stderr(READ_SIZE))
+
+    def read(self) -> bytes:
+        try:
+            return self._channel.recv(READ_SIZE)
+        except SSH_ERRORS:  # from the window update that a read sends
+            return b""
+
+    def write(self, data: bytes) -> None:
+        try:
+            for start in range(0, len(data), _PIECE):
+                self._channel.sendall(data[start : start + _PIECE])
+        except SSH_ERRORS as error:
+            raise BrokenPipeError(str(error)) from None
+
+    def end_input(self) -> None:
+        with contextlib.suppress(*SSH_ERRORS):
+            self._channel.shutdown_write()
+
+    def wait(self) -> int | None:
+        self._channel.status_event.wait(2)
+        status = self._channel.exit_status
+        self.kill()
+        return None if status < 0 else status
+
+    def kill(self) -> None:
+        with contextlib.suppress(*SSH_ERRORS):
+            self._channel.close()

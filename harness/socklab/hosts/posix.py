@@ -1,0 +1,170 @@
+"""A POSIX host behind SSH. It needs `sh` and a few basic commands: no SFTP, no Python, no root."""
+
+from __future__ import annotations
+
+import hashlib
+import ipaddress
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from socklab.errors import HostError
+from socklab.hosts.launchers import module_file
+from socklab.hosts.process import Outcome, Process, complete
+from socklab.hosts.shell import Connection, ForeignShell, kill_agent, with_environment
+from socklab.scenario.inventory import HostEntry
+
+_SLOWEST_UPLOAD = 10_000  # bytes a second
+
+# Arguments: the inventory's agent_dir or nothing, and "traceless" or nothing.
+_SURVEY = r"""
+say() { printf '\nsocklab:%s=%s\n' "$1" "$2"; }
+say system "$(uname -sm)"
+say connection "$SSH_CONNECTION"
+umask 077
+traceless=$2
+try() {
+  d=$1
+  case $d in /*) ;; '~') d=$HOME ;; '~/'*) d=$HOME/${d#??} ;; *) d=$HOME/$d ;; esac
+  name=$d
+  if [ "$traceless" ]; then
+    while [ ! -d "$d" ]; do d=${d%/*}; d=${d:-/}; done
+    d=$d/.socklab-visit.$$
+    mkdir "$d" 2>/dev/null || { say refused "$name is not writable"; return 1; }
+  fi
+  if ! mkdir -p "$d" 2>/dev/null; then why="is not writable"
+  elif [ ! -O "$d" ] || { [ -h "$d" ] && [ "$2" ]; }; then why="belongs to another user"
+  elif case $(ls -ldL "$d") in ?????w*|????????w*) ;; *) false ;; esac; then why="is writable by other users"
+  elif ! (echo '#!/bin/sh' >"$d/.try.$$") 2>/dev/null; then why="is not writable"
+  elif chmod 700 "$d/.try.$$" && "$d/.try.$$" 2>/dev/null; then why=
+  else why="is mounted noexec"
+  fi
+  rm -f "$d/.try.$$" 2>/dev/null
+  [ "$why" ] || { say folder "$d"; return 0; }
+  [ "$traceless" ] && rmdir "$d"
+  say refused "$name $why"
+  return 1
+}
+if [ "$1" ]; then try "$1"; exit; fi
+try '~/.cache/socklab' && exit
+for parent in /var/tmp /tmp $XDG_RUNTIME_DIR /dev/shm; do try "$parent/socklab-$(id -u)" public && exit; done
+"""
+
+# Arguments: the module's file name, then interpreters.
+_FIND_PYTHON = r"""
+module=$1; shift
+for python do
+  "$python" -I -S -c 'import sys, importlib.machinery as m
+fits = "_native" + m.EXTENSION_SUFFIXES[0] == sys.argv[1]
+print("\nsocklab:other=%d.%d" % sys.version_info[:2] if not fits else "\nsocklab:python=" + sys.executable)
+sys.exit(not fits)' "$module" </dev/null 2>/dev/null && exit
+done
+"""
+
+# Arguments: a path, its size and its SHA-256. A dropped connection looks like the end of the input, and a
+# power cut can leave an empty file, so both a fresh upload and a cached one are checked.
+_INTACT = (
+    'intact() { [ -x "$1" ] && [ $(wc -c <"$1") -eq "$2" ] && '
+    '{ ! command -v sha256sum >/dev/null || [ "$(sha256sum <"$1")" = "$3  -" ]; }; }; '
+)
+_CHECK = _INTACT + 'intact "$@"'
+_UPLOAD = _INTACT + (
+    'umask 077; t=$1.part$$; cat >"$t" && chmod 700 "$t" && intact "$t" "$2" "$3" && mv -f "$t" "$1" '
+    '|| { rm -f "$t"; exit 1; }'
+)
+
+
+def quote(word: str) -> str:
+    """Quotes for sh, bash, zsh, ksh, csh and fish alike, since any of them may be the login shell.
+
+    Inside single quotes fish still reads backslashes and csh still reads "!", so those go outside.
+    """
+    if "\n" in word or "\0" in word:
+        raise HostError(f"{word!r} holds a line break, which not every login shell can pass on")
+    if re.fullmatch(r"[\w./-][\w./=-]*", word, re.ASCII):
+        return word
+    pieces = filter(None, re.split(r"(['\\!])", word))
+    return "".join(f"\\{piece}" if piece in ("'", "\\", "!") else f"'{piece}'" for piece in pieces) or "''"
+
+
+class PosixShell:
+    def __init__(self, connection: Connection, entry: HostEntry, traceless: bool) -> None:
+        self._connection = connection
+        self._entry = entry
+        outcome, said = self._script(_SURVEY, entry.agent_dir or "", "traceless" if traceless else "")
+        if "system" not in said:
+            answer = outcome.errors or " ".join(outcome.output.split())[-200:]
+            raise ForeignShell(f"sh does not run there ({answer!r})")
+        self.platform, _, self.arch = said["system"][0].lower().partition(" ")
+        self.reached = _server_address(said["connection"][0])
+        refused = ", ".join(said.get("refused", ()))
+        if "folder" not in said:
+            raise HostError(
+                f"no folder can hold the agent: {refused}; set agent_dir in the inventory to a private "
+                "folder that is writable and allows programs to run"
+            )
+        self._folder = said["folder"][0]
+        self.facts: dict[str, Any] = {"agent_dir": self._folder, "agent_dir_reason": refused or None}
+
+    def _start(self, argv: Sequence[str]) -> Process:
+        return self._connection.spawn(" ".join(["exec", *map(quote, argv)]))
+
+    def _script(self, script: str, *arguments: str) -> tuple[Outcome, dict[str, list[str]]]:
+        """Runs a script from stdin, past the login shell's parser, and picks its answers from any noise."""
+        outcome = complete(self._start(["sh", "-s", "--", *arguments]), script.encode())
+        said: dict[str, list[str]] = {}
+        for key, value in re.findall(r"^socklab:(\w+)=(.*)$", outcome.output, re.MULTILINE):
+            said.setdefault(key, []).append(value)
+        return outcome, said
+
+    def python(self) -> str:
+        version = f"{sys.version_info.major}.{sys.version_info.minor}"
+        names = [self._entry.python] if self._entry.python else [f"python{version}", "python3", "python"]
+        _, said = self._script(_FIND_PYTHON, module_file().name, *names)
+        if "python" in said:
+            return said["python"][0]
+        found = (
+            f"Python {said['other'][0]} on {self.arch}" if "other" in said else f"no {names[0]} or Python 3"
+        )
+        if self._entry.python and "other" not in said:
+            found = f"no working {self._entry.python}"
+        raise HostError(f"the host has {found}, and the module is {module_file().name}")
+
+    def place(self, file: Path) -> str:
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            raise HostError(f"cannot read {file}: {error.strerror}") from None
+        digest = hashlib.sha256(content).hexdigest()
+        path = f"{self._folder}/socklab-agent-{digest[:24]}{'.so' if file.suffix == '.so' else ''}"
+        arguments = ["sh", path, str(len(content)), digest]
+        if complete(self._start(["sh", "-c", _CHECK, *arguments])).status != 0:
+            timeout_s = 60 + len(content) / _SLOWEST_UPLOAD
+            outcome = complete(self._start(["sh", "-c", _UPLOAD, *arguments]), content, timeout_s)
+            if outcome.status != 0:
+                raise HostError(
+                    f"the upload to {self._folder} failed ({outcome.errors or 'it arrived damaged'}); "
+                    "free some space there, or set agent_dir in the inventory"
+                )
+        return path
+
+    def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
+        return self._start([*self._entry.prefix, *with_environment(argv, env)])
+
+    def kill(self, token: str) -> None:
+        kill_agent(self._start, self._entry.prefix, token)
+
+    def tidy(self) -> None:
+        script = 'rm -f "$1"/socklab-agent-*; rmdir "$1"'
+        complete(self._start(["sh", "-c", script, "sh", self._folder]), timeout_s=10)
+
+
+def _server_address(ssh_connection: str) -> tuple[str, ...]:
+    """The host's own end of the connection, which is right behind a jump host or NAT too."""
+    try:
+        address = ipaddress.ip_address(ssh_connection.split()[2])
+    except (IndexError, ValueError):
+        return ()
+    return (str(getattr(address, "ipv4_mapped", None) or address),)

@@ -1,0 +1,140 @@
+"""Commands through the system's `ssh`, for all that paramiko lacks.
+
+One master process logs in, and each command shares its connection. ssh itself asks for a password or a
+passphrase, so none ever passes through socklab.
+"""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from socklab.errors import HostError
+from socklab.hosts.process import LocalProcess, Process, complete
+from socklab.hosts.shell import LoginRefused
+from socklab.hosts.ssh_config import SshConfig
+
+ANSWER_TIMEOUT_S = 5
+PROMPT_TIMEOUT_S = 300
+
+# What a user sets for a login at the keyboard, and would break a stream of frames.
+_NEUTRAL = {
+    "remotecommand": "none",
+    "sessiontype": "default",
+    "stdinnull": "no",
+    "forkafterauthentication": "no",
+    "permitlocalcommand": "no",
+    "clearallforwardings": "yes",
+    "controlpersist": "no",
+    "forwardagent": "no",
+    "forwardx11": "no",
+}
+
+
+def has_shared_connection(config: SshConfig) -> bool:
+    """Whether the user keeps a ControlMaster open to this host, perhaps after a second factor."""
+    if not config.get("controlpath"):
+        return False
+    return complete(LocalProcess([*config.program, "-O", "check", *config.target]), timeout_s=10).status == 0
+
+
+class SystemSshConnection:
+    def __init__(self, config: SshConfig, reason: str, *, shared: bool, terminal: bool) -> None:
+        self.facts: dict[str, Any] = {"ssh_client": "system", "ssh_client_reason": reason}
+        self._config = config
+        interval_s, count = config.keepalive
+        # An older ssh neither prints nor accepts the options that it lacks.
+        options = {key: value for key, value in _NEUTRAL.items() if key in config.options} | {
+            "connecttimeout": str(config.timeout_s),
+            "serveraliveinterval": str(interval_s),
+            "serveralivecountmax": str(count),
+            # Whatever the configuration says, a changed key is refused.
+            "stricthostkeychecking": "accept-new" if config.takes_new_keys else "yes",
+        }
+        self._folder = None if shared else _socket_folder()
+        if self._folder:
+            options["controlpath"] = str(Path(self._folder, "ssh"))
+        self._argv = [*config.program, "-T", *(f"-o{key}={value}" for key, value in options.items())]
+        self._master: LocalProcess | None = None
+        try:
+            self._log_in(terminal)
+        except BaseException:
+            self.close()
+            raise
+
+    def _log_in(self, terminal: bool) -> None:
+        config = self._config
+        options = [
+            f"-oControlMaster={'yes' if self._folder else 'no'}",
+            *([] if terminal else ["-oBatchMode=yes"]),
+        ]
+        # The master runs a command that ends with its input, so it cannot outlive this process.
+        # This one means the same to a POSIX shell, to cmd.exe and to PowerShell.
+        argv = [*self._argv, *options, *config.target, "echo socklab-ready; sort"]
+        self._master = master = LocalProcess(argv, terminal=terminal)
+        timeout_s = PROMPT_TIMEOUT_S if terminal else 4 * config.timeout_s
+        deadline = threading.Timer(timeout_s, master.kill)
+        deadline.daemon = True
+        deadline.start()
+        seen = b""
+        try:
+            while piece := master.read():
+                seen = seen[-16:] + piece
+                if b"socklab-ready" in seen:
+                    return
+        finally:
+            deadline.cancel()
+        raise _explain(master.stderr.text() or f"no answer within {timeout_s} s", config, terminal)
+
+    def spawn(self, command: str) -> Process:
+        if not (self._master and self._master.running()):
+            raise HostError("the SSH connection is lost")
+        return LocalProcess(
+            [*self._argv, "-oControlMaster=no", "-oBatchMode=yes", *self._config.target, command]
+        )
+
+    def alive(self) -> bool:
+        try:
+            return complete(self.spawn("exit 0"), timeout_s=ANSWER_TIMEOUT_S).status == 0
+        except HostError:
+            return False
+
+    def close(self) -> None:
+        master, self._master = self._master, None
+        if master:
+            master.end_input()
+            master.kill()
+            master.wait()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _socket_folder() -> str:
+    """A private folder with a path that ssh takes: a Unix socket's holds about 100 bytes."""
+    usual = tempfile.gettempdir()
+    plain = len(usual) < 60 and not set(usual) & set(" %$")
+    return tempfile.mkdtemp(prefix="socklab-", dir=usual if plain else "/tmp")
+
+
+def _explain(said: str, config: SshConfig, terminal: bool) -> HostError:
+    command, end = config.command, said[-400:]
+    if "REVOKED" in said.upper():
+        return HostError(f"a host key is revoked; give the host a new key. ssh says: {end}")
+    if "IDENTIFICATION HAS CHANGED" in said:
+        return HostError(
+            "a host key has changed, and someone may be intercepting the connection; if the change is "
+            f"expected, remove the old key with `ssh-keygen -R`. ssh says: {end}"
+        )
+    if "Host key verification failed" in said:
+        return HostError(
+            f"a host key is unknown; run `{command}` once, check the fingerprint and accept it. ssh says: {end}"
+        )
+    if "Permission denied" in said or "authentication failures" in said:
+        remedy = (
+            f"check that `{command}` works" if terminal else "load a key into ssh-agent, or use a terminal"
+        )
+        return LoginRefused(f"the login was refused; {remedy}. ssh says: {end}")
+    return HostError(f"cannot log in; check that `{command}` works. ssh says: {end}")
