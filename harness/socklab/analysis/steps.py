@@ -1,12 +1,12 @@
 """Finds the steps in one series of nightly figures.
 
 The search replays the series night by night, as the nightly job saw it. So a step stays where it was found
-however long the history grows, a step that is later undone cannot hide, and the cost is linear. Levels are
-medians, and all values are logarithms.
+however long the history grows, a step that is later undone cannot hide, and the cost is linear. A second
+pass drops the steps that later nights have shown to be noise. Levels are medians, and all values are logs.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import fmean, median, median_high, median_low
@@ -18,7 +18,7 @@ SHORT_HISTORY = 5  # with fewer nights, the scatter between nights is more assum
 
 # The test is repeated every night, on noise with heavy tails, so its threshold lies far beyond that of a
 # single look. tests/analysis/test_simulations.py holds the error rates that these values give.
-_THRESHOLD = 4.5
+_THRESHOLD = 4.8
 _LONE_NIGHT = math.log(1.2)  # one night alone is a step only from this size on
 _ASSUMED_SCATTER, _ASSUMED_NIGHTS = 0.025, 3
 _CLIP = 4.0
@@ -36,6 +36,51 @@ class Step:
     error: float  # the standard error of after - before
 
 
+@dataclass(frozen=True)
+class _Search:
+    values: Sequence[float]
+    errors: Sequence[float]
+    smallest: float
+    threshold: float
+
+    def replay(self) -> Iterator[Step]:
+        settled: list[float] = []  # what the nights of earlier levels deviated by
+        start, last = 0, len(self.values) - 1
+        for night in range(1, last + 1):
+            begin = max(start, night + 1 - WINDOW)
+            window = self.values[begin : night + 1]
+            if abs(window[-1] - median(window[: len(window) // 2])) < self.smallest / 2:
+                continue
+            first = begin + _best_split(window)
+            if (first < night or night == last) and (step := self.test(begin, first, night + 1, settled)):
+                yield step
+                settled, start = [*settled, *_residuals(self.values[begin:first])][-WINDOW:], first
+
+    def in_hindsight(self, steps: list[Step]) -> Iterator[Step]:
+        """The steps that stand once each level has all its nights: those that raise an alarm overstate it."""
+        settled: list[float] = []
+        start, ends = 0, [*(step.first for step in steps[1:]), len(self.values)]
+        for step, end in zip(steps, ends, strict=False):
+            begin, end = max(start, step.first - WINDOW), min(end, step.first + WINDOW)
+            # With the same threshold, a step that only just passed it would come and go from night to night.
+            if final := self.test(begin, step.first, end, settled, leniency=0.8):
+                yield Step(step.first, step.found, final.before, final.after, final.error)
+                settled, start = [*settled, *_residuals(self.values[begin : step.first])][-WINDOW:], step.first
+
+    def test(self, begin: int, first: int, end: int, settled: list[float], leniency: float = 1) -> Step | None:
+        """The step at `first`, if the nights from `begin` to `end` bear it out."""
+        before, after = self.values[begin:first], self.values[first:end]
+        # Of two middle nights take the one nearer the other side: one stray night cannot carry a step.
+        shift = max(median_low(after) - median_high(before), median_low(before) - median_high(after))
+        if shift < (max(self.smallest, _LONE_NIGHT) if 1 in (len(before), len(after)) else self.smallest):
+            return None
+        residuals = [*settled, *_residuals(before), *_residuals(after)][-2 * WINDOW :]
+        error = _shift_error(residuals, self.errors[begin:first], self.errors[first:end])
+        if shift < leniency * self.threshold * error:
+            return None
+        return Step(first, end - 1, median(before), median(after), error)
+
+
 def find_steps(
     values: Sequence[float], errors: Sequence[float] = (), *, effect: float = SMALLEST_EFFECT, family: int = 1
 ) -> list[Step]:
@@ -44,33 +89,9 @@ def find_steps(
     `family` is the number of series that are watched together. A step that rests on the last night alone is
     listed too; it is gone again if the next night is back at the old level.
     """
-    errors = errors or [0.0] * len(values)
-    smallest = math.log1p(effect)
     threshold = math.sqrt(_THRESHOLD**2 + 2 * math.log(family))
-    steps: list[Step] = []
-    settled: list[float] = []  # what the nights of earlier levels deviated by
-    start = 0
-    for night in range(1, len(values)):
-        begin = max(start, night + 1 - WINDOW)
-        window = values[begin : night + 1]
-        if abs(window[-1] - median(window[: len(window) // 2])) < smallest / 2:
-            continue
-        split = _best_split(window)
-        if split == len(window) - 1 and night < len(values) - 1:
-            continue
-        before, after = window[:split], window[split:]
-        least = max(smallest, _LONE_NIGHT) if min(len(before), len(after)) == 1 else smallest
-        # Of two middle nights take the one nearer the other side: one stray night cannot carry a step.
-        shift = max(median_low(after) - median_high(before), median_low(before) - median_high(after))
-        if shift < least:
-            continue
-        residuals = [*settled, *_residuals(before), *_residuals(after)][-WINDOW:]
-        error = _shift_error(residuals, errors[begin : begin + split], errors[begin + split : night + 1])
-        if shift >= threshold * error:
-            steps.append(Step(begin + split, night, median(before), median(after), error))
-            settled = [*settled, *_residuals(before)][-WINDOW:]
-            start = begin + split
-    return _with_final_levels(steps, values)
+    search = _Search(values, errors or [0.0] * len(values), math.log1p(effect), threshold)
+    return list(search.in_hindsight(list(search.replay())))
 
 
 def scatter_between_nights(values: Sequence[float]) -> tuple[float, int]:
@@ -101,30 +122,24 @@ def _residuals(level: Sequence[float]) -> list[float]:
 
 def _clipped_squares(residuals: Sequence[float]) -> float:
     """The sum of squares, with each term bounded so that one wild night does not blind the next sixty."""
-    if not residuals:
-        return 0.0
-    reach = _CLIP * max(_MAD_TO_SIGMA * median_low(map(abs, residuals)), _ASSUMED_SCATTER)
+    if len(residuals) < SHORT_HISTORY:  # too few to say which is the wild one
+        return sum(r * r for r in residuals)
+    reach = _CLIP * max(_MAD_TO_SIGMA * median(map(abs, residuals)), _ASSUMED_SCATTER)
     return sum(min(abs(r), reach) ** 2 for r in residuals)
 
 
 def _shift_error(residuals: Sequence[float], *sides: Sequence[float]) -> float:
     """The standard error of the difference between two levels, given each side's errors from trials."""
+    count, squares = len(residuals), _clipped_squares(residuals)
     assumed = _ASSUMED_NIGHTS * _ASSUMED_SCATTER**2
-    variance = (assumed + _clipped_squares(residuals)) / (_ASSUMED_NIGHTS + len(residuals))
+    # The assumed scatter stands in for nights not yet seen. It never talks down those that were.
+    variance = max((assumed + squares) / (_ASSUMED_NIGHTS + count), squares / max(count, 1))
     # Where a night resembles the night before, several of them say less than their number suggests.
+    # Fitted levels absorb much of that likeness, the more so the fewer the nights.
     likeness = sum(a * b for a, b in pairwise(residuals)) / (assumed + sum(r * r for r in residuals))
-    likeness = max(0.0, min(likeness, 0.9))
+    likeness = max(0.0, min(likeness + (2 + 6 * likeness) / (count + 2), 0.9))
     total = 0.0
     for errors in sides:
         nights = max(1.0, len(errors) * (1 - likeness) / (1 + likeness))
         total += max(variance, fmean(error**2 for error in errors)) / nights
     return math.sqrt(total)
-
-
-def _with_final_levels(steps: list[Step], values: Sequence[float]) -> list[Step]:
-    """The steps with each new level taken from all its nights: those that raised the alarm overstate it."""
-    ends = [*(step.first for step in steps[1:]), len(values)]
-    return [
-        Step(s.first, s.found, s.before, median(values[s.first : min(end, s.first + WINDOW)]), s.error)
-        for s, end in zip(steps, ends, strict=False)
-    ]
