@@ -65,7 +65,7 @@ def expand(
 
 
 def with_baselines(cases: list[Case], baseline: str | Given | None) -> list[Case]:
-    """Where `baseline` fits several cases, each case gets the one that agrees with it in the rest of the sweep."""
+    """Where `baseline` fits several cases, each case gets the one that shares its other swept values."""
     if baseline is None:
         fitting = cases[:1]
     elif isinstance(baseline, str):

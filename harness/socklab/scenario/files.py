@@ -33,15 +33,20 @@ _SLIP = re.compile(
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The file's tables, with keys as written. Raises InputError, which names the file and the cause."""
     try:
-        text = _decode(_read(Path(path)))
+        return parse_toml(_decode(_read(Path(path))))
+    except ValueError as problem:
+        raise InputError(f"{path}: {problem}") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError with the cause and the remedy."""
+    try:
         if _LONG_KEY.search(text):
             raise RecursionError
         data = _parse(text)
         check_nesting(data)
     except RecursionError:
-        raise InputError(f"{path}: nested more than {MAX_NESTING} levels deep; flatten it") from None
-    except ValueError as problem:
-        raise InputError(f"{path}: {problem}") from None
+        raise ValueError(f"nested more than {MAX_NESTING} levels deep; flatten it") from None
     return data
 
 

@@ -24,7 +24,7 @@ def shipped() -> dict[str, Path]:
 
 
 def load_scenario(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
-    """A file, a shipped name, a Scenario, or with None only the overrides, which fix their keys for every case."""
+    """A file, a shipped name, a Scenario or nothing, with overrides that fix their keys for every case."""
     if isinstance(source, Scenario) and not overrides:
         return source
     origin = None

@@ -118,18 +118,18 @@ class Search(Table):
     def bounds(self, case: Case) -> tuple[float, float]:
         """The lowest and highest rate, in messages a second."""
         low, high = (
-            messages_per_second(self._or_default(key), case.value("size")) for key in ("min_rate", "max_rate")
+            messages_per_second(self.value(key), case.value("size")) for key in ("min_rate", "max_rate")
         )
         return low, high
 
     @property
     def step(self) -> float:
         """The ratio of the failing to the passing rate at which the search ends."""
-        return 1 + float(self._or_default("resolution"))
+        return 1 + float(self.value("resolution"))
 
 
 class Scenario(Settings):
-    """A sweep to measure. It takes the keys of a scenario file as arguments, and raises InputError for a mistake.
+    """A sweep to measure. Takes the keys of a scenario file, and raises InputError for a mistake.
 
     >>> Scenario(workload="pingpong", size="1 KiB", sweep={"transport": ["udp", "tcp"]})
     """
@@ -138,7 +138,7 @@ class Scenario(Settings):
     description: Any = setting("What the scenario shows", kinds.text(2000))
     sweep: Any = setting("Values to try, in every combination", kinds.Kind("a table of lists", _sweep))
     case: Any = setting(
-        "Explicit rows, each crossed with the sweep: settings, a `label`, and published figures as `reference`",
+        "Explicit rows, each crossed with the sweep: settings, a `label` and a `reference`",
         kinds.Kind("`[[case]]` tables", _rows(MAX_CASES)),
     )
     exclude: Any = setting(
@@ -157,6 +157,9 @@ class Scenario(Settings):
     )
     time_budget: Any = setting(
         "With `precision`: start no further round after this long", kinds.time("1ms", "7d"), "600s"
+    )
+    reconnect_timeout: Any = setting(
+        "How long to keep trying to reach a host that was lost", kinds.time("0s", "24h"), "60s"
     )
     table: Any = setting(
         "The table to print. By default the workload's", kinds.Kind("a name", _one_of(TABLES))
@@ -193,7 +196,7 @@ class Scenario(Settings):
         ]
         if self.search:
             self._check_search([shared, self.sweep or {}, *(row.given for row in rows)], rows)
-            shared["rate"] = self.search._or_default("min_rate")
+            shared["rate"] = self.search.value("min_rate")
         self._cases = with_baselines(
             expand(shared, rows, self.sweep or {}, self.exclude or []), self.baseline
         )

@@ -143,7 +143,8 @@ class Table(BaseModel):
         inner = typing.get_args(field.annotation)[0]
         return inner._read_table(as_table(value))
 
-    def _or_default(self, key: str) -> Any:
+    def value(self, key: str) -> Any:
+        """A key's value, or its default."""
         value = getattr(self, key)
         return declarations(type(self))[key].default if value is None else value
 
@@ -152,8 +153,8 @@ class Table(BaseModel):
         known = {name for model in _descendants(Table) for name in model.model_fields}
         if key in known:
             return (
-                "does not belong in this table; move it. In TOML a key belongs to the last [header] above it, "
-                "so top-level keys come first"
+                "does not belong in this table; move it. In TOML a key belongs to the last [header] "
+                "above it, so top-level keys come first"
             )
         return f"unknown key; {nearest(key, cls.model_fields)}"
 

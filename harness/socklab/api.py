@@ -1,0 +1,51 @@
+"""`socklab.run`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from socklab.errors import InputError
+from socklab.runner.execute import Runner
+from socklab.runner.plan import Request, make_plan
+from socklab.runner.progress import Progress, progress_for_screen
+from socklab.runs import Run, load
+from socklab.scenario import Scenario
+
+
+def run(
+    scenario: Scenario | str | os.PathLike[str] | None = None,
+    *,
+    hosts: str | os.PathLike[str] | None = None,
+    sender: str | Sequence[str] | Mapping[str, Any] | None = None,
+    receiver: str | Sequence[str] | Mapping[str, Any] | None = None,
+    backend: str | Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] = "results",
+    tags: Mapping[str, object] | None = None,
+    resume: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Runs a scenario, stores it in a new folder inside `out`, and returns it.
+
+    `scenario` is a path, a shipped name or a `Scenario`. Other keyword arguments fix scenario keys for every
+    case, and make up the scenario if none is given. `hosts` is an inventory file. `sender`, `receiver` and
+    `backend` name hosts (this machine by default); a dict there holds the role's settings instead. `resume`
+    finishes an interrupted run.
+
+    A failed trial or a broken budget is a result, not an exception: see `Run.trials` and `Run.require`.
+    Raises InputError before anything runs, HostError for a host that cannot be reached or stays lost, and
+    StoreError. After an error or KeyboardInterrupt, the finished trials are in the run's folder.
+    """
+    names: dict[str, list[str]] = {}
+    for role, given in (("sender", sender), ("receiver", receiver), ("backend", backend)):
+        if isinstance(given, Mapping):
+            settings[role], given = given, None
+        listed = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+        if not all(isinstance(name, str) for name in listed) or (role == "backend" and len(listed) > 1):
+            raise InputError(f"{role}: {given!r} is no host; give a name, or a dict of the role's settings")
+        names[role] = listed
+    backend_host = next(iter(names["backend"]), None)
+    request = Request(
+        scenario, settings, hosts, names["sender"], names["receiver"], backend_host, out, tags or {}, resume
+    )
+    return load(Runner(make_plan(request), progress_for_screen() if progress else Progress()).run())

@@ -1,0 +1,198 @@
+"""Carries out a plan. Each trial is stored before the next begins."""
+
+import itertools
+import shlex
+import time
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from socklab.analysis.noise import noise_warnings
+from socklab.errors import HostError, StoreError
+from socklab.hosts import Host, lock_hosts, open_hosts
+from socklab.results.stored import MEASURED, StoredRun
+from socklab.results.trial import Caveat, Trial
+from socklab.results.writer import RunWriter
+from socklab.runner.plan import SCENARIO_COPY, Plan
+from socklab.runner.progress import Progress
+from socklab.runner.recovery import reconnect
+from socklab.runner.schedule import Ledger, Rounds, Schedule, Step
+from socklab.runner.search import CapacitySearch
+from socklab.scenario import Case
+from socklab.scenario.quantities import SECOND_NS, parse_time
+from socklab.scenario.writing import to_toml
+from socklab.trial import Placement, run_trial
+
+#: A trial that takes its host down every time must not hold up the others for ever.
+MOST_RETRIES = 2
+
+
+def planned_seconds(case: Case) -> float | None:
+    """The length of one trial, unless it ends by count."""
+    duration = case.value("duration")
+    return duration and (parse_time(duration) + parse_time(case.value("warmup"))) / SECOND_NS
+
+
+def schedule_for(plan: Plan) -> tuple[Schedule, Ledger]:
+    scenario = plan.scenario
+    ledger = Ledger(keep_rows=bool(scenario.search or scenario.precision))
+    if scenario.search:
+        return CapacitySearch(scenario, scenario.search, plan.seed, ledger), ledger
+    return Rounds(scenario, plan.seed, ledger), ledger
+
+
+class Runner:
+    """`folder` is known as soon as there is one, also when `run` then raises."""
+
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self.folder: Path | None = None
+        self._plan, self._progress = plan, progress
+        self._schedule, self._ledger = schedule_for(plan)
+        self._writer: RunWriter
+        self._hosts: dict[str, Host] = {}
+        self._findings: dict[str, Any] = {}
+
+    def run(self) -> Path:
+        """Raises HostError for a host that stays lost. Whatever ends the run, its finished trials are kept."""
+        with closing(self._progress):
+            try:
+                self._run()
+            except BaseException as cause:
+                self._break_off(cause)
+                raise
+        self._writer.finish("finished")
+        return self._writer.folder
+
+    def _run(self) -> None:
+        plan = self._plan
+        if plan.request.resume is not None:
+            self._reopen(Path(plan.request.resume))
+        steps = self._schedule.steps()
+        if first := next(steps, None):
+            with (
+                open_hosts(plan.host_names, plan.inventory) as self._hosts,
+                lock_hosts(self._hosts, f"scenario {plan.name}", self._tell_of_wait),
+            ):
+                self._begin()
+                for step in itertools.chain([first], steps):
+                    self._store_findings()
+                    self._announce(step)
+                    self._measure(step)
+        self._store_findings()
+
+    def _reopen(self, folder: Path) -> None:
+        self._writer = RunWriter.reopen(folder)
+        self.folder = folder
+        for row in StoredRun.open(folder).rows:
+            self._ledger.add(row)
+
+    def _begin(self) -> None:
+        plan, facts = self._plan, {name: host.facts for name, host in self._hosts.items()}
+        if self.folder:
+            resumed = {"time": _now(), "trials": self._ledger.statuses.total(), "hosts": facts}
+            self._writer.update(resumed=[*self._writer.manifest.get("resumed", []), resumed], error=None)
+            return
+        kernels = {name: host.kernel_id for name, host in self._hosts.items()}
+        manifest = plan.manifest() | {"hosts": facts, "kernels": kernels}
+        self._writer = RunWriter.create(plan.request.out, plan.name, manifest)
+        self.folder = self._writer.folder
+        self._writer.update(command=plan.command(self.folder))
+        try:
+            (self.folder / SCENARIO_COPY).write_text(to_toml(manifest["scenario"]), encoding="utf-8")
+        except OSError as error:
+            raise StoreError(f"Cannot write to {self.folder}: {error.strerror}. Make room there.") from error
+
+    def _break_off(self, cause: BaseException) -> None:
+        if self.folder is None:
+            return
+        # If this fails too, as on a full disk, the journal still holds every finished trial.
+        with closing(self._writer), suppress(StoreError):
+            self._writer.update(error=str(cause) or None)
+            self._writer.finish("interrupted")
+        kept = self._ledger.statuses.total()
+        self._progress.say(
+            f"Stopped with {kept} finished trial{'' if kept == 1 else 's'} kept. "
+            f"To go on: socklab run --resume {shlex.quote(str(self.folder))}"
+        )
+
+    def _store_findings(self) -> None:
+        if (findings := self._schedule.findings()) != self._findings:
+            self._writer.update(**findings)
+            self._findings = findings
+
+    def _announce(self, step: Step) -> None:
+        ledger, remaining = self._ledger, self._schedule.remaining()
+        done = ledger.statuses.total()
+        timed = done - ledger.statuses["unsupported"]
+        each_s = ledger.wall_ns / timed / SECOND_NS if timed else planned_seconds(step.case)
+        self._progress.advance(done, done + remaining, each_s and each_s * remaining, step.case.name)
+
+    def _measure(self, step: Step) -> None:
+        """A trial that lost a host says nothing about its case: it goes into `retries`, and runs again."""
+        for retries in itertools.count():
+            began_ns = time.monotonic_ns()
+            trial = run_trial(step.case, self._placement(step.case), step.repetition)
+            trial.row |= step.columns | {"retries": retries, "wall_ns": time.monotonic_ns() - began_ns}
+            failed = trial.row["status"] == "failed"
+            lost = [host for host in self._hosts.values() if failed and not host.alive()]
+            try:
+                self._recover(lost, trial)
+            except HostError:
+                self._store(step, trial)
+                raise
+            if not lost or retries == MOST_RETRIES:
+                self._store(step, trial)
+                return
+
+    def _placement(self, case: Case) -> Placement:
+        plan, hosts = self._plan, self._hosts
+        backend = plan.backend_of(case)
+        return Placement(
+            [hosts[name] for name in plan.senders],
+            [hosts[name] for name in plan.receivers],
+            hosts[backend] if backend else None,
+        )
+
+    def _recover(self, lost: list[Host], trial: Trial) -> None:
+        disturbed = {key: trial.row.get(key) for key in ("case", "repetition", "reason", "sent", "received")}
+
+        def record(host: str, error: str | None) -> None:
+            retry = disturbed | {"time": _now(), "host": host, "reconnected": error is None, "error": error}
+            self._writer.update(retries=[*self._writer.manifest["retries"], retry])
+            self._progress.say(f"Cannot reconnect yet: {error}" if error else f"Reconnected to {host}.")
+
+        for host in lost:
+            self._progress.say(f"Lost host {host.name} during {disturbed['case']}; reconnecting.")
+        reconnect(lost, parse_time(self._plan.scenario.value("reconnect_timeout")) / SECOND_NS, record)
+
+    def _store(self, step: Step, trial: Trial) -> None:
+        row = trial.row
+        own = row.get("warnings") or []
+        added = [*step.case.warnings, *noise_warnings(trial), *self._caveats(row["retries"])]
+        row["warnings"] = [*own, *(caveat for caveat in added if caveat not in own)]
+        self._ledger.add(self._writer.add(trial))
+        if row["status"] not in MEASURED:
+            self._progress.say(f"{step.case.name}: {row['status']}: {row['reason']}")
+
+    def _caveats(self, retries: int) -> list[Caveat]:
+        caveats = [
+            Caveat(
+                code="host_changed",
+                cause=f"host {name} has been rebooted or replaced since the run began",
+                remedy="Start a new run if its kernel or settings changed.",
+            )
+            for name, kernel in self._writer.manifest.get("kernels", {}).items()
+            if name in self._hosts and self._hosts[name].kernel_id != kernel
+        ]
+        if retries:
+            cause = "a connection dropped during this trial, so it was run again"
+            caveats.append(Caveat(code="retried", cause=cause, remedy="See `retries` in the run's manifest."))
+        return caveats
+
+    def _tell_of_wait(self, host: str, holder: str) -> None:
+        self._progress.say(f"Waiting for host {host}, which is in use by {holder}")
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")

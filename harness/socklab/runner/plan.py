@@ -1,0 +1,167 @@
+"""What a run will do and where: checked before anything runs, and stored so that it can be resumed."""
+
+import os
+import secrets
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from socklab.errors import InputError
+from socklab.results.folder import read_manifest
+from socklab.scenario import Case, Scenario
+from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
+from socklab.scenario.loading import Source, load_scenario
+from socklab.scenario.writing import to_assignment
+from socklab.trial import check_placement
+
+SCENARIO_COPY = "scenario.toml"
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Whatever is empty has a default, or comes from the run to resume."""
+
+    source: Source
+    settings: Mapping[str, Any]
+    inventory: Inventory | PathLike | None
+    senders: Sequence[str]
+    receivers: Sequence[str]
+    backend: str | None
+    out: PathLike
+    tags: Mapping[str, object]
+    resume: PathLike | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    scenario: Scenario
+    inventory: Inventory
+    senders: list[str]
+    receivers: list[str]
+    backend: str | None
+    seed: int
+    tags: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return str(self.scenario.name or self.scenario.cases()[0].workload)
+
+    @property
+    def host_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.senders, *self.receivers, *filter(None, [self.backend])]))
+
+    def backend_of(self, case: Case) -> str | None:
+        """The backend's own host. Without one it shares the front tier's."""
+        return self.backend if case.workload == "tiered" and not case.value("backend.local") else None
+
+    def manifest(self) -> dict[str, Any]:
+        scenario, searching = self.scenario, self.scenario.search is not None
+        return {
+            "description": scenario.description,
+            "seed": self.seed,
+            "tags": self.tags,
+            "scenario": scenario.model_dump(exclude_none=True),
+            "table": scenario.table,
+            "plots": scenario.plots,
+            # A search lists its probes as it makes them, and its budget is what it searches by.
+            "cases": [] if searching else [describe(case) for case in scenario.cases()],
+            "baseline": None if searching else scenario.cases()[0].baseline,
+            "budget": {} if searching else scenario.budget or {},
+            "placement": {"senders": self.senders, "receivers": self.receivers, "backend": self.backend},
+            "inventory": self.inventory.path and str(self.inventory.path),
+            "retries": [],
+        }
+
+    def command(self, folder: Path) -> str:
+        """The command line that runs this again."""
+        source, settings = self.request.source, self.request.settings
+        if source is None or isinstance(source, Scenario):
+            source, settings = folder / SCENARIO_COPY, {}
+        words = ["socklab", "run", str(source)]
+        words += ["--hosts", str(self.inventory.path)] if self.inventory.path else []
+        for flag, names in (("--sender", self.senders), ("--receiver", self.receivers)):
+            words += [word for name in names for word in (flag, name)] if names != [LOCAL] else []
+        words += ["--backend", self.backend] if self.backend else []
+        for key, value in settings.items():
+            words += ["--set", to_assignment(key, value)] if value is not None else []
+        return shlex.join(words)
+
+
+def describe(case: Case) -> dict[str, Any]:
+    """A case's entry in the manifest."""
+    return {
+        "case": case.name,
+        "case_id": case.id,
+        "label": case.label,
+        "swept": case.swept,
+        "reference": case.reference,
+        "baseline": case.baseline,
+    }
+
+
+def make_plan(request: Request) -> Plan:
+    """Raises InputError for whatever can be found without reaching a host."""
+    plan = _fresh(request) if request.resume is None else _resumed(request, Path(request.resume))
+    for name in plan.host_names:
+        plan.inventory.host(name)
+    cases = plan.scenario.cases()
+    if plan.backend and not any(case.workload == "tiered" for case in cases):
+        raise InputError(f"backend host {plan.backend}: only the tiered workload has a backend; leave it out")
+    for case in cases:
+        check_placement(case, len(plan.senders), len(plan.receivers), plan.backend_of(case) is not None)
+    return plan
+
+
+def _fresh(request: Request) -> Plan:
+    scenario = load_scenario(request.source, request.settings)
+    _check_out(Path(request.out))
+    return Plan(
+        request,
+        scenario,
+        load_inventory(request.inventory),
+        list(request.senders) or [LOCAL],
+        list(request.receivers) or [LOCAL],
+        request.backend,
+        secrets.randbits(32) if scenario.seed is None else scenario.seed,
+        {str(key): str(value) for key, value in request.tags.items()},
+    )
+
+
+def _resumed(request: Request, folder: Path) -> Plan:
+    manifest = read_manifest(folder)
+    try:
+        placement, seed = manifest["placement"], int(manifest["seed"])
+        senders, receivers, backend = placement["senders"], placement["receivers"], placement["backend"]
+        scenario, tags = Scenario(**manifest["scenario"]), dict(manifest["tags"])
+    except (InputError, KeyError, TypeError, ValueError) as problem:
+        raise InputError(f"{folder}: its manifest cannot be resumed ({problem}); start a new run") from None
+    asked = load_scenario(request.source or scenario, request.settings)
+    differing = {
+        "scenario or settings": _content(asked) != _content(scenario),
+        "senders": list(request.senders) not in ([], senders),
+        "receivers": list(request.receivers) not in ([], receivers),
+        "backend": request.backend not in (None, backend),
+        "tags": any(tags.get(key) != str(value) for key, value in request.tags.items()),
+    }
+    if what := next((what for what, differs in differing.items() if differs), None):
+        raise InputError(
+            f"{folder}: was started with other {what}, and a run cannot mix them; "
+            f"give --resume alone, or start a new run"
+        )
+    inventory = load_inventory(request.inventory or manifest.get("inventory"))
+    return Plan(request, scenario, inventory, senders, receivers, backend, seed, tags)
+
+
+def _content(scenario: Scenario) -> dict[str, Any]:
+    # The copy that a run keeps has another file name, and so may have another default name.
+    return {key: value for key, value in scenario.model_dump(exclude={"name"}).items() if value}
+
+
+def _check_out(out: Path) -> None:
+    nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{out}: {nearest} is not a folder that you can write to; choose another with --out")

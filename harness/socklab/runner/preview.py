@@ -1,0 +1,30 @@
+"""What `--dry-run` prints."""
+
+from socklab.results.stored import StoredRun
+from socklab.runner.execute import planned_seconds, schedule_for
+from socklab.runner.plan import Plan
+from socklab.runner.progress import clock
+
+
+def preview(plan: Plan) -> str:
+    scenario, cases = plan.scenario, plan.scenario.cases()
+    schedule, ledger = schedule_for(plan)
+    for row in StoredRun.open(plan.request.resume).rows if plan.request.resume else []:
+        ledger.add(row)
+    next(schedule.steps(), None)  # replays a resumed search
+    trials = schedule.remaining()
+    lengths = [planned_seconds(case) for case in cases for _ in range(case.repetitions)]
+    known = [length for length in lengths if length is not None]
+    time = f", about {clock(trials * sum(known) / len(known))}" if len(known) == len(lengths) else ""
+    bound = "about " if scenario.search else "at least " if scenario.precision else ""
+    lines = [
+        f"{plan.name}: {len(cases)} case{'s' * (len(cases) != 1)}, {bound}{trials} trial{'s' * (trials != 1)} to run{time}",
+        f"sender {', '.join(plan.senders)}; receiver {', '.join(plan.receivers)}"
+        + (f"; backend {plan.backend}" if plan.backend else ""),
+        "",
+    ]
+    for case in cases:
+        compared = case.is_baseline and len(cases) > 1 and not scenario.search
+        lines.append(f"{case.id}  {case.name}{'  (baseline)' if compared else ''}")
+        lines += [f"{'':14}warning: {warning['cause']}" for warning in case.warnings]
+    return "\n".join(lines)

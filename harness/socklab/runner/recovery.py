@@ -1,0 +1,33 @@
+"""Reconnects to hosts that were lost, and tells of every attempt."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from socklab.errors import HostError
+from socklab.hosts import Host
+
+FIRST_PAUSE_S = 0.5
+LONGEST_PAUSE_S = 15.0
+
+
+def reconnect(hosts: Iterable[Host], patience_s: float, record: Callable[[str, str | None], None]) -> None:
+    """`record(host, error)` follows each attempt. Raises HostError once the patience is spent."""
+    deadline = time.monotonic() + patience_s
+    for host in hosts:
+        pause_s = FIRST_PAUSE_S
+        while error := _attempt(host):
+            record(host.name, error)
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
+                raise HostError(f"host {host.name} did not come back within reconnect_timeout: {error}")
+            time.sleep(min(pause_s, left_s))
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+        record(host.name, None)
+
+
+def _attempt(host: Host) -> str | None:
+    try:
+        host.reconnect()
+    except HostError as error:
+        return str(error)
+    return None

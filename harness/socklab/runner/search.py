@@ -1,0 +1,134 @@
+"""The capacity search: for each case, the highest rate that meets the budget, by bisection as in RFC 2544.
+
+Rates are bisected on a log scale, so that a wide range costs few probes. The ends of the range are tried
+only if the search arrives there. The cases advance together, so that drift touches them alike.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from socklab.results.metrics import METRICS
+from socklab.results.stored import MEASURED
+from socklab.results.trial import Row
+from socklab.runner.plan import describe
+from socklab.runner.schedule import Ledger, Step, one_round
+from socklab.scenario import Case, Scenario
+from socklab.scenario.budget import Budget, parse_budgets
+from socklab.scenario.model import Search
+
+#: A sender that fell further behind than this did not offer the rate under test.
+MOST_UNSENT = 0.01
+
+
+def objection(row: Row, budgets: Sequence[Budget]) -> str | None:
+    """Why a trial does not show that its rate can be sustained."""
+    if row["status"] not in MEASURED:
+        return f"the trial was {row['status']}: {row.get('reason')}"
+    if (row.get("unsent") or 0) > MOST_UNSENT * (row.get("scheduled") or 0):
+        return "the sender could not keep up"
+    for budget in budgets:
+        value = row.get(METRICS[budget.metric].column)
+        if value is None:
+            return f"{budget.metric} has no value: too few samples, or not a metric of this workload"
+        if not budget.allows(value):
+            return f"{budget.metric} was not {budget.text}"
+    return None
+
+
+class Bisection:
+    """One case's search. A rate passes if most of its trials do."""
+
+    def __init__(self, case: Case, search: Search) -> None:
+        self.case = dataclasses.replace(case, baseline=None)
+        self.probes: list[Case] = []
+        self._step = search.step
+        self._ends = self._low, self._high = search.bounds(case)
+        self._objections: dict[float, str | None] = {}
+        self._abandoned: str | None = None
+
+    def next_probe(self) -> Case | None:
+        rate = self._next_rate()
+        if rate is None:
+            return None
+        self.probes.append(self.case.at(rate=rate))
+        return self.probes[-1]
+
+    def judge(self, rows: Sequence[Row], budgets: Sequence[Budget]) -> None:
+        """Takes the trials of the latest probe."""
+        rate = float(self.probes[-1].value("rate"))
+        objections = [found for row in rows if (found := objection(row, budgets))]
+        if any(row["status"] == "unsupported" for row in rows):
+            self._abandoned = objections[-1]
+        if 2 * len(objections) < len(rows):
+            self._objections[rate], self._low = None, rate
+        else:
+            self._objections[rate], self._high = max(objections, key=objections.count), rate
+
+    def probes_left(self) -> int:
+        if self._next_rate() is None:
+            return 0
+        return max(1, math.ceil(math.log2(math.log(self._high / self._low) / math.log(self._step))))
+
+    def result(self) -> dict[str, Any]:
+        passed = [rate for rate, why in self._objections.items() if why is None]
+        ended = self._next_rate() is None
+        steps = zip(self.probes, self._objections.items(), strict=False)
+        return {
+            "case": self.case.name,
+            "case_id": self.case.id,
+            "capacity_per_s": max(passed) if passed and ended else None,
+            "unsupported": self._abandoned is not None,
+            "note": self._note(passed) if ended else "the search did not finish",
+            "steps": [{"rate": rate, "passed": not why, "case": probe.name} for probe, (rate, why) in steps],
+        }
+
+    def _note(self, passed: list[float]) -> str:
+        if self._abandoned:
+            return self._abandoned
+        if not passed:
+            return f"even at min_rate, {self._objections[self._high]}"
+        if max(passed) == self._ends[1]:
+            return "max_rate met the budget, so the capacity may be higher"
+        return f"at {self._high:,.10g}/s, {self._objections[self._high]}"
+
+    def _next_rate(self) -> float | None:
+        if self._abandoned:
+            return None
+        if self._high > self._low * self._step:
+            digits = 3 if self._step >= 1.03 else 5
+            return float(f"{math.sqrt(self._low * self._high):.{digits}g}")
+        return next((end for end in (self._low, self._high) if end not in self._objections), None)
+
+
+class CapacitySearch:
+    def __init__(self, scenario: Scenario, search: Search, seed: int, ledger: Ledger) -> None:
+        self._bisections = [Bisection(case, search) for case in scenario.cases()]
+        self._budget: dict[str, str] = scenario.budget
+        self._seed, self._ledger = seed, ledger
+
+    def steps(self) -> Iterator[Step]:
+        budgets, number = parse_budgets(self._budget), 0
+        while active := [(each, probe) for each in self._bisections if (probe := each.next_probe())]:
+            for repetition in range(max(probe.repetitions for _, probe in active)):
+                due = [probe for _, probe in active if repetition < probe.repetitions]
+                yield from one_round(due, self._seed, repetition, self._ledger, search_step=number)
+            for each, probe in active:
+                each.judge(self._ledger.rows[probe.name], budgets)
+            number += 1
+
+    def remaining(self) -> int:
+        return sum(
+            (each.probes_left() - 1) * each.case.repetitions
+            + self._ledger.owed(each.probes[-1] if each.probes else each.case, each.case.repetitions)
+            for each in self._bisections
+            if each.probes_left()
+        )
+
+    def findings(self) -> dict[str, Any]:
+        probes = [sorted(each.probes, key=lambda probe: probe.value("rate")) for each in self._bisections]
+        return {
+            "cases": [describe(probe) for of_case in probes for probe in of_case],
+            "search": [each.result() | {"budget": self._budget} for each in self._bisections],
+        }
