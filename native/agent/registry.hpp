@@ -1,0 +1,3 @@
+#pragma once
+#include "platform/os.hpp"
+namespace socklab { Json capabilities(); const char* build_id(); }

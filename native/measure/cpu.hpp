@@ -1,0 +1,62 @@
+// CPU time: spending it on purpose, and measuring what a thread spent in the measured phase.
+#pragma once
+
+#include <algorithm>
+
+#include "platform/os.hpp"
+
+namespace socklab {
+
+// Stays busy for `work_ns`. Time off the CPU is no work done, so a long gap between readings is not counted.
+inline void do_work(Nanos work_ns) {
+  constexpr Nanos kLongestStep = 10 * kMicrosecond;
+  if (work_ns <= 0) return;
+  for (Nanos before_ns = os::now_ns(); work_ns > 0;) {
+    const Nanos now_ns = os::now_ns();
+    work_ns -= std::min(now_ns - before_ns, kLongestStep);
+    before_ns = now_ns;
+  }
+}
+
+// A receiver cannot know which message is the last, and may spin long after it. So the window closes
+// whenever the thread has been idle for a moment, and opens further if more arrives.
+class CpuWindow {
+ public:
+  // The thread is handling measured messages.
+  void busy() {
+    if (state_ == State::kBusy) [[likely]] return;
+    if (state_ == State::kUnopened) begin_ = os::usage();
+    state_ = State::kBusy;
+  }
+
+  // The thread found nothing to do.
+  void idle() {
+    constexpr Nanos kMoment = kMillisecond;
+    if (state_ == State::kBusy) {
+      state_ = State::kIdle;
+      idle_since_ns_ = os::now_ns();
+    } else if (state_ == State::kIdle && os::now_ns() - idle_since_ns_ > kMoment) {
+      close();
+    }
+  }
+
+  void close() {
+    if (state_ != State::kBusy && state_ != State::kIdle) return;
+    end_ = os::usage();
+    state_ = State::kClosed;
+  }
+
+  [[nodiscard]] bool opened() const { return state_ != State::kUnopened; }
+  [[nodiscard]] const os::Usage& begin() const { return begin_; }
+  [[nodiscard]] const os::Usage& end() const { return end_; }
+
+ private:
+  enum class State : std::uint8_t { kUnopened, kBusy, kIdle, kClosed };
+
+  State state_ = State::kUnopened;
+  Nanos idle_since_ns_ = 0;
+  os::Usage begin_;
+  os::Usage end_;
+};
+
+}  // namespace socklab

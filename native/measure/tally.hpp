@@ -1,0 +1,104 @@
+// All that one thread measures. Only that thread writes it, and the controller adds the threads up.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "measure/cpu.hpp"
+#include "measure/histogram.hpp"
+#include "measure/jitter.hpp"
+#include "measure/samples.hpp"
+#include "measure/series.hpp"
+
+namespace socklab {
+
+// A counter that its thread writes without a locked instruction, and that another may read.
+class Gauge {
+ public:
+  void add(std::uint64_t amount) { value_.store(get() + amount, std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<std::uint64_t> value_ = 0;
+};
+
+// The measured messages that a thread sent.
+struct Output {
+  std::uint64_t sent = 0;
+  std::uint64_t warm = 0;  // sent in the warm-up, and counted nowhere else
+  std::uint64_t refused = 0;
+  std::uint64_t unsent = 0;
+  std::uint64_t port_waits = 0;
+  Nanos backlog_ns = 0;  // how overdue the first unsent message was at the end
+  Nanos begin_ns = 0;
+  Nanos end_ns = 0;
+};
+
+// The measured messages that arrived from one peer.
+struct Delivery {
+  std::uint64_t received = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t duplicates = 0;
+  std::uint64_t reordered = 0;
+  std::uint64_t late = 0;
+  // Nobody saw the first arrival's time begin, so its bytes are kept apart for the rate.
+  std::uint64_t first_bytes = 0;
+  Nanos first_ns = 0;
+  Nanos last_ns = 0;
+  JitterSums jitter;
+  Histogram delay;
+
+  void arrive(Nanos now_ns, std::uint64_t size) {
+    if (first_ns == 0) [[unlikely]] first_ns = now_ns;
+    if (now_ns == first_ns) [[unlikely]] first_bytes += size;
+    last_ns = now_ns;
+    bytes += size;
+  }
+};
+
+// How many messages each receive call, or each look at a completion queue, brought.
+struct Dequeues {
+  std::uint64_t count = 0;
+  std::uint64_t messages = 0;
+  std::uint64_t least = 0;
+  std::uint64_t most = 0;
+
+  void add(std::uint64_t size) {
+    least = count++ == 0 ? size : std::min(least, size);
+    most = std::max(most, size);
+    messages += size;
+  }
+};
+
+// What an engine had in effect, and what it counted.
+struct EngineReport {
+  std::map<std::string, bool> features;
+  std::map<std::string, std::uint64_t> counters;
+};
+
+struct alignas(kCacheLine) Tally {
+  Gauge progress;  // rises with every delivery, or with every send where nothing comes back
+  Gauge warm_received;
+  Output output;
+  std::vector<Delivery> peers;
+  std::uint64_t strays = 0;
+  std::uint64_t answered = 0;
+  Nanos longest_silence_ns = 0;
+  std::optional<std::uint64_t> retransmits;
+  std::vector<std::int64_t> flow_bytes;
+  Dequeues dequeues;
+  std::map<std::string, Histogram> parts;  // of the round trip: service, send_lag, connect
+  Samples samples;
+  Series series;
+  CpuWindow cpu;
+  EngineReport engine;
+
+  Histogram& part(const std::string& name) {
+    parts[name].enable();
+    return parts[name];
+  }
+};
+
+}  // namespace socklab

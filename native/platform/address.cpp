@@ -1,0 +1,48 @@
+#include <cstring>
+
+#include "platform/sockets.hpp"
+
+namespace socklab {
+
+Address Address::parse(const std::string& host, int port) {
+  Address address;
+  sockaddr_in four{};
+  sockaddr_in6 six{};
+  const std::size_t percent = host.find('%');
+  if (inet_pton(AF_INET, host.c_str(), &four.sin_addr) == 1) {
+    four.sin_family = AF_INET;
+    four.sin_port = htons(port);
+    std::memcpy(address.get(), &four, sizeof four);
+    address.length = sizeof four;
+  } else if (inet_pton(AF_INET6, host.substr(0, percent).c_str(), &six.sin6_addr) == 1) {
+    six.sin6_family = AF_INET6;
+    six.sin6_port = htons(port);
+    if (percent != std::string::npos) six.sin6_scope_id = if_nametoindex(host.substr(percent + 1).c_str());
+    std::memcpy(address.get(), &six, sizeof six);
+    address.length = sizeof six;
+  } else {
+    throw std::runtime_error("'" + host + "' is not a numeric IPv4 or IPv6 address");
+  }
+  return address;
+}
+
+std::string Address::host() const {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  const std::size_t offset = family() == AF_INET ? offsetof(sockaddr_in, sin_addr) : offsetof(sockaddr_in6, sin6_addr);
+  inet_ntop(family(), &bytes[offset], text.data(), text.size());
+  return text.data();
+}
+
+int Address::port() const {
+  std::uint16_t port = 0;  // both families keep it at the same place
+  std::memcpy(&port, &bytes[offsetof(sockaddr_in, sin_port)], sizeof port);
+  return ntohs(port);
+}
+
+std::string Address::text() const {
+  if (family() == AF_INET) return host() + ":" + std::to_string(port());
+  if (family() == AF_INET6) return "[" + host() + "]:" + std::to_string(port());
+  return "the receiver's Unix socket";
+}
+
+}  // namespace socklab

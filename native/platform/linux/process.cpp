@@ -1,0 +1,175 @@
+// Clock, threads, signals and memory on Linux.
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <vector>
+
+#include "platform/errors.hpp"
+#include "platform/linux/descriptor.hpp"
+#include "platform/os.hpp"
+
+namespace socklab::os {
+namespace {
+
+constexpr int kInterruptSignal = SIGUSR1;
+
+Nanos read_clock(clockid_t clock) {
+  timespec time;
+  clock_gettime(clock, &time);
+  return (time.tv_sec * kSecond) + time.tv_nsec;
+}
+
+void handle(int signal, void (*handler)(int)) {
+  struct sigaction action{};  // without SA_RESTART, so that a wait returns EINTR
+  action.sa_handler = handler;
+  checked(sigaction(signal, &action, nullptr), "sigaction");
+}
+
+std::span<std::byte> map(std::size_t size, int flags, int file) {
+  if (size == 0) return {};
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags | MAP_POPULATE, file, 0);
+  if (pages == MAP_FAILED) fail("mmap of " + std::to_string(size) + " bytes", errno);
+  return {static_cast<std::byte*>(pages), size};
+}
+
+// futex_waitv (Linux 5.16), declared here for older headers.
+void sleep_on_several(std::span<std::atomic<std::uint32_t>* const> words, Nanos patience_ns) {
+  struct Waiter {
+    std::uint64_t value, address;
+    std::uint32_t flags, reserved;
+  };
+  constexpr long kFutexWaitv = 449;
+  constexpr std::uint32_t kSize32 = 2;
+  std::array<Waiter, 128> waiters;
+  if (words.size() <= waiters.size()) {
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      waiters[i] = {1, reinterpret_cast<std::uintptr_t>(words[i]), kSize32, 0};
+    }
+    const timespec until = to_timespec(now_ns() + patience_ns);
+    const timespec* limit = patience_ns < kForever ? &until : nullptr;
+    if (syscall(kFutexWaitv, waiters.data(), words.size(), 0, limit, CLOCK_MONOTONIC) >= 0) return;
+    if (errno == EAGAIN || errno == EINTR || errno == ETIMEDOUT) return;
+  }
+  throw Unsupported("a thread can sleep on at most 128 shared-memory flows, and on several only from Linux 5.16",
+                    "give each thread fewer flows, or set wait = \"spin\"");
+}
+
+}  // namespace
+
+Nanos now_ns() { return read_clock(CLOCK_MONOTONIC); }
+
+void initialise() {
+  handle(SIGPIPE, SIG_IGN);
+  handle(SIGINT, SIG_DFL);
+  handle(SIGALRM, SIG_DFL);
+  handle(kInterruptSignal, [](int) {});
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
+std::size_t read_input(std::span<std::byte> into) {
+  while (true) {
+    const ssize_t count = read(STDIN_FILENO, into.data(), into.size());
+    if (count >= 0) return count;
+    if (errno != EINTR) return 0;
+  }
+}
+
+void write_output(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(STDOUT_FILENO, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) std::_Exit(EXIT_FAILURE);
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
+void exit_after(Nanos delay_ns) {
+  itimerval timer{};
+  timer.it_value = {delay_ns / kSecond, ((delay_ns % kSecond) / kMicrosecond) | 1};
+  checked(setitimer(ITIMER_REAL, &timer, nullptr), "setitimer");
+}
+
+void reserve_descriptors(std::size_t count) {
+  rlimit limit{};
+  checked(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+  if (count <= limit.rlim_cur) return;
+  if (count > limit.rlim_max) {
+    throw Unsupported("these flows need " + std::to_string(count) + " descriptors, and the limit is " +
+                          std::to_string(limit.rlim_max),
+                      "raise the hard descriptor limit (ulimit -Hn, or nofile in limits.conf), or use fewer flows");
+  }
+  limit.rlim_cur = limit.rlim_max;
+  checked(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+}
+
+void enter_measuring_thread(int cpu) {
+  prctl(PR_SET_TIMERSLACK, 1UL);  // the default lets each timer fire 50 us late
+  if (cpu < 0) return;
+  std::vector<cpu_set_t> set((cpu / CPU_SETSIZE) + 1);
+  const std::size_t bytes = set.size() * sizeof(cpu_set_t);
+  CPU_SET_S(cpu, bytes, set.data());
+  if (sched_setaffinity(0, bytes, set.data()) < 0) {
+    throw Unsupported("cannot pin a thread to CPU " + std::to_string(cpu) + ": " + describe(errno),
+                      "name CPUs that this host allows in `cpus`, or leave it at \"auto\"");
+  }
+}
+
+void interrupt(std::thread& thread) { pthread_kill(thread.native_handle(), kInterruptSignal); }
+
+Usage usage() {
+  rusage counters{};
+  getrusage(RUSAGE_THREAD, &counters);
+  unsigned cpu = 0;
+  unsigned node = 0;
+  const bool placed = syscall(SYS_getcpu, &cpu, &node, nullptr) == 0;
+  return {read_clock(CLOCK_THREAD_CPUTIME_ID), read_clock(CLOCK_PROCESS_CPUTIME_ID),
+          counters.ru_nvcsw + counters.ru_nivcsw, placed ? static_cast<int>(cpu) : -1,
+          placed ? static_cast<int>(node) : -1};
+}
+
+void sleep_on(std::span<std::atomic<std::uint32_t>* const> words, Nanos patience_ns) {
+  if (words.size() > 1) {
+    sleep_on_several(words, patience_ns);
+    return;
+  }
+  const timespec patience = to_timespec(patience_ns);
+  syscall(SYS_futex, words[0], FUTEX_WAIT, 1, patience_ns < kForever ? &patience : nullptr, nullptr, 0);
+}
+
+void wake(std::atomic<std::uint32_t>& word) { syscall(SYS_futex, &word, FUTEX_WAKE, 1, nullptr, nullptr, 0); }
+
+Memory::Memory(std::size_t size) : bytes_(map(size, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
+
+Memory Memory::shareable(std::size_t size) {
+  Descriptor file(checked(syscall(SYS_memfd_create, "socklab", 0), "memfd_create"));
+  checked(ftruncate(file.get(), static_cast<off_t>(size)), "ftruncate");
+  return adopt(file.release());
+}
+
+Memory Memory::adopt(int file) {
+  Memory memory;
+  memory.file_ = file;
+  struct stat status{};
+  checked(fstat(file, &status), "fstat");
+  memory.bytes_ = map(status.st_size, MAP_SHARED, file);
+  return memory;
+}
+
+Memory::~Memory() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+  if (file_ >= 0) close(file_);
+}
+
+}  // namespace socklab::os

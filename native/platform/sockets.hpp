@@ -1,0 +1,140 @@
+// Sockets, behind a table of calls, so that one engine serves the kernel and its look-alikes.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "platform/errors.hpp"
+#include "platform/os.hpp"
+#include "system_sockets.hpp"
+
+namespace socklab {
+
+// An IPv4, IPv6 or abstract Unix address.
+struct Address {
+  alignas(sockaddr_in6) std::array<char, 32> bytes{};
+  socklen_t length = sizeof bytes;
+
+  // A numeric address; an IPv6 one may end in %interface.
+  static Address parse(const std::string& host, int port);
+  [[nodiscard]] sockaddr* get() { return reinterpret_cast<sockaddr*>(bytes.data()); }
+  [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(bytes.data()); }
+  [[nodiscard]] int family() const { return get()->sa_family; }
+  [[nodiscard]] std::string host() const;
+  [[nodiscard]] int port() const;
+  [[nodiscard]] std::string text() const;
+};
+
+// The index of the interface that holds this address, or 0.
+unsigned interface_of(const Address& address);
+
+// POSIX's socket calls: -1 and errno on failure.
+struct SocketCalls {
+  int (*socket)(int, int, int);
+  int (*bind)(int, const sockaddr*, socklen_t);
+  int (*listen)(int, int);
+  int (*accept)(int, sockaddr*, socklen_t*);
+  int (*connect)(int, const sockaddr*, socklen_t);
+  int (*shutdown)(int, int);
+  int (*close)(int);
+  int (*getsockname)(int, sockaddr*, socklen_t*);
+  int (*setsockopt)(int, int, int, const void*, socklen_t);
+  int (*getsockopt)(int, int, int, void*, socklen_t*);
+  ssize_t (*sendto)(int, const void*, std::size_t, int, const sockaddr*, socklen_t);
+  ssize_t (*recvfrom)(int, void*, std::size_t, int, sockaddr*, socklen_t*);
+  int (*poll)(pollfd*, std::size_t, Nanos patience_ns);
+  int (*set_blocking)(int, bool);
+  // Bounds a blocking receive. Null where that cannot be done: the engine then sleeps in poll.
+  int (*set_receive_timeout)(int, Nanos);
+  // The handles are the kernel's own, so that epoll, io_uring and the batched calls take them.
+  bool kernel;
+};
+
+const SocketCalls& system_calls();
+
+// Owns a socket.
+class Socket {
+ public:
+  Socket() = default;
+  Socket(const SocketCalls& calls, int handle) : calls_(&calls), handle_(handle) {}
+  Socket(Socket&& other) noexcept : calls_(other.calls_), handle_(std::exchange(other.handle_, -1)) {}
+  Socket& operator=(Socket&& other) noexcept {
+    std::swap(calls_, other.calls_);
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  Socket(const Socket&) = delete;
+  Socket& operator=(const Socket&) = delete;
+  ~Socket() {
+    if (handle_ >= 0) calls_->close(handle_);
+  }
+
+  [[nodiscard]] int handle() const { return handle_; }
+  [[nodiscard]] const SocketCalls& calls() const { return *calls_; }
+  explicit operator bool() const { return handle_ >= 0; }
+
+  ssize_t send(const void* data, std::size_t size, int flags, const Address* to = nullptr) const {
+    return to != nullptr ? calls_->sendto(handle_, data, size, flags, to->get(), to->length)
+                         : calls_->sendto(handle_, data, size, flags, nullptr, 0);
+  }
+  ssize_t receive(void* data, std::size_t size, int flags, Address* from = nullptr) const {
+    if (from == nullptr) return calls_->recvfrom(handle_, data, size, flags, nullptr, nullptr);
+    from->length = sizeof from->bytes;
+    return calls_->recvfrom(handle_, data, size, flags, from->get(), &from->length);
+  }
+  // True once one of the events, an error or the end of the stream has come.
+  [[nodiscard]] bool await(short events, Nanos patience_ns) const {
+    pollfd entry{};
+    entry.fd = handle_;
+    entry.events = events;
+    return calls_->poll(&entry, 1, patience_ns) > 0;
+  }
+  void set_blocking(bool blocking) const { checked(calls_->set_blocking(handle_, blocking), "fcntl"); }
+
+  template <class Value>
+  [[nodiscard]] bool set(int level, int option, const Value& value) const {
+    return calls_->setsockopt(handle_, level, option, &value, sizeof value) == 0;
+  }
+  template <class Value = int>
+  [[nodiscard]] std::optional<Value> get(int level, int option) const {
+    Value value{};
+    socklen_t length = sizeof value;
+    if (calls_->getsockopt(handle_, level, option, &value, &length) < 0) return std::nullopt;
+    return value;
+  }
+  [[nodiscard]] Address local_address() const {
+    Address address;
+    checked(calls_->getsockname(handle_, address.get(), &address.length), "getsockname");
+    return address;
+  }
+
+ private:
+  const SocketCalls* calls_ = nullptr;
+  int handle_ = -1;
+};
+
+// The call did nothing, and is worth repeating.
+inline bool would_block(int code) { return code == EAGAIN || code == EINTR; }
+
+// On a datagram socket: this datagram, or an earlier one, was turned away. The socket stays usable.
+inline bool turned_away(int code) {
+  return code == ENOBUFS || code == EPERM || code == ECONNREFUSED || code == EHOSTUNREACH || code == ENETUNREACH;
+}
+
+struct TcpState {
+  std::uint64_t retransmits = 0;
+  std::uint64_t segments_sent = 0;
+  std::uint64_t data_segments_sent = 0;
+  std::uint64_t cwnd_bytes = 0;
+  Nanos srtt_ns = 0;
+};
+// What the kernel's TCP knows of this socket; nothing for another kind.
+std::optional<TcpState> tcp_state(const Socket& socket);
+// How many buffers the kernel has dropped for want of room in this socket, where it says.
+std::optional<std::uint64_t> receive_drops(const Socket& socket);
+
+}  // namespace socklab
