@@ -121,7 +121,7 @@ class Host:
         return self._start(role, inbox, {}, measures=False)
 
     def _start(self, role: str, inbox: Inbox, env: Mapping[str, str], *, measures: bool) -> Agent:
-        token, shell, argv = f"--id={secrets.token_hex(12)}", self._shell, self._argv
+        token, shell, argv = f"--id={role}-{secrets.token_hex(12)}", self._shell, self._argv
 
         def spawn() -> Process:
             if shell is None:

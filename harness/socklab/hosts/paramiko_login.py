@@ -52,8 +52,8 @@ class Link:
                 self._proxy = subprocess.Popen(
                     argv,
                     bufsize=0,
-                    stdin=theirs,
-                    stdout=theirs,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
                     stderr=subprocess.PIPE,
                     start_new_session=True,
                 )

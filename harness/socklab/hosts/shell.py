@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -97,7 +98,7 @@ class LocalShell:
 def kill_agent(spawn: Callable[[list[str]], Process], prefix: Sequence[str], token: str) -> None:
     """Kills by the agent's random token: a pid may be unknown, reused, or of another pid namespace."""
     script = (
-        f"for f in $(grep -ls -e {token} /proc/[0-9]*/cmdline); do "
+        f"for f in $(grep -lsF -e {shlex.quote(token)} /proc/[0-9]*/cmdline); do "
         'p=${f%/*}; kill -9 "${p##*/}" || [ ! -d "$p" ] || exit 1; done'
     ).encode()
     outcome = complete(spawn(["sh"]), script, timeout_s=10)

@@ -60,20 +60,19 @@ class SystemSshConnection:
         self._argv = [*config.program, "-T", *(f"-o{key}={value}" for key, value in options.items())]
         self._master: LocalProcess | None = None
         try:
-            self._log_in(terminal)
+            if not shared:
+                self._log_in(terminal)
         except BaseException:
             self.close()
             raise
 
     def _log_in(self, terminal: bool) -> None:
         config = self._config
-        options = [
-            f"-oControlMaster={'yes' if self._folder else 'no'}",
-            *([] if terminal else ["-oBatchMode=yes"]),
-        ]
-        # The master runs a command that ends with its input, so it cannot outlive this process.
-        # This one means the same to a POSIX shell, to cmd.exe and to PowerShell.
-        argv = [*self._argv, *options, *config.target, "echo socklab-ready; sort"]
+        # ssh runs LocalCommand once it has logged in. `sort`, which Windows has too, ends with its input,
+        # so the master cannot outlive this process.
+        options = ["-oControlMaster=yes", "-oPermitLocalCommand=yes", "-oLocalCommand=echo socklab-ready"]
+        options += [] if terminal else ["-oBatchMode=yes"]
+        argv = [self._argv[0], *options, *self._argv[1:], *config.target, "sort"]  # the first value counts
         self._master = master = LocalProcess(argv, terminal=terminal)
         timeout_s = PROMPT_TIMEOUT_S if terminal else 4 * config.timeout_s
         deadline = threading.Timer(timeout_s, master.kill)
@@ -90,7 +89,7 @@ class SystemSshConnection:
         raise _explain(master.stderr.text() or f"no answer within {timeout_s} s", config, terminal)
 
     def spawn(self, command: str) -> Process:
-        if not (self._master and self._master.running()):
+        if self._folder and not (self._master and self._master.running()):
             raise HostError("the SSH connection is lost")
         return LocalProcess(
             [*self._argv, "-oControlMaster=no", "-oBatchMode=yes", *self._config.target, command]
@@ -130,7 +129,8 @@ def _explain(said: str, config: SshConfig, terminal: bool) -> HostError:
         )
     if "Host key verification failed" in said:
         return HostError(
-            f"a host key is unknown; run `{command}` once, check the fingerprint and accept it. ssh says: {end}"
+            f"a host key is unknown; run `{command}` once, check the fingerprint and accept it. "
+            f"ssh says: {end}"
         )
     if "Permission denied" in said or "authentication failures" in said:
         remedy = (

@@ -1,0 +1,18 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab.fixtures import bare_lab, lab, ssh_lab  # noqa: F401
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_host_lock():
+    """Tests neither wait for a real run on this machine, nor hold one up."""
+    with tempfile.TemporaryDirectory(prefix="socklab-lock-") as folder, pytest.MonkeyPatch.context() as patch:
+        lock = Path(folder, "lock")
+        lock.touch()
+        lock.chmod(0o666)  # a lab's hosts may log in as another user
+        lock.parent.chmod(0o755)
+        patch.setenv("SOCKLAB_LOCK", str(lock))
+        yield lock
