@@ -5,11 +5,50 @@ BIN    := $(VENV)/bin
 PIP    ?= $(BIN)/python -m pip --disable-pip-version-check
 NATIVE := CMakeLists.txt $(shell find native scenarios -type f)
 
-.PHONY: build
+.PHONY: build demo test test-release lint format reference bench ci clean
 build: $(VENV)/.built
 
+demo: build
+	$(BIN)/socklab run quickstart
+
+# Arguments for pytest go in ARGS: make test ARGS="tests/runner -k resume"
+test: build $(VENV)/.test-extra
+	$(BIN)/python -m pytest -m "not release" $(ARGS)
+
+# Builds and installs the package three times, from a wheel, the sdist and a git URL.
+test-release: build $(VENV)/.test-extra
+	$(BIN)/python -m pytest -m release tests/release $(ARGS)
+
+CXX_FILES = $(shell find native tests -name '*.cpp' -o -name '*.hpp' -o -name '*.c')
+COMPILED  = $(BIN)/python -c 'import json; print(*{e["file"] for e in json.load(open("build/module/compile_commands.json"))})'
+
+lint: build $(VENV)/.test-extra $(VENV)/.lint-extra
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(COMPILED) | xargs -n 1 -P "$$(nproc)" $(BIN)/clang-tidy -p build/module --quiet --warnings-as-errors='*'
+
+format: $(VENV)/.lint-extra
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+reference: build
+	$(BIN)/python tests/release/reference.py
+
+bench: build
+	$(BIN)/python tests/bench/run.py $(ARGS)
+
+# What .ci/run checks. A further suite joins with a line `ci: its-target` beside its rule.
+ci: lint test test-release
+
+clean:
+	rm -rf $(VENV) build dist
+
 $(VENV)/.tools: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("socklab needs Python 3.11 or newer: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV) || { rm -f $(BIN)/python; exit 1; }
 	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' > $(VENV)/build.txt
 	$(PIP) install -q -r $(VENV)/build.txt cmake ninja
 	touch $@

@@ -54,7 +54,7 @@ class Runner:
         self._findings: dict[str, Any] = {}
 
     def run(self) -> Path:
-        """Raises HostError for a host that stays lost. Whatever ends the run, its finished trials are kept."""
+        """Raises HostError for a host that stays lost. Whatever ends it, finished trials are kept."""
         with closing(self._progress):
             try:
                 self._run()

@@ -6,6 +6,10 @@ from socklab.runner.plan import Plan
 from socklab.runner.progress import clock
 
 
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def preview(plan: Plan) -> str:
     scenario, cases = plan.scenario, plan.scenario.cases()
     schedule, ledger = schedule_for(plan)
@@ -18,7 +22,7 @@ def preview(plan: Plan) -> str:
     time = f", about {clock(trials * sum(known) / len(known))}" if len(known) == len(lengths) else ""
     bound = "about " if scenario.search else "at least " if scenario.precision else ""
     lines = [
-        f"{plan.name}: {len(cases)} case{'s' * (len(cases) != 1)}, {bound}{trials} trial{'s' * (trials != 1)} to run{time}",
+        f"{plan.name}: {_counted(len(cases), 'case')}, {bound}{_counted(trials, 'trial')} to run{time}",
         f"sender {', '.join(plan.senders)}; receiver {', '.join(plan.receivers)}"
         + (f"; backend {plan.backend}" if plan.backend else ""),
         "",

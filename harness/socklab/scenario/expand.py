@@ -23,7 +23,7 @@ class Row:
 
     given: Given
     label: str | None
-    reference: dict[str, Any]
+    references: list[dict[str, Any]]
 
 
 def expand(
@@ -40,7 +40,7 @@ def expand(
     acting: set[str] = set()
     for number, row in enumerate(rows, start=1):
         for case in _crossed(overlay(overlay({}, shared), row.given), row, sweep):
-            if any(_excludes(rule, case) for rule in exclude):
+            if any(_fits(rule, case) for rule in exclude):
                 continue
             _check(case, alone=total == 1)
             if cases.setdefault(case.name, case) is not case:
@@ -73,19 +73,19 @@ def with_baselines(cases: list[Case], baseline: str | Given | None) -> list[Case
             case for case in cases if word(baseline) in (word(case.label), word(case.name))
         ]
     else:
-        fitting = [case for case in cases if all(case.value(k) == v for k, v in baseline.items())]
+        fitting = [case for case in cases if _fits(baseline, case)]
     if not fitting:
         names = {case.label or case.name for case in cases[:200]}
         raise BadKeyError("baseline", f"fits no case; {nearest(str(baseline), names)}")
-    free = sorted({k for case in fitting for k, v in case.point.items() if fitting[0].point.get(k) != v})
+    places = {case.name: {"label": case.label, **case.point} for case in cases}
+    first = places[fitting[0].name]
+    free = sorted({k for case in fitting for k in places[case.name] | first if places[case.name].get(k) != first.get(k)})
 
     def place(case: Case) -> str:
-        return repr([case.point.get(key) for key in free])
+        return repr([places[case.name].get(key) for key in free])
 
     by_place = {place(case): case for case in reversed(fitting)}
-    return [
-        _with_baseline(case, by_place.get(place(case), fitting[0] if not free else case)) for case in cases
-    ]
+    return [_with_baseline(case, by_place.get(place(case), case)) for case in cases]
 
 
 def _with_baseline(case: Case, baseline: Case) -> Case:
@@ -99,18 +99,18 @@ def _crossed(below: Given, row: Row, sweep: Mapping[str, list[Any]]) -> Iterator
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         named = point if row.label else {**row.given, **point}
-        yield Case(overlay(below, point), row.label, named, row.reference)
+        case = Case(overlay(below, point), row.label, named)
+        fitting = next((each for each in row.references if _fits(each.get("when", {}), case)), {})
+        yield dataclasses.replace(case, reference={k: v for k, v in fitting.items() if k != "when"})
 
 
-def _excludes(rule: Given, case: Case) -> bool:
-    # Given keys first: a case that is excluded may be one that cannot be resolved.
-    if any(case.given[key] != value for key, value in rule.items() if key in case.given):
-        return False
+def _fits(rule: Given, case: Case) -> bool:
+    """Whether the case has the rule's label and settings. The case may be one that cannot run."""
     if "label" in rule and word(rule["label"]) != word(case.label):
         return False
-    return all(
-        case.default(key) == value for key, value in rule.items() if key not in case.given and key != "label"
-    )
+    if any(case.given.get(key, value) != value for key, value in rule.items()):
+        return False  # the cheap test first: this runs for every rule and case
+    return all(case.value(key) == value for key, value in rule.items() if key not in ("label", "reference"))
 
 
 def _differs(case: Case, path: str) -> bool:

@@ -16,7 +16,7 @@ from socklab.scenario.resolve import messages_per_second
 from socklab.scenario.settings import Settings
 from socklab.scenario.table import BadKeyError, Table, as_table, flatten, grouped, setting
 
-MAX_EXCLUDE_RULES = 100
+MAX_RULES = 100
 _LABEL = kinds.text(120)
 
 
@@ -49,14 +49,17 @@ def _sweep(value: object) -> dict[str, list[Any]]:
     return {path: _axis(path, values) for path, values in flatten(as_table(value)).items()}
 
 
-def _reference(value: object) -> dict[str, Any]:
-    figures = flatten(as_table(value))
+def _figures(value: object) -> dict[str, Any]:
+    figures = grouped(as_table(value))
+    when = {"when": read_settings(as_table(figures.pop("when")))} if "when" in figures else {}
     for key, figure in figures.items():
-        if not isinstance(figure, str | int | float) or (
-            isinstance(figure, float) and not math.isfinite(figure)
-        ):
+        if not (isinstance(figure, str | int) or (isinstance(figure, float) and math.isfinite(figure))):
             raise BadKeyError(key, f"{shown(figure)} is no figure; write a number or text")
-    return figures
+    return figures | when
+
+
+def _reference(value: object) -> list[dict[str, Any]]:
+    return list(map(_figures, _entries(value, MAX_RULES)))
 
 
 def _row(value: object) -> dict[str, Any]:
@@ -143,7 +146,7 @@ class Scenario(Settings):
     )
     exclude: Any = setting(
         "Drops each case that has all the settings, or the label, of one entry",
-        kinds.Kind("a list of tables", _rows(MAX_EXCLUDE_RULES)),
+        kinds.Kind("a list of tables", _rows(MAX_RULES)),
     )
     baseline: Any = setting(
         "What the other cases are compared with. The first case by default",
@@ -190,7 +193,7 @@ class Scenario(Settings):
             Row(
                 {k: v for k, v in row.items() if k not in ("label", "reference")},
                 row.get("label"),
-                row.get("reference", {}),
+                row.get("reference", []),
             )
             for row in self.case or [{}]
         ]
