@@ -1,0 +1,217 @@
+"""One figure for each case and column of a run, drawn from its measured trials alone.
+
+Delays come from the merged histogram of those trials, never from their percentiles. Counts are
+totals. Any other figure is the typical one of the trials, which `compare` uses too.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from socklab.analysis.changes import Change
+from socklab.analysis.comparison import compare_within
+from socklab.analysis.intervals import Interval, typical
+from socklab.analysis.ratios import baselines, by_case
+from socklab.analysis.studies import cut, ratio
+from socklab.results import StoredRun
+from socklab.results.histogram import Histogram
+from socklab.results.metrics import METRICS, PERCENTILES, STATISTICS, headline_metrics
+from socklab.results.stored import MEASURED
+from socklab.results.trial import Row
+from socklab.results.units import known
+
+#: The delay and the jitter that "latency cut" and "jitter cut" speak of.
+LATENCY = METRICS["rtt_mean"]
+JITTER = METRICS["jitter_p99_p50"]
+
+_WORST_FIRST = ("failed", "degraded", "ok", "unsupported")
+_DELAY = re.compile(rf"(.+)_({'|'.join(STATISTICS)})_ns")
+_SPREADS = {"jitter_iqr_ns": (25, 75), "jitter_p99_p50_ns": (50, 99)}
+_TOTALS = re.compile(
+    r"(background_)?(scheduled|unsent|sent|received|lost(_\w+)?|duplicates|reordered|late|strays"
+    r"|retransmits|bytes_sent|bytes_received|elapsed_ns)|\w+_(cpu_ns|context_switches|host_interrupts)"
+)
+
+
+@dataclass(eq=False)
+class CaseSummary:
+    """A case with all its trials. `swept` and `reference` are keyed by column."""
+
+    run: StoredRun
+    name: str
+    rows: list[Row]
+    label: str | None = None
+    swept: dict[str, Any] = field(default_factory=dict)
+    reference: dict[str, Any] = field(default_factory=dict)
+    baseline: "CaseSummary | None" = field(default=None, repr=False)
+    """What this case is compared with: itself, if it is a baseline."""
+    _histograms: dict[str, Histogram] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def measured(self) -> list[Row]:
+        return [row for row in self.rows if row["status"] in MEASURED]
+
+    @cached_property
+    def statuses(self) -> Counter[str]:
+        return Counter(row["status"] for row in self.rows)
+
+    @property
+    def status(self) -> str:
+        """The worst status of its trials. A case that ran only some of the time has not earned "ok"."""
+        if self.measured and self.statuses["unsupported"] and not self.statuses["failed"]:
+            return "degraded"
+        return next((status for status in _WORST_FIRST if self.statuses[status]), "not run")
+
+    @property
+    def workload(self) -> str:
+        return str(self.setting("workload") or "")
+
+    def setting(self, column: str) -> Any:
+        """A column that is the same in every trial."""
+        return self.rows[0].get(column) if self.rows else self.swept.get(column)
+
+    def values(self, column: str) -> list[float]:
+        """The column's value in each measured trial that has one."""
+        return [row[column] for row in self.measured if known(row.get(column))]
+
+    def histogram(self, name: str = "rtt") -> Histogram:
+        if name not in self._histograms:
+            self._histograms[name] = self.run.histogram(self.name, name)
+        return self._histograms[name]
+
+    def interval(self, column: str) -> Interval:
+        """The typical trial's figure, with its 95% interval."""
+        return typical(self.values(column))
+
+    def figure(self, column: str) -> float | None:
+        """The case's figure for a column, or None if its trials cannot give one."""
+        if (delay := _DELAY.fullmatch(column)) and self.histogram(delay[1]).count:
+            return _statistic(self.histogram(delay[1]), delay[2])
+        if column in _SPREADS and self.histogram().count:
+            low, high = map(self.histogram().percentile_ns, _SPREADS[column])
+            return None if low is None or high is None else high - low
+        if not (values := self.values(column)):
+            return None
+        if column.endswith("loss_ratio"):
+            prefix = column.removesuffix("loss_ratio")
+            return ratio(self.figure(f"{prefix}lost"), self.figure(f"{prefix}sent"))
+        if _TOTALS.fullmatch(column):
+            return sum(values)
+        if column.endswith(("_min", "_min_ns", "_max", "_max_ns")):
+            return max(values) if "_max" in column else min(values)
+        return sum(values) / len(values) if column.endswith("_percent") else typical(values).value
+
+    def ratio(self, column: str) -> float | None:
+        """This case's figure over its baseline's. Unlike workloads have no ratio."""
+        if self.baseline is None or self.baseline.workload != self.workload:
+            return None
+        return ratio(self.figure(column), self.baseline.figure(column))
+
+    def mean_by(self, table: str, keys: list[str], columns: list[str]) -> pd.DataFrame:
+        """The run's "roles" or "threads" for this case, averaged over its measured trials."""
+        frame: pd.DataFrame = getattr(self.run, table)
+        own = frame[frame["trial"].isin([row["trial"] for row in self.measured])]
+        own = own.reindex(columns=[*keys, *columns]).astype(dict.fromkeys(columns, float))
+        return own.groupby(keys, as_index=False, sort=False, dropna=False).mean()
+
+    def thread_shares(self) -> list[float]:
+        """Each receiving thread's share of the messages in the average trial, the busiest first.
+
+        Which thread is the busiest changes between trials, so threads are lined up by rank: an
+        average by thread number would make a lopsided design look even.
+        """
+        threads = self.run.threads.reindex(columns=["trial", "role", "index", "kind", "messages"])
+        trials = [row["trial"] for row in self.measured]
+        own = threads[threads["trial"].isin(trials) & (threads["role"] == "receiver")]
+        if (own["kind"] == "worker").any():  # the reader that feeds them has seen every message
+            own = own[own["kind"] == "worker"]
+        ranked = [
+            pd.Series(sorted(counts / counts.sum(), reverse=True))
+            for _, counts in own.groupby(["trial", "index"], dropna=False)["messages"]
+            if counts.sum() > 0
+        ]
+        return pd.concat(ranked, axis=1).fillna(0).mean(axis=1).tolist() if ranked else []
+
+
+class Summary:
+    """The cases of a run, in its scenario's order."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self.run = run
+        rows, planned = by_case(run.rows), {case["case"]: case for case in run.manifest["cases"]}
+        self.by_name = {
+            name: _case(run, name, rows.get(name, []), planned.get(name, {})) for name in run.cases
+        }
+        self.cases = list(self.by_name.values())
+        for name, baseline in baselines(run.manifest).items():
+            self.by_name[name].baseline = self.by_name.get(baseline)
+        self._changes: dict[tuple[str, ...], dict[tuple[str, str], Change]] = {}
+
+    @property
+    def searches(self) -> list[dict[str, Any]]:
+        """The results of the run's searches for capacity."""
+        return list(self.run.manifest.get("search") or [])
+
+    def changes(self, *metrics: str) -> dict[tuple[str, str], Change]:
+        """What `compare` finds, by case and metric. Without metrics, those of each case's workload."""
+        if metrics not in self._changes:
+            found = compare_within(self.run, metrics).changes
+            self._changes[metrics] = {(change.case, change.metric): change for change in found}
+        return self._changes[metrics]
+
+    def idle(self, case: CaseSummary) -> CaseSummary | None:
+        """The case that runs the same probe as this one, without a background."""
+
+        def probe(of: CaseSummary) -> list[Any]:
+            keys = ("workload", "transport", "engine", "wait", "size", "response_size", "rate", "fast_path")
+            swept = [key for key in case.swept if not key.startswith("background")]
+            return [of.setting(key) for key in (*keys, *swept)]
+
+        alike = [c for c in self.cases if c.rows and not c.setting("background") and probe(c) == probe(case)]
+        return max(alike, key=lambda c: (c is case, c is case.baseline, c.label == case.label), default=None)
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each case, with every figure that any of them has."""
+        columns = ["sent", *(metric.column for metric in METRICS.values())]
+        stored = set(self.run.rows[0] if self.run.rows else ())
+        records = [self._record(case, [c for c in columns if c in stored]) for case in self.cases]
+        frame = pd.DataFrame(records, columns=None if records else ["case", "status"])
+        return frame.drop(columns=[c for c in columns if c in frame and frame[c].isna().all()])
+
+    def _record(self, case: CaseSummary, columns: Iterable[str]) -> Row:
+        warnings = (caveat["code"] for row in case.rows for caveat in row.get("warnings") or [])
+        record: Row = {
+            "case": case.name,
+            **case.swept,
+            "status": case.status,
+            "trials": len(case.rows),
+            "measured": len(case.measured),
+            "reason": next((row["reason"] for row in case.rows if row.get("reason")), None),
+            "warnings": list(dict.fromkeys(warnings)),
+            "baseline": case.baseline and case.baseline.name,
+            **{column: case.figure(column) for column in columns},
+        }
+        if case.histogram().count:
+            record["latency_cut"] = cut(case.ratio(LATENCY.column))
+            record["jitter_cut"] = cut(case.ratio(JITTER.column))
+        for metric in headline_metrics(case.workload):
+            if change := self.changes().get((case.name, metric.name)):
+                keys = ("ratio", "ci_low", "ci_high", "verdict")
+                record |= {f"{metric.name}_{key}": getattr(change, key) for key in keys}
+        return record
+
+
+def _case(run: StoredRun, name: str, rows: list[Row], planned: dict[str, Any]) -> CaseSummary:
+    swept, reference = planned.get("swept") or {}, planned.get("reference") or {}
+    return CaseSummary(run, name, rows, planned.get("label"), swept, reference)
+
+
+def _statistic(histogram: Histogram, name: str) -> float | None:
+    if name in PERCENTILES:
+        return histogram.percentile_ns(PERCENTILES[name])
+    return {"min": histogram.min_ns, "mean": histogram.mean_ns, "max": histogram.max_ns}[name]

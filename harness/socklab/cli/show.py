@@ -1,0 +1,24 @@
+"""`socklab show`."""
+
+import click
+
+from socklab.cli.status import reading
+
+
+@click.command("show")
+@click.argument("run", metavar="RUN")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "markdown", "csv", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="Tables of the cases, or (csv, json) a row for each trial.",
+)
+def show(run: str, form: str) -> None:
+    """Print the results of a stored run."""
+    from socklab.report.text import render
+    from socklab.results import StoredRun
+
+    with reading():
+        click.echo(render(StoredRun.open(run), form))

@@ -1,0 +1,116 @@
+"""What a reader must know before trusting the figures: failures, broken budgets and warnings."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from socklab.analysis.budgets import check_run
+from socklab.analysis.summary import Summary
+from socklab.report.columns import STATUS_TONES
+from socklab.report.table import Tone
+from socklab.results.trial import Row
+
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`kind` is one word or two, such as "failed"; `where` names the trials that it concerns."""
+
+    kind: str
+    where: str
+    text: str
+    tone: Tone
+
+    def __str__(self) -> str:
+        return f"{self.kind}{f' ({self.where})' if self.where else ''}: {self.text}"
+
+
+def tally(summary: Summary) -> str:
+    """Such as "21 trials: 19 ok, 2 failed"."""
+    counts = Counter(row["status"] for row in summary.run.rows)
+    total = counts.total()
+    parts = [f"{'all' if n == total > 1 else f'{n:,}'} {status}" for status, n in counts.most_common()]
+    return f"{total:,} trial{'s' * (total != 1)}: {', '.join(parts)}" if total else "no trials"
+
+
+def problems(summary: Summary) -> list[Finding]:
+    """The gravest first."""
+    return [
+        *_unfinished(summary),
+        *_statuses(summary, "failed"),
+        *(
+            Finding("budget broken", "", str(check), "bad")
+            for check in check_run(summary.run)
+            if check.broken
+        ),
+        *_statuses(summary, "degraded"),
+        *_statuses(summary, "unsupported"),
+    ]
+
+
+def warnings(summary: Summary) -> list[Finding]:
+    """Each warning once, however many trials raised it."""
+    groups: dict[tuple[str, str], list[tuple[Row, Row]]] = {}
+    for row in summary.run.rows:
+        for caveat in row.get("warnings") or []:
+            groups.setdefault((caveat["code"], _shape(caveat["cause"])), []).append((row, caveat))
+    findings = []
+    for (code, _), raised in groups.items():
+        cause = _example([caveat["cause"] for _, caveat in raised])
+        text = f"{_sentence(cause)} {_sentence(raised[0][1]['remedy'])}".strip()
+        findings.append(Finding(f"warning {code}", _where(summary, [row for row, _ in raised]), text, "warn"))
+    return [*findings, *_imprecise(summary)]
+
+
+def _imprecise(summary: Summary) -> Iterable[Finding]:
+    precision = summary.run.manifest.get("precision") or {}
+    if precision and not precision.get("reached"):
+        text = f"After {precision.get('rounds')} rounds the intervals are still wider than was asked."
+        yield Finding("warning precision", "", f"{text} Raise time_budget, or quieten the hosts.", "warn")
+
+
+def _unfinished(summary: Summary) -> Iterable[Finding]:
+    state = summary.run.manifest["state"]
+    if state != "finished":
+        what = "was interrupted" if state == "interrupted" else "is still going, or was killed"
+        text = f"The run {what}. `socklab run --resume {summary.run.folder}` completes it."
+        yield Finding("unfinished", "", text, "warn")
+    if error := summary.run.manifest.get("error"):
+        yield Finding("broken off", "", _sentence(str(error)), "bad")
+
+
+def _statuses(summary: Summary, status: str) -> Iterable[Finding]:
+    groups: dict[str, list[Row]] = {}
+    for row in summary.run.rows:
+        if row["status"] == status:
+            groups.setdefault(_shape(row["reason"] or ""), []).append(row)
+    for rows in groups.values():
+        text = _sentence(_example([row["reason"] or "no reason was stored" for row in rows]))
+        yield Finding(status, _where(summary, rows), text, STATUS_TONES.get(status, "quiet"))
+
+
+def _shape(text: str) -> str:
+    """Texts that differ only in their figures tell of the same thing."""
+    return re.sub(r"(?<![\w.-])\d[\d.,]*( ?[nµum]?s\b)?", "#", text)
+
+
+def _example(texts: list[str]) -> str:
+    return texts[0] if len(set(texts)) == 1 else f"in the first, {texts[0]}"
+
+
+def _sentence(text: str) -> str:
+    return text if not text or text.endswith((".", "?", "!")) else f"{text}."
+
+
+def _where(summary: Summary, rows: list[Row]) -> str:
+    trials = {row["trial"] for row in rows}
+    names = [name for name in summary.by_name if name in {row["case"] for row in rows}]
+    total = sum(len(summary.by_name[name].rows) for name in names)
+    if len(names) == len(summary.cases) > 1:
+        cases = "every case"
+    else:
+        more = [f"{len(names) - _MOST_NAMED} more cases"] if len(names) > _MOST_NAMED + 1 else []
+        cases = "; ".join([*names[:_MOST_NAMED], *more] if more else names)
+    return cases if len(trials) == total else f"{len(trials)} of {total} trials of {cases}"

@@ -1,0 +1,220 @@
+"""The report: one HTML file that needs nothing else, or the same in Markdown for a CI summary."""
+
+import base64
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from socklab import __version__
+from socklab.analysis.differences import host_pair
+from socklab.analysis.summary import Summary
+from socklab.errors import InputError, StoreError
+from socklab.report import findings, sections
+from socklab.report.findings import Finding
+from socklab.report.output import write_file
+from socklab.report.table import Cell, Column, Table, markdown_text, printable
+from socklab.report.text import markdown_list
+from socklab.results import StoredRun
+from socklab.results.folder import run_folders
+
+#: A folder with more runs than this is a history: only the newest of each scenario is shown in full.
+MOST_IN_FULL = 12
+
+_JUDGEMENTS = (sections.capacity, sections.verdicts, sections.budgets)
+
+
+class Gathered(NamedTuple):
+    """The runs to show in full, those only to list, and what was wrong with the rest."""
+
+    runs: list[StoredRun]
+    earlier: list[StoredRun]
+    unreadable: list[str]
+
+
+@dataclass(frozen=True)
+class _Chapter:
+    """One run, in the order of reading."""
+
+    summary: Summary
+    problems: list[Finding]
+    judgements: list[Table]
+    figures: list[Table]
+    warnings: list[Finding]
+
+    @classmethod
+    def of(cls, summary: Summary) -> "_Chapter":
+        rest = [section for section in sections.SECTIONS if section not in _JUDGEMENTS]
+        judgements, figures = sections.tables(summary, _JUDGEMENTS), sections.tables(summary, rest)
+        return cls(summary, findings.problems(summary), judgements, figures, findings.warnings(summary))
+
+    @property
+    def name(self) -> str:
+        return self.summary.run.name
+
+    @property
+    def byline(self) -> str:
+        return sections.byline(self.summary)
+
+    @property
+    def description(self) -> str:
+        return str(self.summary.run.manifest.get("description") or "")
+
+    @property
+    def command(self) -> str:
+        return str(self.summary.run.manifest.get("command") or "")
+
+    @property
+    def facts(self) -> Table | None:
+        return sections.host_facts(self.summary)
+
+    @property
+    def outcome(self) -> Cell:
+        if not any(case.measured for case in self.summary.cases):
+            return Cell("nothing was measured", "bad")
+        gravest = min(self.problems, key=lambda p: ("bad", "warn", "quiet").index(p.tone), default=None)
+        if gravest is None:
+            return Cell("ok", "good")
+        return Cell(", ".join(dict.fromkeys(problem.kind for problem in self.problems)), gravest.tone)
+
+    @property
+    def verdicts(self) -> str:
+        changes = [] if self.summary.searches else self.summary.changes().values()
+        counts = Counter(change.verdict for change in changes if change.ratio is not None)
+        return ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+
+    def images(self) -> Iterable[tuple[str, str]]:
+        """The description and the data URI of each plot."""
+        from socklab.report import plots
+
+        for _, figure in plots.figures(self.summary, every=True):
+            data = base64.b64encode(plots.encode(figure, "svg")).decode()
+            yield figure.axes[0].get_title("left"), f"data:image/svg+xml;base64,{data}"
+
+
+def gather(sources: Iterable[str | os.PathLike[str]]) -> Gathered:
+    """A run that was named must be readable. In a folder, a damaged run is reported beside the rest."""
+    found, seen = Gathered([], [], []), set()
+    for source in map(Path, sources):
+        folders = run_folders(source)
+        if folders in ([], [source]):
+            folders = [StoredRun.open(source).folder]
+        opened = []
+        for folder in folders:
+            if folder.resolve() not in seen:
+                seen.add(folder.resolve())
+                opened += _opened(folder, None if folder == source else found.unreadable)
+        opened.sort(key=lambda run: str(run.manifest["started"]), reverse=True)
+        shown = set()
+        for run in opened:
+            series = (run.name, host_pair(run.manifest))
+            (found.earlier if len(opened) > MOST_IN_FULL and series in shown else found.runs).append(run)
+            shown.add(series)
+    if not found.runs:
+        raise StoreError("\n".join(found.unreadable))
+    return found
+
+
+def _opened(folder: Path, unreadable: list[str] | None) -> list[StoredRun]:
+    try:
+        run = StoredRun.open(folder)
+        run.read(["status"])
+    except StoreError as problem:
+        if unreadable is None:
+            raise
+        unreadable.append(str(problem))
+        return []
+    return [run]
+
+
+def write_report(
+    runs: Sequence[StoredRun],
+    path: Path,
+    title: str | None = None,
+    extra: Sequence[Table] = (),
+    earlier: Sequence[StoredRun] = (),
+    unreadable: Sequence[str] = (),
+) -> None:
+    """HTML or Markdown, by the suffix. The `extra` tables come first; `earlier` runs are only listed."""
+    suffix = path.suffix.lower()
+    if suffix not in (".html", ".htm", ".md", ".markdown"):
+        raise InputError(f"Cannot tell the format of {path}. End its name with .html, or .md for Markdown.")
+    chapters = [_Chapter.of(Summary(run)) for run in runs]
+    title = title or (
+        f"socklab: {runs[0].name}" if len({run.name for run in runs}) == 1 else "socklab report"
+    )
+    damage = [Finding("unreadable", "", text, "bad") for text in unreadable]
+    opening = [*extra, *([_overview(chapters)] if len(chapters) > 1 else [])]
+    closing = [_listing(earlier)] if earlier else []
+    if suffix.startswith(".m"):
+        text = _markdown(title, damage, opening, chapters, closing)
+    else:
+        parts = {"damage": damage, "opening": opening, "chapters": chapters, "closing": closing}
+        text = _templates().get_template("report.html").render(title=title, version=__version__, **parts)
+    write_file(path, text.encode(errors="replace"))
+
+
+def fragment(summary: Summary) -> str:
+    """A run as a notebook shows it: the tables, and whatever is wrong."""
+    return _templates().get_template("fragment.html").render(chapter=_Chapter.of(summary))
+
+
+def _overview(chapters: Sequence[_Chapter]) -> Table:
+    chapters = sorted(chapters, key=lambda chapter: chapter.outcome.tone != "bad")
+    rows = [
+        [c.name, c.outcome, findings.tally(c.summary), c.verdicts or "-", c.summary.run.folder.name]
+        for c in chapters
+    ]
+    headings = ("scenario", "outcome", "trials", "against its baseline", "run")
+    return Table("Runs", [Column(heading, text=True) for heading in headings], rows)
+
+
+def _listing(runs: Sequence[StoredRun]) -> Table:
+    rows = []
+    for run in runs:
+        counts = run.read(["status"])["status"].value_counts()
+        trials = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+        tags = " ".join(f"{key}={value}" for key, value in (run.manifest.get("tags") or {}).items())
+        tallied = Cell(trials or "none", "bad" if "failed" in counts else "")
+        rows.append([run.folder.name, host_pair(run.manifest), tallied, tags])
+    note = "Name one of these runs to `socklab report` to see it in full."
+    return Table(
+        "Earlier runs", [Column(h, text=True) for h in ("run", "hosts", "trials", "tags")], rows, [note]
+    )
+
+
+def _markdown(
+    title: str, damage: list[Finding], opening: list[Table], chapters: list[_Chapter], closing: list[Table]
+) -> str:
+    parts = [f"# {markdown_text(title)}", markdown_list(damage), *(table.markdown(2) for table in opening)]
+    for chapter in chapters:
+        parts += [f"## {markdown_text(chapter.name)}", markdown_text(chapter.byline)]
+        parts += [
+            markdown_list(chapter.problems),
+            *(t.markdown() for t in chapter.judgements + chapter.figures),
+        ]
+        parts += [f"### Warnings\n\n{markdown_list(chapter.warnings)}"] if chapter.warnings else []
+        if facts := chapter.facts:
+            parts += ["<details><summary>Host facts</summary>", facts.markdown(), "</details>"]
+        parts += [f"To run it again:\n\n    {printable(chapter.command)}"] if chapter.command else []
+    return "\n\n".join(filter(None, [*parts, *(table.markdown(2) for table in closing)])) + "\n"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["table"] = lambda table: Markup(table.html())  # it escapes its own cells
+    environment.filters["printable"] = printable
+    return environment

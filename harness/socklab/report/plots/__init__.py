@@ -1,0 +1,149 @@
+"""Every kind of plot, by name. A kind is a function that draws on an `Axes` and returns its title."""
+
+import difflib
+import io
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from socklab.analysis.summary import Summary
+from socklab.errors import InputError
+from socklab.report.output import write_file
+from socklab.report.plots import canvas, distributions, resources, sweeps, timelines
+from socklab.report.plots.canvas import NothingToDrawError, Request
+from socklab.results import StoredRun
+
+FORMATS = ("png", "svg", "pdf")
+
+
+class Kind(NamedTuple):
+    """`takes` names the choices that act on it; `workloads` are those whose reports include it unasked."""
+
+    draw: Callable[[Request, Axes], str]
+    takes: tuple[str, ...]
+    workloads: tuple[str, ...]
+
+
+_ROUND_TRIPS = ("pingpong", "paced", "rpc", "connect", "tiered")
+
+#: In the order of a report.
+KINDS: dict[str, Kind] = {
+    "capacity": Kind(sweeps.capacity, (), ("paced", "flood")),
+    "latency-vs-load": Kind(sweeps.latency_vs_load, ("metric",), ("paced",)),
+    "cdf": Kind(distributions.cdf, ("metric",), _ROUND_TRIPS),
+    "tail": Kind(distributions.tail, ("metric",), _ROUND_TRIPS),
+    "histogram": Kind(distributions.histogram, ("metric",), ("pingpong",)),
+    "sweep": Kind(sweeps.sweep, ("metric", "x"), ("pingpong", "flood", "stream", "rpc", "connect", "tiered")),
+    "rate-vs-work": Kind(sweeps.rate_vs_work, ("metric",), ()),
+    "thread-shares": Kind(resources.thread_shares, (), ("flood",)),
+    "latency-over-time": Kind(timelines.latency_over_time, (), ("pingpong", "paced")),
+    "throughput-over-time": Kind(timelines.throughput_over_time, ("metric",), ("flood", "stream")),
+    "throughput-vs-cpu": Kind(resources.throughput_vs_cpu, ("metric",), ("stream", "rpc", "tiered")),
+}
+
+
+class Plot(Figure):
+    """A figure that a notebook shows, although pyplot and its global state know nothing of it."""
+
+    def _repr_png_(self) -> bytes:
+        return encode(self, "png", dpi=110)
+
+
+def draw(
+    summary: Summary,
+    kind: str | None = None,
+    ax: Axes | None = None,
+    *,
+    metric: str | None = None,
+    x: str | None = None,
+    cases: Sequence[str] | str | None = None,
+) -> Figure:
+    """One plot, on `ax` or on a new figure. Without a kind, the first that `run` would draw."""
+    if kind is None:
+        kind = "sweep" if metric or x else next((name for name, _ in figures(summary)), "sweep")
+    kind = kind.strip().lower().replace("_", "-")
+    if kind not in KINDS:
+        near = difflib.get_close_matches(kind, KINDS, n=1)
+        hint = f"Did you mean {near[0]}? " if near else ""
+        raise InputError(f"There is no plot {kind!r}. {hint}The kinds are: {', '.join(KINDS)}.")
+    for choice, value in (("metric", metric), ("x", x)):
+        if value is not None and choice not in KINDS[kind].takes:
+            raise InputError(f"The {kind} plot has no choice of {choice}. Leave it out, or draw a sweep.")
+    names = [cases] if isinstance(cases, str) else cases or summary.by_name
+    chosen = [summary.by_name[summary.run.case_name(name)] for name in names]
+    request = Request(summary, [case for case in chosen if case.measured], metric, x)
+    figure = Plot(figsize=(6.4, 4), layout="constrained") if ax is None else ax.figure.figure
+    axes = figure.add_subplot() if ax is None else ax
+    try:
+        if not request.cases:
+            raise NothingToDrawError("a case with a measured trial")
+        canvas.tidy(axes)
+        heading = KINDS[kind].draw(request, axes)
+    except NothingToDrawError as lack:
+        raise NothingToDrawError(f"The {kind} plot needs {lack}, which {summary.run.folder} lacks.") from None
+    if absent := len(chosen) - len(request.cases):
+        canvas.remark(axes, f"{absent} of {len(chosen)} cases could not be measured.")
+    canvas.title(axes, heading)
+    if ax is None:
+        figure.set_figheight(_height(axes))
+    return figure
+
+
+def figures(summary: Summary, every: bool = False) -> Iterator[tuple[str, Figure]]:
+    """The plots that the scenario asks for, or with `every` or none asked, those that suit its workloads."""
+    asked = [kind for kind in summary.run.manifest.get("plots") or [] if kind in KINDS]
+    workloads = {case.workload for case in summary.cases}
+    suited = [name for name, kind in KINDS.items() if workloads & set(kind.workloads)]
+    if len(summary.cases) < 2 or "rate-vs-work" in asked:
+        suited = [name for name in suited if name != "sweep"]
+    elif "sweep" in suited and sweeps.numeric_sweep([case for case in summary.cases if case.measured]):
+        suited.insert(0, "sweep")
+    for kind in dict.fromkeys([*asked, *suited] if every or not asked else asked):
+        try:
+            figure = draw(summary, kind)
+        except NothingToDrawError:
+            continue
+        yield kind, figure
+        if not (every or asked):
+            return
+
+
+def save_default_plots(run: StoredRun) -> list[Path]:
+    """Draws the scenario's `plots`, or the one that suits it best, into the run's folder."""
+    return [save(figure, run.folder / f"{kind}.png") for kind, figure in figures(Summary(run))]
+
+
+def save(figure: Figure, path: Path) -> Path:
+    form = path.suffix.lower().removeprefix(".")
+    if form not in FORMATS:
+        raise InputError(f"Cannot tell the format of {path}. End its name with .png, .svg or .pdf.")
+    write_file(path, encode(figure, form))
+    return path
+
+
+def encode(figure: Figure, form: str, dpi: int = 150) -> bytes:
+    """The same figure always gives the same bytes."""
+    out = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
+    with warnings.catch_warnings(), rc_context({"svg.hashsalt": "socklab"}):
+        # A label in a script that the font lacks is drawn as boxes, which is no reason for a warning.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(out, format=form, dpi=dpi, metadata=undated, facecolor="white")
+    return out.getvalue()
+
+
+def _height(ax: Axes) -> float:
+    """Inches: room for the data, and for as many rows of labels and legend as there are."""
+    legend = ax.get_legend()
+    texts = [text.get_text() for text in legend.get_texts()] if legend else []
+    legend_rows = math.ceil(len(texts) / canvas.legend_columns(texts)) if texts else 0
+    if not ax.yaxis_inverted():
+        return 3.9 + 0.19 * legend_rows
+    lines = max(1 + label.get_text().count("\n") for label in ax.get_yticklabels())
+    return 1.5 + len(ax.get_yticks()) * (0.14 + 0.15 * lines) + 0.19 * legend_rows

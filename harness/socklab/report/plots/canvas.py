@@ -1,0 +1,162 @@
+"""What every plot shares: the request, colours, axes with units, and labels that stay text."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.transforms import ScaledTranslation
+
+from socklab.analysis.summary import CaseSummary, Summary
+from socklab.errors import InputError
+from socklab.report.table import printable
+from socklab.results.units import Scale, scale_for
+
+#: Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY = "#666666"
+#: More lines than this cannot be told apart, and more bars cannot be labelled.
+MOST_LINES = 14
+MOST_BARS = 40
+
+_MARKERS = "osD^vPX"
+_LONGEST_LABEL = 60
+
+
+class NothingToDrawError(InputError):
+    """The run lacks what this kind of plot shows."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The measured cases to draw, and the user's choice of metric and x axis, if any."""
+
+    summary: Summary
+    cases: Sequence[CaseSummary]
+    metric: str | None = None
+    x: str | None = None
+
+
+def style(place: int) -> dict[str, Any]:
+    """Past the palette, the dashes tell lines apart."""
+    turn, colour = divmod(place, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": ("-", "--", ":")[turn % 3], "linewidth": 1.6}
+
+
+def marker(place: int) -> str:
+    return _MARKERS[place % len(_MARKERS)]
+
+
+def label(text: str, width: int = 0) -> str:
+    """Text that matplotlib shows as it is: it would read `$x$` as mathematics and hide `_x` from a legend."""
+    text = printable(text)
+    if len(text) > _LONGEST_LABEL:
+        text = f"{text[: _LONGEST_LABEL // 2]}…{text[-_LONGEST_LABEL // 2 :]}"
+    text = textwrap.fill(text, width, break_on_hyphens=False) if width else text
+    return text.replace("$", r"\$") if not text.startswith("_") else " " + text.replace("$", r"\$")
+
+
+def first(ax: Axes, items: Sequence[Any], most: int, needs: str) -> Sequence[Any]:
+    """As many as can be read. The plot says so if that is not all."""
+    if not items:
+        raise NothingToDrawError(needs)
+    if len(items) > most:
+        remark(ax, f"The first {most} of {len(items)}; choose others with --case.")
+    return items[:most]
+
+
+def remark(ax: Axes, text: str) -> None:
+    """Adds a line of small print above the axes."""
+    lines = [*ax.get_title("right").splitlines(), text]
+    ax.set_title("\n".join(dict.fromkeys(lines)), loc="right", fontsize="small", color=GREY)
+
+
+def title(ax: Axes, text: str) -> None:
+    """The heading, above the small print. Call it last."""
+    lines = len(ax.get_title("right").splitlines())
+    small = ax.get_title("right")
+    ax.set_title("", loc="right")
+    if small:
+        place = {"xy": (0, 1), "xycoords": "axes fraction", "xytext": (0, 5), "textcoords": "offset points"}
+        ax.annotate(small, **place, va="bottom", fontsize="small", color=GREY)  # type: ignore[arg-type]
+    ax.set_title(text, loc="left", fontsize="medium", fontweight="bold", pad=7 + 11.5 * lines)
+
+
+def tidy(ax: Axes) -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="#E3E3E3", linewidth=0.7)
+    ax.set_axisbelow(True)
+
+
+def unit_axis(axis: Axis, name: str, unit: str, values: Iterable[float | None], log: bool = False) -> None:
+    """Data stay in their stored unit; the ticks and the label show one that suits their size."""
+    known = [value for value in values if value is not None]
+    scale = scale_for(known, unit)
+    symbol = {"/s": "per second", "k/s": "thousands per second", "M/s": "millions per second"}
+    axis.set_label_text(f"{name} ({symbol.get(scale.symbol, scale.symbol)})" if scale.symbol else name)
+    if log:
+        getattr(axis.axes, f"set_{axis.axis_name}scale")("log")
+        axis.set_major_locator(_log_ticks(known))
+        axis.set_minor_formatter(NullFormatter())
+    axis.set_major_formatter(_ticks_in(scale))
+
+
+def _log_ticks(values: list[float]) -> LogLocator | MaxNLocator:
+    positive = [value for value in values if value > 0] or [1.0]
+    span = max(positive) / min(positive)
+    if span < 4:
+        return MaxNLocator(6, steps=[1, 2, 5, 10])
+    return LogLocator(subs=(1, 2, 3, 5, 7) if span < 15 else (1, 2, 5) if span < 2000 else (1,), numticks=20)
+
+
+def _ticks_in(scale: Scale) -> FuncFormatter:
+    return FuncFormatter(lambda value, _: f"{value / scale.divisor:,.9f}".rstrip("0").rstrip("."))
+
+
+def wide(values: Iterable[float | None]) -> bool:
+    """Whether these are positive, and so far apart that only a log axis shows them all."""
+    known = [value for value in values if value is not None]
+    return bool(known) and min(known) > 0 and max(known) / min(known) > 12
+
+
+def case_axis(ax: Axes, names: Sequence[str]) -> None:
+    """A row for each case, the first on top."""
+    ax.set_yticks(range(len(names)), [label(name, 26) for name in names], fontsize="small")
+    ax.yaxis.set_minor_locator(NullLocator())
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.grid(False, axis="y")
+    ax.tick_params(axis="y", length=0)
+
+
+def key(**look: Any) -> Line2D:
+    """A legend entry that stands for a way of drawing, not for a case."""
+    return Line2D([], [], **({"color": GREY, "linestyle": "none"} | look))
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+    """Below the x axis, where it covers no data."""
+    if not entries:
+        return
+    texts = [label(text) for _, text in entries]
+    below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)  # inches
+    ax.legend(
+        [handle for handle, _ in entries],
+        texts,
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=below,
+        ncols=legend_columns(texts),
+        frameon=False,
+        fontsize="small",
+        borderpad=0,
+        columnspacing=1.4,
+    )
+
+
+def legend_columns(texts: Sequence[str]) -> int:
+    return max(1, min(len(texts), 4, 78 // (max(map(len, texts)) + 7)))

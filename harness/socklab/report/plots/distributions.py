@@ -1,0 +1,102 @@
+"""Plots of a delay's whole distribution, from each case's merged histogram."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from socklab.errors import InputError
+from socklab.report.plots.canvas import MOST_LINES, Request, first, legend, remark, style, unit_axis
+from socklab.results.histogram import Histogram
+from socklab.results.metrics import METRICS
+
+Named = Sequence[tuple[str, Histogram]]
+
+_BINS = 90
+_TAIL_TICKS = {2: "p50", 10: "p90", 100: "p99", 10**3: "p99.9", 10**4: "p99.99", 10**5: "p99.999"}
+
+
+def histogram(request: Request, ax: Axes) -> str:
+    noun, named = _histograms(request, ax)
+    low, high = _body(named, ax)
+    edges = np.geomspace(low, high, _BINS + 1)
+    entries = []
+    for place, (name, one) in enumerate(named):
+        shares = np.diff(share_below(one, edges))
+        ax.stairs(shares, edges, fill=True, color=style(place)["color"], alpha=0.12)
+        entries.append((ax.stairs(shares, edges, **style(place)), name))
+    unit_axis(ax.xaxis, noun, "ns", [low, high], log=True)
+    ax.set_xlim(low, high)
+    ax.set_ylabel("share of messages in each bin")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    legend(ax, entries)
+    return f"Distribution of the {noun}"
+
+
+def cdf(request: Request, ax: Axes) -> str:
+    noun, named = _histograms(request, ax)
+    low, high = _body(named, ax)
+    entries = []
+    for place, (name, one) in enumerate(named):
+        values, shares = one.values_ns(), np.cumsum(one.counts) / one.count
+        (line,) = ax.step([values[0], *values], [0, *shares], where="post", **style(place))
+        entries.append((line, name))
+    unit_axis(ax.xaxis, noun, "ns", [low, high], log=True)
+    ax.set(xlim=(low, high), ylim=(0, 1.02), ylabel="share of messages at or below")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    legend(ax, entries)
+    return f"Cumulative distribution of the {noun}"
+
+
+def tail(request: Request, ax: Axes) -> str:
+    """x is 1/(1-p), so that each further nine is as wide as the last. A line ends where its samples do."""
+    noun, named = _histograms(request, ax)
+    entries, drawn = [], []
+    for place, (name, one) in enumerate(named):
+        rarities = np.geomspace(2, max(one.count, 2), 300)
+        ranks = np.ceil(one.count * (1 - 1 / rarities) - 1e-6)
+        values = one.values_ns()[np.searchsorted(np.cumsum(one.counts), ranks)]
+        entries.append((ax.plot(rarities, values, **style(place))[0], name))
+        ax.plot(rarities[-1], one.max_ns, "o", color=style(place)["color"], markersize=4)
+        drawn += [values[0], one.max_ns]
+    ax.set_xscale("log")
+    most = max(one.count for _, one in named)
+    ticks = _TAIL_TICKS | {10**n: f"{n} nines" for n in range(6, 1 + int(math.log10(most)))}
+    shown = {rarity: text for rarity, text in ticks.items() if rarity <= max(most, 2)}
+    ax.set_xticks(list(shown), list(shown.values()))
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.set_xlabel("percentile")
+    unit_axis(ax.yaxis, noun, "ns", [min(drawn), max(drawn)], log=True)
+    remark(ax, "A dot is the slowest message of its case.")
+    legend(ax, entries)
+    return f"Tail of the {noun}"
+
+
+def share_below(one: Histogram, edges: npt.NDArray[np.floating]) -> npt.NDArray[np.float64]:
+    """Buckets are spread evenly over their width: counting whole ones into bins would draw a comb."""
+    low, high = one.bounds_ns()
+    after = np.cumsum(one.counts)
+    places, counts = np.column_stack([low, high + 1]), np.column_stack([after - one.counts, after])
+    return np.asarray(np.interp(edges, places.ravel(), counts.ravel()) / one.count, dtype=np.float64)
+
+
+def _histograms(request: Request, ax: Axes) -> tuple[str, Named]:
+    delays = [name.removesuffix("_p50") for name in METRICS if f"{name.removesuffix('_p50')}_p90" in METRICS]
+    delay = (request.metric or "rtt").strip().lower()
+    if delay not in delays:
+        raise InputError(f"This plot draws a whole delay, not {delay!r}. Give one of: {', '.join(delays)}.")
+    noun = METRICS[f"{delay}_p50"].title.removesuffix(" p50")
+    named = [(case.name, case.histogram(delay)) for case in request.cases if case.histogram(delay).count]
+    return noun, first(ax, named, MOST_LINES, f"a measured {noun}")
+
+
+def _body(named: Named, ax: Axes) -> tuple[float, float]:
+    """The range that holds nearly everything. One stall would otherwise squeeze all the rest to a line."""
+    low = max(1, min(one.min_ns for _, one in named))
+    high = max(one.percentile_ns(99.5) or one.max_ns for _, one in named)
+    if any(one.max_ns > high * 1.1 for _, one in named):
+        remark(ax, "Up to p99.5; the tail plot shows the rest.")
+    return low / 1.1, max(high, low) * 1.1

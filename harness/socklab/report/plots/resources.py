@@ -1,0 +1,59 @@
+"""Plots of who did the work, and of what it cost."""
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from socklab.report.plots import canvas
+from socklab.report.plots.canvas import COLOURS, Request, first, key, style
+from socklab.results.metrics import METRICS, metric
+
+_ROLE_MARKERS = {"sender": "^", "receiver": "o", "backend": "s"}
+
+
+def thread_shares(request: Request, ax: Axes) -> str:
+    found = [(case.name, shares) for case in request.cases if (shares := case.thread_shares())]
+    rows = first(ax, found, canvas.MOST_BARS, "messages counted by receiving threads")
+    for row, (_, shares) in enumerate(rows):
+        left = 0.0
+        for rank, share in enumerate(shares):
+            colour = (COLOURS[0], COLOURS[5])[rank % 2]
+            ax.barh(row, share, left=left, height=0.72, color=colour, edgecolor="white", linewidth=0.6)
+            if share >= 0.08:
+                ink = "black" if rank % 2 else "white"
+                ax.text(
+                    left + share / 2, row, f"{share:.0%}", ha="center", va="center", color=ink, size="small"
+                )
+            left += share
+    ax.set(xlim=(0, 1), xlabel="share of the messages received")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    canvas.case_axis(ax, [name for name, _ in rows])
+    canvas.remark(ax, "A segment is a thread, the busiest first.")
+    return "Share of each receiving thread"
+
+
+def throughput_vs_cpu(request: Request, ax: Axes) -> str:
+    usual = METRICS["goodput" if request.cases[0].workload == "stream" else "messages_per_s"]
+    chosen = metric(request.metric) if request.metric else usual
+    found = []
+    for case in request.cases:
+        loads = {
+            role: cpu for role in _ROLE_MARKERS if (cpu := case.figure(f"{role}_cpu_percent")) is not None
+        }
+        if loads and (throughput := case.figure(chosen.column)) is not None:
+            found.append((case.name, throughput, loads))
+    points = first(ax, found, canvas.MOST_LINES, f"{chosen.name} and the CPU time of a role")
+    entries: list[tuple[Artist, str]] = []
+    for place, (name, throughput, loads) in enumerate(points):
+        entries.append((ax.plot(list(loads.values()), [throughput] * len(loads), **style(place))[0], name))
+        for role, cpu in loads.items():
+            ax.plot(cpu, throughput, _ROLE_MARKERS[role], color=style(place)["color"], ms=7, clip_on=False)
+    throughputs = [throughput for _, throughput, _ in points]
+    canvas.unit_axis(ax.yaxis, chosen.title.removesuffix(" a second"), chosen.unit, throughputs)
+    most = max(cpu for _, _, loads in points for cpu in loads.values())
+    ax.set(xlim=(0, 1.1 * most or 1), ylim=(0, 1.1 * max(throughputs) or 1))
+    ax.set_xlabel("the role's own CPU time (% of its host's CPUs)")
+    roles = dict.fromkeys(role for _, _, loads in points for role in loads)
+    canvas.legend(ax, [*entries, *((key(marker=_ROLE_MARKERS[role]), role) for role in roles)])
+    canvas.remark(ax, "Higher and further left is better.")
+    return "Throughput against CPU"

@@ -1,0 +1,187 @@
+"""Plots of a figure across cases. A mark is the table's figure, and the faint dots are its trials."""
+
+import dataclasses
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
+
+from socklab.analysis.summary import CaseSummary
+from socklab.errors import InputError
+from socklab.report.plots import canvas
+from socklab.report.plots.canvas import COLOURS, NothingToDrawError, Request, first, key, marker, style
+from socklab.results.metrics import METRICS, Metric, headline_metrics, metric
+from socklab.results.units import known, scale_for, setting_unit, show
+
+Lines = Sequence[tuple[str, list[CaseSummary]]]
+
+_TRIALS = "Faint dots are single trials."
+
+
+def sweep(request: Request, ax: Axes) -> str:
+    """Lines where a number was swept, and otherwise a row for each case."""
+    chosen = metric(request.metric) if request.metric else headline_metrics(request.cases[0].workload)[0]
+    cases = [case for case in request.cases if case.figure(chosen.column) is not None]
+    if not cases:
+        raise NothingToDrawError(f"a measured {chosen.name}")
+    x = _column(request.x, cases) if request.x else numeric_sweep(cases)
+    if x is None:
+        _rows(ax, cases, chosen)
+        return f"{_capital(chosen.title)} by case"
+    entries = _curves(ax, _lines(ax, cases, x), x, [chosen], trials=True)
+    _axes(ax, cases, x, [chosen], chosen.title)
+    canvas.remark(ax, _TRIALS)
+    canvas.legend(ax, entries)
+    return f"{_capital(chosen.title)} against {_setting_name(x)}"
+
+
+def rate_vs_work(request: Request, ax: Axes) -> str:
+    for x in ("receiver_work_ns", "work_ns", "backend_work_ns"):
+        if len({case.setting(x) for case in request.cases} - {None}) > 1:
+            return sweep(dataclasses.replace(request, metric=request.metric or "messages_per_s", x=x), ax)
+    raise NothingToDrawError("cases that differ in work")
+
+
+def latency_vs_load(request: Request, ax: Axes) -> str:
+    chosen = [metric(request.metric)] if request.metric else [METRICS["rtt_p99"], METRICS["rtt_p50"]]
+    cases = [c for c in request.cases if c.setting("rate") and c.figure(chosen[-1].column) is not None]
+    if len({case.setting("rate") for case in cases}) < 2:
+        raise NothingToDrawError("latency measured at two rates or more")
+    entries = _curves(ax, _lines(ax, cases, "rate"), "rate", chosen, trials=False)
+    _axes(ax, cases, "rate", chosen, chosen[0].title if request.metric else "round trip")
+    if not request.metric:
+        entries += [(key(linestyle="-"), "p99"), (key(linestyle=":"), "p50")]
+    canvas.legend(ax, entries)
+    return "Latency against offered load"
+
+
+def capacity(request: Request, ax: Axes) -> str:
+    searches = [search for search in request.summary.searches if search.get("steps")]
+    searches = list(first(ax, searches, canvas.MOST_BARS, "a search for capacity"))
+    met: dict[str, Any] = {"marker": "o", "color": COLOURS[0], "linestyle": "none"}
+    missed: dict[str, Any] = {"marker": "x", "color": COLOURS[1], "linestyle": "none"}
+    for row, search in enumerate(searches):
+        for step in search["steps"]:
+            ax.plot(step["rate"], row, **(met if step["passed"] else missed))
+        if found := search.get("capacity_per_s"):
+            offset: dict[str, Any] = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
+            ax.annotate(show(found, "per_s"), (found, row), **offset)
+    rates = [step["rate"] for search in searches for step in search["steps"]]
+    canvas.unit_axis(ax.xaxis, "offered rate", "per_s", rates, log=True)
+    canvas.case_axis(ax, [search["case"] for search in searches])
+    ax.margins(x=0.12)
+    canvas.legend(ax, [(key(**met), "met the budget"), (key(**missed), "did not")])
+    return "Search for capacity"
+
+
+def numeric_sweep(cases: Sequence[CaseSummary]) -> str | None:
+    """The swept setting with the most values, among those that are numbers in every case."""
+    counts = {
+        column: len({case.setting(column) for case in cases})
+        for column in dict.fromkeys(column for case in cases for column in case.swept)
+        if all(_is_number(case.setting(column)) for case in cases)
+    }
+    best = max(counts, key=counts.__getitem__, default=None)
+    return best if best and counts[best] > 1 else None
+
+
+def _is_number(value: Any) -> bool:
+    return known(value) and not isinstance(value, bool)
+
+
+def _column(setting: str, cases: Sequence[CaseSummary]) -> str:
+    stem = setting.strip().lower().replace(".", "_")
+    for column in (stem, f"{stem}_ns", f"{stem}_bps"):
+        if all(_is_number(case.setting(column)) for case in cases):
+            return column
+    swept = ", ".join(dict.fromkeys(_setting_name(column) for case in cases for column in case.swept))
+    raise InputError(f"{setting!r} is not a number in every case. This run sweeps: {swept or 'nothing'}.")
+
+
+def _setting_name(column: str) -> str:
+    return column.removesuffix("_ns").removesuffix("_bps").replace("_", " ")
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _lines(ax: Axes, cases: Sequence[CaseSummary], x: str) -> Lines:
+    """Cases that differ in `x` alone are one line, named by what they share."""
+    lines: dict[str, list[CaseSummary]] = {}
+    for case in sorted(cases, key=lambda case: case.setting(x)):
+        lines.setdefault(_without(case, x), []).append(case)
+    order = dict.fromkeys(_without(case, x) for case in cases)
+    return first(ax, [(name, lines[name]) for name in order], canvas.MOST_LINES, "a measured case")
+
+
+def _without(case: CaseSummary, x: str) -> str:
+    """A case's name is its label and then `key=value` pairs, whose values may hold spaces."""
+    kept, skipping = [case.label] if case.label else [], False
+    for word in case.name.removeprefix(case.label or "").split():
+        if "=" in word:
+            skipping = word.partition("=")[0].replace(".", " ").replace("_", " ") == _setting_name(x)
+        kept += [] if skipping else [word]
+    return " ".join(kept)
+
+
+def _curves(ax: Axes, lines: Lines, x: str, metrics: list[Metric], trials: bool) -> list[tuple[Artist, str]]:
+    entries: list[tuple[Artist, str]] = []
+    for place, (name, cases) in enumerate(lines):
+        colour = style(place)["color"]
+        for rank, one in enumerate(metrics):
+            figures = {case: y for case in cases if (y := case.figure(one.column)) is not None}
+            look = style(place) | ({"linestyle": ":"} if rank else {}) | {"marker": marker(place), "ms": 5}
+            (line,) = ax.plot([case.setting(x) for case in figures], list(figures.values()), **look)
+            entries += [(line, name)] if name and not rank else []
+            for case, y in figures.items():
+                if case.status != "ok":
+                    ax.plot(case.setting(x), y, marker=marker(place), ms=6, color=colour, mfc="white")
+                values = case.values(one.column) if trials else []
+                ax.plot([case.setting(x)] * len(values), values, ".", color=colour, alpha=0.3, ms=4)
+    if any(case.status != "ok" for _, cases in lines for case in cases):
+        canvas.remark(ax, "A hollow mark has degraded or failed trials.")
+    return entries
+
+
+def _axes(ax: Axes, cases: Sequence[CaseSummary], x: str, metrics: list[Metric], name: str) -> None:
+    ys = [y for case in cases for one in metrics for y in case.values(one.column)]
+    log = canvas.wide(case.figure(one.column) for case in cases for one in metrics)
+    canvas.unit_axis(ax.yaxis, name.removesuffix(" a second"), metrics[0].unit, ys, log)
+    if not log:
+        ax.set_ylim(bottom=0)
+    xs, unit = sorted({case.setting(x) for case in cases}), setting_unit(x)
+    x_name = "offered rate" if x == "rate" else _setting_name(x)
+    positive = [value for value in xs if value > 0]
+    if len(positive) < len(xs) and canvas.wide(positive):
+        ax.set_xscale("symlog", linthresh=positive[0], linscale=0.4)
+    canvas.unit_axis(ax.xaxis, x_name, unit, xs, canvas.wide(xs))
+    gaps = [b - a for a, b in pairwise(xs)]
+    if len(xs) <= 9 and (ax.get_xscale() != "linear" or min(gaps, default=1) > (xs[-1] - xs[0]) / 12):
+        scale = None if unit != "ns" else scale_for(xs, unit)
+        ax.set_xticks(xs, [show(value, unit, scale, trim=True) for value in xs])
+        ax.xaxis.set_minor_locator(NullLocator())
+        ax.set_xlabel(x_name)
+
+
+def _rows(ax: Axes, cases: Sequence[CaseSummary], chosen: Metric) -> None:
+    cases = first(ax, cases, canvas.MOST_BARS, "a measured case")
+    figures = [case.figure(chosen.column) or 0 for case in cases]
+    log = canvas.wide(figures)
+    for row, (case, value) in enumerate(zip(cases, figures, strict=True)):
+        trials = case.values(chosen.column)
+        ax.plot(trials, [row] * len(trials), ".", color=COLOURS[0], alpha=0.3)
+        ax.plot(value, row, "D", color=COLOURS[0], mfc=COLOURS[0] if case.status == "ok" else "white", ms=6)
+        place: dict[str, Any] = {"xytext": (7, 0), "textcoords": "offset points", "va": "center"}
+        ax.annotate(show(value, chosen.unit), (max([value, *trials]), row), fontsize="small", **place)
+    canvas.unit_axis(ax.xaxis, chosen.title.removesuffix(" a second"), chosen.unit, figures, log)
+    ax.margins(x=0.2)
+    if not log:
+        ax.set_xlim(0, 1.22 * max(*figures, *(v for c in cases for v in c.values(chosen.column)), 1e-9))
+    canvas.case_axis(ax, [case.name for case in cases])
+    canvas.remark(ax, _TRIALS)
+    if any(case.status != "ok" for case in cases):
+        canvas.remark(ax, "A hollow mark has degraded or failed trials.")

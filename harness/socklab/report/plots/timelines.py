@@ -1,0 +1,84 @@
+"""Plots over time. A case's trials are laid end to end, with a break between them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from socklab.errors import InputError
+from socklab.report.plots import canvas
+from socklab.report.plots.canvas import Request, key, style
+
+Timelines = Sequence[tuple[str, pd.DataFrame]]
+Entries = list[tuple[Artist, str]]
+
+_Reading = tuple[str, str, Callable[[pd.DataFrame], "pd.Series[float]"]]
+_READINGS: dict[str, _Reading] = {
+    "goodput": ("goodput", "bps", lambda s: 8e9 * s["bytes"] / s["interval_ns"]),
+    "messages_per_s": ("messages", "per_s", lambda s: 1e9 * s["messages"] / s["interval_ns"]),
+    "retransmits": ("retransmits in an interval", "count", lambda s: s["retransmits"]),
+    "cwnd": ("congestion window", "bytes", lambda s: s["cwnd_bytes"]),
+    "srtt": ("smoothed RTT", "ns", lambda s: s["srtt_ns"]),
+}
+
+
+def latency_over_time(request: Request, ax: Axes) -> str:
+    timelines = _timelines(request, ax, lambda series: series["rtt_mean_ns"], "round trips over time")
+    entries = _lines(ax, timelines)
+    for place, (_, series) in enumerate(timelines):
+        colour = style(place)["color"]
+        ax.plot(series["x"], series["rtt_max_ns"], ".", color=colour, ms=2.5, alpha=0.45, rasterized=True)
+    least, most = min(s["y"].min() for _, s in timelines), max(s["rtt_max_ns"].max() for _, s in timelines)
+    canvas.unit_axis(ax.yaxis, "round trip", "ns", [least, most], log=True)
+    canvas.legend(ax, [*entries, (key(linestyle="-"), "mean"), (key(marker="."), "slowest")])
+    return "Round trip over time"
+
+
+def throughput_over_time(request: Request, ax: Axes) -> str:
+    usual = "goodput" if request.cases[0].workload == "stream" else "messages_per_s"
+    name = (request.metric or usual).strip().lower()
+    if name not in _READINGS:
+        raise InputError(f"{name!r} is not recorded over time. Give one of: {', '.join(_READINGS)}.")
+    noun, unit, read = _READINGS[name]
+    timelines = _timelines(request, ax, read, f"{noun} over time")
+    entries = _lines(ax, timelines)
+    canvas.unit_axis(ax.yaxis, noun, unit, [series["y"].max() for _, series in timelines])
+    ax.set_ylim(bottom=0)
+    canvas.legend(ax, entries)
+    return f"{noun[0].upper()}{noun[1:]} over time"
+
+
+def _timelines(
+    request: Request, ax: Axes, read: Callable[[pd.DataFrame], "pd.Series[float]"], needs: str
+) -> Timelines:
+    optional = ["rtt_mean_ns", "rtt_max_ns", "retransmits", "cwnd_bytes", "srtt_ns"]
+    found = []
+    for case in request.cases:
+        series = request.summary.run.series(case.name)
+        series = series.reindex(columns=["trial", "time_ns", "interval_ns", "messages", "bytes", *optional])
+        series = series[series["interval_ns"] > 0]
+        ends = (series["time_ns"] + series["interval_ns"]).groupby(series["trial"]).max()
+        begins = series["trial"].map(ends.cumsum() - ends)
+        series = series.assign(x=begins + series["time_ns"] + series["interval_ns"] / 2, y=read(series))
+        if series["y"].notna().any():
+            found.append((case.name, series))
+    return canvas.first(ax, found, canvas.MOST_LINES, needs)
+
+
+def _lines(ax: Axes, timelines: Timelines) -> Entries:
+    entries: Entries = []
+    for place, (name, series) in enumerate(timelines):
+        breaks = np.flatnonzero(np.diff(series["trial"])) + 1
+        x, y = (np.insert(series[column].to_numpy(dtype=float), breaks, np.nan) for column in "xy")
+        look = style(place) | {
+            "linewidth": 1.2,
+            "marker": "." if len(series) <= 3 * (len(breaks) + 1) else "",
+        }
+        entries.append((ax.plot(x, y, **look)[0], name))
+    canvas.unit_axis(ax.xaxis, "measured time", "ns", [max(series["x"].max() for _, series in timelines)])
+    ax.set_xlim(left=0)
+    if any(series["trial"].nunique() > 1 for _, series in timelines):
+        canvas.remark(ax, "Each case's trials are laid end to end.")
+    return entries

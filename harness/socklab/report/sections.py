@@ -1,0 +1,181 @@
+"""The tables of a run, in the order in which they are read."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+from socklab.analysis.budgets import check_run
+from socklab.analysis.changes import Change
+from socklab.analysis.differences import host_pair, placed_hosts
+from socklab.analysis.summary import Summary
+from socklab.report.columns import case_table
+from socklab.report.findings import tally
+from socklab.report.studies import cpu_cost, studies_of
+from socklab.report.table import Cell, Column, Table, Tone
+from socklab.results.metrics import METRICS
+from socklab.results.units import MISSING, digits, known, show
+
+Section = Callable[[Summary], Iterable[Table | None]]
+
+_TONES: dict[str, Tone] = {"better": "good", "met": "good", "worse": "bad", "broken": "bad"}
+_CASE = Column("case", text=True)
+
+
+def byline(summary: Summary) -> str:
+    """When and where the run was measured, and how its trials ended."""
+    manifest = summary.run.manifest
+    try:
+        started = f"{datetime.fromisoformat(manifest['started']):%Y-%m-%d %H:%M %Z}".strip()
+    except ValueError:
+        started = manifest["started"]
+    tags = [f"{key}={value}" for key, value in (manifest.get("tags") or {}).items()]
+    return " | ".join(filter(None, [started, host_pair(manifest), tally(summary), " ".join(tags)]))
+
+
+def capacity(summary: Summary) -> Iterable[Table]:
+    if not summary.searches:
+        return
+    rows = []
+    for search in summary.searches:
+        found, steps = search.get("capacity_per_s"), search.get("steps") or []
+        above = [step["rate"] for step in steps if not step["passed"] and step["rate"] > (found or 0)]
+        budget = ", ".join(f"{name} {bound}" for name, bound in (search.get("budget") or {}).items())
+        rates = [digits(found) if found else "none", digits(min(above)) if above else MISSING]
+        rows.append([search["case"], budget, *rates, str(len(steps))])
+    headings = ["capacity\na second", "next rate\nthat failed", "rates\ntried"]
+    notes = [f"{search['case']}: {search['note']}" for search in summary.searches if search.get("note")]
+    columns = [_CASE, Column("budget", text=True), *map(Column, headings)]
+    yield Table("Capacity: the highest rate that met the budget", columns, rows, notes)
+
+
+def figures(summary: Summary) -> Iterable[Table | None]:
+    for study, cases in studies_of(summary):
+        for place, (title, fields) in enumerate(study.items()):
+            if place and title.endswith("as published"):
+                yield case_table(title, fields, summary, [case for case in cases if case.reference], False)
+            else:
+                yield case_table(title, fields, summary, cases, main=not place)
+
+
+def verdicts(summary: Summary) -> Iterable[Table]:
+    """Each case against its baseline, as `socklab compare` judges it. A search has no baseline."""
+    judged = [] if summary.searches else [c for c in summary.changes().values() if c.ratio is not None]
+    for workload in dict.fromkeys(summary.by_name[change.case].workload for change in judged):
+        changes = {
+            (change.case, change.metric): change
+            for change in judged
+            if summary.by_name[change.case].workload == summary.by_name[change.against].workload == workload
+        }
+        if not changes:
+            continue
+        cases, metrics = (list(dict.fromkeys(keys)) for keys in zip(*changes, strict=True))
+        columns = [_CASE]
+        for name in metrics:
+            columns += [Column(f"{name}\nratio"), Column("95% interval"), Column("verdict", text=True)]
+        rows = [
+            [case, *(c for name in metrics for c in _judged(changes.get((case, name))))] for case in cases
+        ]
+        bases = list(dict.fromkeys(change.against for change in changes.values()))
+        against = bases[0] if len(bases) == 1 else "each case's baseline"
+        notes = [f"The baselines are: {'; '.join(bases)}."] if 1 < len(bases) <= 8 else []
+        yield Table(f"Against {against}, round by round", columns, rows, notes)
+
+
+def budgets(summary: Summary) -> Iterable[Table]:
+    rows = []
+    for check in check_run(summary.run):
+        unit = "number" if check.unit == "count" else check.unit
+        interval = MISSING if check.low is None else f"{show(check.low, unit)} to {show(check.high, unit)}"
+        word = "broken" if check.broken else "met"
+        outcome = Cell(f"{word}, within noise" if check.outcome == "inconclusive" else word, _TONES[word])
+        rows.append(
+            [check.case, f"{check.metric} {check.budget}", show(check.value, unit), interval, outcome]
+        )
+    if rows:
+        middle = [Column("budget", text=True), Column("typical\ntrial"), Column("95% interval")]
+        yield Table("Budgets", [_CASE, *middle, Column("outcome", text=True)], rows)
+
+
+def agents(summary: Summary) -> Iterable[Table]:
+    """With several senders or receivers, the result of each. The other tables hold their total."""
+    several = [role for role, hosts in placed_hosts(summary.run.manifest).items() if len(hosts) > 1]
+    shown = {"sent": "count", "received": "count", "lost": "count"}
+    shown |= {METRICS[name].column: METRICS[name].unit for name in ("messages_per_s", "goodput", "rtt_p99")}
+    for role in several:
+        records = [
+            {"case": case.name, **record}
+            for case in summary.cases
+            for record in case.mean_by("roles", ["role", "index", "host"], list(shown)).to_dict("records")
+            if record["role"] == role
+        ]
+        columns = [column for column in shown if any(known(record[column]) for record in records)]
+        rows = [
+            [r["case"], f"{r['index']}: {r['host']}", *(show(r[column], shown[column]) for column in columns)]
+            for r in records
+        ]
+        if rows:
+            headings = [Column(column.removesuffix("_ns").removesuffix("_bps")) for column in columns]
+            yield Table(
+                f"Each {role}, in the average trial", [_CASE, Column(role, text=True), *headings], rows
+            )
+
+
+def cost(summary: Summary) -> Iterable[Table | None]:
+    groups = studies_of(summary)
+    for _, cases in groups:
+        measured = [case for case in cases if case.measured]
+        title = f"CPU cost ({cases[0].workload})" if len(groups) > 1 else "CPU cost"
+        table = case_table(title, cpu_cost(measured), summary, cases, main=False)
+        if table and any(_spins(row) for case in measured for row in case.measured[:1]):
+            table.notes.append("A role that spins is charged for its waiting, so its figure is not its cost.")
+        if table and _share_a_kernel(summary):
+            table.notes.append(
+                "The roles share a kernel: one's receive path may run on the other's time, so trust their sum."
+            )
+        yield table
+
+
+#: Everything that `show` prints. A new kind of table is a function here.
+SECTIONS: list[Section] = [capacity, figures, agents, verdicts, budgets, cost]
+
+
+def tables(summary: Summary, sections: Iterable[Section] = SECTIONS) -> list[Table]:
+    return [table for section in sections for table in section(summary) if table]
+
+
+def host_facts(summary: Summary) -> Table | None:
+    hosts: dict[str, dict[str, Any]] = summary.run.manifest.get("hosts") or {}
+    names = sorted({name for facts in hosts.values() for name, value in facts.items() if value is not None})
+    rows = [[name, *(_fact(facts.get(name)) for facts in hosts.values())] for name in names]
+    return Table("", [Column(name, text=True) for name in ("fact", *hosts)], rows) if rows else None
+
+
+def _fact(value: Any) -> str:
+    return MISSING if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _judged(change: Change | None) -> list[str | Cell]:
+    if change is None:
+        return [MISSING] * 3
+    low, high = change.ci_low, change.ci_high
+    interval = MISSING if low is None or high is None else f"{_bound(low)} to {_bound(high)}"
+    return [show(change.ratio, "times"), interval, Cell(change.verdict, _TONES.get(change.verdict, "quiet"))]
+
+
+def _bound(times: float) -> str:
+    """Two trials can give an interval of many digits, which say no more than "wide"."""
+    if times < 0.001 or times > 999:
+        return "0" if times < 1 else ">999"
+    return f"{times:.2g}" if times < 0.1 else f"{times:.2f}" if times < 1 else digits(times)
+
+
+def _spins(row: dict[str, Any]) -> bool:
+    waits = (row.get(key) for key in ("wait", "sender_wait", "receiver_wait", "backend_wait"))
+    return bool({"spin", "hybrid"} & set(waits) or row.get("sqpoll"))
+
+
+def _share_a_kernel(summary: Summary) -> bool:
+    manifest = summary.run.manifest
+    names = [name for hosts in placed_hosts(manifest).values() for name in hosts]
+    kernels = [((manifest.get("hosts") or {}).get(name) or {}).get("kernel_id") or name for name in names]
+    return len(set(kernels)) < len(kernels)

@@ -1,0 +1,128 @@
+"""A stored run, as scripts, tests and notebooks see it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from socklab.analysis import budgets
+from socklab.analysis.summary import Summary
+from socklab.report import text
+from socklab.results import StoredRun
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Run:
+    """One stored execution of a scenario, from `socklab.run` or `socklab.load`.
+
+    Wherever a method takes a case, that is its name, its id, or a label that no other case has.
+    """
+
+    def __init__(self, source: StoredRun | str | os.PathLike[str]) -> None:
+        self._stored = source if isinstance(source, StoredRun) else StoredRun.open(source)
+
+    @property
+    def folder(self) -> Path:
+        return self._stored.folder
+
+    @property
+    def name(self) -> str:
+        """The scenario's name."""
+        return self._stored.name
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The scenario, seed, tags and host facts, as stored."""
+        return deepcopy(self._stored.manifest)
+
+    @property
+    def cases(self) -> list[str]:
+        """The names of the cases, in the scenario's order."""
+        return list(self._stored.cases)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial, failed ones too, in the order in which they ran."""
+        return self._stored.trials.copy()
+
+    @cached_property
+    def roles(self) -> pd.DataFrame:
+        """A row for each agent of each trial."""
+        return self._stored.roles.copy()
+
+    @cached_property
+    def threads(self) -> pd.DataFrame:
+        """A row for each thread of each agent of each trial."""
+        return self._stored.threads.copy()
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each case: its status, its figures over all measured trials, and its verdicts."""
+        return self._summary.frame()
+
+    def samples(self, case: str | None = None) -> pd.DataFrame:
+        """The raw samples of one case or all: at most `max_samples` a trial, and none of a failed one."""
+        return self._stored.samples(case)
+
+    def series(self, case: str | None = None) -> pd.DataFrame:
+        """A row for each interval of each measured trial, of one case or all."""
+        return self._stored.series(case)
+
+    def histogram(self, case: str, delay: str = "rtt") -> pd.DataFrame:
+        """Every measured delay of the case, uncapped: a row for each occupied bucket."""
+        merged = self._stored.histogram(case, delay)
+        low, high = merged.bounds_ns()
+        return pd.DataFrame({"low_ns": low, "high_ns": high, "count": merged.counts})
+
+    def plot(
+        self,
+        kind: str | None = None,
+        ax: "Axes | None" = None,
+        *,
+        metric: str | None = None,
+        x: str | None = None,
+        cases: Sequence[str] | str | None = None,
+    ) -> "Figure":
+        """Draws on `ax`, or on a new figure. docs/reports.md lists the kinds and what each takes."""
+        from socklab.report import plots  # matplotlib takes half a second to load
+
+        return plots.draw(self._summary, kind, ax, metric=metric, x=x, cases=cases)
+
+    def require(
+        self, budget: Mapping[str, str] | None = None, /, case: str | None = None, **bounds: Any
+    ) -> Self:
+        """Fails unless every case, or the one named, meets bounds like `rtt_p99="< 50us"`."""
+        __tracebackhide__ = True
+        budgets.require(self._stored, {**(budget or {}), **bounds}, case)
+        return self
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"socklab.load({str(self.folder)!r})"
+
+    def __str__(self) -> str:
+        return text.render(self._stored)
+
+    def _repr_html_(self) -> str:
+        from socklab.report.page import fragment
+
+        return fragment(self._summary)
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return Summary(self._stored)
+
+
+def load(folder: str | os.PathLike[str]) -> Run:
+    """Opens a stored run. One that was interrupted or killed gives the trials that it finished."""
+    stored = StoredRun.open(folder)
+    stored.table()  # damage shows now, and not at some later use
+    return Run(stored)
