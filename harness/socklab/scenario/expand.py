@@ -35,6 +35,12 @@ def expand(
         raise BadKeyError(
             "sweep", f"{total:,} cases are more than the limit of {MAX_CASES:,}; sweep fewer values"
         )
+    repetitions = [layer.get("repetitions", 0) for layer in (shared, *(row.given for row in rows))]
+    trials = total * max(repetitions + sweep.get("repetitions", []))
+    if trials > MAX_TRIALS:
+        raise BadKeyError(
+            "repetitions", f"{trials:,} trials are more than the limit of {MAX_TRIALS:,}; use fewer"
+        )
     cases: dict[str, Case] = {}
     idle: dict[str, str] = {}
     acting: set[str] = set()
@@ -56,11 +62,6 @@ def expand(
     for place, why in idle.items():
         if place not in acting:
             raise BadKeyError(place, f"cannot act on any case that it is set for: {why}; remove it")
-    trials = sum(case.repetitions for case in cases.values())
-    if trials > MAX_TRIALS:
-        raise BadKeyError(
-            "repetitions", f"{trials:,} trials are more than the limit of {MAX_TRIALS:,}; use fewer"
-        )
     return list(cases.values())
 
 
@@ -79,7 +80,9 @@ def with_baselines(cases: list[Case], baseline: str | Given | None) -> list[Case
         raise BadKeyError("baseline", f"fits no case; {nearest(str(baseline), names)}")
     places = {case.name: {"label": case.label, **case.point} for case in cases}
     first = places[fitting[0].name]
-    free = sorted({k for case in fitting for k in places[case.name] | first if places[case.name].get(k) != first.get(k)})
+    free = sorted(
+        {k for case in fitting for k in places[case.name] | first if places[case.name].get(k) != first.get(k)}
+    )
 
     def place(case: Case) -> str:
         return repr([places[case.name].get(key) for key in free])

@@ -23,7 +23,8 @@ _MARKS = (
 _LONG_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
 )
-_STRING_OR_COMMENT = r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|#.*'''
+# A string matches even if it is never closed, or each quote within it would start the scan again.
+_STRING_OR_COMMENT = r"""(?P<long>"{3}|'{3})[\s\S]*?(?:(?P=long)|\Z)|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*"""
 _SLIP = re.compile(
     rf"(?P<keep>{_STRING_OR_COMMENT})|[“„](?P<curly>[^“”„\"\n]*+)[”“]|‘(?P<single>[^‘’'\n]*+)’"
     r"|(?P<truth>\b(?i:true|false)\b)|(?P<space>[^\S\n]|[\u200b\ufeff])"
@@ -87,6 +88,8 @@ def _parse(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:
         pass
+    except ValueError:
+        raise ValueError("holds a number of thousands of digits; shorten it") from None
     try:
         return tomllib.loads(_SLIP.sub(_mend, text))
     except tomllib.TOMLDecodeError as problem:
@@ -110,7 +113,8 @@ def _mend(slip: re.Match[str]) -> str:
 def _explain(problem: tomllib.TOMLDecodeError, text: str) -> str:
     lines = text.rstrip("\n").split("\n")
     place = re.search(r"at line (\d+)", str(problem))
-    line = lines[min(int(place[1]), len(lines)) - 1 if place else -1].strip()[:120]
+    number = min(int(place[1]), len(lines)) if place else len(lines)
+    line = lines[number - 1].strip()[:120]
     remedy = "write `key = value`, one to a line"
     if "overwrite" in str(problem) or "twice" in str(problem):
         remedy = "give each key and table once"
@@ -118,4 +122,6 @@ def _explain(problem: tomllib.TOMLDecodeError, text: str) -> str:
         remedy = "put text that holds a backslash in 'single quotes'"
     elif bare := re.fullmatch(r"""([\w. -]+?)\s*=\s*([^"'\[{#\s][^"'#]*?)\s*(#.*)?""", line):
         remedy = f'put words and quantities in quotes: {bare[1]} = "{bare[2]}"'
-    return f"not valid TOML: {problem}: {line!r}; {remedy}"
+    return (
+        f"line {number}, {line!r}, is not valid TOML ({str(problem).partition(' (at ')[0][:120]}); {remedy}"
+    )

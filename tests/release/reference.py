@@ -1,0 +1,106 @@
+"""Generates docs/reference.md from the declarations of settings, metrics and commands: `make reference`."""
+
+from pathlib import Path
+
+import click
+
+from socklab.cli import cli
+from socklab.results.views import PLOTS, TABLES
+from socklab.scenario import Scenario, settings
+from socklab.scenario.expand import MAX_CASES, MAX_TRIALS
+from socklab.scenario.files import MAX_FILE_BYTES, MAX_NESTING
+from socklab.scenario.model import MAX_RULES, Search
+from socklab.scenario.scopes import EVERYWHERE
+from socklab.scenario.table import Derived, declarations
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
+
+
+def table(heading, rows):
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def default(value):
+    if isinstance(value, Derived):
+        return value.text
+    return "" if value is None else f"`{str(value).lower()}`"
+
+
+def keys(model, *without):
+    own = {
+        k: found for k, found in declarations(model).items() if not any(k in m.model_fields for m in without)
+    }
+    rows = [
+        [f"`{key}`", found.description, found.kind.accepts, default(found.default)]
+        + ["" if found.scope is EVERYWHERE else found.scope.text]
+        for key, found in own.items()
+    ]
+    width = 5 if any(row[4] for row in rows) else 4
+    return table(["Key", "Meaning", "Values", "Default", "Acts only"][:width], [row[:width] for row in rows])
+
+
+def commands():
+    group = click.Context(cli, info_name="socklab")
+    for name in cli.list_commands(group):
+        command = cli.get_command(group, name)
+        context = click.Context(command, group, info_name=name)
+        usage = " ".join(["socklab", name, *command.collect_usage_pieces(context)])
+        yield f"### `{usage}`\n\n{command.get_short_help_str(200)}"
+        records = [p.get_help_record(context) for p in command.params if isinstance(p, click.Option)]
+        if records:
+            yield table(["Option", "Meaning"], [[f"`{option}`", text] for option, text in records])
+
+
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def page():
+    fixed = [key for key, found in settings.SETTINGS.items() if not found.shapes]
+    parts = [
+        "# Reference",
+        "Every key of a scenario and every option of a command. `make reference` generates this page from the "
+        "code.\n[scenarios.md](scenarios.md) explains how the keys combine, and [metrics.md](metrics.md) "
+        "defines the results.",
+        "## Settings",
+        "A setting may stand at the top level, in a `[[case]]`, in `[sweep]` or after `--set`. "
+        f"All shape the `case_id` except {listed(fixed)}.",
+        "### Traffic\n\nA `[background]` takes these too.",
+        keys(settings.TrafficSettings, settings.RoleSettings, settings.HopSettings),
+        "### Connection\n\nA `[background]` takes these too, and so does `[backend]`, for its own hop.",
+        keys(settings.HopSettings),
+        "### Time and measurement",
+        keys(settings.Settings, settings.TrafficSettings),
+        "### Roles\n\nAt the top level these apply to every role, and in `[sender]`, `[receiver]` or `[backend]` to one.",
+        keys(settings.RoleSettings),
+        "### Only in `[backend]`",
+        keys(settings.BackendSettings, settings.RoleSettings, settings.HopSettings),
+        "### Only in `[background]`",
+        keys(settings.BackgroundSettings, settings.TrafficSettings),
+        "## Keys of the whole scenario",
+        keys(Scenario, settings.Settings),
+        f"Tables: {listed(TABLES)}.\n\nPlots: {listed(PLOTS)}.",
+        "### `[search]`",
+        keys(Search),
+        "## Limits\n\nBeside the ranges above:",
+        table(
+            ["What", "At most"],
+            [
+                [
+                    "A scenario, inventory or nightly file",
+                    f"{MAX_FILE_BYTES // 1024} KiB, {MAX_NESTING} levels deep",
+                ],
+                ["Cases, before `exclude`", f"{MAX_CASES:,}"],
+                ["Cases times `repetitions`", f"{MAX_TRIALS:,}"],
+                ["Entries of `exclude`, or of a `reference`", f"{MAX_RULES}"],
+            ],
+        ),
+        "## Commands",
+        *commands(),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

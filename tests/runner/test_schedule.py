@@ -1,0 +1,141 @@
+"""Schedules read only the ledger, so these tests script the trials."""
+
+import random
+
+import pytest
+
+from socklab import Scenario
+from socklab.runner.schedule import Ledger, Rounds
+from socklab.runner.search import CapacitySearch
+
+SIZES = {"size": [64, 128, 256, 512]}
+
+
+def play(scenario, outcome=lambda step: {}, *, seed=1, stored=()):
+    """Returns the schedule and every row, with those stored before."""
+    ledger, rows = Ledger(keep_rows=True), list(stored)
+    for row in rows:
+        ledger.add(row)
+    search = scenario.search
+    schedule = CapacitySearch(scenario, search, seed, ledger) if search else Rounds(scenario, seed, ledger)
+    for step in schedule.steps():
+        assert schedule.remaining() >= 1
+        row = step.case.columns() | step.columns | {"repetition": step.repetition, "status": "ok"}
+        rows.append(row | outcome(step))
+        ledger.add(rows[-1])
+    return schedule, rows
+
+
+def test_each_round_runs_every_case_once_in_an_order_that_the_seed_fixes():
+    scenario = Scenario(sweep=SIZES, repetitions=20)
+    schedule, rows = play(scenario)
+    rounds = [tuple(row["size"] for row in rows[at : at + 4]) for at in range(0, 80, 4)]
+    assert [row["repetition"] for row in rows] == [n for n in range(20) for _ in range(4)]
+    assert all(sorted(sizes) == SIZES["size"] for sizes in rounds)
+    assert {sizes[0] for sizes in rounds} == set(SIZES["size"])
+    assert play(scenario)[1] == rows != play(scenario, seed=2)[1]
+    assert schedule.remaining() == 0
+
+
+def test_an_unsupported_case_is_tried_once_and_a_failed_one_every_round():
+    statuses = {64: "unsupported", 128: "failed"}
+    _, rows = play(
+        Scenario(sweep=SIZES), lambda step: {"status": statuses.get(step.case.value("size"), "ok")}
+    )
+    assert [sum(row["size"] == size for row in rows) for size in SIZES["size"]] == [1, 7, 7, 7]
+
+
+def noisy(spread):
+    def outcome(step):
+        noise = random.Random(f"{step.case.name} {step.repetition}").lognormvariate(0, spread)
+        return {"rtt_p50_ns": 10_000 * noise, "wall_ns": 10**9}
+
+    return outcome
+
+
+def test_precision_adds_whole_rounds_only_while_intervals_are_wide():
+    scenario = Scenario(sweep=SIZES, precision="5%")
+    quiet, loud = (play(scenario, noisy(spread)) for spread in (0.001, 0.08))
+    assert quiet[0].findings()["precision"] == {"asked": 0.05, "reached": True, "rounds": 7}
+    found = loud[0].findings()["precision"]
+    assert found["reached"] and len(loud[1]) == 4 * found["rounds"] > 4 * 7
+
+
+def test_the_time_budget_ends_a_run_that_never_gets_narrow():
+    schedule, _ = play(Scenario(sweep=SIZES, precision="1%", time_budget="50s"), noisy(0.5))
+    assert schedule.findings()["precision"] == {"asked": 0.01, "reached": False, "rounds": 13}
+
+
+def searching(resolution="5%"):
+    return Scenario(
+        workload="flood",
+        repetitions=3,
+        search={"min_rate": 1000, "max_rate": "1M/s", "resolution": resolution},
+        budget={"loss_ratio": "< 0.1%"},
+    )
+
+
+def lossy_above(capacity):
+    return lambda step: {"loss_ratio": 0.5 * (step.case.value("rate") > capacity)}
+
+
+def finding(*args):
+    (found,) = play(*args)[0].findings()["search"]
+    return found
+
+
+@pytest.mark.parametrize("capacity", [1000, 1020, 12_345, 77_000, 999_999])
+@pytest.mark.parametrize(("resolution", "step"), [("5%", 1.05), ("0.1%", 1.001)])
+def test_the_search_ends_within_its_resolution_below_the_true_capacity(capacity, resolution, step):
+    found = finding(searching(resolution), lossy_above(capacity))
+    assert capacity / step <= found["capacity_per_s"] <= capacity
+    assert len(found["steps"]) <= 15
+
+
+def test_the_search_says_when_it_met_an_end_of_its_range():
+    above, below = (finding(searching(), lossy_above(capacity)) for capacity in (1e9, 10))
+    assert above["capacity_per_s"] == 1e6 and "may be higher" in above["note"]
+    assert below["capacity_per_s"] is None and "even at min_rate" in below["note"]
+
+
+def test_one_bad_trial_in_three_does_not_fail_a_rate():
+    def outcome(step):
+        return {"loss_ratio": 1} if step.repetition == 0 else lossy_above(50_000)(step)
+
+    assert 47_000 < finding(searching(), outcome)["capacity_per_s"] <= 50_000
+
+
+def test_a_rate_that_was_not_offered_does_not_pass():
+    def outcome(step):
+        rate = step.case.value("rate")
+        return {"loss_ratio": 0, "scheduled": rate, "unsent": max(0, rate - 50_000)}
+
+    found = finding(searching(), outcome)
+    assert 47_000 < found["capacity_per_s"] < 50_600
+    assert "could not keep up" in found["note"]
+
+
+def test_a_metric_without_a_value_does_not_pass():
+    assert finding(searching())["capacity_per_s"] is None
+
+
+def test_an_unsupported_case_ends_its_search_at_once():
+    schedule, rows = play(searching(), lambda step: {"status": "unsupported", "reason": "no device"})
+    assert len(rows) == 1
+    assert "no device" in schedule.findings()["search"][0]["note"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "outcome"),
+    [
+        (Scenario(sweep=SIZES, repetitions=3), noisy(0)),
+        (Scenario(sweep=SIZES, precision="1%", time_budget="33s"), noisy(0.5)),
+        (searching(), lossy_above(12_345)),
+    ],
+    ids=["rounds", "precision", "search"],
+)
+def test_resuming_at_any_point_gives_the_trials_of_an_unbroken_run(scenario, outcome):
+    whole, rows = play(scenario, outcome)
+    for cut in range(len(rows) + 1):
+        resumed, again = play(scenario, outcome, stored=rows[:cut])
+        assert (again, resumed.findings()) == (rows, whole.findings())
