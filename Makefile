@@ -61,3 +61,21 @@ $(VENV)/.%-extra: pyproject.toml | $(VENV)/.tools
 	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["$*"], sep="\n")' > $(VENV)/$*.txt
 	$(PIP) install -q -r $(VENV)/$*.txt
 	touch $@
+
+# The standalone agent for another CPU, as build/agent-$(ARCH)/socklab-agent.
+ARCH      ?= aarch64
+CROSS_CXX ?= $(ARCH)-linux-gnu-g++
+AGENT_DIR ?= build/agent-$(ARCH)
+
+.PHONY: agent
+agent: $(VENV)/.tools
+	@command -v "$(CROSS_CXX)" >/dev/null || { echo "$(CROSS_CXX) is missing: install it (on Debian, g++-$(subst _,-,$(ARCH))-linux-gnu), or set CROSS_CXX" >&2; exit 1; }
+	PATH="$(abspath $(BIN)):$$PATH" cmake -S . -B $(AGENT_DIR) -G Ninja --log-level=WARNING --toolchain cmake/cross-linux.cmake \
+	  -DSOCKLAB_ARCH=$(ARCH) -DSOCKLAB_CXX="$(CROSS_CXX)" -DSOCKLAB_MODULE=OFF -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+	$(BIN)/cmake --build $(AGENT_DIR) --target socklab-agent
+	@echo "Built $(AGENT_DIR)/socklab-agent"
+
+# Random faults, long sweeps and many hosts: too slow for `make test`.
+.PHONY: test-soak
+test-soak: build $(VENV)/.test-extra
+	$(BIN)/python -m pytest -m soak -s

@@ -7,66 +7,33 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 _CPU = "/sys/devices/system/cpu"
-_NIC = "/sys/class/net/{interface}"
-_CLOCK = "/sys/devices/system/clocksource/clocksource0"
-_SYSCTLS = (
-    "net.core.rmem_max",
-    "net.core.wmem_max",
-    "net.core.rmem_default",
-    "net.core.wmem_default",
-    "net.core.busy_poll",
-    "net.core.busy_read",
-    "net.core.netdev_max_backlog",
-    "net.core.somaxconn",
-    "net.core.default_qdisc",
-    "net.ipv4.tcp_congestion_control",
-    "net.ipv4.tcp_available_congestion_control",
-    "net.ipv4.tcp_rmem",
-    "net.ipv4.tcp_wmem",
-    "net.ipv4.ip_local_port_range",
-    "kernel.io_uring_disabled",
-)
-_VALUES = {
+_IDLE = f"{_CPU}/cpu0/cpuidle/state*"
+_SYSCTL = "/proc/sys/"
+_TEXTS = {
     "hostname": "/proc/sys/kernel/hostname",
     "kernel": "/proc/sys/kernel/osrelease",
-    "kernel_build": "/proc/sys/kernel/version",
-    "clock_source": f"{_CLOCK}/current_clocksource",
-    "clock_sources": f"{_CLOCK}/available_clocksource",
+    "kernel_arguments": "/proc/cmdline",
+    "clock_source": "/sys/devices/system/clocksource/clocksource0/current_clocksource",
+    "governor": f"{_CPU}/cpu0/cpufreq/scaling_governor",
+    "idle_driver": f"{_CPU}/cpuidle/current_driver",
     "cpus_online": f"{_CPU}/online",
     "cpus_isolated": f"{_CPU}/isolated",
-    "smt": f"{_CPU}/smt/active",
-    "idle_driver": f"{_CPU}/cpuidle/current_driver",
     "numa_nodes": "/sys/devices/system/node/online",
-    "mtu": f"{_NIC}/mtu",
-    "nic_speed_mbps": f"{_NIC}/speed",
-    "nic_numa_node": f"{_NIC}/device/numa_node",
-} | {name: "/proc/sys/" + name.replace(".", "/") for name in _SYSCTLS}
-_TEXT = {"hostname", "kernel", "cpus_online", "cpus_isolated", "numa_nodes"}
-_GOVERNORS = f"{_CPU}/cpufreq/policy*/scaling_governor"
-_IDLE = f"{_CPU}/cpu0/cpuidle/state*"
-
-FILES = [
-    *_VALUES.values(),
-    "/etc/os-release",
-    "/proc/cpuinfo",
-    "/proc/loadavg",
-    "/proc/meminfo",
-    "/proc/stat",
-    f"{_NIC}/device/uevent",
-    _GOVERNORS,
-    *(f"{_IDLE}/{name}" for name in ("name", "latency", "disable")),
-]
-"""What the agent is asked for: glob patterns, in which `{interface}` is the data interface."""
+    "time_namespace": "/proc/self/timens_offsets",
+}
 
 
 def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]:
     """A flat JSON object, from an agent's `hello` and `facts` frames."""
-    nic = _NIC.format(interface=answer.get("interface"))
-    files = {path.replace(f"{nic}/", f"{_NIC}/"): text for path, text in answer.get("files", {}).items()}
-    facts: dict[str, Any] = {name: _value(files.get(path), name in _TEXT) for name, path in _VALUES.items()}
+    files: dict[str, str] = answer.get("files") or {}
+    nic: dict[str, Any] = answer.get("interface") or {}
     cpuinfo = files.get("/proc/cpuinfo", "")
     memory = _field(files.get("/proc/meminfo", ""), r"MemTotal:\s*(\d+) kB")
     load = _field(files.get("/proc/loadavg", ""), r"(\d+\.\d+) .*")
+    smt = _value(files.get(f"{_CPU}/smt/active", ""))
+    facts: dict[str, Any] = {
+        name: " ".join(files.get(path, "").split()) or None for name, path in _TEXTS.items()
+    }
     facts |= {
         "platform": hello.get("platform"),
         "arch": hello.get("arch"),
@@ -74,26 +41,31 @@ def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]
         "os": _field(files.get("/etc/os-release", ""), r'PRETTY_NAME="?(.*?)"?'),
         "cpu_model": _cpu_model(cpuinfo),
         "cpu_count": len(answer.get("cpus", ())),
+        "smt": None if smt is None else bool(smt),
         "virtual": " hypervisor" in cpuinfo if _field(cpuinfo, r"flags\s*:(.*)") else None,
         "memory_bytes": int(memory) * 1024 if memory else None,
         "load_average": float(load) if load else None,
         "steal_percent": _steal_percent(files.get("/proc/stat", "")),
-        "governor": ",".join(sorted({t.strip() for p, t in files.items() if fnmatchcase(p, _GOVERNORS)}))
-        or None,
-        "nic_driver": _field(files.get(f"{_NIC}/device/uevent", ""), r"DRIVER=(.*)"),
         **_idle_states(files),
+        "nic": nic.get("name"),
+        "nic_driver": nic.get("driver"),
+        "mtu": nic.get("mtu"),
+        "link_speed_bps": nic["speed_mbps"] * 1_000_000 if "speed_mbps" in nic else None,
     }
-    facts |= {f"offload_{name}": on for name, on in answer.get("offloads", {}).items()}
+    for path, text in files.items():
+        if path.startswith((f"{_SYSCTL}net/", f"{_SYSCTL}kernel/io_uring")):
+            facts[path.removeprefix(_SYSCTL).replace("/", ".")] = _value(text)
+    facts |= {f"offload_{name}": on for name, on in nic.get("offloads", {}).items()}
+    facts |= {f"limit_{name}": limit for name, limit in (answer.get("limits") or {}).items()}
     facts |= {f"can_{name}": it.get("available") for name, it in answer.get("capabilities", {}).items()}
-    scalars = {key: value for key, value in answer.items() if not isinstance(value, dict | list)}
-    return facts | {key: value for key, value in scalars.items() if key != "type"}
+    # A platform without these files states its facts outright.
+    stated = {key: value for key, value in answer.items() if isinstance(value, str | int | float)}
+    return facts | {key: value for key, value in stated.items() if key != "type"}
 
 
-def _value(text: str | None, keep_text: bool) -> int | str | None:
-    text = " ".join((text or "").split())
-    if text in ("", "-1"):  # sysfs says -1 for "unknown"
-        return None
-    return int(text) if text.isdecimal() and not keep_text else text
+def _value(text: str) -> int | str | None:
+    text = " ".join(text.split())
+    return int(text) if text.isdecimal() else text or None
 
 
 def _field(text: str, line: str) -> str | None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from socklab.errors import HostError
 from socklab.hosts import launchers
 from socklab.hosts.agent import Agent, Inbox, next_frame
-from socklab.hosts.facts import FILES, parse_facts
+from socklab.hosts.facts import parse_facts
 from socklab.hosts.frames import PROTOCOL
 from socklab.hosts.process import Process
 from socklab.hosts.shell import Connection, LocalShell, LoginRefused, Shell
@@ -103,7 +103,7 @@ class Host:
                     f"the agent speaks protocol {hello.get('protocol')} and this socklab {PROTOCOL}; "
                     "rebuild it from this version"
                 )
-            agent.send({"type": "facts", "address": address, "files": FILES})
+            agent.send({"type": "facts", "address": address})
             answer = next_frame(inbox, agent, "facts").head
         self.hello = hello
         self.platform = hello["platform"]

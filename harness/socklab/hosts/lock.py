@@ -51,9 +51,7 @@ class _Claim:
         with contextlib.suppress(HostError):  # `held` reports it
             if self.held():
                 self.asked_at = time.monotonic()
-                self.agent.send(self._request)
-        while not self._inbox.empty():
-            self._inbox.get()
+                self.agent.send({"type": "renew", "lease_ns": self._request["lease_ns"]})
 
     def held(self) -> bool:
         return not self.agent.ended and time.monotonic() - self.asked_at < LEASE_S
@@ -64,10 +62,12 @@ class Locks:
 
     def __init__(self, hosts: list[Host], holder: str, on_wait: Callable[[str, str], None] | None) -> None:
         self._hosts = sorted(hosts, key=lambda host: (host.kernel_id, host.name))
-        self._holder = f"{holder[:200]} ({_user()}@{socket.gethostname()}, pid {os.getpid()})"
+        printable = "".join(filter(str.isprintable, holder))[:200]
+        self._holder = f"{printable} ({_user()}@{socket.gethostname()}, pid {os.getpid()})"
         self._on_wait = on_wait
         self._claims: dict[Host, _Claim] = {}
         self._complete = False
+        self._told = ("", "")
 
     def held(self, host: Host) -> bool:
         """Whether every lock on this host's kernel is still ours."""
@@ -75,34 +75,59 @@ class Locks:
         return self._complete and bool(claims) and all(claim.held() for claim in claims)
 
     def acquire(self) -> None:
-        order, told = list(self._hosts), None
-        while True:
+        first: Host | None = self._hosts[0] if self._hosts else None
+        while first:
             # Two hosts may be one machine, or containers that share a kernel but no lock file. So every
             # host is asked, and this mark tells when the holder is this very attempt.
-            mark = f" #{secrets.token_hex(4)}"
-            claims = {host: _Claim(host, self._holder + mark) for host in order}
-            try:
-                while order and (holder := claims[order[0]].ask()):
-                    if told != (told := (order[0].name, holder.rpartition(" #")[0] or holder)):
-                        if self._on_wait:
-                            self._on_wait(*told)
-                        _close(claims.pop(host) for host in order[1:] if host in claims)
-                    time.sleep(random.uniform(0.05, 0.2))
-                claims |= {host: _Claim(host, self._holder + mark) for host in order if host not in claims}
-                for host in order:
-                    holder = claims[host].ask()
-                    if holder is None:
-                        self._claims[host] = claims.pop(host)
-                    elif not holder.endswith(mark):
-                        order = [host, *(other for other in self._hosts if other is not host)]
-                        break
-                else:
-                    self._complete = True
-                    return
-            finally:
-                _close(claims.values())
-            self.release()
-            time.sleep(random.uniform(0, 0.1))
+            holder = f"{self._holder} #{secrets.token_hex(4)}"
+            self._claims[first] = self._wait_for(first, holder)
+            if first := self._try_the_rest(holder):
+                self.release()
+                time.sleep(random.uniform(0, 0.1))
+        self._complete = True
+
+    def _wait_for(self, host: Host, holder: str) -> _Claim:
+        claim, answered = _Claim(host, holder), False
+        try:
+            while True:
+                try:
+                    other = claim.ask()
+                except HostError:
+                    if not answered:
+                        raise
+                    # A wait may last for hours, and outlast a connection.
+                    claim.agent.close()
+                    if not host.connected():
+                        host.redial()
+                    claim, answered = _Claim(host, holder), False
+                    continue
+                if other is None:
+                    return claim
+                answered = True
+                self._tell(host.name, other.rpartition(" #")[0] or other)
+                time.sleep(random.uniform(0.05, 0.2))
+        except BaseException:
+            claim.agent.close()
+            raise
+
+    def _tell(self, name: str, holder: str) -> None:
+        if self._on_wait and self._told != (name, holder):
+            self._told = (name, holder)
+            self._on_wait(name, "".join(filter(str.isprintable, holder)))
+
+    def _try_the_rest(self, holder: str) -> Host | None:
+        """Returns a host that another run holds, if there is one."""
+        claims = {host: _Claim(host, holder) for host in self._hosts if host not in self._claims}
+        try:
+            for host in list(claims):
+                other = claims[host].ask()
+                if other is None:
+                    self._claims[host] = claims.pop(host)
+                elif other != holder:
+                    return host
+            return None
+        finally:
+            _close(claims.values())
 
     def restore(self) -> None:
         """Retakes the locks after one was lost: all of them, since no run waits while it holds one."""
