@@ -7,17 +7,18 @@ the pytest plugin quick to start.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from socklab.errors import Error, HostError, InputError, StoreError
+from socklab.errors import BudgetError, Error, HostError, InputError, StoreError
 
 if TYPE_CHECKING:
     from socklab.api import run
     from socklab.comparing import Comparison, compare
     from socklab.runs import Run, load
     from socklab.scenario import Scenario
-    from socklab.trends import history
+    from socklab.trends import change_points, history, plot_trend
 
 __version__ = "0.1.0"
 __all__ = [
+    "BudgetError",
     "Comparison",
     "Error",
     "HostError",
@@ -25,9 +26,11 @@ __all__ = [
     "Run",
     "Scenario",
     "StoreError",
+    "change_points",
     "compare",
     "history",
     "load",
+    "plot_trend",
     "run",
 ]
 
@@ -35,9 +38,11 @@ _HOMES = {
     "Comparison": "comparing",
     "Run": "runs",
     "Scenario": "scenario",
+    "change_points": "trends",
     "compare": "comparing",
     "history": "trends",
     "load": "runs",
+    "plot_trend": "trends",
     "run": "api",
 }
 

@@ -5,6 +5,7 @@ across the limit, it is "inconclusive" either way.
 """
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -106,6 +107,9 @@ def require(run: StoredRun, budget: Mapping[str, Any], case: str | None = None) 
         ]
     if problems:
         raise BudgetError("\n".join([*problems, f"run: {run.folder}"]))
+    for check in checks:
+        if check.outcome == "inconclusive" and check.low is not None:
+            warnings.warn(str(check), stacklevel=3)
     return checks
 
 

@@ -41,6 +41,8 @@ class Comparison:
     differences: list[Difference] = field(default_factory=list)
     only_old: list[str] = field(default_factory=list)
     only_new: list[str] = field(default_factory=list)
+    #: Between runs: why the newer run cannot be called free of regressions.
+    failures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -65,5 +67,6 @@ class Comparison:
             "differences": [asdict(difference) for difference in self.differences],
             "only_old": self.only_old,
             "only_new": self.only_new,
+            "failures": self.failures,
             "notes": self.notes,
         }

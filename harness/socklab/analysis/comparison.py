@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from socklab.analysis import history, steps
+from socklab.analysis.budgets import failures
 from socklab.analysis.changes import Change, Comparison
 from socklab.analysis.differences import differences, host_pair
 from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, Estimate, logs
@@ -28,8 +29,11 @@ from socklab.errors import InputError
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric, headline_metrics, metric
 from socklab.results.trial import Row
+from socklab.scenario.quantities import parse_share
 
 Metrics = Iterable[str | Metric] | str | None
+
+_NOTHING_SHARED = "Nothing was compared: no case has a figure for these metrics in both runs."
 
 
 class _Pair(NamedTuple):
@@ -45,7 +49,7 @@ class _Pair(NamedTuple):
 
 def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMALLEST_EFFECT) -> Comparison:
     """Each case over the baseline. Without `metrics`, a case is judged by those of its workload."""
-    chosen, cases = _chosen(metrics), by_case(run.rows)
+    chosen, cases = chosen_metrics(metrics), by_case(run.rows)
     pairs = [
         pair
         for case, baseline in baselines(run.manifest).items()
@@ -62,7 +66,7 @@ def compare_between(
     old: StoredRun, new: StoredRun, metrics: Metrics = None, effect: float = SMALLEST_EFFECT
 ) -> Comparison:
     """Each case of `new` over the same case of `old`, allowing for the drift that their history shows."""
-    chosen, old_cases, new_cases = _chosen(metrics), by_case(old.rows), by_case(new.rows)
+    chosen, old_cases, new_cases = chosen_metrics(metrics), by_case(old.rows), by_case(new.rows)
     matches = _matches(old, new)
     pairs = [
         pair
@@ -84,11 +88,23 @@ def compare_between(
         differences=differences(old.manifest, new.manifest),
         only_old=[case for case in old.cases if case not in matches.values()],
         only_new=[case for case in new.cases if case not in matches],
-        notes=[*(notes if matches else ["The runs share no case."]), *_noise_notes([*old.rows, *new.rows])],
+        failures=failures(new.rows) + ([] if any(change.trials for change in changes) else [_NOTHING_SHARED]),
+        notes=[*notes, *_noise_notes([*old.rows, *new.rows])],
     )
 
 
-def _chosen(metrics: Metrics) -> list[Metric]:
+def smallest_effect(value: float | str) -> float:
+    """A share as people write it: "5%" or 0.05."""
+    try:
+        share = parse_share(value)
+    except ValueError as problem:
+        raise InputError(f"effect: {problem}") from None
+    if not 0 <= share <= 1:
+        raise InputError(f'effect: {value!r} is not between 0% and 100%; write one such as "5%"')
+    return share
+
+
+def chosen_metrics(metrics: Metrics) -> list[Metric]:
     names = [metrics] if isinstance(metrics, str) else metrics or []
     return list(dict.fromkeys(name if isinstance(name, Metric) else metric(name) for name in names))
 
@@ -105,8 +121,6 @@ def _pairs(case: str, new: list[Row], against: str, old: list[Row], chosen: list
 
 def _rules(pairs: Sequence[_Pair], effect: float, *runs: StoredRun) -> Rules:
     """Bonferroni's correction: all the intervals of one comparison hold together, 19 times in 20."""
-    if not 0 <= effect < math.inf:
-        raise InputError(f"The smallest effect cannot be {effect}. Give a share, such as 0.05 for 5%.")
     family = sum(1 for pair in pairs if pair.new and pair.old)
     adaptive = any((run.manifest.get("scenario") or {}).get("precision") for run in runs)
     return Rules(ALPHA / max(family, 1), effect, adaptive)

@@ -19,9 +19,12 @@ class Difference:
     old: Any
     new: Any
 
+    @property
+    def sides(self) -> list[str]:
+        return ["(none)" if value is None else str(value) for value in (self.old, self.new)]
+
     def __str__(self) -> str:
-        old, new = ("(none)" if value is None else value for value in (self.old, self.new))
-        return f"{self.kind} {self.name}: {old} → {new}"
+        return f"{self.kind} {self.name}: {' → '.join(self.sides)}"
 
 
 def differences(old: Manifest, new: Manifest) -> list[Difference]:

@@ -65,9 +65,14 @@ class _Search:
             # With the same threshold, a step that only just passed it would come and go from night to night.
             if final := self.test(begin, step.first, end, settled, leniency=0.8):
                 yield Step(step.first, step.found, final.before, final.after, final.error)
-                settled, start = [*settled, *_residuals(self.values[begin : step.first])][-WINDOW:], step.first
+                settled, start = (
+                    [*settled, *_residuals(self.values[begin : step.first])][-WINDOW:],
+                    step.first,
+                )
 
-    def test(self, begin: int, first: int, end: int, settled: list[float], leniency: float = 1) -> Step | None:
+    def test(
+        self, begin: int, first: int, end: int, settled: list[float], leniency: float = 1
+    ) -> Step | None:
         """The step at `first`, if the nights from `begin` to `end` bear it out."""
         before, after = self.values[begin:first], self.values[first:end]
         # Of two middle nights take the one nearer the other side: one stray night cannot carry a step.

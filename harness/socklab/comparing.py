@@ -1,0 +1,50 @@
+"""`socklab.compare`."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from socklab.analysis import changes
+from socklab.analysis.comparison import compare_between, compare_within, smallest_effect
+from socklab.report.comparison import comparison_tables
+from socklab.results import StoredRun
+
+if TYPE_CHECKING:
+    from socklab.runs import Run
+
+
+class Comparison(changes.Comparison):
+    """Ratios with their intervals and verdicts. It prints as tables, and `.table` is a DataFrame."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(table.terminal() for table in comparison_tables(self))
+
+    def markdown(self) -> str:
+        return "\n\n".join(table.markdown() for table in comparison_tables(self))
+
+    def _repr_html_(self) -> str:
+        return "\n".join(table.html() for table in comparison_tables(self))
+
+
+def compare(
+    old: "Run | str | os.PathLike[str]",
+    new: "Run | str | os.PathLike[str] | None" = None,
+    *,
+    metrics: str | Iterable[str] | None = None,
+    effect: float | str = "5%",
+) -> Comparison:
+    """Compares each case of one run with its baseline, or each case of `new` with the same case of `old`.
+
+    A run is a `Run` or its folder. `metrics` default to those of each case's workload, and `effect` is the
+    smallest difference that is called better or worse.
+    """
+    share = smallest_effect(effect)
+    if new is None:
+        found = compare_within(_stored(old), metrics, share)
+    else:
+        found = compare_between(_stored(old), _stored(new), metrics, share)
+    return Comparison(**vars(found))
+
+
+def _stored(run: "Run | str | os.PathLike[str]") -> StoredRun:
+    return StoredRun.open(run if isinstance(run, str | os.PathLike) else run.folder)

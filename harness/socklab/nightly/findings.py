@@ -1,0 +1,128 @@
+"""What a night amounts to: its failures, and the change points of the history that it ends."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from socklab.analysis.changepoints import ChangePoint, find_change_points
+from socklab.analysis.comparison import chosen_metrics
+from socklab.analysis.history import History, Series, read_history
+from socklab.analysis.steps import SHORT_HISTORY
+from socklab.nightly.definition import Definition
+from socklab.nightly.jobs import Job, judge_job
+from socklab.report.comparison import change_points_table
+from socklab.report.table import Cell, Column, Table
+from socklab.results.folder import FORMAT
+from socklab.scenario.writing import to_toml
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`watched` are the series that tonight extended. A case that is no longer run cannot alarm."""
+
+    definition: Definition
+    started: datetime
+    jobs: list[Job]
+    history: History
+    watched: list[Series]
+    points: list[ChangePoint]
+
+    @property
+    def alarms(self) -> list[ChangePoint]:
+        return [point for point in self.points if point.alarms]
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.alarms) or any(job.failures for job in self.jobs)
+
+    @property
+    def headline(self) -> str:
+        counts = {"regression": len(self.alarms), "failed scenario": sum(bool(j.failures) for j in self.jobs)}
+        parts = [f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]
+        return ", ".join(parts) or "no regression, no failure"
+
+    def tables(self) -> list[Table]:
+        """Regressions first, then improvements that have just shown, then each scenario."""
+        gains = [point for point in self.points if point.verdict == "better" and point.found_in_last_run]
+        groups = (("Regressions", self.alarms), ("Improvements", gains))
+        return [
+            *(change_points_table(title, points) for title, points in groups if points),
+            self._jobs_table(),
+        ]
+
+    def acceptances(self) -> str:
+        """The lines for the nightly file that would accept every open regression."""
+        runs = dict.fromkeys(point.night.folder.name for point in self.alarms)
+        return "\n".join(f"[[accept]]\n{to_toml({'run': run, 'reason': 'why this is fine'})}" for run in runs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "name": self.definition.name,
+            "started": self.started.isoformat(timespec="seconds"),
+            "failed": self.failed,
+            "headline": self.headline,
+            "runs": [
+                {
+                    "scenario": j.name,
+                    "hosts": j.hosts,
+                    "run": j.folder and j.folder.name,
+                    "failures": j.failures,
+                }
+                for j in self.jobs
+            ],
+            "regressions": [point.to_json() for point in self.alarms],
+            "notes": self._notes(),
+        }
+
+    def _jobs_table(self) -> Table:
+        rows: list[list[str | Cell]] = [
+            [job.name, job.hosts, Cell(f"failed: {'; '.join(job.failures)}", "bad") if job.failures else "ok"]
+            for job in self.jobs
+        ]
+        columns = [Column(heading, text=True) for heading in ("scenario", "hosts", "outcome")]
+        return Table("Scenarios", columns, rows, self._notes())
+
+    def _notes(self) -> list[str]:
+        lengths = Counter(len(series.values) for series in self.watched)
+        notes = []
+        if lengths[1]:
+            notes.append(
+                f"{lengths[1]} of {lengths.total()} trends start tonight. "
+                "A case starts anew when its hosts or a setting that shapes its traffic change."
+            )
+        if short := sum(lengths[length] for length in range(2, SHORT_HISTORY + 1)):
+            notes.append(
+                f"{short} of {lengths.total()} trends have fewer than {SHORT_HISTORY} earlier runs, "
+                "so drift cannot be excluded there."
+            )
+        extended = {series.nights[-1].folder for series in self.watched}
+        notes += [
+            f"{job.name} measured none of the watched metrics, so a regression in it cannot show."
+            for job in self.jobs
+            if job.folder not in extended and not job.failures
+        ]
+        used = {point.accepted for point in self.points}
+        notes += [
+            f"The [[accept]] for {acceptance.run or acceptance.date} decides no change point."
+            for acceptance in self.definition.accept
+            if acceptance not in used
+        ]
+        return [*notes, *(f"Left out of the history: {problem}" for problem in self.history.unreadable)]
+
+
+def assess(definition: Definition, jobs: list[Job], started: datetime, *, stored: bool = False) -> Findings:
+    """With `stored`, nothing was run, and each job stands for its latest run in the history."""
+    history = read_history(definition.out, chosen_metrics(definition.metrics))
+    latest = {(night.scenario, night.hosts): night.folder for night in history.nights}
+    for job in jobs if stored else []:
+        job.folder = latest.get((job.name, job.hosts))
+        if job.folder:
+            judge_job(job, definition)
+        elif job.plan:
+            job.failures.append(f"{definition.out} holds no run of it")
+    tonight = {job.folder for job in jobs}
+    watched = {key: series for key, series in history.series.items() if series.nights[-1].folder in tonight}
+    points = find_change_points(list(watched.values()), definition.effect, definition.accept)
+    return Findings(definition, started, jobs, history, list(watched.values()), points)

@@ -1,0 +1,116 @@
+"""Runs the entries of a nightly file, each whatever became of those before it."""
+
+import shutil
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from socklab.analysis import budgets
+from socklab.analysis.differences import host_pair
+from socklab.analysis.history import list_nights
+from socklab.errors import Error, InputError, StoreError
+from socklab.nightly.definition import Definition, Entry
+from socklab.results import StoredRun
+from socklab.results.folder import SAMPLES, read_manifest
+from socklab.runner.execute import Runner
+from socklab.runner.outcome import failures
+from socklab.runner.plan import Plan, Request, make_plan
+from socklab.runner.progress import progress_for_screen
+from socklab.scenario.inventory import load_inventory
+from socklab.scenario.loading import load_scenario
+
+#: The tag that marks the runs of a nightly job. Only those ever lose their samples.
+OWNER_TAG = "nightly"
+
+
+@dataclass
+class Job:
+    """One entry, and what became of it tonight."""
+
+    name: str
+    plan: Plan | None = None
+    folder: Path | None = None
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def hosts(self) -> str:
+        return host_pair(self.plan.manifest()) if self.plan else ""
+
+
+def plan_jobs(definition: Definition, tags: Mapping[str, str]) -> list[Job]:
+    """A mistake in one scenario is that job's failure: it must not cost the others their night."""
+    load_inventory(definition.hosts)
+    jobs: list[Job] = []
+    for entry in definition.run:
+        try:
+            plan = _plan(entry, definition, {**definition.tags, **tags, OWNER_TAG: definition.name})
+        except InputError as problem:
+            jobs.append(Job(Path(entry.scenario).stem, failures=[str(problem)]))
+            continue
+        job = Job(plan.name, plan)
+        if any((other.name, other.hosts) == (job.name, job.hosts) for other in jobs):
+            raise InputError(
+                f"{job.name} is listed twice for {job.hosts}, and the two would share one history; "
+                f'give one its own name, as in set = {{ name = "{job.name}-2" }}'
+            )
+        jobs.append(job)
+    return jobs
+
+
+def run_job(job: Job, definition: Definition) -> None:
+    if job.plan is None:
+        return
+    runner = Runner(job.plan, progress_for_screen())
+    try:
+        runner.run()
+    except Error as problem:
+        job.failures.append(str(problem))
+    except Exception as problem:  # nobody is watching, and the other scenarios may be fine
+        traceback.print_exc()
+        job.failures.append(f"socklab itself failed: {problem!r}")
+    job.folder = runner.folder
+    if not job.failures:
+        judge_job(job, definition)
+
+
+def judge_job(job: Job, definition: Definition) -> None:
+    """Adds whatever would have made `socklab run` exit with 1."""
+    assert job.folder is not None
+    try:
+        run = StoredRun.open(job.folder)
+        job.failures += [*failures(run, strict=bool(definition.strict)), *budgets.failures(run.rows)]
+    except StoreError as problem:
+        job.failures.append(str(problem))
+        return
+    if run.manifest["state"] != "finished":
+        job.failures.append(f"the run did not finish: {run.manifest.get('error') or run.manifest['state']}")
+
+
+def drop_samples(jobs: list[Job], definition: Definition) -> None:
+    """Raw samples are nearly all of a run's size. Every figure, histogram and time series stays."""
+    keep = definition.keep_samples
+    if keep is True:
+        return
+    folders = [job.folder for job in jobs if job.folder]
+    if keep:
+        oldest = datetime.now(UTC) - timedelta(days=keep)
+        folders = [
+            night.folder
+            for night in list_nights(definition.out).nights
+            if datetime.fromisoformat(night.started) < oldest
+            and (read_manifest(night.folder).get("tags") or {}).get(OWNER_TAG) == definition.name
+        ]
+    for folder in folders:
+        if (folder / SAMPLES).is_dir():
+            shutil.rmtree(folder / SAMPLES)
+
+
+def _plan(entry: Entry, definition: Definition, tags: dict[str, str]) -> Plan:
+    backend = entry.backend
+    if backend == definition.backend:  # a backend named for the whole file is meant for those that have one
+        cases = load_scenario(entry.scenario, entry.set).cases()
+        backend = backend if any(case.workload == "tiered" for case in cases) else None
+    hosts = (entry.sender or [], entry.receiver or [], backend)
+    return make_plan(Request(entry.scenario, entry.set, definition.hosts, *hosts, definition.out, tags, None))

@@ -1,0 +1,79 @@
+"""Writes the reports: a page and a JSON record for each night, the index, and the latest summary."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from socklab.errors import StoreError
+from socklab.nightly.findings import Findings
+from socklab.report.index import DatedReport, index_page
+from socklab.report.page import write_report
+from socklab.report.table import markdown_text
+from socklab.results import StoredRun
+from socklab.results.folder import replacing
+
+_STAMP = "%Y-%m-%d-%H%M%S"
+_RECORDS = "[0-9][0-9][0-9][0-9]-*.json"
+
+
+def write_dated_report(findings: Findings) -> Path:
+    """The night's own page. The record comes first, so that the index lists a night whose page failed."""
+    folder, stamp = findings.definition.reports, findings.started.strftime(_STAMP)
+    with _writing(folder):
+        stems = (f"{stamp}_{n:02}" if n > 1 else stamp for n in range(1, 100))
+        page = next(folder / f"{stem}.html" for stem in stems if not (folder / f"{stem}.json").exists())
+        _write(page.with_suffix(".json"), json.dumps(findings.to_json(), indent=1, allow_nan=False))
+        runs = [StoredRun.open(job.folder) for job in findings.jobs if job.folder]
+        title = f"{findings.definition.name}, {findings.started:%Y-%m-%d}: {findings.headline}"
+        write_report(runs, page, title=title, extra=findings.tables())
+    return page
+
+
+def write_index(findings: Findings) -> Path:
+    """index.html, and summary.md for a CI system."""
+    definition, tables = findings.definition, findings.tables()
+    with _writing(definition.reports):
+        page = index_page(
+            title=definition.name,
+            headline=findings.headline,
+            failed=findings.failed,
+            tables=tables,
+            acceptances=findings.acceptances(),
+            series=findings.watched,
+            points=findings.points,
+            reports=list(_dated_reports(definition.reports)),
+            effect=definition.effect,
+        )
+        _write(definition.reports / "index.html", page)
+        heading = f"## {markdown_text(f'{definition.name}: {findings.headline}')}"
+        _write(definition.reports / "summary.md", "\n\n".join([heading, *(t.markdown() for t in tables)]))
+    return Path(definition.reports / "index.html")
+
+
+def _dated_reports(folder: Path) -> Iterator[DatedReport]:
+    for path in sorted(folder.glob(_RECORDS), reverse=True):
+        page = path.with_suffix(".html")
+        report = DatedReport(path.stem, "its record is damaged", True, page.name if page.exists() else None)
+        with suppress(ValueError, KeyError, TypeError):
+            record = json.loads(path.read_bytes())
+            started = record["started"][:16].replace("T", " ")
+            report = DatedReport(started, record["headline"], record["failed"], report.file)
+        yield report
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(f"{text}\n".encode(errors="replace"))
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write the reports to {folder}: {error.strerror or error}. "
+            "The runs are kept: mend the cause, then use --report-only."
+        ) from error

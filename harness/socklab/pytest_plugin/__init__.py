@@ -1,0 +1,82 @@
+"""Performance tests as pytest tests. pytest finds this module by its entry point.
+
+It is loaded into every test run of every project that has socklab installed, so it imports nothing but
+pytest, and has no hook that runs per test. The rest loads when a test first measures something.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from socklab.runs import Run
+
+_PATHS = {
+    "hosts": ("FILE", "the inventory; its pairs are dealt out to pytest-xdist workers"),
+    "out": ("DIR", "the folder of runs (default: results)"),
+    "baseline": (
+        "RUN_OR_DIR",
+        "fail a test that is worse than this run, or than its latest run in this folder",
+    ),
+}
+_REPEATABLE = {
+    "sender": ("HOST", "where a sender runs"),
+    "receiver": ("HOST", "where a receiver runs"),
+    "set": ("KEY=VALUE", "fix a scenario key in every test"),
+    "tag": ("KEY=VALUE", "store a tag with every run"),
+    "metric": ("NAME", "a metric to report and to hold against the baseline run"),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("socklab", "socket performance tests")
+    for name, (metavar, text) in _PATHS.items():
+        group.addoption(f"--socklab-{name}", metavar=metavar, help=text)
+        parser.addini(f"socklab_{name}", f"as --socklab-{name}, relative to this file")
+    for name, (metavar, text) in _REPEATABLE.items():
+        group.addoption(
+            f"--socklab-{name}", metavar=metavar, action="append", default=[], help=f"{text}; repeatable"
+        )
+    group.addoption("--socklab-backend", metavar="HOST", help="where the backend of `tiered` runs")
+    group.addoption(
+        "--socklab-effect", metavar="SHARE", default="5%", help="the smallest regression that fails"
+    )
+    group.addoption("--socklab-strict", action="store_true", help="fail on degraded and unsupported trials")
+    group.addoption("--socklab-collect", action="store_true", help="run scenario files (*.toml) as tests")
+    parser.addini("socklab_scenarios", "patterns of scenario files to run as tests", type="args")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "socklab: a scenario file that runs as a test")
+    if config.getoption("socklab_collect") or config.getini("socklab_scenarios"):
+        from socklab.pytest_plugin import collecting
+
+        config.pluginmanager.register(collecting, "socklab-collecting")
+    if any(config.getoption(f"socklab_{name}") for name in ("hosts", "baseline", "set", "tag", "metric")):
+        from socklab.pytest_plugin.options import options_of
+
+        options_of(config)  # a mistake on the command line is reported once, and before anything runs
+
+
+@pytest.fixture
+def socklab_run(request: pytest.FixtureRequest) -> Callable[..., Run]:
+    """`socklab.run` on the hosts of this test session.
+
+    The test is skipped if no case is supported. It fails if a trial fails, the scenario's budget is broken,
+    or the run is worse than its baseline run. Add demands of your own with `.require(rtt_p99="< 50us")`.
+    """
+    from socklab.pytest_plugin.measuring import Measurer
+
+    return Measurer(request.node)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    reports = [report for group in terminalreporter.stats.values() for report in group]
+    if measured := [report for report in reports if getattr(report, "socklab", None)]:
+        from socklab.pytest_plugin.summary import write_summary
+
+        write_summary(terminalreporter, measured)

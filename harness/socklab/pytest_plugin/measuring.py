@@ -1,0 +1,97 @@
+"""What the `socklab_run` fixture does: runs a scenario for one test, and turns its result into pytest's."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from socklab.analysis import budgets
+from socklab.analysis.changes import Comparison
+from socklab.analysis.comparison import compare_between
+from socklab.api import hosts_by_role
+from socklab.errors import Error
+from socklab.pytest_plugin.baselines import TEST_TAG
+from socklab.pytest_plugin.options import options_of
+from socklab.pytest_plugin.summary import record
+from socklab.report.comparison import comparison_tables
+from socklab.results import StoredRun
+from socklab.runner.execute import Runner
+from socklab.runner.outcome import failures
+from socklab.runner.plan import Request, make_plan
+from socklab.runner.progress import progress_for_screen
+from socklab.runs import Run, load
+from socklab.scenario import Scenario
+from socklab.scenario.loading import Source, load_scenario
+
+_LONGEST_NAME = 120
+
+
+class Measurer:
+    """Takes the arguments of `socklab.run`. What the test leaves open comes from pytest's options."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self._options = options_of(item.config)
+        self._calls = 0
+
+    def __repr__(self) -> str:
+        return "<socklab_run>"
+
+    def __call__(self, scenario: Source = None, **arguments: Any) -> Run:
+        __tracebackhide__ = True
+        self._calls += 1
+        try:
+            folder = Runner(make_plan(self._request(scenario, arguments)), progress_for_screen()).run()
+            run = StoredRun.open(folder)
+            problems = self._judge(run)
+        except Error as problem:
+            raise problem.with_traceback(None) from None  # socklab's own frames say nothing to the reader
+        if run.rows and all(row["status"] == "unsupported" for row in run.rows) and not self._options.strict:
+            pytest.skip("; ".join(dict.fromkeys(f"unsupported: {row['reason']}" for row in run.rows)))
+        if problems:
+            pytest.fail("\n".join([*problems, f"run: {folder}"]), pytrace=False)
+        return load(folder)
+
+    def _request(self, source: Source, arguments: dict[str, Any]) -> Request:
+        options = self._options
+        inventory = arguments.pop("hosts", None) or options.inventory
+        out = arguments.pop("out", None) or options.out
+        test = self._item.nodeid + (f" #{self._calls}" if self._calls > 1 else "")
+        tags: Mapping[str, object] = {**options.tags, **(arguments.pop("tags", None) or {}), TEST_TAG: test}
+        named, settings = hosts_by_role(arguments)
+        if isinstance(source, str | os.PathLike) and (beside := self._item.path.parent / source).is_file():
+            source = beside
+        # The session's --socklab-set wins over the test, as --set wins over a file.
+        scenario = load_scenario(load_scenario(source, settings), options.settings)
+        scenario = scenario if scenario.name else self._named(scenario)
+        hosts = {role: named[role] or options.hosts[role] for role in named}
+        tiered = named["backend"] or any(case.workload == "tiered" for case in scenario.cases())
+        backend = hosts["backend"][0] if hosts["backend"] and tiered else None
+        return Request(
+            scenario, {}, inventory, hosts["sender"], hosts["receiver"], backend, Path(out), tags, None
+        )
+
+    def _named(self, scenario: Scenario) -> Scenario:
+        """Named for its test, so that each test has a history of its own."""
+        name = re.sub(r"^.*?::", f"{self._item.path.stem}.", self._item.nodeid).replace("::", ".")
+        name += f" #{self._calls}" if self._calls > 1 else ""
+        return load_scenario(scenario, {"name": name[-_LONGEST_NAME:]})
+
+    def _judge(self, run: StoredRun) -> list[str]:
+        """Why the test must fail. The figures go to the summary and to JUnit either way."""
+        options = self._options
+        problems = [*budgets.failures(run.rows), *failures(run, strict=options.strict)]
+        if options.strict:
+            flawed = (row for row in run.rows if row["status"] in ("degraded", "unsupported"))
+            problems += dict.fromkeys(f"{row['case']}: {row['status']}: {row['reason']}" for row in flawed)
+        comparison: Comparison | None = None
+        if options.baselines and (old := options.baselines.find(run)):
+            comparison = compare_between(old, run, options.metrics, options.effect)
+            if comparison.regressed:
+                problems.append(f"worse than the baseline run {old.folder}")
+                problems += [table.terminal() for table in comparison_tables(comparison)]
+        record(self._item, run, options, comparison, self._calls)
+        return problems

@@ -1,0 +1,86 @@
+"""The figures of each test: as JUnit properties, and in the table at the end of the session."""
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import pytest
+
+from socklab.analysis.changes import Change, Comparison
+from socklab.analysis.intervals import Interval, typical
+from socklab.analysis.ratios import by_case, rounds
+from socklab.pytest_plugin.options import Options
+from socklab.report.comparison import span
+from socklab.report.table import Column, Table, printable
+from socklab.results import StoredRun
+from socklab.results.metrics import Metric, headline_metrics
+from socklab.results.units import MISSING, show
+
+_RECORDS = pytest.StashKey[list[dict[str, Any]]]()
+_CARRIER = "socklab-summary"
+_WIDTH = 132  # a row that wraps is easier to read than a table in two parts
+
+
+class _Carrier:
+    """Puts a test's records on its report, which is all that pytest-xdist sends back from a worker."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        if records := item.stash.get(_RECORDS, None):
+            report.socklab, item.stash[_RECORDS] = records, []
+        return report
+
+
+def record(item: pytest.Item, run: StoredRun, options: Options, found: Comparison | None, call: int) -> None:
+    """Notes the figures of the test's `call`th run."""
+    if not item.config.pluginmanager.has_plugin(_CARRIER):
+        item.config.pluginmanager.register(_Carrier(), _CARRIER)
+    prefix = "socklab" if call == 1 else f"socklab{call}"
+    changes = {(change.case, change.metric): change for change in found.changes} if found else {}
+    properties: dict[str, object] = {f"{prefix}.run": str(run.folder)}
+    rows = []
+    for case, metric, figure in _figures(run, options.metrics):
+        change, name = changes.get((case, metric.name)), f"{prefix}.{case}.{metric.column}"
+        properties |= {name: figure.value, f"{name}.ci_low": figure.low, f"{name}.ci_high": figure.high}
+        properties |= {f"{name}.ratio": change.ratio, f"{name}.verdict": change.verdict} if change else {}
+        bounds = " to ".join(show(bound, metric.unit) for bound in (figure.low, figure.high))
+        row = [case, metric.name, show(figure.value, metric.unit), MISSING if figure.low is None else bounds]
+        rows.append([*row, _against(change)] if options.baselines else row)
+    item.user_properties += [(name, value) for name, value in properties.items() if value is not None]
+    flawed = (row for row in run.rows if row["status"] != "ok")
+    notes = [*dict.fromkeys(f"{row['case']}: {row['status']}: {row['reason']}" for row in flawed)]
+    shared = [*found.notes, *found.failures] if found else []
+    entry = {"rows": rows, "notes": notes, "shared": shared, "out": str(run.folder.parent)}
+    item.stash.setdefault(_RECORDS, []).append(entry)
+
+
+def write_summary(terminal: pytest.TerminalReporter, reports: Sequence[Any]) -> None:
+    rows, notes, shared, folders = [], [], [], []
+    for report in sorted(reports, key=lambda report: report.nodeid):
+        test = report.nodeid.partition("::")[2]
+        for entry in report.socklab:
+            rows += [[test, *row] for row in entry["rows"]]
+            notes += [f"{test}: {note}" for note in entry["notes"]]
+            shared += entry["shared"]
+            folders.append(f"Runs: {entry['out']}")
+    columns = [*(Column(name, text=True) for name in ("test", "case", "metric")), Column("figure")]
+    columns += [Column("95% interval"), Column("over the baseline run", text=True)]
+    terminal.section("socklab")
+    if rows:
+        terminal.write_line(Table("", columns[: len(rows[0])], rows).terminal(_WIDTH))
+    for line in dict.fromkeys([*notes, *shared, *folders]):
+        terminal.write_line(printable(line))
+
+
+def _figures(run: StoredRun, metrics: Sequence[Metric]) -> Iterator[tuple[str, Metric, Interval]]:
+    cases = by_case(run.rows)
+    for case in (case for case in run.cases if case in cases):
+        for metric in metrics or headline_metrics(cases[case][0]["workload"]):
+            if values := rounds(cases[case], metric):
+                yield case, metric, typical(values.values())
+
+
+def _against(change: Change | None) -> str:
+    if change is None:
+        return "none found on these hosts"
+    return f"{change.verdict}: {show(change.ratio, 'times')} ({span(change.ci_low, change.ci_high)})"

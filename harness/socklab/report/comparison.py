@@ -1,0 +1,118 @@
+"""Comparisons and change points as tables."""
+
+from collections.abc import Sequence
+
+from socklab.analysis.changepoints import ChangePoint
+from socklab.analysis.changes import Change, Comparison
+from socklab.analysis.differences import Difference
+from socklab.report.table import Cell, Column, Table, Tone
+from socklab.results.metrics import METRICS
+from socklab.results.units import MISSING, digits, show
+
+_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "inconclusive": "warn"}
+_MOST_DIFFERENCES = 8
+_WIDEST_RATIO = 1e4
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    """The verdicts with their notes, and between runs the second view and what else differs."""
+    rule = (
+        "The intervals hold together with 95% confidence. "
+        f"A difference under {100 * comparison.effect:g}% is not called better or worse."
+    )
+    notes = [rule, *comparison.notes] if comparison.changes else [*comparison.notes]
+    if comparison.old is None:
+        bases = list(dict.fromkeys(change.against for change in comparison.changes))
+        title = f"{comparison.new.name}: each case against {bases[0] if len(bases) == 1 else 'its baseline'}"
+        return [_changes(title, comparison.changes, ("baseline", "this case"), notes, named=len(bases) > 1)]
+    for side, cases in (("older", comparison.only_old), ("newer", comparison.only_new)):
+        notes += [f"Only the {side} run has: {'; '.join(cases)}"] if cases else []
+    notes += comparison.failures
+    title = f"{comparison.new.name} against {comparison.old.name}"
+    tables = [_changes(title, comparison.changes, ("old", "new"), notes)]
+    if comparison.relative:
+        title = "Each case over its baseline, which drift cannot move (for information)"
+        tables.append(_changes(title, comparison.relative, ("old", "new"), [], unit="times"))
+    if comparison.differences:
+        rows = [[f"{d.kind} {d.name}", *d.sides] for d in comparison.differences]
+        tables.append(Table("What else differs", [Column(h, text=True) for h in ("", "old", "new")], rows))
+    return tables
+
+
+def change_points_table(title: str, points: Sequence[ChangePoint]) -> Table:
+    """A row for each change point, and a note for each run at which something else changed too."""
+    rows: list[list[str | Cell]] = []
+    suspects: dict[object, str] = {}
+    for point in points:
+        series, unit = point.series, point.series.key.metric.unit
+        rows.append(
+            [
+                f"{series.key.scenario}: {series.case}",
+                series.key.metric.name,
+                point.night.started[:10],
+                f"{show(point.before, unit)} → {show(point.after, unit)}",
+                f"{digits(point.after / point.before)}× ({span(point.ratio.low, point.ratio.high)})",
+                Cell(
+                    verdict_of(point), "bad" if point.alarms else "good" if point.state == "improved" else ""
+                ),
+            ]
+        )
+        suspects[point.night] = (
+            f"At {point.night.folder.name} ({point.night.hosts}): {listed(point.differences)}"
+        )
+        if point.accepted:
+            suspects[point.accepted] = f"Accepted at {point.night.folder.name}: {point.accepted.reason}"
+    headings = {
+        "case": True,
+        "metric": True,
+        "since": True,
+        "level": False,
+        "ratio (95%)": False,
+        "verdict": True,
+    }
+    return Table(title, [Column(*heading) for heading in headings.items()], rows, list(suspects.values()))
+
+
+def verdict_of(point: ChangePoint) -> str:
+    return point.verdict if point.state == "improved" else f"{point.verdict}, {point.state}"
+
+
+def listed(differences: Sequence[Difference]) -> str:
+    more = len(differences) - _MOST_DIFFERENCES
+    parts = [*map(str, differences[:_MOST_DIFFERENCES]), *([f"and {more} more"] if more > 0 else [])]
+    return "; ".join(parts) or "no tag, setting or host fact changed"
+
+
+def span(low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return MISSING
+    return "unbounded" if high > _WIDEST_RATIO * low else f"{digits(low)} to {digits(high)}"
+
+
+def _changes(
+    title: str,
+    changes: Sequence[Change],
+    sides: tuple[str, str],
+    notes: list[str],
+    *,
+    named: bool = False,
+    unit: str | None = None,
+) -> Table:
+    rows: list[list[str | Cell]] = [
+        [
+            f"{change.case} against {change.against}" if named else change.case,
+            change.metric,
+            *(show(v, unit or METRICS[change.metric].unit) for v in (change.against_value, change.value)),
+            show(change.ratio, "times"),
+            span(change.ci_low, change.ci_high),
+            Cell(change.verdict, _TONES.get(change.verdict, "")),
+        ]
+        for change in changes
+    ]
+    columns = [
+        *(Column(heading, text=True) for heading in ("case", "metric")),
+        *map(Column, (*sides, "ratio", "interval")),
+        Column("verdict", text=True),
+    ]
+    remarks = dict.fromkeys(f"{change.case}: {change.note}" for change in changes if change.note)
+    return Table(title, columns, rows, [*remarks, *notes])

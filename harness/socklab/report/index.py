@@ -1,0 +1,144 @@
+"""The index of the nightly reports: a trend for each case, with its change points.
+
+The trends are SVG written by hand. There may be hundreds, which matplotlib would take minutes to draw, and
+their labels are HTML, which stays legible at any width.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from socklab.analysis.changepoints import ChangePoint
+from socklab.analysis.history import Series, SeriesKey
+from socklab.analysis.steps import WINDOW
+from socklab.report.comparison import change_points_table, verdict_of
+from socklab.report.table import Table, Tone, printable
+from socklab.results.units import show
+
+SHOWN_RUNS = 400
+_SHOWN_POINTS = 200
+_WIDTH, _HEIGHT = 1000, 200
+_LEAST_SPAN = math.log(1.3)  # so that a flat trend looks flat
+
+
+class DatedReport(NamedTuple):
+    started: str
+    headline: str
+    failed: bool
+    file: str | None
+
+
+@dataclass(frozen=True)
+class _Trend:
+    """One card. `line`, `levels` and `last` are SVG paths."""
+
+    case: str
+    metric: str
+    latest: str
+    verdict: str
+    tone: Tone
+    line: str
+    levels: str
+    last: str
+    marks: list[tuple[int, Tone]]
+    top: str
+    bottom: str
+    first_day: str
+    last_day: str
+
+
+def index_page(
+    *,
+    title: str,
+    headline: str,
+    failed: bool,
+    tables: Sequence[Table],
+    acceptances: str,
+    series: Sequence[Series],
+    points: Sequence[ChangePoint],
+    reports: Sequence[DatedReport],
+    effect: float,
+) -> str:
+    """One self-contained page. Within a scenario, the trends that alarm come first."""
+    own: dict[SeriesKey, list[ChangePoint]] = {}
+    for point in reversed(points):
+        own.setdefault(point.series.key, []).append(point)
+    groups: dict[str, list[_Trend]] = {}
+    for one in series:
+        trend = _trend(one, own.get(one.key, []), effect)
+        groups.setdefault(printable(f"{one.key.scenario} ({one.key.hosts})"), []).append(trend)
+    for trends in groups.values():
+        trends.sort(key=lambda trend: trend.tone != "bad")
+    settled = [point for point in points if not point.alarms]
+    earlier = change_points_table("", settled[:_SHOWN_POINTS])
+    if len(settled) > _SHOWN_POINTS:
+        earlier.notes.append(f"socklab.change_points() also lists the {len(settled) - _SHOWN_POINTS} before.")
+    pages = Environment(loader=PackageLoader("socklab.report"), autoescape=True, undefined=StrictUndefined)
+    return pages.get_template("index.html").render(
+        title=title,
+        headline=headline,
+        failed=failed,
+        tables=tables,
+        acceptances=acceptances,
+        groups=groups,
+        earlier=earlier,
+        reports=reports,
+        box=f"0 0 {_WIDTH} {_HEIGHT}",
+        height=_HEIGHT,
+    )
+
+
+def _trend(series: Series, points: list[ChangePoint], effect: float) -> _Trend:
+    values, metric = series.values, series.key.metric
+    start, end = max(0, len(values) - SHOWN_RUNS), len(values) - 1
+    low, high = math.log(min(values[start:])), math.log(max(values[start:]))
+    span = max(high - low, _LEAST_SPAN)
+    top = (low + high + span) / 2
+
+    def x(place: float) -> int:
+        return round(_WIDTH * max(0, place - start) / (end - start)) if end else _WIDTH
+
+    def y(value: float) -> int:
+        return round(_HEIGHT * (top - math.log(value)) / span)
+
+    edges = [start, *(point.first for point in points if point.first > start), len(values)]
+    levels = [f"M{x(a - 0.5)} {y(median(values[a:b]))}H{x(min(b - 0.5, end))}" for a, b in pairwise(edges)]
+    verdict, tone = _verdict(series, points, effect)
+    return _Trend(
+        case=printable(series.case),
+        metric=metric.name,
+        latest=show(values[-1], metric.unit),
+        verdict=verdict,
+        tone=tone,
+        line="M" + " ".join(f"{x(place)} {y(values[place])}" for place in range(start, len(values))),
+        levels="".join(levels),
+        last=f"M{x(end)} {y(values[-1])}h0",
+        marks=[(x(point.first - 0.5), _tone(point)) for point in points if point.first > start],
+        top=show(math.exp(top), metric.unit),
+        bottom=show(math.exp(top - span), metric.unit),
+        first_day=series.nights[start].started[:10],
+        last_day=series.nights[end].started[:10],
+    )
+
+
+def _tone(point: ChangePoint) -> Tone:
+    return "bad" if point.alarms else "good" if point.verdict == "better" else "quiet"
+
+
+def _verdict(series: Series, points: list[ChangePoint], effect: float) -> tuple[str, Tone]:
+    """A last run that is off its level, but not yet a step, is neither fine nor a regression."""
+    for point in reversed(points):
+        if point.alarms or point.found_in_last_run:
+            return f"{verdict_of(point)}: {point.after / point.before - 1:+.0%}", _tone(point)
+    level = series.values[points[-1].first if points else 0 : -1][-WINDOW:]
+    if not level:
+        return "first run", "quiet"
+    ratio = series.values[-1] / median(level)
+    if abs(math.log(ratio)) > math.log1p(effect):
+        return f"inconclusive: {ratio - 1:+.0%} in the last run", "warn"
+    return "no change found", "quiet"
