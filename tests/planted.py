@@ -1,56 +1,90 @@
-"""Stored runs whose right figures are known, for the tests of what reads runs."""
+"""Stored runs whose figures are planted, so that the right verdict is known."""
+
+import json
+import os
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from socklab.results import RunWriter, StoredRun
 from socklab.results.histogram import Histogram
-from socklab.results.metrics import PERCENTILES
 from socklab.results.trial import Trial
+from socklab.scenario import Scenario
+
+FIRST_NIGHT = datetime(2025, 1, 1, 3, tzinfo=UTC)
+SETTINGS = Scenario(workload="pingpong").cases()[0].columns()
 
 
-def trial(case, repetition, delays=(), threads=(), roles=(), **row):
-    """A trial whose row agrees with its round trips, if it has any."""
-    delays = np.asarray(delays, dtype=np.int64)
-    histogram = Histogram.of(delays)
-    base = {"case": case, "case_id": f"id {case}", "repetition": repetition, "workload": "pingpong"}
-    base |= {"status": "ok", "reason": None, "warnings": []}
-    series = {"time_ns": np.arange(4) * 10**8, "interval_ns": np.full(4, 10**8)}
-    series |= {"messages": np.full(4, 1000), "bytes": np.full(4, 125_000)}
-    if len(delays):
-        base |= {f"rtt_{name}_ns": histogram.percentile_ns(p) for name, p in PERCENTILES.items()}
-        base |= {"rtt_mean_ns": histogram.mean_ns, "messages_per_s": 1e9 / histogram.mean_ns}
-        base |= {"sent": len(delays), "received": len(delays), "lost": 0, "loss_ratio": 0}
-        base["jitter_p99_p50_ns"] = base["rtt_p99_ns"] and base["rtt_p99_ns"] - base["rtt_p50_ns"]
-        series |= {"rtt_mean_ns": np.full(4, delays.mean()), "rtt_max_ns": np.full(4, float(delays.max()))}
-    return Trial(
-        row=base | row,
-        roles=list(roles),
-        threads=[
-            {"role": "receiver", "index": 0, "kind": "io", "thread": n, "messages": m}
-            for n, m in enumerate(threads)
-        ],
-        histograms={"rtt": histogram} if len(delays) else {},
-        samples={"sequence": np.arange(len(delays)), "rtt_ns": delays},
-        series=series,
-    )
+def started(night):
+    return (FIRST_NIGHT + timedelta(days=night)).isoformat(timespec="milliseconds")
 
 
-def spread(mean_ns, count=1000):
-    """Round trips spread evenly from half the mean to one and a half times it."""
-    return np.linspace(mean_ns / 2, mean_ns * 1.5, count).round()
+def rows_of(cases):
+    """`cases` maps a name to its trials: each a median round trip in ns, or a dict of columns."""
+    return [
+        {"case": case, "case_id": f"id-{case}", "repetition": repetition, "workload": "pingpong"}
+        | {"status": "ok", "reason": None, "warnings": []}
+        | (trial if isinstance(trial, dict) else {"rtt_p50_ns": trial, "rtt_p99_ns": 2 * trial})
+        for case, trials in cases.items()
+        for repetition, trial in enumerate(trials)
+    ]
 
 
-def rounds(case, mean_ns, repetitions=3, **row):
-    """Trials that all drift alike from round to round, by 1%."""
-    return [trial(case, n, spread(mean_ns * (1 + (n - 1) / 100)), **row) for n in range(repetitions)]
+def manifest_of(rows, night=0, receiver="local", **more):
+    return {
+        "name": "planted",
+        "started": started(night),
+        "cases": list(
+            {row["case"]: {"case": row["case"], "case_id": row["case_id"]} for row in rows}.values()
+        ),
+        "placement": {"senders": ["local"], "receivers": [receiver], "backend": None},
+        "hosts": {"local": {"kernel": "6.1"}, receiver: {"kernel": "6.1"}},
+        "tags": {},
+        "scenario": {"workload": "pingpong"},
+    } | more
 
 
-def stored(out, trials, name="planted", about=None, state="finished", **manifest):
-    """Writes the trials as a run. `about` adds to the manifest's entry for a case."""
-    names = list(dict.fromkeys([*(one.row["case"] for one in trials), *(about or {})]))
-    cases = [{"case": case, "case_id": f"id {case}", **(about or {}).get(case, {})} for case in names]
-    writer = RunWriter.create(out, name, {"cases": cases, "baseline": names and names[0], **manifest})
-    for one in trials:
-        writer.add(one)
-    writer.finish(state)
+def store(out, cases, **about):
+    """Writes a run as the runner would, and opens it."""
+    rows = rows_of(cases)
+    manifest = manifest_of(rows, **about)
+    writer = RunWriter.create(out, manifest["name"], manifest)
+    for row in rows:
+        spread = np.geomspace(0.8, 1.25, 50) * (row.get("rtt_p50_ns") or 1)
+        writer.add(Trial(SETTINGS | row, histograms={"rtt": Histogram.of(spread)}))
+    writer.finish()
     return StoredRun.open(writer.folder)
+
+
+def store_history(out, figures, about=lambda night: {}, names=None):
+    """A run for each night of `figures[night, case, repetition]`. All but the first are quick copies."""
+    names = names or [f"case{number}" for number in range(figures.shape[1])]
+    first = store(out, dict(zip(names, figures[0].tolist(), strict=True)), **about(0))
+    folders, table = [first.folder], first.table()
+    for night in range(1, len(figures)):
+        folder = out / f"{FIRST_NIGHT + timedelta(days=night):%Y%m%d-%H%M%S}-{first.name}"
+        folder.mkdir()
+        manifest = first.manifest | {"id": folder.name, "started": started(night)} | about(night)
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+        medians = figures[night].ravel()
+        columns = {"rtt_p50_ns": medians, "rtt_p99_ns": 2 * medians}
+        columns |= {"run": [folder.name] * len(medians), "started": [started(night)] * len(medians)}
+        for name, values in columns.items():
+            table = table.set_column(table.column_names.index(name), name, pa.array(values))
+        pq.write_table(table, folder / "trials.parquet", compression="zstd", write_page_checksum=True)
+        for name in ("roles", "threads", "histograms", "series"):
+            os.link(first.folder / f"{name}.parquet", folder / f"{name}.parquet")
+        folders.append(folder)
+    return folders
+
+
+def heavy(rng, deviation, shape):
+    """Student's t with three degrees of freedom, the heaviest tails that still have a deviation."""
+    return rng.standard_t(3, shape) * deviation / np.sqrt(3)
+
+
+def nights_of(rng, nights, cases=1, repetitions=7, drift=0.02):
+    """Flat figures near 20 us: drift that a night's cases share, and 5% of noise on each trial."""
+    return 20_000 * np.exp(heavy(rng, drift, (nights, 1, 1)) + heavy(rng, 0.05, (nights, cases, repetitions)))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median, median_high
+from statistics import median
 from typing import NamedTuple
 
 from socklab.analysis.differences import host_pair
@@ -78,14 +78,20 @@ def add_figures(history: History, night: Night, metrics: Sequence[Metric] = ()) 
     try:
         for key, case, values in _trial_values(night, metrics):
             series = history.series.setdefault(key, Series(key, case))
-            centre = median(values)
-            spread = median_high(abs(math.log(value / centre)) for value in values)
+            centre, error_of_log = level_of(values)
             series.case = case
             series.nights.append(night)
             series.values.append(centre)
-            series.errors.append(_MAD_TO_ERROR * spread / math.sqrt(len(values)))
+            series.errors.append(error_of_log)
     except StoreError as error:
         history.unreadable.append(str(error))
+
+
+def level_of(trials: Sequence[float]) -> tuple[float, float]:
+    """The median, which one disturbed trial cannot move, and the standard error of its logarithm."""
+    centre = median(trials)
+    spread = median(abs(math.log(value / centre)) for value in trials)
+    return centre, _MAD_TO_ERROR * spread / math.sqrt(len(trials))
 
 
 def read_history(root: str | os.PathLike[str], metrics: Sequence[Metric] = ()) -> History:

@@ -32,7 +32,7 @@ class Rules:
             return margin
         # A run that ends once its interval is narrow tends to end when its scatter happens to look small.
         # That bias falls with 1/n, and this allowance outweighs it (tests/analysis/test_simulations.py).
-        return margin * (1 + 3 / estimate.freedom)
+        return margin * (1 + 2 / estimate.freedom)
 
 
 class Scatter(NamedTuple):
