@@ -13,7 +13,7 @@ demo: build
 
 # Arguments for pytest go in ARGS: make test ARGS="tests/runner -k resume"
 test: build $(VENV)/.test-extra
-	$(BIN)/python -m pytest -m "not release" $(ARGS)
+	$(BIN)/python -m pytest -m "not release and not soak" $(ARGS)
 
 # Builds and installs the package three times, from a wheel, the sdist and a git URL.
 test-release: build $(VENV)/.test-extra
@@ -78,4 +78,4 @@ agent: $(VENV)/.tools
 # Random faults, long sweeps and many hosts: too slow for `make test`.
 .PHONY: test-soak
 test-soak: build $(VENV)/.test-extra
-	$(BIN)/python -m pytest -m soak -s
+	$(BIN)/python -m pytest -m soak -s $(ARGS)

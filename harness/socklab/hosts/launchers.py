@@ -14,7 +14,7 @@ from socklab.scenario.inventory import HostEntry
 # importlib.util would do this in fewer words, but importing it costs every trial milliseconds.
 _LOAD_MODULE = (
     "import sys;from importlib.machinery import ExtensionFileLoader as L,ModuleSpec as S;"
-    'p=sys.argv[1];l=L("_native",p);m=l.create_module(S("_native",l,origin=p));'
+    'p=sys.argv[1];l=L("_native",p);s=S("_native",l,origin=p);m=l.create_module(s);m.__spec__=s;'
     "l.exec_module(m);sys.exit(m.serve())"
 )
 

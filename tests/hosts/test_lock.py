@@ -1,0 +1,144 @@
+"""Measurements on one machine never overlap, and nobody waits for ever."""
+
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lab import wait_until
+from socklab.errors import HostError
+from socklab.hosts import lock, lock_hosts, open_hosts
+from socklab.scenario.inventory import HostEntry, Inventory
+
+
+class Busy(Exception):
+    pass
+
+
+def holder_of(hosts):
+    def give_up(name, holder):
+        raise Busy(name, holder)
+
+    try:
+        with lock_hosts(hosts, "asking", give_up):
+            return None
+    except Busy as busy:
+        return busy.args
+
+
+@pytest.fixture
+def machines(bare_lab, monkeypatch):
+    """Two hosts with a lock file each. Like containers, they share a kernel."""
+    monkeypatch.setenv("SOCKLAB_LOCK", "/run/socklab.lock")
+    bare_lab.add_host("a")
+    bare_lab.add_host("b")
+    return bare_lab
+
+
+def test_a_waiter_is_told_the_holder_and_goes_on_when_that_is_killed():
+    script = (
+        "from socklab.hosts import *\n"
+        "with open_hosts(['local']) as h, lock_hosts(h, 'scenario night'): print(flush=True); input()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as first:
+        first.stdout.readline()
+        told = []
+
+        def on_wait(name, holder):
+            told.append((name, holder))
+            first.kill()
+
+        with open_hosts(["local"]) as hosts, lock_hosts(hosts, "second", on_wait):
+            ((name, holder),) = told
+    assert name == "local"
+    assert holder.startswith("scenario night (")
+    assert holder.endswith(f"pid {first.pid})")
+
+
+def test_one_run_whose_hosts_are_one_machine_does_not_wait_for_itself():
+    inventory = Inventory(hosts={name: HostEntry(ssh="local") for name in "xy"})
+    with open_hosts(["x", "y", "local"], inventory) as hosts, open_hosts(["local"]) as others:
+        with lock_hosts(hosts, "mine", lambda *_: pytest.fail("it waited")):
+            assert all(host.alive() for host in hosts.values())
+            assert holder_of(others)[1].startswith("mine")
+        assert holder_of(others) is None
+
+
+def test_runs_that_want_the_same_hosts_in_opposite_order_take_turns(machines):
+    # Locks are tried in the order of the names, so these two runs begin at opposite ends.
+    machines.configure("y", ssh="lab-b")
+    machines.configure("z", ssh="lab-a")
+    inside, seen, start = [], [], threading.Barrier(2)
+
+    def work(names):
+        with open_hosts(names, machines.inventory) as hosts:
+            for _ in range(3):
+                start.wait(60)
+                with lock_hosts(hosts, names):
+                    inside.append(names)
+                    time.sleep(0.05)
+                    seen.append(len(inside))
+                    inside.remove(names)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, ["ab", "yz"]))
+    assert seen == [1] * 6
+
+
+def test_a_waiter_holds_nothing_and_outlasts_a_dropped_connection(machines):
+    with (
+        open_hosts("ab", machines.inventory) as both,
+        open_hosts("a", machines.inventory) as only_a,
+        open_hosts("b", machines.inventory) as only_b,
+        ThreadPoolExecutor() as pool,
+    ):
+        waiting = threading.Event()
+
+        def wait_for_both():
+            with lock_hosts(both, "both", lambda *_: waiting.set()):
+                return both["b"].alive()
+
+        with lock_hosts(only_b, "first"):
+            outcome = pool.submit(wait_for_both)
+            assert waiting.wait(60)
+            assert holder_of(only_a) is None
+            both["b"]._connection.close()
+        assert outcome.result(60)
+
+
+def test_a_lease_is_renewed_and_expires_behind_a_cut_link(bare_lab, monkeypatch):
+    a = bare_lab.add_host("a")
+    monkeypatch.setattr(lock, "LEASE_S", 1.5)
+    with (
+        open_hosts("a", bare_lab.inventory) as hosts,
+        open_hosts(["local"]) as others,
+        lock_hosts(hosts, "far"),
+    ):
+        time.sleep(2)
+        assert holder_of(others)[1].startswith("far")
+        a.cut("mgmt")
+        wait_until(lambda: not a.agents("lock"))
+        assert holder_of(others) is None
+        a.heal("mgmt")
+
+
+def test_nothing_is_measured_once_the_lock_is_lost(bare_lab):
+    a = bare_lab.add_host("a")
+    with open_hosts("a", bare_lab.inventory) as hosts, lock_hosts(hosts, "run"):
+        host, inbox = hosts["a"], queue.SimpleQueue()
+        os.kill(*a.agents("lock"), 9)
+        wait_until(lambda: not host.alive())
+        host.start_agent("sender", inbox)
+        _, refusal = inbox.get(timeout=60)
+        assert isinstance(refusal, HostError)
+        assert "the lock on the host was lost" in str(refusal)
+        host.reconnect()
+        assert host.alive()
+        assert len(a.agents("lock")) == 1
