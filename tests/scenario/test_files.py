@@ -45,6 +45,8 @@ def load(tmp_path):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        f"```toml\n{CLEAN}```\n",
+        CLEAN.replace("spin", "ｓｐｉｎ"),
         CLEAN.upper().replace("\u039c", "µ"),
         CLEAN.replace(" = ", "\u00a0= "),
         CLEAN.replace('"pingpong"', "“ Ping-Pong ”"),
@@ -52,7 +54,7 @@ def load(tmp_path):
         CLEAN.replace("[receiver]\ncpus = [1]", '[Receiver]\ncpus = "1"'),
         "receiver.cpus = 1\n" + CLEAN.partition("[receiver]")[0],
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_every_form_of_a_file_gives_the_same_cases(load, content):
     assert columns(load(content)) == columns(load(CLEAN))

@@ -27,7 +27,7 @@ _LONG_KEY = re.compile(
 _STRING_OR_COMMENT = r"""(?P<long>"{3}|'{3})[\s\S]*?(?:(?P=long)|\Z)|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*"""
 _SLIP = re.compile(
     rf"(?P<keep>{_STRING_OR_COMMENT})|[“„](?P<curly>[^“”„\"\n]*+)[”“]|‘(?P<single>[^‘’'\n]*+)’"
-    r"|(?P<truth>\b(?i:true|false)\b)|(?P<space>[^\S\n]|[\u200b\ufeff])"
+    r"|(?P<truth>\b(?i:true|false)\b)|(?P<space>(?m:^```\w*$)|[^\S\n]|[\u200b\ufeff])"
 )
 
 
@@ -97,7 +97,7 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def _mend(slip: re.Match[str]) -> str:
-    """Undoes what word processors and other languages leave outside strings; each has one reading."""
+    """Undoes what word processors, Markdown and other languages leave outside strings; each has one reading."""
     match slip.lastgroup:
         case "curly":
             return f'"{slip["curly"]}"'

@@ -4,8 +4,10 @@ import difflib
 import ipaddress
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from socklab.scenario import quantities
@@ -27,7 +29,7 @@ class Kind:
 
 def word(text: object) -> str:
     """A key or word without its case and stray spaces."""
-    return re.sub(r"[\s-]+", "_", str(text).strip().lower())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", str(text)).strip().lower())
 
 
 def nearest(text: str, known: Iterable[str]) -> str:
@@ -89,7 +91,7 @@ def time(low: str, high: str, *, bare_seconds: bool = False) -> Kind:
         _within(nanoseconds, *bounds, value, f"{low} to {high}")
         return quantities.format_time(nanoseconds)
 
-    return Kind(f"{low} to {high}", parse, quantities.parse_time, "_ns")
+    return Kind(f"{low} to {high}", parse, lru_cache(quantities.parse_time), "_ns")
 
 
 def share(low: str, high: str) -> Kind:
@@ -103,11 +105,11 @@ def share(low: str, high: str) -> Kind:
     return Kind(f"{low} to {high}", parse)
 
 
-def text(longest: int) -> Kind:
+def text(longest: int, *, may_be_empty: bool = False) -> Kind:
     def parse(value: object) -> str:
         if isinstance(value, os.PathLike | int | float) and not isinstance(value, bool):
             value = str(value)
-        if not isinstance(value, str) or not value.strip():
+        if not isinstance(value, str) or not (value.strip() or may_be_empty):
             raise ValueError(f"{shown(value)} is no text; write some in quotes")
         line = re.sub(r"\s*\n\s*|[^\S ]", " ", value.strip())
         if len(line) > longest or re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", line):

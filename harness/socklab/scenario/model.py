@@ -138,7 +138,7 @@ class Scenario(Settings):
     """
 
     name: Any = setting("Names the run's folder. A file's stem by default", _LABEL)
-    description: Any = setting("What the scenario shows", kinds.text(2000))
+    description: Any = setting("What the scenario shows", kinds.text(2000, may_be_empty=True))
     sweep: Any = setting("Values to try, in every combination", kinds.Kind("a table of lists", _sweep))
     case: Any = setting(
         "Explicit rows, each crossed with the sweep: settings, a `label` and a `reference`",
