@@ -19,7 +19,7 @@ from socklab.errors import InputError, StoreError
 from socklab.report import findings, sections
 from socklab.report.findings import Finding
 from socklab.report.output import write_file
-from socklab.report.table import Cell, Column, Table, markdown_text, printable
+from socklab.report.table import Cell, Column, Rows, Table, markdown_text, printable
 from socklab.report.text import markdown_list
 from socklab.results import StoredRun
 from socklab.results.folder import run_folders
@@ -167,7 +167,7 @@ def fragment(summary: Summary) -> str:
 
 def _overview(chapters: Sequence[_Chapter]) -> Table:
     chapters = sorted(chapters, key=lambda chapter: chapter.outcome.tone != "bad")
-    rows = [
+    rows: Rows = [
         [c.name, c.outcome, findings.tally(c.summary), c.verdicts or "-", c.summary.run.folder.name]
         for c in chapters
     ]
@@ -176,7 +176,7 @@ def _overview(chapters: Sequence[_Chapter]) -> Table:
 
 
 def _listing(runs: Sequence[StoredRun]) -> Table:
-    rows = []
+    rows: Rows = []
     for run in runs:
         counts = run.read(["status"])["status"].value_counts()
         trials = ", ".join(f"{count:,} {status}" for status, count in counts.items())

@@ -11,7 +11,7 @@ from socklab.analysis.summary import Summary
 from socklab.report.columns import case_table
 from socklab.report.findings import tally
 from socklab.report.studies import cpu_cost, studies_of
-from socklab.report.table import Cell, Column, Table, Tone
+from socklab.report.table import Cell, Column, Rows, Table, Tone
 from socklab.results.metrics import METRICS
 from socklab.results.units import MISSING, digits, known, show
 
@@ -72,7 +72,7 @@ def verdicts(summary: Summary) -> Iterable[Table]:
         columns = [_CASE]
         for name in metrics:
             columns += [Column(f"{name}\nratio"), Column("95% interval"), Column("verdict", text=True)]
-        rows = [
+        rows: Rows = [
             [case, *(c for name in metrics for c in _judged(changes.get((case, name))))] for case in cases
         ]
         bases = list(dict.fromkeys(change.against for change in changes.values()))
@@ -130,7 +130,7 @@ def cost(summary: Summary) -> Iterable[Table | None]:
             table.notes.append("A role that spins is charged for its waiting, so its figure is not its cost.")
         if table and _share_a_kernel(summary):
             table.notes.append(
-                "The roles share a kernel: one's receive path may run on the other's time, so trust their sum."
+                "The roles share a kernel: one may be charged for the other's receive path. Trust their sum."
             )
         yield table
 

@@ -31,6 +31,9 @@ class Cell:
     tone: Tone = ""
 
 
+Rows = list[list[str | Cell]]
+
+
 @dataclass
 class Table:
     """A row with fewer cells than there are columns has its last cell span the rest."""

@@ -12,7 +12,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from socklab.analysis.summary import Summary
+from socklab.analysis.summary import CaseSummary, Summary
 from socklab.errors import InputError
 from socklab.report.output import write_file
 from socklab.report.plots import canvas, distributions, resources, sweeps, timelines
@@ -66,7 +66,7 @@ def draw(
 ) -> Figure:
     """One plot, on `ax` or on a new figure. Without a kind, the first that `run` would draw."""
     if kind is None:
-        kind = "sweep" if metric or x else next((name for name, _ in figures(summary)), "sweep")
+        kind = "sweep" if metric or x else _first_kind(summary)
     kind = kind.strip().lower().replace("_", "-")
     if kind not in KINDS:
         near = difflib.get_close_matches(kind, KINDS, n=1)
@@ -96,22 +96,38 @@ def draw(
 
 
 def figures(summary: Summary, every: bool = False) -> Iterator[tuple[str, Figure]]:
-    """The plots that the scenario asks for, or with `every` or none asked, those that suit its workloads."""
+    """The plots of `_kinds` that have something to show, by name. Each workload gets its own."""
+    groups: dict[str, list[CaseSummary]] = {}
+    for case in summary.cases:
+        groups.setdefault(case.workload, []).append(case)
+    groups.pop("", None)  # cases that never ran
+    for workload, cases in groups.items():
+        for kind in _kinds(summary, cases, every):
+            try:
+                figure = draw(summary, kind, cases=[case.name for case in cases] if len(groups) > 1 else None)
+            except NothingToDrawError:
+                continue
+            yield f"{kind}-{workload}" if len(groups) > 1 else kind, figure
+            if not (every or summary.run.manifest.get("plots")):
+                break
+
+
+def _kinds(summary: Summary, cases: Sequence[CaseSummary], every: bool) -> list[str]:
+    """Those that the scenario asks for; with `every` or none asked, also those that suit the workload."""
     asked = [kind for kind in summary.run.manifest.get("plots") or [] if kind in KINDS]
-    workloads = {case.workload for case in summary.cases}
-    suited = [name for name, kind in KINDS.items() if workloads & set(kind.workloads)]
-    if len(summary.cases) < 2 or "rate-vs-work" in asked:
+    suited = [name for name, kind in KINDS.items() if cases[0].workload in kind.workloads]
+    if len(cases) < 2 or "rate-vs-work" in asked:
         suited = [name for name in suited if name != "sweep"]
-    elif "sweep" in suited and sweeps.numeric_sweep([case for case in summary.cases if case.measured]):
+    elif (
+        "sweep" in suited and not summary.searches and sweeps.numeric_sweep([c for c in cases if c.measured])
+    ):
         suited.insert(0, "sweep")
-    for kind in dict.fromkeys([*asked, *suited] if every or not asked else asked):
-        try:
-            figure = draw(summary, kind)
-        except NothingToDrawError:
-            continue
-        yield kind, figure
-        if not (every or asked):
-            return
+    return list(dict.fromkeys([*asked, *suited] if every or not asked else asked))
+
+
+def _first_kind(summary: Summary) -> str:
+    name = next((name for name, _ in figures(summary)), "sweep")
+    return max((kind for kind in KINDS if name.startswith(kind)), key=len)
 
 
 def save_default_plots(run: StoredRun) -> list[Path]:

@@ -42,10 +42,19 @@ class Request:
     x: str | None = None
 
 
-def style(place: int) -> dict[str, Any]:
+def one_workload(request: Request, ax: Axes) -> Sequence[CaseSummary]:
+    """Calls and bytes do not belong on one axis. Unless a metric was named, the first workload has it."""
+    workload = request.cases[0].workload
+    cases = [case for case in request.cases if request.metric or case.workload == workload]
+    if len(cases) < len(request.cases):
+        remark(ax, f"The {workload} cases only; choose others with --case.")
+    return cases
+
+
+def style(place: int, **changes: Any) -> dict[str, Any]:
     """Past the palette, the dashes tell lines apart."""
     turn, colour = divmod(place, len(COLOURS))
-    return {"color": COLOURS[colour], "linestyle": ("-", "--", ":")[turn % 3], "linewidth": 1.6}
+    return {"color": COLOURS[colour], "linestyle": ("-", "--", ":")[turn % 3], "linewidth": 1.6} | changes
 
 
 def marker(place: int) -> str:
@@ -82,8 +91,13 @@ def title(ax: Axes, text: str) -> None:
     small = ax.get_title("right")
     ax.set_title("", loc="right")
     if small:
-        place = {"xy": (0, 1), "xycoords": "axes fraction", "xytext": (0, 5), "textcoords": "offset points"}
-        ax.annotate(small, **place, va="bottom", fontsize="small", color=GREY)  # type: ignore[arg-type]
+        place: dict[str, Any] = {
+            "xy": (0, 1),
+            "xycoords": "axes fraction",
+            "xytext": (0, 5),
+            "textcoords": "offset points",
+        }
+        ax.annotate(small, **place, va="bottom", fontsize="small", color=GREY)
     ax.set_title(text, loc="left", fontsize="medium", fontweight="bold", pad=7 + 11.5 * lines)
 
 
@@ -100,7 +114,7 @@ def unit_axis(axis: Axis, name: str, unit: str, values: Iterable[float | None], 
     symbol = {"/s": "per second", "k/s": "thousands per second", "M/s": "millions per second"}
     axis.set_label_text(f"{name} ({symbol.get(scale.symbol, scale.symbol)})" if scale.symbol else name)
     if log:
-        getattr(axis.axes, f"set_{axis.axis_name}scale")("log")
+        (axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale)("log")
         axis.set_major_locator(_log_ticks(known))
         axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(_ticks_in(scale))
@@ -135,7 +149,8 @@ def case_axis(ax: Axes, names: Sequence[str]) -> None:
 
 def key(**look: Any) -> Line2D:
     """A legend entry that stands for a way of drawing, not for a case."""
-    return Line2D([], [], **({"color": GREY, "linestyle": "none"} | look))
+    look = {"color": GREY, "linestyle": "none"} | look
+    return Line2D([], [], **look)
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:

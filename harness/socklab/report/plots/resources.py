@@ -36,7 +36,7 @@ def throughput_vs_cpu(request: Request, ax: Axes) -> str:
     usual = METRICS["goodput" if request.cases[0].workload == "stream" else "messages_per_s"]
     chosen = metric(request.metric) if request.metric else usual
     found = []
-    for case in request.cases:
+    for case in canvas.one_workload(request, ax):
         loads = {
             role: cpu for role in _ROLE_MARKERS if (cpu := case.figure(f"{role}_cpu_percent")) is not None
         }

@@ -24,7 +24,7 @@ _TRIALS = "Faint dots are single trials."
 def sweep(request: Request, ax: Axes) -> str:
     """Lines where a number was swept, and otherwise a row for each case."""
     chosen = metric(request.metric) if request.metric else headline_metrics(request.cases[0].workload)[0]
-    cases = [case for case in request.cases if case.figure(chosen.column) is not None]
+    cases = [case for case in canvas.one_workload(request, ax) if case.figure(chosen.column) is not None]
     if not cases:
         raise NothingToDrawError(f"a measured {chosen.name}")
     x = _column(request.x, cases) if request.x else numeric_sweep(cases)
@@ -134,7 +134,7 @@ def _curves(ax: Axes, lines: Lines, x: str, metrics: list[Metric], trials: bool)
         colour = style(place)["color"]
         for rank, one in enumerate(metrics):
             figures = {case: y for case in cases if (y := case.figure(one.column)) is not None}
-            look = style(place) | ({"linestyle": ":"} if rank else {}) | {"marker": marker(place), "ms": 5}
+            look = style(place, marker=marker(place), ms=5, **({"linestyle": ":"} if rank else {}))
             (line,) = ax.plot([case.setting(x) for case in figures], list(figures.values()), **look)
             entries += [(line, name)] if name and not rank else []
             for case, y in figures.items():

@@ -1,6 +1,7 @@
 """Plots over time. A case's trials are laid end to end, with a break between them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,9 @@ def throughput_over_time(request: Request, ax: Axes) -> str:
     if name not in _READINGS:
         raise InputError(f"{name!r} is not recorded over time. Give one of: {', '.join(_READINGS)}.")
     noun, unit, read = _READINGS[name]
-    timelines = _timelines(request, ax, read, f"{noun} over time")
+    timelines = _timelines(
+        replace(request, cases=canvas.one_workload(request, ax)), ax, read, f"{noun} over time"
+    )
     entries = _lines(ax, timelines)
     canvas.unit_axis(ax.yaxis, noun, unit, [series["y"].max() for _, series in timelines])
     ax.set_ylim(bottom=0)
@@ -72,10 +75,7 @@ def _lines(ax: Axes, timelines: Timelines) -> Entries:
     for place, (name, series) in enumerate(timelines):
         breaks = np.flatnonzero(np.diff(series["trial"])) + 1
         x, y = (np.insert(series[column].to_numpy(dtype=float), breaks, np.nan) for column in "xy")
-        look = style(place) | {
-            "linewidth": 1.2,
-            "marker": "." if len(series) <= 3 * (len(breaks) + 1) else "",
-        }
+        look = style(place, linewidth=1.2, marker="." if len(series) <= 3 * (len(breaks) + 1) else "")
         entries.append((ax.plot(x, y, **look)[0], name))
     canvas.unit_axis(ax.xaxis, "measured time", "ns", [max(series["x"].max() for _, series in timelines)])
     ax.set_xlim(left=0)

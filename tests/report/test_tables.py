@@ -1,0 +1,186 @@
+"""What `socklab show` prints."""
+
+import csv
+import io
+import json
+import re
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from rich.cells import cell_len
+
+from known_runs import LABELS, of_scenario, rounds, spread, stored, trial
+from socklab.cli import cli
+from socklab.report.studies import STUDIES
+from socklab.report.table import Column, Table
+from socklab.report.text import render
+from socklab.results.units import show
+from socklab.results.views import TABLES
+
+
+def cells(text, case, table=""):
+    """The cells of the first line for this case, below the title of a table."""
+    lines = text[text.index(table) :].splitlines()
+    return next(row[1:] for line in lines if (row := re.split(r"\s{2,}", line))[0] == case)
+
+
+def test_every_table_that_a_scenario_may_name_exists():
+    assert set(STUDIES) == set(TABLES)
+
+
+def test_the_latency_table_gives_figures_cuts_and_intervals(tmp_path):
+    text = render(stored(tmp_path, [*rounds("slow", 20_000), *rounds("fast", 5000)]))
+    assert "6 trials: all ok" in text
+    assert cells(text, "fast") == ["5.00", "5.01", "7.47", "2.46", "200,007", "75%", "75%"]
+    assert cells(text, "fast", "Against slow")[::3] == ["0.250×", "0.250×"]
+    assert cells(text, "fast", "Against slow")[2] == "better"
+
+
+def test_a_cut_that_may_be_noise_is_marked(tmp_path):
+    noisy = [trial("b", n, spread(mean)) for n, mean in enumerate([10_000, 30_000, 14_000])]
+    text = render(stored(tmp_path, [*rounds("a", 20_000), *noisy]))
+    assert cells(text, "b")[5] == "~10%"
+    assert "~ may be noise" in text
+
+
+def test_the_loopback_study_has_its_published_cuts_beside_ours(tmp_path):
+    means = {"epoll": 20_000, "uring spin, fast path": 5000, "spin": 10_000}
+    text = render(of_scenario(tmp_path, "loopback-fast-path", lambda case: {"mean_ns": means.get(case.name)}))
+    assert cells(text, "uring spin, fast path")[5:] == ["75%", "82%", "75%", "82%"]
+    assert cells(text, "spin")[5:] == ["50%", "4%", "50%", "12%"]
+    assert "Ed Briggs" in text
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_the_datagram_study_compares_designs_at_equal_work(tmp_path):
+    def figures(case):
+        rate = (2 if case.label == "multishot" else 1) * 1e9 / (1000 + case.swept["work_ns"])
+        return {"messages_per_s": rate, "sent": 1000, "received": 990, "lost": 10, "threads": [75, 25]}
+
+    text = render(of_scenario(tmp_path, "udp-server-designs", figures))
+    idle, busy = (
+        line.split("  ")[0] for line in text.splitlines() if re.match(r"multishot work=[05].*%", line)
+    )
+    assert cells(text, idle)[:4] == ["2,000,000", "2.00×", "1.28×", "99.0%"]
+    assert cells(text, busy)[:3] == ["333,333", "2.00×", "-"]
+    assert cells(text, idle, "Receiver threads") == ["75 25"]
+
+
+def test_the_fabric_study_gives_each_workload_its_table_and_its_gain_over_tcp(tmp_path):
+    def figures(case):
+        gain = 1 if case.is_baseline else 3
+        return {"messages_per_s": 100 * gain, "goodput_bps": 1e9 * gain, "pages_per_cpu_unit": 0.5 * gain}
+
+    text = render(of_scenario(tmp_path, "rdma-vs-tcp", figures))
+    assert cells(text, "1 socket transport=smc", "Streams") == ["3.00", "3.00×", "1.09×"]
+    assert cells(text, "4 sockets transport=smc", "Streams") == ["3.00", "3.00×", "1.16×"]
+    assert cells(text, "null RPC transport=smc", "Calls") == ["300", "3.00×", "1.35×"]
+    assert cells(text, "tiers transport=smc", "Tiers") == ["300", "3.00×", "1.27×", "1.50", "3.00×", "1.23×"]
+    assert cells(text, "tiers transport=tcp", "Tiers as published")[-1] == "0.541"
+
+
+def test_latency_under_load_stands_beside_the_same_probe_when_idle(tmp_path):
+    trials = [
+        *rounds("udp idle", 5000, transport="udp"),
+        *rounds("tcp idle", 10_000, transport="tcp"),
+        *rounds("tcp loaded", 40_000, transport="tcp", background="stream", background_goodput_bps=2e9),
+    ]
+    text = render(stored(tmp_path, trials))
+    p50, idle, times = cells(text, "tcp loaded")[:3]
+    assert [float(p50), float(idle), float(times[:-1])] == pytest.approx([40, 10, 4], rel=0.01)
+    assert cells(text, "tcp loaded", "The background load") == ["stream", "2.00"]
+
+
+def test_a_search_gives_the_capacity_and_what_limited_it(tmp_path):
+    steps = [{"rate": r, "passed": r <= 5000, "case": "a"} for r in (9000, 5000, 6000)]
+    search = {"case": "a", "budget": {"loss_ratio": "< 1%"}, "capacity_per_s": 5000, "steps": steps}
+    text = render(stored(tmp_path, rounds("a", 1000), search=[search | {"note": "too much was lost"}]))
+    assert cells(text, "a", "Capacity") == ["loss_ratio < 1%", "5,000", "6,000", "3"]
+    assert "too much was lost" in text
+
+
+def test_several_senders_each_have_their_result(tmp_path):
+    roles = [{"role": "sender", "index": n, "host": f"h{n}", "sent": 100 * (n + 1)} for n in range(2)]
+    text = render(stored(tmp_path, rounds("a", 1000, roles=roles), placement={"senders": ["h0", "h1"]}))
+    assert re.search(r"a +0: h0 +100\na +1: h1 +200", text)
+
+
+@pytest.mark.parametrize("form", ["table", "markdown"])
+def test_statuses_reasons_warnings_and_broken_budgets_are_always_shown(tmp_path, form):
+    caveat = {"code": "capped", "cause": "the buffer was capped", "remedy": "Raise the cap"}
+    trials = [
+        *rounds("a", 20_000, warnings=[caveat]),
+        trial("a", 3, status="failed", reason="the receiver died"),
+        trial("b", 0, spread(9000), status="degraded", reason="2 replies were lost"),
+        trial("c", 0, status="unsupported", reason="BPF is not permitted. Run as root"),
+    ]
+    run = stored(tmp_path, trials, about={"d": {}}, state="interrupted", budget={"rtt_p50": "< 15us"})
+    text = " ".join(render(run, form).replace("*", "").replace("\\", "").split())
+    for expected in (
+        "failed (1 of 4 trials of a): the receiver died.",
+        "degraded (b): 2 replies were lost.",
+        "unsupported (c): BPF is not permitted. Run as root.",
+        "warning capped (3 of 4 trials of a): the buffer was capped. Raise the cap.",
+        "budget broken: a: rtt_p50 is 20.0 µs",
+        "not run",
+        "--resume",
+    ):
+        assert text.count(expected) == 1, expected
+
+
+def test_json_is_strict_and_csv_has_the_same_rows(tmp_path):
+    run = stored(tmp_path, [trial("a", 0, [5, 7], rtt_max_ns=float("inf"), strays=-1), trial("b", 0)])
+    printed = json.loads(CliRunner().invoke(cli, ["show", str(run.folder), "--format", "json"]).stdout)
+    assert printed == {"format": 1, "run": str(run.folder), "trials": run.rows}
+    rows = list(csv.DictReader(io.StringIO(render(run, "csv"))))
+    assert [list(row) for row in rows] == [list(row) for row in run.rows]
+    assert [rows[0][key] for key in ("rtt_mean_ns", "rtt_max_ns", "strays")] == ["6", "", "-1"]
+
+
+def test_labels_stay_text(tmp_path):
+    run = stored(tmp_path, [one for label in [*LABELS, "\x1b[2J"] for one in rounds(label, 1000, 2)])
+    terminal, page = render(run), MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    assert all(cells(terminal, label) for label in LABELS)
+    assert "\x1b" not in terminal
+    inline = [token for block in page.parse(render(run, "markdown")) for token in block.children or []]
+    assert {token.type for token in inline} == {"text"}
+    assert set(LABELS) <= {token.content for token in inline}
+    names = {row["case"] for row in csv.DictReader(io.StringIO(render(run, "csv")))}
+    assert {"'=1+1", "<script>alert(1)</script>"} <= names
+
+
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@given(st.integers(1, 20), st.lists(st.tuples(st.text(max_size=150), st.booleans()), min_size=1, max_size=4))
+def test_any_table_fits_100_columns_and_loses_no_figure(columns, cases):
+    figures = [[f"{row}{column:02},000.5" for column in range(columns)] for row in range(len(cases))]
+    rows = [[name, *([name] if absent else own)] for (name, absent), own in zip(cases, figures, strict=True)]
+    head = [Column("case", text=True), Column("status", text=True), *[Column("p50\nµs")] * (columns - 1)]
+    text = Table("x" * 120, head, rows, ["a note " * 30]).terminal()
+    assert max(map(cell_len, text.splitlines())) <= 100
+    assert all(f in text for (_, absent), own in zip(cases, figures, strict=True) for f in own if not absent)
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [
+        (12_345, "ns", "12.3 µs"),
+        (999_700, "ns", "1.00 ms"),
+        (0.25, "ns", "0.250 ns"),
+        (95.6e6, "bps", "95.6 Mbit/s"),
+        (1e-7, "ratio", "0.0000100%"),
+        (5 * 10**9, "count", "5,000,000,000"),
+        (float("nan"), "ns", "-"),
+    ],
+)
+def test_a_figure_has_three_digits_and_its_unit(value, unit, text):
+    assert show(value, unit) == text
+
+
+@pytest.mark.parametrize("command", [["show"], ["plot", "-o", "x.png"], ["report", "-o", "x.html"]])
+def test_a_missing_run_is_bad_input(tmp_path, command):
+    result = CliRunner().invoke(cli, [*command, str(tmp_path / "absent")])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "There is no run at" in result.stderr
