@@ -10,6 +10,7 @@ from socklab.runner.plan import Request, make_plan
 from socklab.runner.progress import Progress, progress_for_screen
 from socklab.runs import Run, load
 from socklab.scenario import Scenario
+from socklab.scenario.settings import ROLES
 
 
 def run(
@@ -36,16 +37,21 @@ def run(
     Raises InputError before anything runs, HostError for a host that cannot be reached or stays lost, and
     StoreError. After an error or KeyboardInterrupt, the finished trials are in the run's folder.
     """
-    names: dict[str, list[str]] = {}
-    for role, given in (("sender", sender), ("receiver", receiver), ("backend", backend)):
-        if isinstance(given, Mapping):
-            settings[role], given = given, None
-        listed = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
-        if not all(isinstance(name, str) for name in listed) or (role == "backend" and len(listed) > 1):
-            raise InputError(f"{role}: {given!r} is no host; give a name, or a dict of the role's settings")
-        names[role] = listed
+    names, settings = hosts_by_role(settings | {"sender": sender, "receiver": receiver, "backend": backend})
     backend_host = next(iter(names["backend"]), None)
     request = Request(
         scenario, settings, hosts, names["sender"], names["receiver"], backend_host, out, tags or {}, resume
     )
     return load(Runner(make_plan(request), progress_for_screen() if progress else Progress()).run())
+
+
+def hosts_by_role(arguments: Mapping[str, Any]) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    """Splits keyword arguments into each role's hosts and the settings, with the roles' own among them."""
+    names, settings = {}, dict(arguments)
+    for role in ROLES:
+        given = None if isinstance(settings.get(role), Mapping) else settings.pop(role, None)
+        listed = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+        if not all(isinstance(name, str) for name in listed) or (role == "backend" and len(listed) > 1):
+            raise InputError(f"{role}: {given!r} is no host; give a name, or a dict of the role's settings")
+        names[role] = listed
+    return names, settings

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import json
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from socklab.cli.status import FAILED, INTERRUPTED, complain, status_of
+from socklab.cli.status import FAILED, INTERRUPTED, complain, status_of, terminating_as_interrupt
 from socklab.errors import Error, InputError, StoreError
 
 if TYPE_CHECKING:
@@ -98,7 +95,7 @@ def run(ctx: click.Context, dry_run: bool, strict: bool, as_json: bool, **asked:
         from socklab.runner.progress import progress_for_screen
 
         runner = Runner(plan, progress_for_screen())
-        with _terminating_as_interrupt():
+        with terminating_as_interrupt():
             folder = runner.run()
     except (Error, KeyboardInterrupt) as problem:
         _print_remains(runner.folder if runner else None, str(problem) or "interrupted", as_json)
@@ -111,32 +108,12 @@ def _plan(
 ) -> Plan:
     from socklab.runner.plan import Request, make_plan
     from socklab.scenario.kinds import word
-    from socklab.scenario.writing import read_assignment
+    from socklab.scenario.writing import read_assignment, read_tag
 
     if scenario is None and rest["resume"] is None:
         raise InputError("no scenario given; name a file or one from `socklab list`: socklab run quickstart")
     fixed = {word(key): value for key, value in map(read_assignment, settings)}
-    return make_plan(Request(scenario, fixed, hosts, tags=dict(map(_tag, tags)), **rest))
-
-
-def _tag(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip() or not text.isprintable():
-        raise InputError(f"--tag {text!r}: needs a printable key and value; write it as --tag commit=1a2b3c")
-    return key.strip(), value.strip()
-
-
-@contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    """A scheduler's SIGTERM ends a run as cleanly as Ctrl-C."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    return make_plan(Request(scenario, fixed, hosts, tags=dict(map(read_tag, tags)), **rest))
 
 
 def _print_json(folder: Path | None, error: str | None = None, **more: Any) -> None:

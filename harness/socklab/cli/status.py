@@ -1,5 +1,7 @@
 """Exit statuses, and how an error reaches the user."""
 
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,3 +29,16 @@ def reading() -> Iterator[None]:
         yield
     except StoreError as problem:
         raise InputError(str(problem)) from problem
+
+
+@contextmanager
+def terminating_as_interrupt() -> Iterator[None]:
+    """A scheduler's SIGTERM ends a run as cleanly as Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -34,6 +34,13 @@ def read_assignment(text: str) -> tuple[str, Any]:
         raise InputError(f"--set {key}: {problem}") from None
 
 
+def read_tag(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip() or not text.isprintable():
+        raise InputError(f"--tag {text!r}: needs a printable key and value; write it as --tag commit=1a2b3c")
+    return key.strip(), value.strip()
+
+
 _OPENERS = ("[", "{", '"', "'")
 
 
