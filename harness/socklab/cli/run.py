@@ -80,7 +80,7 @@ class _Run(click.Command):
     "--json", "as_json", is_flag=True, help="Print one JSON object, also on failure; draw no plots."
 )
 @click.pass_context
-def run(ctx: click.Context, dry_run: bool, strict: bool, as_json: bool, **asked: Any) -> None:
+def run(ctx: click.Context, /, dry_run: bool, strict: bool, as_json: bool, **asked: Any) -> None:
     """Run SCENARIO, which is a file or a name from `socklab list`.
 
     HOST is `local` (the default), a name in the inventory, or anything that ssh accepts.

@@ -94,7 +94,7 @@ class Runner:
             self._writer.update(resumed=[*self._writer.manifest.get("resumed", []), resumed], error=None)
             return
         kernels = {name: host.kernel_id for name, host in self._hosts.items()}
-        manifest = plan.manifest() | {"hosts": facts, "kernels": kernels}
+        manifest: dict[str, Any] = plan.manifest() | {"hosts": facts, "kernels": kernels}
         self._writer = RunWriter.create(plan.request.out, plan.name, manifest)
         self.folder = self._writer.folder
         self._writer.update(command=plan.command(self.folder))

@@ -34,6 +34,8 @@ engine_is = _among("engine", "with engine")
 wait_is = _among("wait", "with wait")
 role = _among("role", "on the")
 
+_IDLE_SOURCES = (("receiver", "forward"), ("sender", "reverse"))
+
 EVERYWHERE = Scope("everywhere", lambda view: True)
 ROUND_TRIPS = workload_is("pingpong", "paced", "rpc", "connect", "tiered")
 RELIABLE = Scope("over a reliable transport", lambda view: view["transport"] != "udp")
@@ -47,4 +49,3 @@ STREAM_SINK = workload_is("stream") & Scope(
     lambda v: v["direction"] == "both" or (v["role"], v["direction"]) in _IDLE_SOURCES,
 )
 FLOOD_RECEIVER = workload_is("flood") & role("receiver")
-_IDLE_SOURCES = (("receiver", "forward"), ("sender", "reverse"))

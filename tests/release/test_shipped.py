@@ -1,0 +1,47 @@
+"""Every shipped scenario, shortened, through the command line."""
+
+import pytest
+from click.testing import CliRunner
+
+from socklab.cli import cli
+from socklab.results import StoredRun
+from socklab.scenario.loading import load_scenario, shipped
+
+SHORTENED = ["duration=60ms", "warmup=0", "repetitions=1"]
+#: What every Linux host can run. Any other case may be unsupported, but none may fail.
+PORTABLE = {
+    "engine": ("socket", "ring"),
+    "receiver_engine": (None,),
+    "transport": ("tcp", "udp", "unix", "shm"),
+}
+
+
+def portable(row):
+    return all(row.get(key) in values for key, values in PORTABLE.items()) and not (
+        row["fast_path"] or row["zerocopy"] == "on"
+    )
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path):
+    scenario = load_scenario(name)
+    settings = SHORTENED + ["search.resolution=100%", "budget.loss_ratio=<= 100%"] * bool(scenario.search)
+    words = [word for setting in settings for word in ("--set", setting)]
+    done = CliRunner().invoke(cli, ["run", name, "--out", str(tmp_path), *words], catch_exceptions=False)
+    (folder,) = tmp_path.iterdir()
+    rows = StoredRun.open(folder).rows
+    measured = [row for row in rows if row["status"] in ("ok", "degraded")]
+    others = [row for row in rows if row not in measured]
+    assert [
+        (row["case"], row["reason"]) for row in others if portable(row) or row["status"] == "failed"
+    ] == []
+    assert all(row["reason"] for row in others) and all(row["received"] > 0 for row in measured)
+    if name.startswith("windows"):
+        assert (done.exit_code, measured) == (1, [])
+        return
+    if not scenario.search:
+        assert done.exit_code == 0, done.output
+        assert len(rows) == len(scenario.cases())
+    assert [case.label for case in scenario.cases() if (case.label or "") not in done.stdout] == []
+    assert max(len(line) for line in done.stdout.splitlines() if str(folder) not in line) <= 100
+    assert len(list(folder.glob("*.png"))) >= len(scenario.plots or ["the default"])

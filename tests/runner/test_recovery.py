@@ -1,0 +1,54 @@
+"""A host's connection drops in the middle of a run, over real SSH."""
+
+import pytest
+
+import socklab
+from lab import tool
+from socklab.results import StoredRun
+from socklab.runner import execute
+
+SCENARIO = {"count": 100, "warmup": 0, "repetitions": 3, "stall_timeout": "20s"}
+
+
+def before_trial(monkeypatch, number, action):
+    real, started = execute.run_trial, []
+
+    def run_trial(*args):
+        started.append(args)
+        if len(started) == number + 1:
+            action()
+        return real(*args)
+
+    monkeypatch.setattr(execute, "run_trial", run_trial)
+
+
+def drop_connections(host):
+    host.run(tool("ss", "iproute2"), "--kill", "--tcp", "state", "established", "sport", "=", ":22")
+
+
+def test_a_dropped_connection_costs_no_trial_and_is_recorded(lab, monkeypatch):
+    before_trial(monkeypatch, 1, lambda: drop_connections(lab.b))
+    stored = StoredRun.open(socklab.run(**SCENARIO, **lab.placement).folder)
+    outcomes = [(row["repetition"], row["status"], row["received"], row["retries"]) for row in stored.rows]
+    assert outcomes == [(0, "ok", 100, 0), (1, "ok", 100, 1), (2, "ok", 100, 0)]
+    assert "retried" in [warning["code"] for warning in stored.rows[1]["warnings"]]
+    (retry,) = stored.manifest["retries"]
+    assert (retry["host"], retry["repetition"], retry["reconnected"]) == ("b", 1, True)
+    assert "b" in retry["reason"].replace(":", " ").split()
+
+
+def test_a_host_that_stays_away_stops_the_run_ready_to_be_resumed(lab, monkeypatch):
+    before_trial(monkeypatch, 1, lab.b.stop)
+    with pytest.raises(socklab.HostError, match="host b did not come back"):
+        socklab.run(**SCENARIO, reconnect_timeout="1ms", **lab.placement)
+    (folder,) = lab.out.iterdir()
+    stored = StoredRun.open(folder)
+    assert [row["status"] for row in stored.rows] == ["ok", "failed"]
+    assert stored.manifest["state"] == "interrupted"
+    assert {retry["reconnected"] for retry in stored.manifest["retries"]} == {False}
+
+    lab.add_host("spare", own_kernel_id=True)
+    lab.configure("b", ssh="lab-spare", address=lab.hosts["spare"].address)
+    rows = StoredRun.open(socklab.run(resume=folder).folder).rows
+    assert [(row["repetition"], row["status"]) for row in rows] == [(0, "ok"), (1, "failed"), (2, "ok")]
+    assert "host_changed" in [warning["code"] for warning in rows[2]["warnings"]]
