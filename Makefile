@@ -13,7 +13,7 @@ demo: build
 
 # Arguments for pytest go in ARGS: make test ARGS="tests/runner -k resume"
 test: build $(VENV)/.test-extra
-	$(BIN)/python -m pytest -m "not release and not soak" $(ARGS)
+	$(BIN)/python -m pytest $(ARGS)
 
 # Builds and installs the package three times, from a wheel, the sdist and a git URL.
 test-release: build $(VENV)/.test-extra
@@ -26,7 +26,7 @@ lint: build $(VENV)/.test-extra $(VENV)/.lint-extra
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(COMPILED) | xargs -n 1 -P "$$(nproc)" $(BIN)/clang-tidy -p build/module --quiet --warnings-as-errors='*'
 

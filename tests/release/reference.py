@@ -27,13 +27,16 @@ def default(value):
     return "" if value is None else f"`{str(value).lower()}`"
 
 
+def scope(setting):
+    return "" if setting.scope is EVERYWHERE else setting.scope.text
+
+
 def keys(model, *without):
     own = {
         k: found for k, found in declarations(model).items() if not any(k in m.model_fields for m in without)
     }
     rows = [
-        [f"`{key}`", found.description, found.kind.accepts, default(found.default)]
-        + ["" if found.scope is EVERYWHERE else found.scope.text]
+        [f"`{key}`", found.description, found.kind.accepts, default(found.default), scope(found)]
         for key, found in own.items()
     ]
     width = 5 if any(row[4] for row in rows) else 4
@@ -60,8 +63,8 @@ def page():
     fixed = [key for key, found in settings.SETTINGS.items() if not found.shapes]
     parts = [
         "# Reference",
-        "Every key of a scenario and every option of a command. `make reference` generates this page from the "
-        "code.\n[scenarios.md](scenarios.md) explains how the keys combine, and [metrics.md](metrics.md) "
+        "Every key of a scenario and every option of a command. `make reference` generates this page from "
+        "the code.\n[scenarios.md](scenarios.md) explains how the keys combine, and [metrics.md](metrics.md) "
         "defines the results.",
         "## Settings",
         "A setting may stand at the top level, in a `[[case]]`, in `[sweep]` or after `--set`. "
@@ -72,7 +75,8 @@ def page():
         keys(settings.HopSettings),
         "### Time and measurement",
         keys(settings.Settings, settings.TrafficSettings),
-        "### Roles\n\nAt the top level these apply to every role, and in `[sender]`, `[receiver]` or `[backend]` to one.",
+        "### Roles\n\nAt the top level these apply to every role, "
+        "and in `[sender]`, `[receiver]` or `[backend]` to one.",
         keys(settings.RoleSettings),
         "### Only in `[backend]`",
         keys(settings.BackendSettings, settings.RoleSettings, settings.HopSettings),

@@ -122,6 +122,5 @@ def _explain(problem: tomllib.TOMLDecodeError, text: str) -> str:
         remedy = "put text that holds a backslash in 'single quotes'"
     elif bare := re.fullmatch(r"""([\w. -]+?)\s*=\s*([^"'\[{#\s][^"'#]*?)\s*(#.*)?""", line):
         remedy = f'put words and quantities in quotes: {bare[1]} = "{bare[2]}"'
-    return (
-        f"line {number}, {line!r}, is not valid TOML ({str(problem).partition(' (at ')[0][:120]}); {remedy}"
-    )
+    cause = str(problem).partition(" (at ")[0][:120]
+    return f"line {number}, {line!r}, is not valid TOML ({cause}); {remedy}"
