@@ -117,6 +117,7 @@ _FLOOD: Study = {
         _rate("datagrams"),
         *_gain("messages_per_s"),
         figure("of the\nlink", "link_share", "ratio"),
+        published_figure("publ.\nlink", "link_share", "ratio"),
         computed("processed", lambda c: ratio(c.figure("received"), c.figure("sent")), "ratio"),
         figure("mean\ndequeue", "dequeue_mean", "number"),
         published_figure("publ.\ndequeue", "dequeue_mean", "number"),

@@ -1,5 +1,6 @@
 """What every plot shares: the request, colours, axes with units, and labels that stay text."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -110,7 +111,8 @@ def tidy(ax: Axes) -> None:
 def unit_axis(axis: Axis, name: str, unit: str, values: Iterable[float | None], log: bool = False) -> None:
     """Data stay in their stored unit; the ticks and the label show one that suits their size."""
     known = [value for value in values if value is not None]
-    scale = scale_for(known, unit)
+    ends = [value for value in known if value > 0] or [0]
+    scale = scale_for([math.sqrt(min(ends) * max(ends))] if log else [max(ends)], unit)
     symbol = {"/s": "per second", "k/s": "thousands per second", "M/s": "millions per second"}
     axis.set_label_text(f"{name} ({symbol.get(scale.symbol, scale.symbol)})" if scale.symbol else name)
     if log:

@@ -9,30 +9,52 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from socklab.errors import InputError
-from socklab.report.plots.canvas import MOST_LINES, Request, first, legend, remark, style, unit_axis
+from socklab.report.plots.canvas import (
+    COLOURS,
+    GREY,
+    MOST_BARS,
+    MOST_LINES,
+    Request,
+    case_axis,
+    first,
+    legend,
+    remark,
+    style,
+    unit_axis,
+)
 from socklab.results.histogram import Histogram
 from socklab.results.metrics import METRICS
 
 Named = Sequence[tuple[str, Histogram]]
 
-_BINS = 90
+_BINS = 140
+_MOST_OVERLAID = 3
 _TAIL_TICKS = {2: "p50", 10: "p90", 100: "p99", 10**3: "p99.9", 10**4: "p99.99", 10**5: "p99.999"}
 
 
 def histogram(request: Request, ax: Axes) -> str:
-    noun, named = _histograms(request, ax)
+    """A few cases lie over each other. More would hide each other, so each gets a row."""
+    noun, named = _histograms(request, ax, MOST_BARS)
     low, high = _body(named, ax)
     edges = np.geomspace(low, high, _BINS + 1)
-    entries = []
-    for place, (name, one) in enumerate(named):
-        shares = np.diff(share_below(one, edges))
-        ax.stairs(shares, edges, fill=True, color=style(place)["color"], alpha=0.12)
-        entries.append((ax.stairs(shares, edges, **style(place)), name))
+    bins = [np.diff(share_below(one, edges)) for _, one in named]
+    if len(named) > _MOST_OVERLAID:
+        for row, shares in enumerate(bins):
+            tops = row + 0.4 - 0.85 * shares / shares.max()  # rows count downwards
+            ax.stairs(tops, edges, baseline=row + 0.4, fill=True, color=COLOURS[0], linewidth=0)
+            ax.axhline(row + 0.4, color=GREY, linewidth=0.4)
+        case_axis(ax, [name for name, _ in named])
+        remark(ax, "Each row is scaled to its own peak.")
+    else:
+        entries = []
+        for place, ((name, _), shares) in enumerate(zip(named, bins, strict=True)):
+            ax.stairs(shares, edges, fill=True, color=style(place)["color"], alpha=0.12)
+            entries.append((ax.stairs(shares, edges, **style(place)), name))
+        ax.set_ylabel("share of messages in each bin")
+        ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        legend(ax, entries)
     unit_axis(ax.xaxis, noun, "ns", [low, high], log=True)
     ax.set_xlim(low, high)
-    ax.set_ylabel("share of messages in each bin")
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    legend(ax, entries)
     return f"Distribution of the {noun}"
 
 
@@ -59,6 +81,7 @@ def tail(request: Request, ax: Axes) -> str:
         rarities = np.geomspace(2, max(one.count, 2), 300)
         ranks = np.ceil(one.count * (1 - 1 / rarities) - 1e-6)
         values = one.values_ns()[np.searchsorted(np.cumsum(one.counts), ranks)]
+        values[-1] = one.max_ns
         entries.append((ax.plot(rarities, values, **style(place))[0], name))
         ax.plot(rarities[-1], one.max_ns, "o", color=style(place)["color"], markersize=4)
         drawn += [values[0], one.max_ns]
@@ -83,14 +106,14 @@ def share_below(one: Histogram, edges: npt.NDArray[np.floating]) -> npt.NDArray[
     return np.asarray(np.interp(edges, places.ravel(), counts.ravel()) / one.count, dtype=np.float64)
 
 
-def _histograms(request: Request, ax: Axes) -> tuple[str, Named]:
+def _histograms(request: Request, ax: Axes, most: int = MOST_LINES) -> tuple[str, Named]:
     delays = [name.removesuffix("_p50") for name in METRICS if f"{name.removesuffix('_p50')}_p90" in METRICS]
     delay = (request.metric or "rtt").strip().lower()
     if delay not in delays:
         raise InputError(f"This plot draws a whole delay, not {delay!r}. Give one of: {', '.join(delays)}.")
     noun = METRICS[f"{delay}_p50"].title.removesuffix(" p50")
     named = [(case.name, case.histogram(delay)) for case in request.cases if case.histogram(delay).count]
-    return noun, first(ax, named, MOST_LINES, f"a measured {noun}")
+    return noun, first(ax, named, most, f"a measured {noun}")
 
 
 def _body(named: Named, ax: Axes) -> tuple[float, float]:
