@@ -1,0 +1,115 @@
+"""The job's verdicts on planted histories."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from browser import opened
+from planted import nights_of, store, store_history
+from socklab.cli import cli
+
+
+def plant(folder, *steps, nights=20, **more):
+    """A history of three cases. A step is the night from which a factor holds, and for which cases."""
+    figures = nights_of(np.random.default_rng(4), nights, cases=3, repetitions=5, drift=0.01)
+    for night, factor, cases in steps:
+        figures[night:, cases] *= factor
+    (folder / "planted.toml").write_text('workload = "pingpong"')
+    return store_history(folder / "history", figures, **more)
+
+
+def judge(folder, more="", *options):
+    (folder / "nightly.toml").write_text(f'metrics = ["rtt_p50"]\nscenarios = ["planted.toml"]\n{more}')
+    words = ["nightly", str(folder / "nightly.toml"), "--report-only", *options]
+    return CliRunner().invoke(cli, words, catch_exceptions=False)
+
+
+def alarms(folder, more=""):
+    result = judge(folder, more, "--json")
+    found = json.loads(result.stdout)["regressions"]
+    assert result.exit_code == bool(found)
+    return [(point["case"], point["run_started"][:10], point["state"]) for point in found]
+
+
+def index(folder):
+    return (folder / "site/index.html").read_text()
+
+
+def test_a_flat_history_is_fine(tmp_path):
+    plant(tmp_path)
+    assert alarms(tmp_path) == []
+    assert "no regression, no failure" in (tmp_path / "site/summary.md").read_text()
+
+
+@pytest.mark.parametrize("nights", [2, 20])
+def test_a_slowdown_of_every_case_alike_is_worse_on_its_first_night(tmp_path, nights):
+    plant(tmp_path, (nights - 1, 1.3, [0, 1, 2]), nights=nights)
+    assert alarms(tmp_path) == [(f"case{n}", f"2025-01-{nights:02}", "new") for n in range(3)]
+    assert index(tmp_path).count("worse, new") == 6  # in the table, and on each trend
+    assert ("drift cannot be excluded" in index(tmp_path)) == (nights == 2)
+
+
+def test_a_regression_names_what_changed_with_it_and_alarms_until_it_is_accepted(tmp_path):
+    def about(night):
+        return {
+            "tags": {"commit": f"c{night}"},
+            "hosts": {"local": {"kernel": "6.8" if night >= 12 else "6.1"}},
+        }
+
+    plant(tmp_path, (12, 1.15, [1]), about=about)
+    assert alarms(tmp_path) == [("case1", "2025-01-13", "open")]
+    assert "tag commit: c11 → c12; host sender.kernel: 6.1 → 6.8" in index(tmp_path)
+    printed = judge(tmp_path).stdout
+    assert alarms(tmp_path, printed[printed.index("[[accept]]") : printed.index("Index:")]) == []
+    assert "worse, accepted" in index(tmp_path) and "why this is fine" in index(tmp_path)
+
+
+def test_an_acceptance_covers_no_other_change(tmp_path):
+    plant(tmp_path, (8, 1.3, [0, 1]), (15, 1.3, [0]))
+    assert alarms(tmp_path, "[[accept]]\ndate = 2025-01-09") == [("case0", "2025-01-16", "open")]
+    assert len(alarms(tmp_path, '[[accept]]\ndate = 2025-01-09\ncase = "case1"')) == 2
+    assert len(alarms(tmp_path, "[[accept]]\ndate = 2025-01-03")) == 3
+    assert "[[accept]] for 2025-01-03 decides no change point" in index(tmp_path)
+
+
+def test_an_improvement_or_a_regression_that_was_undone_does_not_alarm(tmp_path):
+    plant(tmp_path, (8, 1.4, [0, 1]), (14, 1 / 1.4, [0]), (14, 1 / 1.2, [1]), (10, 0.7, [2]))
+    assert alarms(tmp_path) == [("case1", "2025-01-09", "open")]
+    assert "worse, recovered" in index(tmp_path) and ">better<" in index(tmp_path)
+
+
+def test_a_last_night_that_is_only_a_little_off_is_inconclusive(tmp_path):
+    plant(tmp_path, (19, 1.13, [0]))
+    assert alarms(tmp_path) == []
+    assert "inconclusive: +1" in index(tmp_path)
+
+
+def test_other_hosts_and_cases_that_no_longer_run_do_not_alarm(tmp_path):
+    plant(tmp_path, (10, 1.5, [2]))
+    store(tmp_path / "history", {"case0": [20_000.0] * 5}, night=20)
+    store(tmp_path / "history", {"case0": [90_000.0] * 5}, night=21, receiver="far")
+    assert alarms(tmp_path) == []
+
+
+def test_a_damaged_run_is_named_and_the_rest_is_judged(tmp_path):
+    runs = plant(tmp_path, (10, 1.5, [2]))
+    (runs[3] / "manifest.json").write_text("{")
+    (runs[5] / "trials.parquet").write_bytes(b"torn")
+    assert alarms(tmp_path) == [("case2", "2025-01-11", "open")]
+    assert index(tmp_path).count("Left out of the history") == 2
+    assert (runs[5] / "trials.parquet").read_bytes() == b"torn"
+
+
+def test_the_index_works_offline_in_a_browser_and_its_labels_stay_text(tmp_path):
+    labels = ['"><script>alert(1)</script>', "$x_$", "x" * 120]
+    plant(
+        tmp_path, (12, 1.3, [0]), about=lambda night: {"tags": {"<b>": f"<img src=//{night}>"}}, names=labels
+    )
+    assert len(alarms(tmp_path, 'name = "</title><script>"')) == 1
+    with opened(tmp_path / "site/index.html") as page:
+        assert page.locator("figcaption b").all_inner_texts() == labels
+        assert page.title() == "</title><script>: 1 regression" and page.locator("img").count() == 0
+        line, mark = (page.locator(f".alarm path.{name}").bounding_box() for name in ("line", "mark"))
+        assert (mark["x"] - line["x"]) / line["width"] == pytest.approx(11.5 / 19, abs=0.03)
