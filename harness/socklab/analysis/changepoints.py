@@ -12,7 +12,7 @@ from socklab.analysis.intervals import SMALLEST_EFFECT, Interval, from_logs, log
 from socklab.analysis.steps import Step, find_steps
 from socklab.results.folder import read_manifest
 
-_NORMAL_95 = 1.96
+_MEDIAN_95 = 1.96 * math.sqrt(math.pi / 2)  # levels are medians, which scatter more than means
 
 State = Literal["new", "open", "accepted", "recovered", "improved"]
 
@@ -108,7 +108,7 @@ def find_change_points(
                 found_in_last_run=step.found == len(series.values) - 1,
                 before=math.exp(step.before),
                 after=math.exp(step.after),
-                ratio=from_logs(step.after - step.before, _NORMAL_95 * step.error),
+                ratio=from_logs(step.after - step.before, _MEDIAN_95 * step.error),
                 verdict="better" if state == "improved" else "worse",
                 state=state,
                 accepted=by,

@@ -77,11 +77,12 @@ class Findings:
         }
 
     def _jobs_table(self) -> Table:
-        rows: list[list[str | Cell]] = [
-            [job.name, job.hosts, Cell(f"failed: {'; '.join(job.failures)}", "bad") if job.failures else "ok"]
-            for job in self.jobs
-        ]
-        columns = [Column(heading, text=True) for heading in ("scenario", "hosts", "outcome")]
+        rows: list[list[str | Cell]] = []
+        for job in self.jobs:
+            outcome = Cell(f"failed: {'; '.join(job.failures)}", "bad") if job.failures else Cell("ran")
+            trials = ", ".join(f"{count} {status}" for status, count in job.statuses.most_common())
+            rows.append([job.name, outcome, trials or "none", job.hosts])
+        columns = [Column(heading, text=True) for heading in ("scenario", "outcome", "trials", "hosts")]
         return Table("Scenarios", columns, rows, self._notes())
 
     def _notes(self) -> list[str]:

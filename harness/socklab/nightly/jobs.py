@@ -2,6 +2,7 @@
 
 import shutil
 import traceback
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -33,6 +34,7 @@ class Job:
     plan: Plan | None = None
     folder: Path | None = None
     failures: list[str] = field(default_factory=list)
+    statuses: Counter[str] = field(default_factory=Counter)
 
     @property
     def hosts(self) -> str:
@@ -80,6 +82,7 @@ def judge_job(job: Job, definition: Definition) -> None:
     assert job.folder is not None
     try:
         run = StoredRun.open(job.folder)
+        job.statuses.update(row["status"] for row in run.rows)
         job.failures += [*failures(run, strict=bool(definition.strict)), *budgets.failures(run.rows)]
     except StoreError as problem:
         job.failures.append(str(problem))

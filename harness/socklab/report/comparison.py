@@ -16,10 +16,7 @@ _WIDEST_RATIO = 1e4
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
     """The verdicts with their notes, and between runs the second view and what else differs."""
-    rule = (
-        "The intervals hold together with 95% confidence. "
-        f"A difference under {100 * comparison.effect:g}% is not called better or worse."
-    )
+    rule = f"The intervals hold together with 95% confidence. Smallest effect: {100 * comparison.effect:g}%."
     notes = [rule, *comparison.notes] if comparison.changes else [*comparison.notes]
     if comparison.old is None:
         bases = list(dict.fromkeys(change.against for change in comparison.changes))
@@ -42,42 +39,36 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
 def change_points_table(title: str, points: Sequence[ChangePoint]) -> Table:
     """A row for each change point, and a note for each run at which something else changed too."""
     rows: list[list[str | Cell]] = []
-    suspects: dict[object, str] = {}
+    notes = []
     for point in points:
-        series, unit = point.series, point.series.key.metric.unit
+        series, night, unit = point.series, point.night, point.series.key.metric.unit
         rows.append(
             [
                 f"{series.key.scenario}: {series.case}",
                 series.key.metric.name,
-                point.night.started[:10],
+                Cell(verdict_of(point), tone_of(point)),
+                f"{show(point.ratio.value, 'times')} ({span(point.ratio.low, point.ratio.high)})",
                 f"{show(point.before, unit)} → {show(point.after, unit)}",
-                f"{digits(point.after / point.before)}× ({span(point.ratio.low, point.ratio.high)})",
-                Cell(
-                    verdict_of(point), "bad" if point.alarms else "good" if point.state == "improved" else ""
-                ),
+                night.started[:10],
             ]
         )
-        suspects[point.night] = (
-            f"At {point.night.folder.name} ({point.night.hosts}): {listed(point.differences)}"
-        )
+        notes.append(f"At {night.folder.name} ({night.hosts}): {_listed(point.differences)}")
         if point.accepted:
-            suspects[point.accepted] = f"Accepted at {point.night.folder.name}: {point.accepted.reason}"
-    headings = {
-        "case": True,
-        "metric": True,
-        "since": True,
-        "level": False,
-        "ratio (95%)": False,
-        "verdict": True,
-    }
-    return Table(title, [Column(*heading) for heading in headings.items()], rows, list(suspects.values()))
+            notes.append(f"Accepted at {night.folder.name}: {point.accepted.reason}")
+    columns = [Column(heading, text=True) for heading in ("case", "metric", "verdict")]
+    columns += map(Column, ("ratio (95%)", "level", "since"))
+    return Table(title, columns, rows, list(dict.fromkeys(notes)))
+
+
+def tone_of(point: ChangePoint) -> Tone:
+    return "bad" if point.alarms else "good" if point.verdict == "better" else "quiet"
 
 
 def verdict_of(point: ChangePoint) -> str:
     return point.verdict if point.state == "improved" else f"{point.verdict}, {point.state}"
 
 
-def listed(differences: Sequence[Difference]) -> str:
+def _listed(differences: Sequence[Difference]) -> str:
     more = len(differences) - _MOST_DIFFERENCES
     parts = [*map(str, differences[:_MOST_DIFFERENCES]), *([f"and {more} more"] if more > 0 else [])]
     return "; ".join(parts) or "no tag, setting or host fact changed"

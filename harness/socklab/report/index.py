@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from socklab.analysis.changepoints import ChangePoint
 from socklab.analysis.history import Series, SeriesKey
 from socklab.analysis.steps import WINDOW
-from socklab.report.comparison import change_points_table, verdict_of
+from socklab.report.comparison import change_points_table, tone_of, verdict_of
 from socklab.report.table import Table, Tone, printable
 from socklab.results.units import show
 
@@ -118,7 +118,7 @@ def _trend(series: Series, points: list[ChangePoint], effect: float) -> _Trend:
         line="M" + " ".join(f"{x(place)} {y(values[place])}" for place in range(start, len(values))),
         levels="".join(levels),
         last=f"M{x(end)} {y(values[-1])}h0",
-        marks=[(x(point.first - 0.5), _tone(point)) for point in points if point.first > start],
+        marks=[(x(point.first - 0.5), tone_of(point)) for point in points if point.first > start],
         top=show(math.exp(top), metric.unit),
         bottom=show(math.exp(top - span), metric.unit),
         first_day=series.nights[start].started[:10],
@@ -126,19 +126,15 @@ def _trend(series: Series, points: list[ChangePoint], effect: float) -> _Trend:
     )
 
 
-def _tone(point: ChangePoint) -> Tone:
-    return "bad" if point.alarms else "good" if point.verdict == "better" else "quiet"
-
-
 def _verdict(series: Series, points: list[ChangePoint], effect: float) -> tuple[str, Tone]:
     """A last run that is off its level, but not yet a step, is neither fine nor a regression."""
     for point in reversed(points):
         if point.alarms or point.found_in_last_run:
-            return f"{verdict_of(point)}: {point.after / point.before - 1:+.0%}", _tone(point)
+            return f"{verdict_of(point)}: {point.after / point.before - 1:+.0%}", tone_of(point)
     level = series.values[points[-1].first if points else 0 : -1][-WINDOW:]
     if not level:
         return "first run", "quiet"
     ratio = series.values[-1] / median(level)
     if abs(math.log(ratio)) > math.log1p(effect):
         return f"inconclusive: {ratio - 1:+.0%} in the last run", "warn"
-    return "no change found", "quiet"
+    return f"no step since {points[-1].night.started[:10]}" if points else "no step", "quiet"
