@@ -1,20 +1,17 @@
 """The report, as a browser shows it."""
 
-import shutil
-
+import numpy as np
 import pytest
 from click.testing import CliRunner
-from playwright.sync_api import sync_playwright
 
 import socklab
+from browser import opened
 from known_runs import LABELS, rounds, stored, trial
-from lab import missing
+from planted import store_history
 from socklab.cli import cli
 from socklab.report.page import MOST_IN_FULL, write_report
 
 SCRIPT = LABELS[0]
-# Chromium calls home unless told not to.
-OFFLINE = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
 def report(*arguments):
@@ -36,30 +33,15 @@ def troubled(tmp_path_factory):
 
 
 def test_the_page_works_offline_at_laptop_and_phone_width(troubled, tmp_path):
-    names = ("chromium", "chromium-browser", "google-chrome")
-    chromium = next(filter(None, map(shutil.which, names)), None) or missing("chromium")
     file = tmp_path / "report.html"
     assert report(troubled.folder, "-o", file).exit_code == 0
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE, timeout=150_000).new_page()
-        page.set_default_timeout(150_000)
-        complaints, requests = [], []
-        for event in ("console", "pageerror", "dialog", "requestfailed"):
-            page.on(event, lambda seen: complaints.append(seen))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(file.as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
-        assert page.locator("script").count() == 0
+    with opened(file) as page:
         assert set(LABELS) <= set(page.locator("td").all_inner_texts())
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
         marks = ["li.bad", "h3:text('Against')", "h3:text('Round-trip')", "img", "h3:text('Warnings')"]
         tops = [page.locator(mark).first.bounding_box()["y"] for mark in [*marks, "summary", "pre"]]
         assert tops == sorted(tops)
         assert page.locator("pre").inner_text() == f"socklab run '{SCRIPT}'"
-        for width in (1366, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") == width
-        assert complaints == []
 
 
 def test_markdown_has_the_failures_first_and_the_command_last(troubled, tmp_path):
@@ -92,6 +74,13 @@ def test_a_history_shows_the_newest_run_of_each_scenario_and_lists_the_rest(tmp_
     full, listed = (tmp_path / "all.md").read_text().split("## Earlier runs")
     assert (full.count("## often"), full.count("## once")) == (1, 1)
     assert [f"{folder.name} |" in listed for folder in folders] == [True] * (MOST_IN_FULL - 1) + [False]
+
+
+def test_a_history_opens_with_its_change_points(tmp_path):
+    store_history(tmp_path, np.repeat([20_000.0] * 8 + [30_000.0] * 6, 3).reshape(14, 1, 3))
+    assert report(tmp_path, "-o", tmp_path / "all.md").exit_code == 0
+    opening = (tmp_path / "all.md").read_text().partition("## planted")[0]
+    assert all(text in opening for text in ("2025-01-09", "20.0 µs → 30.0 µs", "worse"))
 
 
 def test_a_damaged_run_in_a_folder_is_reported_beside_the_others(tmp_path):

@@ -64,7 +64,7 @@ def test_the_datagram_study_compares_designs_at_equal_work(tmp_path):
     idle, busy = (
         line.split("  ")[0] for line in text.splitlines() if re.match(r"multishot work=[05].*%", line)
     )
-    assert cells(text, idle)[:4] == ["2,000,000", "2.00×", "1.28×", "99.0%"]
+    assert cells(text, idle)[:5] == ["2,000,000", "2.00×", "1.28×", "43%", "99.0%"]
     assert cells(text, busy)[:3] == ["333,333", "2.00×", "-"]
     assert cells(text, idle, "Receiver threads") == ["75 25"]
 
@@ -111,17 +111,19 @@ def test_several_senders_each_have_their_result(tmp_path):
 @pytest.mark.parametrize("form", ["table", "markdown"])
 def test_statuses_reasons_warnings_and_broken_budgets_are_always_shown(tmp_path, form):
     caveat = {"code": "capped", "cause": "the buffer was capped", "remedy": "Raise the cap"}
+    lost = {"code": "lost", "cause": "2 replies were lost", "remedy": "Mend the path."}
     trials = [
         *rounds("a", 20_000, warnings=[caveat]),
         trial("a", 3, status="failed", reason="the receiver died"),
-        trial("b", 0, spread(9000), status="degraded", reason="2 replies were lost"),
+        trial("b", 0, spread(9000), status="degraded", reason=lost["cause"], warnings=[lost]),
         trial("c", 0, status="unsupported", reason="BPF is not permitted. Run as root"),
     ]
     run = stored(tmp_path, trials, about={"d": {}}, state="interrupted", budget={"rtt_p50": "< 15us"})
     text = " ".join(render(run, form).replace("*", "").replace("\\", "").split())
     for expected in (
         "failed (1 of 4 trials of a): the receiver died.",
-        "degraded (b): 2 replies were lost.",
+        "degraded (b): 2 replies were lost. Mend the path.",
+        "2 replies",
         "unsupported (c): BPF is not permitted. Run as root.",
         "warning capped (3 of 4 trials of a): the buffer was capped. Raise the cap.",
         "budget broken: a: rtt_p50 is 20.0 µs",

@@ -23,8 +23,8 @@ def report(ctx: click.Context, sources: tuple[str, ...], output: Path, title: st
     from socklab.report.page import gather, write_report
 
     with reading():
-        runs, earlier, unreadable = gather(sources)
-        write_report(runs, output, title, earlier=earlier, unreadable=unreadable)
+        runs, earlier, unreadable, change_points = gather(sources)
+        write_report(runs, output, title, change_points, earlier, unreadable)
     click.echo(output)
     for problem in unreadable:
         complain(problem)

@@ -51,11 +51,12 @@ def problems(summary: Summary) -> list[Finding]:
 
 
 def warnings(summary: Summary) -> list[Finding]:
-    """Each warning once, however many trials raised it."""
+    """Each warning once, however many trials raised it. One that is a trial's reason stands with that."""
     groups: dict[tuple[str, str], list[tuple[Row, Row]]] = {}
     for row in summary.run.rows:
-        for caveat in row.get("warnings") or []:
-            groups.setdefault((caveat["code"], _shape(caveat["cause"])), []).append((row, caveat))
+        for caveat in row["warnings"] or []:
+            if not _explains(caveat, row):
+                groups.setdefault((caveat["code"], _shape(caveat["cause"])), []).append((row, caveat))
     findings = []
     for (code, _), raised in groups.items():
         cause = _example([caveat["cause"] for _, caveat in raised])
@@ -88,7 +89,13 @@ def _statuses(summary: Summary, status: str) -> Iterable[Finding]:
             groups.setdefault(_shape(row["reason"] or ""), []).append(row)
     for rows in groups.values():
         text = _sentence(_example([row["reason"] or "no reason was stored" for row in rows]))
+        remedies = [caveat["remedy"] for caveat in rows[0]["warnings"] or [] if _explains(caveat, rows[0])]
+        text = " ".join([text, *(_sentence(r) for r in dict.fromkeys(remedies) if r.rstrip(".") not in text)])
         yield Finding(status, _where(summary, rows), text, STATUS_TONES.get(status, "quiet"))
+
+
+def _explains(caveat: Row, row: Row) -> bool:
+    return row["status"] != "ok" and bool(caveat["cause"]) and caveat["cause"] in (row["reason"] or "")
 
 
 def _shape(text: str) -> str:

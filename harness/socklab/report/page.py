@@ -13,10 +13,13 @@ import jinja2
 from markupsafe import Markup
 
 from socklab import __version__
+from socklab.analysis.changepoints import ChangePoint, find_change_points
 from socklab.analysis.differences import host_pair
+from socklab.analysis.history import read_history
 from socklab.analysis.summary import Summary
 from socklab.errors import InputError, StoreError
 from socklab.report import findings, sections
+from socklab.report.comparison import change_points_table
 from socklab.report.findings import Finding
 from socklab.report.output import write_file
 from socklab.report.table import Cell, Column, Rows, Table, markdown_text, printable
@@ -27,15 +30,17 @@ from socklab.results.folder import run_folders
 #: A folder with more runs than this is a history: only the newest of each scenario is shown in full.
 MOST_IN_FULL = 12
 
+_MOST_CHANGE_POINTS = 100
 _JUDGEMENTS = (sections.capacity, sections.verdicts, sections.budgets)
 
 
 class Gathered(NamedTuple):
-    """The runs to show in full, those only to list, and what was wrong with the rest."""
+    """The runs to show in full, those only to list, what was wrong with the rest, and what moved."""
 
     runs: list[StoredRun]
     earlier: list[StoredRun]
     unreadable: list[str]
+    change_points: list[Table]
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ class _Chapter:
 
 def gather(sources: Iterable[str | os.PathLike[str]]) -> Gathered:
     """A run that was named must be readable. In a folder, a damaged run is reported beside the rest."""
-    found, seen = Gathered([], [], []), set()
+    found, seen = Gathered([], [], [], []), set()
     for source in map(Path, sources):
         folders = run_folders(source)
         if folders in ([], [source]):
@@ -116,9 +121,20 @@ def gather(sources: Iterable[str | os.PathLike[str]]) -> Gathered:
             series = (run.name, host_pair(run.manifest))
             (found.earlier if len(opened) > MOST_IN_FULL and series in shown else found.runs).append(run)
             shown.add(series)
+        if len(opened) > len(shown) and (
+            points := find_change_points([*read_history(source).series.values()])
+        ):
+            found.change_points.append(_change_points(source, points))
     if not found.runs:
         raise StoreError("\n".join(found.unreadable))
     return found
+
+
+def _change_points(source: Path, points: list[ChangePoint]) -> Table:
+    table = change_points_table(f"Change points in {source}", points[:_MOST_CHANGE_POINTS])
+    if len(points) > _MOST_CHANGE_POINTS:
+        table.notes.append(f"These are the latest of {len(points):,}; socklab.change_points() lists all.")
+    return table
 
 
 def _opened(folder: Path, unreadable: list[str] | None) -> list[StoredRun]:

@@ -126,12 +126,11 @@ def cost(summary: Summary) -> Iterable[Table | None]:
         measured = [case for case in cases if case.measured]
         title = f"CPU cost ({cases[0].workload})" if len(groups) > 1 else "CPU cost"
         table = case_table(title, cpu_cost(measured), summary, cases, main=False)
-        if table and any(_spins(row) for case in measured for row in case.measured[:1]):
-            table.notes.append("A role that spins is charged for its waiting, so its figure is not its cost.")
-        if table and _share_a_kernel(summary):
-            table.notes.append(
-                "The roles share a kernel: one may be charged for the other's receive path. Trust their sum."
-            )
+        warned = {caveat["code"] for case in measured for caveat in case.measured[0]["warnings"] or []}
+        if table and "cpu_spinning" not in warned and any(_spins(case.measured[0]) for case in measured):
+            table.notes.append("A role that spins is charged for its waiting too.")
+        if table and "cpu_shared_kernel" not in warned and any(c.setting("shared_kernel") for c in measured):
+            table.notes.append("The roles share a kernel, so each pays for some of the other's receiving.")
         yield table
 
 
@@ -172,10 +171,3 @@ def _bound(times: float) -> str:
 def _spins(row: dict[str, Any]) -> bool:
     waits = (row.get(key) for key in ("wait", "sender_wait", "receiver_wait", "backend_wait"))
     return bool({"spin", "hybrid"} & set(waits) or row.get("sqpoll"))
-
-
-def _share_a_kernel(summary: Summary) -> bool:
-    manifest = summary.run.manifest
-    names = [name for hosts in placed_hosts(manifest).values() for name in hosts]
-    kernels = [((manifest.get("hosts") or {}).get(name) or {}).get("kernel_id") or name for name in names]
-    return len(set(kernels)) < len(kernels)

@@ -91,7 +91,7 @@ _LATENCY = _latency(
 )
 _PACED: Study = {
     "Latency at a fixed load, from the scheduled send": [
-        computed("offered\na second", lambda c: c.figure("offered_per_s") or c.figure("rate"), "per_s"),
+        figure("sent\na second", "offered_per_s", "per_s"),
         _rate("answered"),
         *_delays("p50", "p99", "p999", "max"),
         _LOST,
