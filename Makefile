@@ -75,6 +75,12 @@ agent: $(VENV)/.tools
 	$(BIN)/cmake --build $(AGENT_DIR) --target socklab-agent
 	@echo "Built $(AGENT_DIR)/socklab-agent"
 
+# Cross-builds the agent, and runs it under qemu-user.
+.PHONY: test-arm64
+ci: test-arm64
+test-arm64: build $(VENV)/.test-extra
+	$(BIN)/python -m pytest -m arm64 tests/hosts $(ARGS)
+
 # Random faults, long sweeps and many hosts: too slow for `make test`.
 .PHONY: test-soak
 test-soak: build $(VENV)/.test-extra

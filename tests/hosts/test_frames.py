@@ -20,7 +20,9 @@ def frames_of(data, piece=1 << 20):
 @quick
 @given(st.binary(), st.lists(st.builds(Frame, heads, st.binary()), max_size=3), st.integers(1, 40))
 def test_frames_survive_any_noise_and_any_split(noise, frames, piece):
-    data = noise.replace(b"socklab", b"") + MARKER[:-1] + MARKER + b"".join(encode(*frame) for frame in frames)
+    data = (
+        noise.replace(b"socklab", b"") + MARKER[:-1] + MARKER + b"".join(encode(*frame) for frame in frames)
+    )
     assert frames_of(data, piece) == frames
 
 

@@ -25,7 +25,7 @@ receiver = "b"
 Address = [" 10.77.0.1", "[FD77:0::1]"]
 launcher = “Standalone”
 agent-dir = "/opt/µ"
-prefix = "sudo  -n"
+prefix = "sudo\xa0 -n"
 [HOSTS.b]
 """
 

@@ -146,6 +146,15 @@ def test_a_secret_is_asked_for_once_and_kept_nowhere(bare_lab, secret, monkeypat
         reach(bare_lab, "a")
 
 
+def test_a_jump_host_that_wants_a_password(bare_lab):
+    options = {"PasswordAuthentication": "yes", "PermitRootLogin": "yes", "PubkeyAuthentication": "no"}
+    gate = bare_lab.add_host("gate", sshd=options, password=PASSWORD_HASH)
+    bare_lab.add_host("a")
+    prepend(bare_lab, "Host lab-a\n ProxyJump lab-gate")
+    assert "'hostname': 'a'" in at_a_terminal(bare_lab, PASSWORD)
+    assert "Failed password" not in gate.log.read_text()
+
+
 def test_hashed_wildcard_and_marker_lines(one):
     other = make_key(one.folder / "other")
     keygen("-H", "-f", one.known_hosts)

@@ -16,8 +16,8 @@ Fixtures, each fresh for its test:
     bare_lab   the same without hosts, for `add_host` with options.
     ssh_lab    `lab`, or without root two sshd on loopback. For tests that need SSH and no network faults.
 
-Lab:      inventory, placement, options, out, add_host, configure, drop, duplicate, count, when
-LabHost:  address, address6, home, shape, cut, heal, agents, packets_received, run, popen
+Lab:      inventory, placement, options, out, add_host, configure, drop, duplicate, count, when, agents
+LabHost:  address, address6, home, shape, cut, heal, drop_connections, agents, packets_received, run, popen
 
 Hosts share the machine's files, clock and CPUs, but each has its own home and cannot see the checkout.
 The namespaces have no names and end with a pipe to the test process, so labs cannot collide or linger.

@@ -1,11 +1,14 @@
 """The lab in namespaces. The package's docstring shows how to use it."""
 
+import contextlib
 import ctypes
 import functools
 import json
 import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -188,6 +191,18 @@ class LabHost(SshHost):
         """The agents' pids, fit for os.kill. Besides a trial's roles there are "lock" and "probe"."""
         return agent_pids(lambda pid: Path(f"/proc/{pid}/ns/net").readlink() == self._namespace, role)
 
+    def drop_connections(self):
+        """Kills the sshd process of each open connection. New ones are still accepted."""
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                here = (process / "ns/net").readlink() == self._namespace
+                if here and re.match(rb"sshd[-\w]*: root", (process / "cmdline").read_bytes()):
+                    os.kill(int(process.name), signal.SIGKILL)
+
+    def listening(self, port):
+        """Whether a TCP socket over IPv4 listens on this port."""
+        return f":{port:04X} 00000000:0000 0A" in (self._proc / "net/tcp").read_text()
+
     def packets_received(self, link="data"):
         """Cheap enough to poll, to learn that a trial is under way."""
         lines = (self._proc / "net/dev").read_text().splitlines()
@@ -205,6 +220,7 @@ class Lab(Site):
         self._rules = 0
         self._outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
         _libc("unshare", _CLONE_NEWNET)
+        self._namespace = Path("/proc/thread-self/ns/net").readlink()
         bridges = "".join(
             f"link add {link} address 02:00:00:00:00:{net} type bridge mcast_snooping 0\n"
             f"address add 10.{net}.0.254/24 dev {link}\n"
@@ -243,6 +259,10 @@ class Lab(Site):
         host.wait_for_sshd()
         self._enrol(host, host.management, 22, "root", **{"address": [host.address, host.address6]} | entry)
         return host
+
+    def agents(self, role=None):
+        """The agents of the host `local`."""
+        return agent_pids(lambda pid: Path(f"/proc/{pid}/ns/net").readlink() == self._namespace, role)
 
     def drop(self, source, target, match="udp", *, every=None, numbers=None):
         """Drops packets on their way from one host to another, and returns their Counter.

@@ -30,6 +30,8 @@ def log_in(entry: HostEntry, ssh_config: Path | None, *, terminal: bool) -> Conn
             reason = "the inventory asks for it"
         elif shared:
             reason = "a ControlMaster connection is open"
+        elif terminal and entry.client == "auto":
+            reason = "the login asks for a password or a passphrase"
         else:
             try:
                 return ParamikoConnection(config)

@@ -15,7 +15,7 @@ import paramiko
 from socklab.errors import HostError
 from socklab.hosts.known_hosts import KnownHost
 from socklab.hosts.process import READ_SIZE, Tail
-from socklab.hosts.shell import NeedsSystemSsh
+from socklab.hosts.shell import LoginRefused, NeedsSystemSsh
 from socklab.hosts.ssh_config import SshConfig
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
@@ -89,6 +89,11 @@ class Link:
                     f"no SSH server answered within {config.timeout_s} s; check that `{config.command}` works"
                 ) from None
             said = self._proxy_errors.text() if self._proxy_errors else ""
+            if "Permission denied (" in said:
+                raise LoginRefused(
+                    f"a jump host refused the login; load a key into ssh-agent, or use a terminal. "
+                    f"ssh says: {said}"
+                ) from None
             raise NeedsSystemSsh(f"paramiko's handshake failed: {said or error}") from None
         known.check(key.get_name(), key.get_base64(), key.fingerprint)
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import ipaddress
 import os
+import re
 import shlex
+import unicodedata
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -37,7 +40,7 @@ class HostEntry(BaseModel):
     @field_validator("launcher", "client", mode="before")
     @classmethod
     def _word(cls, value: object) -> object:
-        return value.strip().lower() if isinstance(value, str) else value
+        return unicodedata.normalize("NFKC", value).strip().lower() if isinstance(value, str) else value
 
     @field_validator("address", mode="before")
     @classmethod
@@ -52,7 +55,7 @@ class HostEntry(BaseModel):
     @field_validator("prefix", mode="before")
     @classmethod
     def _words(cls, value: object) -> object:
-        return shlex.split(value) if isinstance(value, str) else value
+        return shlex.split(re.sub(r"\s", " ", value)) if isinstance(value, str) else value
 
     @field_validator("ssh")
     @classmethod
@@ -66,7 +69,7 @@ class HostEntry(BaseModel):
     @classmethod
     def _one_line(cls, value: str | tuple[str, ...] | None) -> object:
         for word in (value,) if isinstance(value, str) else value or ():
-            if not word or not word.isprintable():
+            if not word or any(unicodedata.category(letter) == "Cc" for letter in word):
                 raise ValueError(f"{word!r} is empty or holds a control character; write it on one line")
         return value
 
@@ -124,8 +127,6 @@ def split_destination(text: str) -> tuple[str | None, str, int | None]:
 
 
 def _data_address(text: str) -> str:
-    import ipaddress
-
     text = text.removeprefix("[").removesuffix("]")
     try:
         address = ipaddress.ip_address(text)
