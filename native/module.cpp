@@ -5,7 +5,6 @@
 
 PYBIND11_MODULE(_native, module) {
   module.def(
-      "serve", [] { return socklab::serve("module"); },
-      pybind11::call_guard<pybind11::gil_scoped_release>(),
+      "serve", [] { return socklab::serve("module"); }, pybind11::call_guard<pybind11::gil_scoped_release>(),
       "Answer frames on standard input until it ends, then end the process.");
 }

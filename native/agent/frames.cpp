@@ -11,7 +11,8 @@
 namespace socklab {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "frames and messages are copied as they lie in memory");
+static_assert(std::endian::native == std::endian::little,
+              "frames and messages are copied as they lie in memory");
 
 constexpr int kMaxDepth = 16;
 

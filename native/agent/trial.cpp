@@ -1,8 +1,300 @@
+// A director thread connects, starts the measuring threads, and then sleeps between heartbeats.
 #include "agent/trial.hpp"
-#include "agent/registry.hpp"
+
+#include <chrono>
 #include <nlohmann/json.hpp>
-#include "platform/errors.hpp"
+
+#include "agent/frames.hpp"
+#include "agent/registry.hpp"
+#include "agent/result.hpp"
+#include "workloads/crew.hpp"
+
 namespace socklab {
-Json capabilities() { return Json::object(); }
-std::unique_ptr<Trial> begin_trial(const Json&) { throw Unsupported("this agent has no workloads", "build a newer one"); }
+namespace {
+
+using std::chrono::nanoseconds;
+
+struct Player {
+  Tally tally;
+  Tally backend_tally;
+  std::thread thread;
+  bool ended = false;
+};
+
+// What the senders of a flood say they sent, so that its drain can end early.
+struct Expected {
+  std::uint64_t measured = 0;
+  std::uint64_t warm = 0;
+  std::uint64_t segments = 1;  // datagrams in each buffer that a socket drops
+};
+
+class Director final : public Trial {
+ public:
+  explicit Director(Spec spec) : spec_(std::move(spec)), settings_(spec_.link.settings) {
+    std::thread([this] { direct(); }).detach();
+  }
+
+  void start() override {
+    announce([&] { started_ = true; });
+  }
+
+  void wind_down() override { team_.wind_down(); }
+
+  void stop(const Json& frame) override {
+    announce([&] {
+      started_ = stop_asked_ = true;
+      if (frame.contains("sent")) expected_ = {frame["sent"], frame.at("warm"), frame.at("segments")};
+    });
+  }
+
+ private:
+  template <class Change>
+  void announce(Change change) {
+    const std::scoped_lock lock(mutex_);
+    change();
+    changed_.notify_all();
+  }
+
+  template <class Condition>
+  bool await(Nanos patience_ns, Condition condition) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, nanoseconds(patience_ns), condition);
+  }
+
+  // The hard deadline: the agent ends unless it keeps making progress, whatever became of the controller.
+  void renew_lease(Nanos extra_ns = 0) const {
+    os::exit_after((2 * settings_.stall_timeout_ns) + (3 * kSecond) + extra_ns);
+  }
+
+  void direct() {
+    constexpr Nanos kSetUp = 60 * kSecond;
+    try {
+      renew_lease(kSetUp);
+      connect();
+      const Json options = transport_->options();
+      launch();
+      write_frame({{"type", "ready"}, {"options", options}});
+      while (!await(kSetUp, [&] { return started_; })) {
+      }
+      supervise();
+      report();
+    } catch (const std::exception& error) {
+      Json failure = describe_failure(error);
+      failure["type"] = "error";
+      write_frame(failure);
+    }
+  }
+
+  void connect() {
+    const Link& link = spec_.link;
+    engine_ = &find_engine(settings_);
+    transport_ = make_transport(link);
+    const bool one_socket = settings_.transport == "shm" || (settings_.datagrams() && !link.connects);
+    const std::size_t sockets =
+        one_socket ? 0 : std::size_t{settings_.flows} * (link.connects ? 1 : link.senders);
+    os::reserve_descriptors(sockets + (std::size_t{6} * settings_.threads) + 64);
+    if (spec_.backend) {
+      backend_engine_ = &find_engine(spec_.backend->settings);
+      backend_transport_ = make_transport(*spec_.backend);
+      backend_transport_->connect();
+    }
+    if (link.connects) {
+      transport_->connect();
+    } else {
+      write_frame({{"type", "prepared"}, {"endpoint", describe_endpoint(transport_->listen())}});
+      transport_->accept();
+    }
+  }
+
+  // Flows are dealt out in turn. A datagram receiver's threads share its socket instead.
+  Job job_for(std::uint32_t thread, Player& player) {
+    Job job{spec_, spec_.link, team_, player.tally, thread, {}, transport_.get()};
+    std::deque<Flow>& flows = transport_->flows();
+    if (settings_.datagrams() && !spec_.link.connects) {
+      job.flows.push_back(&flows[thread % flows.size()]);
+    } else {
+      for (std::size_t i = thread; i < flows.size(); i += settings_.threads) job.flows.push_back(&flows[i]);
+    }
+    if (job.flows.empty() && settings_.workload != "connect") {
+      throw Unsupported("there are more threads than flows", "lower `threads`, or raise `flows`");
+    }
+    if (spec_.backend) {
+      job.make_backend = [this, thread, &player] {
+        return backend_engine_->make_backend({spec_,
+                                              *spec_.backend,
+                                              team_,
+                                              player.backend_tally,
+                                              thread,
+                                              {&backend_transport_->flows().at(thread)}});
+      };
+    }
+    return job;
+  }
+
+  void launch() {
+    const bool sink = settings_.workload == "flood" && !spec_.link.connects;
+    const std::uint32_t count = settings_.threads + (sink ? settings_.workers : 0);
+    for (std::uint32_t thread = 0; thread < count; ++thread) {
+      Player& player = players_.emplace_back();
+      player.thread = std::thread([this, &player, job = job_for(thread, player)] { play(job, player); });
+    }
+    if (team_.await_ready(count)) return;
+    const std::scoped_lock lock(mutex_);
+    std::rethrow_exception(failure_);
+  }
+
+  void play(const Job& job, Player& player) {
+    std::exception_ptr failure;
+    try {
+      os::enter_measuring_thread(spec_.cpus.empty() ? -1 : spec_.cpus[job.thread % spec_.cpus.size()]);
+      engine_->play(job);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+      player.tally.cpu.close();
+    }
+    announce([&] {
+      if (!failure_ && !team_.stopping()) failure_ = failure;
+      player.ended = true;
+      ++ended_;
+    });
+    team_.leave();
+  }
+
+  [[nodiscard]] std::uint64_t total(Gauge Tally::* gauge) const {
+    std::uint64_t sum = 0;
+    for (const Player& player : players_) sum += (player.tally.*gauge).get();
+    return sum;
+  }
+
+  // Sends a heartbeat if one is due, and says how long it is until the next.
+  Nanos beat() {
+    const Nanos now_ns = os::now_ns();
+    if (now_ns >= beat_ns_) {
+      const std::uint64_t progress = total(&Tally::progress) + total(&Tally::warm_received);
+      if (std::exchange(progress_, progress) != progress && now_ns > planned_end_ns_) renew_lease(slack_ns_);
+      write_frame({{"type", "heartbeat"}, {"progress", progress}});
+      beat_ns_ = now_ns + spec_.heartbeat_ns;
+    }
+    return beat_ns_ - now_ns;
+  }
+
+  // True once the threads have ended, one has failed, or the controller has said stop.
+  bool await_end(Nanos patience_ns) {
+    return await(patience_ns, [&] { return ended_ == players_.size() || failure_ || stop_asked_; });
+  }
+
+  void supervise() {
+    // Reading the host's counters would disturb a measured message, so it happens just before the first.
+    constexpr Nanos kLead = 2 * kMillisecond;
+    const Nanos gap_ns = settings_.rate > 0 ? static_cast<Nanos>(std::min(20e9 / settings_.rate, 1e15)) : 0;
+    slack_ns_ = gap_ns + (settings_.datagrams() ? settings_.timeout_ns + settings_.drain_ns : 0);
+    renew_lease(spec_.leased ? 0 : settings_.warmup_ns + settings_.duration_ns + slack_ns_);
+    load_before_ = os::host_load();
+    const Nanos start_ns = team_.start();
+    write_frame({{"type", "started"}});
+    planned_end_ns_ = start_ns + settings_.warmup_ns + settings_.duration_ns;
+    beat_ns_ = start_ns + spec_.heartbeat_ns;
+    if (const Nanos snapshot_ns = start_ns + settings_.warmup_ns - kLead; snapshot_ns > start_ns) {
+      while (os::now_ns() < snapshot_ns && !await_end(std::min(beat(), snapshot_ns - os::now_ns()))) {
+      }
+      load_before_ = os::host_load();
+    }
+    while (!await_end(beat())) {
+    }
+    load_after_ = os::host_load();
+    if (settings_.wake_threshold > 0) team_.shared<Crew>(settings_.threads).dismiss();
+    drain();
+    halt();
+  }
+
+  // Ends when all has arrived, or when all that has not is known to have overflowed.
+  void drain() {
+    constexpr Nanos kQuiet = 20 * kMillisecond;
+    std::unique_lock lock(mutex_);
+    if (!expected_) return;
+    const Expected expected = *expected_;
+    lock.unlock();
+    const Nanos end_ns = os::now_ns() + settings_.drain_ns;
+    std::uint64_t seen = 0;
+    for (Nanos now_ns = os::now_ns(), changed_ns = now_ns; now_ns < end_ns; now_ns = os::now_ns()) {
+      const std::uint64_t received = total(&Tally::progress);
+      if (received >= expected.measured) return;
+      std::uint64_t accounted = received + total(&Tally::warm_received);
+      for (const Flow& flow : transport_->flows())
+        accounted += receive_drops(flow.socket).value_or(0) * expected.segments;
+      if (std::exchange(seen, accounted) != accounted) changed_ns = now_ns;
+      if (accounted == expected.measured + expected.warm &&
+          now_ns - changed_ns > kQuiet + (64 * settings_.work_ns))
+        return;
+      if (await(std::min(beat(), 2 * kMillisecond), [&] { return failure_ != nullptr; })) return;
+    }
+  }
+
+  void halt() {
+    team_.stop();
+    while (!await(0, [&] { return ended_ == players_.size(); })) {
+      {
+        const std::scoped_lock lock(mutex_);
+        for (Player& player : players_) {
+          if (!player.ended) os::interrupt(player.thread);
+        }
+      }
+      await(std::min(beat(), kMillisecond), [&] { return ended_ == players_.size(); });
+    }
+    for (Player& player : players_) player.thread.join();
+  }
+
+  void report() {
+    ResultWriter writer;
+    Json result{{"type", "result"},
+                {"origin_ns", team_.origin()},
+                {"host_load", {load_before_, load_after_}},
+                {"evidence", transport_->evidence()}};
+    for (const Player& player : players_) {
+      result["threads"].push_back(writer.describe(player.tally));
+      if (spec_.backend) result["backend_threads"].push_back(writer.describe(player.backend_tally));
+    }
+    if (spec_.backend) result["backend_evidence"] = backend_transport_->evidence();
+    try {
+      if (failure_) std::rethrow_exception(failure_);
+    } catch (const std::exception& error) {
+      result["failure"] = describe_failure(error);
+    }
+    // A large result takes time to cross a slow link: both ends allow it a microsecond a byte.
+    const auto transfer_ns = static_cast<Nanos>(writer.blob_bytes()) * kMicrosecond;
+    write_frame({{"type", "reporting"}, {"transfer_ns", transfer_ns}});
+    renew_lease(transfer_ns + settings_.drain_ns);
+    writer.write(result);
+  }
+
+  const Spec spec_;
+  const Settings& settings_;
+  const EngineRow* engine_ = nullptr;
+  const EngineRow* backend_engine_ = nullptr;
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Transport> backend_transport_;
+  Team team_;
+  std::deque<Player> players_;
+  std::string load_before_;
+  std::string load_after_;
+  Nanos planned_end_ns_ = 0;
+  Nanos slack_ns_ = 0;
+  Nanos beat_ns_ = 0;
+  std::uint64_t progress_ = 0;
+
+  std::mutex mutex_;  // guards what follows, and each player's `ended`
+  std::condition_variable changed_;
+  bool started_ = false;
+  bool stop_asked_ = false;
+  std::optional<Expected> expected_;
+  std::size_t ended_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trial> begin_trial(const Json& prepare) {
+  return std::make_unique<Director>(parse_spec(prepare));
 }
+
+}  // namespace socklab

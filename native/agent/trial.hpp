@@ -1,7 +1,9 @@
 // One agent's part in one trial.
 //
-//   controller:  prepare               start             stop (to a role that answers)
-//   agent:          prepared   ready      heartbeat ...     result
+//   controller:  prepare               start                     stop (to a role that answers)
+//   agent:          prepared   ready      started  heartbeat ...     result
+//
+// Only a listening agent says `prepared`. A background load ends on `wind_down`.
 //
 // `error` replaces `prepared` or `ready`. From `start` on there is always a result, with the counts so far.
 #pragma once
@@ -16,6 +18,7 @@ class Trial {
  public:
   virtual ~Trial() = default;
   virtual void start() = 0;
+  virtual void wind_down() = 0;
   virtual void stop(const Json& frame) = 0;
 };
 

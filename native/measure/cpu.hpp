@@ -24,7 +24,8 @@ class CpuWindow {
  public:
   // The thread is handling measured messages.
   void busy() {
-    if (state_ == State::kBusy) [[likely]] return;
+    if (state_ == State::kBusy) [[likely]]
+      return;
     if (state_ == State::kUnopened) begin_ = os::usage();
     state_ = State::kBusy;
   }

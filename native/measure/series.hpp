@@ -47,13 +47,15 @@ class Series {
 
   // The interval that holds `now_ns`, which never runs backwards.
   Interval& at(Nanos now_ns) {
-    if (due(now_ns)) [[unlikely]] advance(now_ns);
+    if (due(now_ns)) [[unlikely]]
+      advance(now_ns);
     return *current_;
   }
 
   [[nodiscard]] Nanos interval_ns() const { return interval_ns_; }
   [[nodiscard]] std::span<const Interval> intervals() const {
-    return {intervals_.data(), current_ == nullptr ? 0 : static_cast<std::size_t>(current_ - intervals_.data()) + 1};
+    return {intervals_.data(),
+            current_ == nullptr ? 0 : static_cast<std::size_t>(current_ - intervals_.data()) + 1};
   }
 
  private:

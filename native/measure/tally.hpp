@@ -47,12 +47,15 @@ struct Delivery {
   std::uint64_t first_bytes = 0;
   Nanos first_ns = 0;
   Nanos last_ns = 0;
+  Nanos last_sent_ns = 0;  // on the sender's clock, where messages carry it
   JitterSums jitter;
   Histogram delay;
 
   void arrive(Nanos now_ns, std::uint64_t size) {
-    if (first_ns == 0) [[unlikely]] first_ns = now_ns;
-    if (now_ns == first_ns) [[unlikely]] first_bytes += size;
+    if (first_ns == 0) [[unlikely]]
+      first_ns = now_ns;
+    if (now_ns == first_ns) [[unlikely]]
+      first_bytes += size;
     last_ns = now_ns;
     bytes += size;
   }
@@ -85,8 +88,8 @@ struct alignas(kCacheLine) Tally {
   std::vector<Delivery> peers;
   std::uint64_t strays = 0;
   std::uint64_t answered = 0;
-  Nanos longest_silence_ns = 0;
   std::optional<std::uint64_t> retransmits;
+  std::optional<std::uint64_t> drops_before;  // of its socket, when the first measured datagram came
   std::vector<std::int64_t> flow_bytes;
   Dequeues dequeues;
   std::map<std::string, Histogram> parts;  // of the round trip: service, send_lag, connect
@@ -94,6 +97,18 @@ struct alignas(kCacheLine) Tally {
   Series series;
   CpuWindow cpu;
   EngineReport engine;
+
+  void record_round_trip(std::uint32_t responder, Nanos now_ns, Nanos rtt_ns, std::uint32_t reply_bytes) {
+    Delivery& peer = peers[responder];
+    ++peer.received;
+    peer.bytes += reply_bytes;
+    peer.last_ns = now_ns;
+    peer.delay.record(rtt_ns);
+    Interval& interval = series.at(now_ns);
+    ++interval.messages;
+    interval.delay_sum_ns += rtt_ns;
+    interval.delay_max_ns = std::max(interval.delay_max_ns, rtt_ns);
+  }
 
   Histogram& part(const std::string& name) {
     parts[name].enable();

@@ -28,7 +28,8 @@ Address Address::parse(const std::string& host, int port) {
 
 std::string Address::host() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
-  const std::size_t offset = family() == AF_INET ? offsetof(sockaddr_in, sin_addr) : offsetof(sockaddr_in6, sin6_addr);
+  const std::size_t offset =
+      family() == AF_INET ? offsetof(sockaddr_in, sin_addr) : offsetof(sockaddr_in6, sin6_addr);
   inet_ntop(family(), &bytes[offset], text.data(), text.size());
   return text.data();
 }

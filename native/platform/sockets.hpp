@@ -122,7 +122,8 @@ inline bool would_block(int code) { return code == EAGAIN || code == EINTR; }
 
 // On a datagram socket: this datagram, or an earlier one, was turned away. The socket stays usable.
 inline bool turned_away(int code) {
-  return code == ENOBUFS || code == EPERM || code == ECONNREFUSED || code == EHOSTUNREACH || code == ENETUNREACH;
+  return code == ENOBUFS || code == EPERM || code == ECONNREFUSED || code == EHOSTUNREACH ||
+         code == ENETUNREACH;
 }
 
 struct TcpState {

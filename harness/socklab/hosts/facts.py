@@ -63,6 +63,15 @@ def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]
     return facts | {key: value for key, value in stated.items() if key != "type"}
 
 
+def cores_first(answer: dict[str, Any]) -> list[int]:
+    """The allowed CPUs: one of each core, and only then their hyperthreads."""
+    files: dict[str, str] = answer.get("files") or {}
+    cores: dict[object, list[int]] = {}
+    for cpu in answer["cpus"]:
+        cores.setdefault(files.get(f"{_CPU}/cpu{cpu}/topology/thread_siblings_list", cpu), []).append(cpu)
+    return [cpu for _, cpu in sorted(place for core in cores.values() for place in enumerate(core))]
+
+
 def _value(text: str) -> int | str | None:
     text = " ".join(text.split())
     return int(text) if text.isdecimal() else text or None

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from socklab.errors import HostError
 from socklab.hosts import launchers
 from socklab.hosts.agent import Agent, Inbox, next_frame
-from socklab.hosts.facts import parse_facts
+from socklab.hosts.facts import cores_first, parse_facts
 from socklab.hosts.frames import PROTOCOL
 from socklab.hosts.process import Process
 from socklab.hosts.shell import Connection, LocalShell, LoginRefused, Shell
@@ -108,7 +108,7 @@ class Host:
         self.hello = hello
         self.platform = hello["platform"]
         self.kernel_id = answer["kernel_id"]
-        self.cpus = answer["cpus"]
+        self.cpus = cores_first(answer)
         self.capabilities = answer.get("capabilities", {})
         self.facts = parse_facts(hello, answer) | {"address": address}
 

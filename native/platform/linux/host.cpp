@@ -153,12 +153,13 @@ Json facts(const std::string& address) {
     add_file(files, "/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list");
   }
   const std::string boot = files.value("/proc/sys/kernel/random/boot_id", "");
-  return {{"files", files},
-          {"cpus", cpus},
-          {"kernel_id", boot.substr(0, boot.find('\n'))},
-          {"network_namespace", link_target("/proc/self/ns/net")},
-          {"interface", address.empty() ? Json() : describe_interface(interface_of(Address::parse(address, 0)))},
-          {"limits", {{"descriptors", hard_limit(RLIMIT_NOFILE)}, {"locked_bytes", hard_limit(RLIMIT_MEMLOCK)}}}};
+  return {
+      {"files", files},
+      {"cpus", cpus},
+      {"kernel_id", boot.substr(0, boot.find('\n'))},
+      {"network_namespace", link_target("/proc/self/ns/net")},
+      {"interface", address.empty() ? Json() : describe_interface(interface_of(Address::parse(address, 0)))},
+      {"limits", {{"descriptors", hard_limit(RLIMIT_NOFILE)}, {"locked_bytes", hard_limit(RLIMIT_MEMLOCK)}}}};
 }
 
 std::string host_load() { return read_text("/proc/stat").value_or(""); }

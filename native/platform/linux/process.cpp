@@ -61,8 +61,9 @@ void sleep_on_several(std::span<std::atomic<std::uint32_t>* const> words, Nanos 
     if (syscall(kFutexWaitv, waiters.data(), words.size(), 0, limit, CLOCK_MONOTONIC) >= 0) return;
     if (errno == EAGAIN || errno == EINTR || errno == ETIMEDOUT) return;
   }
-  throw Unsupported("a thread can sleep on at most 128 shared-memory flows, and on several only from Linux 5.16",
-                    "give each thread fewer flows, or set wait = \"spin\"");
+  throw Unsupported(
+      "a thread can sleep on at most 128 shared-memory flows, and on several only from Linux 5.16",
+      "give each thread fewer flows, or set wait = \"spin\"");
 }
 
 }  // namespace
@@ -106,9 +107,10 @@ void reserve_descriptors(std::size_t count) {
   checked(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
   if (count <= limit.rlim_cur) return;
   if (count > limit.rlim_max) {
-    throw Unsupported("these flows need " + std::to_string(count) + " descriptors, and the limit is " +
-                          std::to_string(limit.rlim_max),
-                      "raise the hard descriptor limit (ulimit -Hn, or nofile in limits.conf), or use fewer flows");
+    throw Unsupported(
+        "these flows need " + std::to_string(count) + " descriptors, and the limit is " +
+            std::to_string(limit.rlim_max),
+        "raise the hard descriptor limit (ulimit -Hn, or nofile in limits.conf), or use fewer flows");
   }
   limit.rlim_cur = limit.rlim_max;
   checked(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");

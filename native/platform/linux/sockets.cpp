@@ -18,7 +18,8 @@ int set_blocking(int handle, bool blocking) { return fcntl(handle, F_SETFL, bloc
 
 int set_receive_timeout(int handle, Nanos patience_ns) {
   timeval patience{};  // zero is no limit
-  if (patience_ns < kForever) patience = {patience_ns / kSecond, ((patience_ns % kSecond) / kMicrosecond) | 1};
+  if (patience_ns < kForever)
+    patience = {patience_ns / kSecond, ((patience_ns % kSecond) / kMicrosecond) | 1};
   return setsockopt(handle, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
 }
 
@@ -37,9 +38,11 @@ static_assert(offsetof(TcpInfo, total_retrans) == offsetof(tcp_info, tcpi_total_
 }  // namespace
 
 const SocketCalls& system_calls() {
-  static constexpr SocketCalls kCalls{::socket,   ::bind,        ::listen,     ::accept,     ::connect, ::shutdown,
-                                      ::close,    ::getsockname, ::setsockopt, ::getsockopt, ::sendto,  ::recvfrom,
-                                      poll_for,   set_blocking,  set_receive_timeout, true};
+  static constexpr SocketCalls kCalls{
+      ::socket,   ::bind,     ::listen,      ::accept,     ::connect,
+      ::shutdown, ::close,    ::getsockname, ::setsockopt, ::getsockopt,
+      ::sendto,   ::recvfrom, poll_for,      set_blocking, set_receive_timeout,
+      true};
   return kCalls;
 }
 

@@ -1,0 +1,203 @@
+"""Whether a trial measured what was asked for, and what its reader should know."""
+
+from collections.abc import Iterator
+
+from socklab.results.trial import Caveat, Row
+from socklab.trial.cast import Part, Troupe, by_kernel
+from socklab.trial.fault import Fault
+from socklab.trial.traffic import ONE_WAY
+
+LAST_MOMENT_NS = 5_000_000
+"""A message that fell due this close to the end may go unsent without the rate counting as missed."""
+_KEPT_UP = 0.95
+_CAP_SYSCTL = {"send_buffer": "net.core.wmem_max", "recv_buffer": "net.core.rmem_max"}
+
+
+def asked_path(part: Part) -> str:
+    return "fast_path" if part.settings["fast_path"] else str(part.settings["transport"])
+
+
+def shortfalls(troupe: Troupe, row: Row) -> list[Fault]:
+    """For a troupe whose agents all reported without a fault of their own."""
+    return [
+        *_wrong_paths(troupe),
+        *_missing_messages(troupe, row),
+        *_missed_rate(troupe, row),
+        *(fault for part in troupe.parts for fault in _altered_options(part)),
+    ]
+
+
+def _degraded(code: str, reason: str, remedy: str) -> Fault:
+    return Fault("degraded", reason, remedy, code)
+
+
+def _wrong_paths(troupe: Troupe) -> Iterator[Fault]:
+    ends = [(part, part, "evidence") for part in troupe.parts]
+    ends += [(troupe.receivers[0], troupe.backend, "backend_evidence")] if troupe.backend else []
+    for part, hop, key in ends:
+        if part.reading and (taken := part.reading.head[key]["path"]) != asked_path(hop):
+            yield Fault("failed", f"{part}: asked for {asked_path(hop)}, but the messages went by {taken}")
+
+
+def _missing_messages(troupe: Troupe, row: Row) -> Iterator[Fault]:
+    sent, lost = row["sent"], row["lost"]
+    for part in troupe.receivers:
+        delivered = [part.reading.peers()] if troupe.workload == "flood" and part.reading else []
+        if troupe.workload not in ONE_WAY:
+            delivered = [sender.reading.peers(part.index) for sender in troupe.senders if sender.reading]
+        if not row["bytes_received"] or any(not sum(peer["bytes"] for peer in each) for each in delivered):
+            hint = "; check the data address, the route and any firewall" if sent else ""
+            yield Fault("failed", f"{part}: none of {sent} measured messages was delivered{hint}")
+            return
+    if troupe.settings["transport"] != "udp":
+        if lost or (troupe.workload == "stream" and row["bytes_sent"] != row["bytes_received"]):
+            yield Fault("failed", f"a reliable transport delivered {row['received']} of {sent} messages")
+    elif troupe.workload == "flood":
+        yield from _silent_tail(troupe, row)
+    elif lost:
+        yield _degraded(
+            "messages_lost",
+            f"{lost} of {sent} round trips were lost ({row['late']} of them late), and are in no latency figure",
+            "Look for drops on the path, raise recv_buffer, or raise timeout if replies were late.",
+        )
+    if waits := sum(part.reading.output("port_waits") for part in troupe.senders if part.reading):
+        yield _degraded(
+            "out_of_ports",
+            f"the sender ran out of local ports, and waited for one {waits} times",
+            "Widen net.ipv4.ip_local_port_range on the sender, or use fewer threads.",
+        )
+
+
+def _silent_tail(troupe: Troupe, row: Row) -> Iterator[Fault]:
+    """Loss is what a flood measures, but a path that went dead is not loss."""
+    if row["lost"] == row["lost_overflow"]:
+        return
+    gap_ns = 1e9 / troupe.settings["rate"] if troupe.settings["rate"] else 0
+    for receiver in troupe.receivers:
+        for sender in troupe.senders:
+            if not (receiver.reading and sender.reading):
+                continue
+            outputs = [thread["output"] for thread in sender.reading.threads]
+            heard_ns = [peer["last_sent_ns"] for peer in receiver.reading.peers(sender.index)]
+            silence_ns = max(o["end_ns"] for o in outputs) - max(
+                min(o["begin_ns"] for o in outputs), *heard_ns
+            )
+            if silence_ns > max(50e6, 10 * gap_ns):
+                yield _degraded(
+                    "delivery_stopped",
+                    f"{receiver} took in nothing of the last {silence_ns / 1e6:.0f} ms from {sender}",
+                    "Check the data link; if the receiver is just slow, raise drain.",
+                )
+
+
+def _missed_rate(troupe: Troupe, row: Row) -> Iterator[Fault]:
+    if not troupe.settings["rate"] or not row["received"]:
+        return
+    asked = troupe.settings["rate"] * len(troupe.senders)
+    outputs = [t["output"] for part in troupe.senders if part.reading for t in part.reading.threads]
+    achieved = row["offered_per_s"] or 0
+    missed = max(output["backlog_ns"] for output in outputs) > LAST_MOMENT_NS
+    if troupe.settings["count"] and troupe.settings["arrivals"] == "uniform":
+        planned_ns = row["scheduled"] / asked * 1e9
+        missed = achieved < asked * planned_ns / (planned_ns + max(LAST_MOMENT_NS, planned_ns / 100))
+    elif troupe.settings["count"]:
+        missed = (row["send_lag_p50_ns"] or 0) > LAST_MOMENT_NS
+    if troupe.workload == "paced" and not row["lost"] and not missed:
+        # All left on time, yet the replies may have trailed far behind.
+        sending_ns = row["sent"] / len(troupe.receivers) / achieved * 1e9
+        if (row["elapsed_ns"] - row["rtt_min_ns"] - LAST_MOMENT_NS) * _KEPT_UP > sending_ns:
+            missed, achieved = True, row["messages_per_s"] / len(troupe.receivers)
+    if missed:
+        yield _degraded(
+            "rate_missed",
+            f"the rate was not reached: {achieved:,.0f}/s of {asked:,.0f}/s, with {row['unsent']:,} unsent",
+            'Lower the rate, or give the roles more threads or wait = "spin".',
+        )
+
+
+def _altered_options(part: Part) -> Iterator[Fault]:
+    for name, option in part.options.items():
+        requested, effective = option["requested"], option["effective"]
+        if option.get("capped"):
+            yield _degraded(
+                "buffer_capped",
+                f"{part}: {name} was capped at {effective} B, of {requested} B asked for",
+                f"Raise {_CAP_SYSCTL[name]} on that host, or ask for less.",
+            )
+        elif name in ("nodelay", "tos", "congestion") and requested is not None and requested != effective:
+            yield _degraded(
+                "option_altered",
+                f"{part}: {name} is {effective}, though {requested} was asked for",
+                "Ask for a value that the kernel accepts; TCP keeps the two ECN bits of tos for itself.",
+            )
+
+
+def caveats(troupes: list[Troupe], row: Row) -> Iterator[Caveat]:
+    """What does not change the status, but could make a figure be misread."""
+    for parts in by_kernel(troupes):
+        yield from _crowding(parts)
+    probe = troupes[0]
+    for part in (part for troupe in troupes for part in troupe.parts):
+        if part.sized:
+            yield Caveat(
+                code="sized_to_host",
+                cause=f"{part} runs {part.settings['threads']} thread(s), to fit its flows and its share of "
+                f"{len(part.host.cpus)} CPUs",
+                remedy="Set threads for this role to choose another number.",
+            )
+        if part.reading:
+            yield from part.reading.head["evidence"].get("warnings", [])
+    if probe.workload not in ("pingpong", "paced"):
+        yield from _cost_notes(probe, row)
+    if row.get("samples_kept", 0) < row.get("samples_total", 0) and probe.settings["max_samples"]:
+        yield Caveat(
+            code="samples_capped",
+            cause=f"raw samples are a uniform choice of at most {probe.settings['max_samples']:,} round trips; "
+            "the histogram and every figure hold them all",
+            remedy="Raise max_samples to keep more.",
+        )
+    if row.get("zerocopy_copied_share"):
+        yield Caveat(
+            code="zerocopy_copied",
+            cause=f"the kernel copied {row['zerocopy_copied_share']:.0%} of the zero-copy sends after all",
+            remedy="Linux always copies on loopback and veth: measure between two hosts with a capable NIC.",
+        )
+    if probe.workload == "flood" and row.get("lost") and row["lost_overflow"] is None:
+        yield Caveat(
+            code="loss_not_split",
+            cause="the loss is exact, but the kernel's drop count does not tell how much of it was overflow",
+            remedy="On Linux, set gro = false: a dropped GRO buffer counts once, whatever it held.",
+        )
+
+
+def _crowding(parts: list[Part]) -> Iterator[Caveat]:
+    spinners = [part for part in parts if part.settings["wait"] == "spin"]
+    spinning = sum(part.settings["threads"] for part in spinners)
+    pollers = sum(part.settings["threads"] for part in parts if part.settings["sqpoll"])
+    pinned = {cpu for part in spinners for cpu in part.cpus}
+    cores = len({cpu for part in parts for cpu in part.host.cpus})
+    if spinners and all(part.cpus for part in spinners) and spinning > len(pinned):
+        cores, pollers = len(pinned), 0
+    if spinning + pollers > cores:
+        yield Caveat(
+            code="spinners_outnumber_cores",
+            cause=f"{spinning + pollers} spinning threads{' (SQPOLL included)' if pollers else ''} share "
+            f"{cores} CPU(s) on {parts[0].host.name}, so the figures show the scheduler's time slices",
+            remedy='Use fewer threads, more CPUs, or wait = "block" or "hybrid", and no sqpoll.',
+        )
+
+
+def _cost_notes(probe: Troupe, row: Row) -> Iterator[Caveat]:
+    if row["shared_kernel"]:
+        yield Caveat(
+            code="cpu_shared_kernel",
+            cause="roles share a kernel: a sender is charged for much of its peer's receive processing, and "
+            "the host's load covers them all",
+            remedy="Put the roles on separate machines to cost each end.",
+        )
+    if roles := dict.fromkeys(part.role for part in probe.parts if part.spins):
+        yield Caveat(
+            code="cpu_spinning",
+            cause=f"the CPU time of {' and '.join(roles)} includes spinning, so it is no cost per message",
+            remedy='Use wait = "block" without sqpoll to measure the cost.',
+        )

@@ -1,0 +1,148 @@
+"""What the traffic cost: each role's own CPU time, and the load on its host."""
+
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from socklab.results.trial import Row
+from socklab.trial.cast import Part, Troupe
+from socklab.trial.traffic import ONE_WAY, quotient
+
+_FEWEST_TICKS = 10
+"""/proc/stat counts in hundredths of a second: with fewer, a share would be mostly rounding."""
+
+
+def pages_per_cpu_unit(pages_per_s: float, hosts: Iterable[tuple[float, int]]) -> float | None:
+    """Pages a second over the sum of load in percent times CPUs, of the hosts that serve them."""
+    return quotient(pages_per_s, sum(percent * cpus for percent, cpus in hosts))
+
+
+def _spent(thread: dict[str, Any], key: str) -> int | None:
+    if "usage" not in thread or thread["usage"][1][key] < 0:
+        return None
+    return int(thread["usage"][1][key] - thread["usage"][0][key])
+
+
+def _total(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def part_cost(part: Part, elapsed_ns: float | None) -> Row:
+    row: Row = {"host_cpus": len(part.host.cpus)}
+    if part.reading is None:
+        return row
+    threads = part.reading.threads
+    cpu_ns = _total(_spent(thread, "thread_cpu_ns") for thread in threads)
+    if cpu_ns is not None:
+        # The process's clock also has io_uring's kernel threads, and threads that spun without a message.
+        begins, ends = zip(*(t["usage"] for t in threads if "usage" in t), strict=True)
+        cpu_ns = max(
+            cpu_ns, max(u["process_cpu_ns"] for u in ends) - min(u["process_cpu_ns"] for u in begins)
+        )
+    return row | {
+        "cpu_ns": cpu_ns,
+        "cpu_percent": quotient(cpu_ns, (elapsed_ns or 0) * row["host_cpus"] / 100),
+        "context_switches": _total(_spent(thread, "context_switches") for thread in threads),
+        **_host_load(*part.reading.head["host_load"]),
+    }
+
+
+def _host_load(before: str, after: str) -> Row:
+    def grown(name: str) -> list[int]:
+        old, new = (
+            next((line.split()[1:9] for line in text.splitlines() if line.startswith(f"{name} ")), [])
+            for text in (before, after)
+        )
+        return [max(0, int(b) - int(a)) for a, b in zip(old, new, strict=False)]
+
+    ticks, interrupts = grown("cpu"), grown("intr")
+    row: Row = {"host_interrupts": interrupts[0] if interrupts else None}
+    if len(ticks) < 8 or sum(ticks) < _FEWEST_TICKS:
+        return row
+    _user, _nice, _system, idle, iowait, _irq, softirq, steal = (100 * count / sum(ticks) for count in ticks)
+    return row | {
+        "host_busy_percent": 100 - idle - iowait,
+        "host_softirq_percent": softirq,
+        "host_steal_percent": steal,
+    }
+
+
+def cost_columns(troupe: Troupe, row: Row, costs: dict[Part, Row]) -> Row:
+    """Several agents of one role add up; the loads of their hosts are averaged, each kernel once."""
+    columns: Row = {}
+    settings = troupe.settings
+    size = settings["size"] + (0 if troupe.workload in ONE_WAY else settings["response_size"])
+    for role in dict.fromkeys(part.role for part in troupe.parts):
+        parts = [part for part in troupe.parts if part.role == role]
+        hosts = list({part.host.kernel_id: costs[part] for part in parts}.values())
+        cpu_ns = _total(costs[part].get("cpu_ns") for part in parts)
+        cpus = sum(host["host_cpus"] for host in hosts)
+        messages, payload = row["received"], size
+        if role == "sender" and troupe.workload in ("flood", "paced"):
+            messages = quotient(row["sent"], len(troupe.receivers))
+        if role == "backend":  # per page, so that the tiers add up
+            hop = parts[0].settings
+            payload = hop["calls"] * (hop["size"] + hop["response_size"])
+        own = {
+            "cpu_ns": cpu_ns,
+            "cpu_per_message_ns": quotient(cpu_ns, messages),
+            "cpu_per_byte_ns": quotient(cpu_ns, (messages or 0) * payload),
+            "cpu_percent": quotient(cpu_ns, (row["elapsed_ns"] or 0) * cpus / 100),
+            "host_cpus": cpus,
+            "context_switches": _total(costs[part].get("context_switches") for part in parts),
+            "host_interrupts": _total(host.get("host_interrupts") for host in hosts),
+        }
+        for key in ("host_busy_percent", "host_softirq_percent", "host_steal_percent"):
+            loads = [host[key] for host in hosts if key in host]
+            own[key] = statistics.fmean(loads) if loads else None
+        columns |= {f"{role}_{key}": value for key, value in own.items()}
+    if troupe.backend:
+        columns["pages_per_cpu_unit"] = _efficiency(troupe, row["messages_per_s"], costs)
+    return columns
+
+
+def _efficiency(troupe: Troupe, pages_per_s: float | None, costs: dict[Part, Row]) -> float | None:
+    """By whole-host load, as in the study. Where clients share a serving host, by the tiers' own CPU."""
+    tiers = [part for part in troupe.parts if part.role != "sender"]
+    kernels = {part.host.kernel_id: costs[part] for part in tiers}
+    if any(sender.host.kernel_id in kernels for sender in troupe.senders):
+        loads = [(costs[part].get("cpu_percent"), costs[part]["host_cpus"]) for part in tiers]
+    else:
+        loads = [(cost.get("host_busy_percent"), cost["host_cpus"]) for cost in kernels.values()]
+    known = [(percent, cpus) for percent, cpus in loads if percent is not None]
+    return pages_per_cpu_unit(pages_per_s, known) if pages_per_s and len(known) == len(loads) else None
+
+
+def dequeue_columns(threads: list[dict[str, Any]]) -> Row:
+    used = [thread["dequeues"] for thread in threads if thread["dequeues"]["count"]]
+    return {
+        "dequeue_min": min((each["least"] for each in used), default=None),
+        "dequeue_mean": quotient(sum(e["messages"] for e in used), sum(e["count"] for e in used)),
+        "dequeue_max": max((each["most"] for each in used), default=None),
+    }
+
+
+def thread_rows(part: Part) -> list[Row]:
+    """`share` is among the threads of one kind, since a reader and its workers see the same messages."""
+    rows = []
+    for number, thread in enumerate(part.reading.threads if part.reading else []):
+        size = sum(peer["bytes"] for peer in thread["peers"])
+        delivered = sum(peer["received"] for peer in thread["peers"]) or size // part.settings["size"]
+        place = thread["usage"][1] if "usage" in thread else {}
+        rows.append(
+            {
+                "thread": number,
+                "kind": "io" if number < part.settings["threads"] else "worker",
+                **{key: place[key] if place.get(key, -1) >= 0 else None for key in ("cpu", "numa_node")},
+                "messages": delivered or thread["dequeues"]["messages"] or thread["output"]["sent"],
+                "bytes": size,
+                "dequeues": thread["dequeues"]["count"],
+                **dequeue_columns([thread]),
+                "cpu_ns": _spent(thread, "thread_cpu_ns"),
+                "context_switches": _spent(thread, "context_switches"),
+            }
+        )
+    for row in rows:
+        row["share"] = quotient(row["messages"], sum(r["messages"] for r in rows if r["kind"] == row["kind"]))
+    return rows

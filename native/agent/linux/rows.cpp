@@ -1,0 +1,42 @@
+// The engines and transports of the Linux agent.
+#include "agent/registry.hpp"
+#include "engines/linux/uring.hpp"
+#include "engines/ring.hpp"
+#include "engines/socket.hpp"
+#include "transports/linux/same_kernel.hpp"
+#include "transports/stream_sockets.hpp"
+#include "transports/udp.hpp"
+#include "workloads/play.hpp"
+
+namespace socklab {
+
+std::span<const EngineRow> engine_rows() {
+  static const std::array kRows{
+      EngineRow{"socket",
+                {"block", "epoll", "spin", "hybrid"},
+                {"tcp", "udp", "unix"},
+                play<SocketEngine>,
+                make_backend<SocketEngine>},
+      EngineRow{"uring",
+                {"block", "spin", "hybrid"},
+                {"tcp", "udp", "unix"},
+                play<UringEngine>,
+                make_backend<UringEngine>,
+                [] { const uring::Queues probe(4, 8, false); }},
+      EngineRow{"ring", {"block", "spin", "hybrid"}, {"shm"}, play<RingEngine>, make_backend<RingEngine>},
+  };
+  return kRows;
+}
+
+std::span<const TransportRow> transport_rows() {
+  static const std::array kRows{
+      TransportRow{"tcp", make_as<StreamSockets>},
+      TransportRow{"udp", make_as<Udp>},
+      TransportRow{"unix", make_unix},
+      TransportRow{"shm", make_shm},
+      TransportRow{"fast_path", make_fast_path, probe_fast_path},
+  };
+  return kRows;
+}
+
+}  // namespace socklab

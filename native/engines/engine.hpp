@@ -1,0 +1,174 @@
+// The engine concept: how operations are posted and completed. Workloads are templates over it.
+//
+// An engine belongs to one thread, which also constructs it. It serves the flows of its EngineSetup, named
+// by their position there.
+//
+//   send_memory()        At least `send_bytes`, touched, and registered if the engine registers. Every posted
+//                        buffer lies in it, or is one of the post's Buffer and Address objects, which stay
+//                        put too.
+//   send(flow, buffers)  Posts up to `max_buffers` buffers and never blocks. On a stream they go out whole
+//   and in
+//                        order; otherwise each is a datagram. A post that is not done on return gets one
+//                        `kSent` completion, and the flow takes no other post until then.
+//   flush()              Hands the kernel what has been posted. reap() does that too.
+//   reap(patience_ns)    Completions, valid until the next reap. Receiving is always armed, into the engine's
+//   own
+//                        buffers. It waits by the `wait` policy, for `patience_ns` at most, and may return
+//                        early with none: on a signal, at the end of `tick_ns`, or after one look when it
+//                        spins.
+//   finish(flow)         Ends this direction of a stream. No post may be outstanding.
+//   report(report)       Says what was in effect. Called once, after the loop.
+//
+// A broken stream throws. A datagram that was turned away is a value.
+#pragma once
+
+#include <concepts>
+#include <span>
+#include <vector>
+
+#include "agent/spec.hpp"
+#include "measure/tally.hpp"
+#include "transports/flow.hpp"
+
+namespace socklab {
+
+struct Buffer {
+  const std::byte* data = nullptr;
+  std::uint32_t size = 0;
+  const Address* to = nullptr;  // for a socket that is not connected
+};
+
+struct Posted {
+  bool done = false;
+  std::uint32_t refused_bytes = 0;
+};
+
+enum class Event : std::uint8_t { kReceived, kSent, kClosed };
+
+struct Completion {
+  Event event;
+  std::uint32_t flow;
+  std::uint32_t size;     // bytes received, or bytes of the post that were refused
+  std::uint32_t segment;  // the size of each datagram, if the kernel joined several (GRO); else 0
+  const std::byte* data;  // not filled in while `discard` holds
+  const Address* from;    // with `sources`
+};
+
+struct EngineSetup {
+  const Settings* settings = nullptr;
+  std::span<Flow* const> flows;
+  std::size_t send_bytes = 0;
+  std::uint32_t max_buffers = 1;
+  // The most that one receive should take. A longer datagram is cut to it.
+  std::uint32_t receive_bytes = 0;
+  bool sources = false;  // tell where each datagram came from
+  // Each flow has one message under way at a time, and the workload needs no `kSent` before something
+  // arrives.
+  bool lockstep = false;
+  // A sleep that may last this long need not end on the dot, which saves arming a precise timer.
+  Nanos tick_ns = kForever;
+  // While this points to true, received bytes need not be copied.
+  const bool* discard = nullptr;
+};
+
+template <class E>
+concept Engine =
+    std::constructible_from<E, const EngineSetup&> &&
+    requires(E engine, std::uint32_t flow, std::span<const Buffer> buffers, EngineReport& report) {
+      { engine.send_memory() } -> std::same_as<std::byte*>;
+      { engine.send(flow, buffers) } -> std::same_as<Posted>;
+      engine.flush();
+      { engine.reap(Nanos{}) } -> std::same_as<std::span<const Completion>>;
+      engine.finish(flow);
+      engine.report(report);
+    };
+
+// The completions of one reap, in memory that is allocated once.
+class Completions {
+ public:
+  explicit Completions(std::size_t capacity) : entries_(capacity), end_(entries_.data()) {}
+
+  void clear() { end_ = entries_.data(); }
+  void received(std::uint32_t flow, const std::byte* data, std::size_t size, const Address* from = nullptr,
+                std::uint32_t segment = 0) {
+    *end_++ = {Event::kReceived, flow, static_cast<std::uint32_t>(size), segment, data, from};
+  }
+  void sent(std::uint32_t flow, std::uint32_t refused_bytes = 0) {
+    *end_++ = {Event::kSent, flow, refused_bytes, 0, nullptr, nullptr};
+  }
+  void closed(std::uint32_t flow) { *end_++ = {Event::kClosed, flow, 0, 0, nullptr, nullptr}; }
+
+  [[nodiscard]] bool any() const { return end_ != entries_.data(); }
+  [[nodiscard]] std::size_t room() const { return entries_.data() + entries_.size() - end_; }
+  [[nodiscard]] std::span<const Completion> all() const { return {entries_.data(), end_}; }
+
+ private:
+  std::vector<Completion> entries_;
+  Completion* end_;
+};
+
+// What is left of a post that could not go out at once.
+struct Remainder {
+  std::span<const Buffer> buffers;
+  std::uint32_t offset = 0;  // into the first of them
+  std::uint32_t refused_bytes = 0;
+
+  [[nodiscard]] bool empty() const { return buffers.empty(); }
+  [[nodiscard]] std::span<const std::byte> next() const {
+    return {buffers[0].data + offset, buffers[0].size - offset};
+  }
+  // At most next().size().
+  void advance(std::size_t bytes) {
+    offset += bytes;
+    if (offset < buffers[0].size) return;
+    buffers = buffers.subspan(1);
+    offset = 0;
+  }
+};
+
+// The `wait` setting, for any engine that can look without sleeping and can sleep.
+class WaitPolicy {
+ public:
+  explicit WaitPolicy(const Settings& settings)
+      : spins_(settings.wait == "spin"),
+        spin_time_ns_(settings.wait == "hybrid" ? settings.spin_time_ns : 0) {}
+
+  [[nodiscard]] bool spins() const { return spins_; }
+
+  // `look()` says whether it found anything.
+  template <class Look, class Sleep>
+  void wait(Nanos patience_ns, Look look, Sleep sleep) const {
+    if (spins_ || patience_ns <= 0) {
+      look();
+      return;
+    }
+    if (spin_time_ns_ > 0) {
+      if (look()) return;
+      const Nanos begin_ns = os::now_ns();
+      Nanos spent_ns = 0;
+      for (; spent_ns < std::min(spin_time_ns_, patience_ns); spent_ns = os::now_ns() - begin_ns) {
+        if (look()) return;
+      }
+      if (spent_ns >= patience_ns) return;
+      if (patience_ns < kForever) patience_ns -= spent_ns;
+    }
+    sleep(patience_ns);
+  }
+
+ private:
+  bool spins_;
+  Nanos spin_time_ns_;
+};
+
+[[noreturn]] inline void fail_to_send(const Settings& settings, int code) {
+  if (settings.gso && (code == EINVAL || code == EMSGSIZE || code == EIO)) {
+    throw Unsupported("the kernel refused a GSO buffer (" + describe(code) +
+                          "): each datagram must fit the path's MTU, and the device must offload checksums",
+                      "lower `size`, or set gso = false");
+  }
+  fail("send", code);
+}
+
+constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace socklab

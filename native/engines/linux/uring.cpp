@@ -1,0 +1,326 @@
+#include "engines/linux/uring.hpp"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "engines/socket_parts.hpp"
+
+namespace socklab {
+namespace {
+
+using namespace uring;
+
+constexpr std::size_t kPage = 4096;
+constexpr std::uint32_t kEnvelope = sizeof(ReceivedMessage) + sizeof(Address::bytes) + sizeof(GroControl);
+
+std::uint32_t count_slots(const EngineSetup& setup, std::size_t stride) {
+  const Settings& settings = *setup.settings;
+  if (!settings.multishot) return setup.flows.size();
+  if (settings.ring_buffers != 0) return std::bit_ceil(settings.ring_buffers);
+  // Slots are used in rotation, so no more than needed keeps them in the cache.
+  const std::size_t wanted =
+      setup.lockstep ? 2 * setup.flows.size() : std::max<std::size_t>(256, 2 * setup.flows.size());
+  const std::size_t affordable = std::max<std::size_t>((setup.lockstep ? 4 << 20 : 1 << 20) / stride, 4);
+  return std::bit_floor(std::min({std::bit_ceil(wanted), affordable, std::size_t{32768}}));
+}
+
+std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+}  // namespace
+
+UringEngine::UringEngine(const EngineSetup& setup)
+    : setup_(setup),
+      policy_(*setup.settings),
+      datagrams_(setup.settings->datagrams()),
+      multishot_(setup.settings->multishot),
+      fixed_(setup.settings->registered_buffers),
+      zerocopy_(setup.settings->zerocopy == "on"),
+      gro_(setup.settings->gro && !setup.flows[0]->connects),
+      envelopes_(setup.sources || gro_),
+      prefix_(multishot_ && envelopes_ ? kEnvelope : 0),
+      stride_(round_up(prefix_ + setup.receive_bytes, kCacheLine)),
+      slot_count_(count_slots(setup, stride_)),
+      memory_(round_up(setup.send_bytes, kPage) + (std::size_t{slot_count_} * stride_)),
+      slots_(memory_.data() + round_up(setup.send_bytes, kPage)),
+      states_(setup.flows.size()),
+      addressed_(datagrams_ ? setup.flows.size() * setup.max_buffers : 0),
+      sources_(envelopes_ ? slot_count_ : 0),
+      done_(datagrams_ && setup.settings->batch > 1 ? setup.settings->batch : 1024),
+      queues_(std::clamp<std::size_t>(setup.flows.size() * (setup.max_buffers + 1), 4, 2048),
+              slot_count_ + (setup.flows.size() * ((2 * setup.max_buffers) + 1)), setup.settings->sqpoll) {
+  if (!setup.flows[0]->socket.calls().kernel) {
+    throw Unsupported("io_uring cannot drive these sockets", R"(set engine = "socket")");
+  }
+  // Multishot receive came with this opcode, and has no probe of its own.
+  if ((multishot_ || zerocopy_) && !queues_.knows(kOpSendZeroCopy)) {
+    throw Unsupported("multishot receive and zero-copy send need Linux 6.0",
+                      "set multishot = false and zerocopy = false");
+  }
+  std::vector<int> files;
+  files.reserve(setup.flows.size());
+  for (const Flow* flow : setup.flows) {
+    flow->socket.set_blocking(true);  // or a fixed read or write would return EAGAIN instead of waiting
+    files.push_back(flow->socket.handle());
+  }
+  if (const int code = queues_.enrol(kRegisterFiles, files.data(), files.size()))
+    fail("registering files", code);
+  if (fixed_) register_memory();
+  lent_.reserve(slot_count_);
+  unarmed_.reserve(files.size());
+  if (multishot_) provide_buffers();
+  for (std::uint32_t flow = 0; flow < files.size(); ++flow) arm(flow);
+  queues_.submit();
+}
+
+void UringEngine::register_memory() {
+  const iovec all{memory_.data(), memory_.size()};
+  if (const int code = queues_.enrol(kRegisterBuffers, &all, 1)) {
+    throw Unsupported(
+        "registering " + std::to_string(all.iov_len) + " bytes of buffers failed: " + describe(code),
+        "raise the locked-memory limit (ulimit -l), or set registered_buffers = false");
+  }
+}
+
+void UringEngine::provide_buffers() {
+  buffer_ring_ = os::Memory(round_up(slot_count_ * sizeof(ProvidedBuffer), kPage));
+  const BufferRingRegistration ring{address_of(buffer_ring_.data()), slot_count_};
+  if (const int code = queues_.enrol(kRegisterBufferRing, &ring, 1)) {
+    throw Unsupported("the kernel refused a provided buffer ring: " + describe(code),
+                      "set multishot = false");
+  }
+  for (std::uint32_t slot = 0; slot < slot_count_; ++slot) lent_.push_back(slot);
+  recycle();
+}
+
+void UringEngine::recycle() {
+  auto* ring = reinterpret_cast<ProvidedBuffer*>(buffer_ring_.data());
+  for (const std::uint16_t slot : lent_) {
+    ProvidedBuffer& buffer = ring[ring_tail_++ & (slot_count_ - 1)];
+    buffer.address = address_of(slot_data(slot));
+    buffer.length = prefix_ + setup_.receive_bytes;
+    buffer.id = slot;
+  }
+  lent_.clear();
+  // Release: the kernel must see the buffers before the tail that offers them.
+  std::atomic_ref(ring[0].tail).store(ring_tail_, std::memory_order_release);
+}
+
+Entry& UringEngine::entry_for(Kind kind, std::uint32_t flow, std::uint8_t opcode) {
+  Entry& entry = queues_.next();
+  entry.opcode = opcode;
+  entry.flags = kEntryFixedFile;
+  entry.file = static_cast<int>(flow);
+  entry.user_data = (std::uint64_t{flow} << 1) | static_cast<std::uint64_t>(kind);
+  return entry;
+}
+
+void UringEngine::arm(std::uint32_t flow) {
+  queues_.reserve(1);
+  Entry& entry = entry_for(Kind::kReceive, flow, fixed_ && !multishot_ ? kOpReadFixed : kOpRecv);
+  if (multishot_) {
+    entry.flags |= kEntryBufferSelect;
+    entry.modes = kMultishot;
+  } else {
+    entry.address = address_of(slot_data(flow));
+    entry.length = setup_.receive_bytes;
+  }
+  if (!envelopes_) return;
+  State& state = states_[flow];
+  msghdr& header = state.receive.header;
+  header.msg_namelen = sizeof(Address::bytes);
+  header.msg_controllen = sizeof(GroControl);
+  if (!multishot_) {
+    state.receive.vector = {slot_data(flow), setup_.receive_bytes};
+    state.control = {};
+    header.msg_name = sources_[flow].get();
+    header.msg_control = &state.control;
+    header.msg_iov = &state.receive.vector;
+    header.msg_iovlen = 1;
+  }
+  entry.opcode = kOpRecvMsg;
+  entry.address = address_of(&header);
+  entry.length = 1;
+}
+
+Posted UringEngine::send(std::uint32_t flow, std::span<const Buffer> buffers) {
+  states_[flow].rest = {buffers};
+  post(flow);
+  // A small message into an empty socket buffer finishes within the submitting call.
+  if (setup_.lockstep && buffers[0].size <= 1024 && !zerocopy_) prompt_sends_ += buffers.size();
+  return {false};
+}
+
+void UringEngine::post(std::uint32_t flow) {
+  State& state = states_[flow];
+  const std::span<const Buffer> buffers = state.rest.buffers;
+  state.in_flight = buffers.size();
+  state.posted_bytes = state.sent_bytes = 0;
+  queues_.reserve(buffers.size());
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    const Buffer& buffer = buffers[i];
+    const std::uint32_t offset = i == 0 ? state.rest.offset : 0;
+    Entry& entry = entry_for(Kind::kSend, flow, kOpSend);
+    entry.address = address_of(buffer.data + offset);
+    entry.length = buffer.size - offset;
+    state.posted_bytes += entry.length;
+    if (!datagrams_) {
+      entry.message_flags = MSG_WAITALL;  // a short send must break the chain
+      if (i + 1 < buffers.size()) entry.flags |= kEntryLink;
+    }
+    if (buffer.to != nullptr) {
+      Message& message = addressed_[(std::size_t{flow} * setup_.max_buffers) + i];
+      message.vector = {const_cast<std::byte*>(buffer.data), buffer.size};
+      message.header.msg_name = const_cast<sockaddr*>(buffer.to->get());
+      message.header.msg_namelen = buffer.to->length;
+      message.header.msg_iov = &message.vector;
+      message.header.msg_iovlen = 1;
+      entry.opcode = kOpSendMsg;
+      entry.address = address_of(&message.header);
+      entry.length = 1;
+    } else if (zerocopy_) {
+      entry.opcode = kOpSendZeroCopy;
+      entry.modes = kReportUsage | (fixed_ ? kFixedBuffer : 0);
+    } else if (fixed_) {
+      entry.opcode = kOpWriteFixed;
+      entry.message_flags = 0;
+    }
+  }
+}
+
+std::span<const Completion> UringEngine::reap(Nanos patience_ns) {
+  done_.clear();
+  if (!lent_.empty()) recycle();
+  for (const std::uint32_t flow : unarmed_) arm(flow);
+  unarmed_.clear();
+  const std::uint32_t prompt_sends = std::exchange(prompt_sends_, 0);
+  policy_.wait(
+      patience_ns,
+      [&] {
+        queues_.poll();
+        return collect();
+      },
+      [&](Nanos sleep_ns) {
+        // Waiting for the sends and one result more makes a round trip a single call. A policy that has
+        // looked first has seen those sends already, and has returned with them.
+        if (queues_.has_results()) {
+          queues_.poll();
+        } else {
+          queues_.submit_and_wait(prompt_sends + 1, std::min(sleep_ns, setup_.tick_ns));
+        }
+        collect();
+      });
+  return done_.all();
+}
+
+bool UringEngine::collect() {
+  queues_.consume([&] { return done_.room() > 0; },
+                  [&](const Result& result) {
+                    const auto flow = static_cast<std::uint32_t>(result.user_data >> 1);
+                    if (static_cast<Kind>(result.user_data & 1) == Kind::kReceive) {
+                      on_receive(flow, result);
+                    } else {
+                      on_send(flow, result);
+                    }
+                  });
+  return done_.any() || !unarmed_.empty();
+}
+
+void UringEngine::on_receive(std::uint32_t flow, const Result& result) {
+  std::uint32_t slot = flow;
+  const bool selected = (result.flags & kResultBuffer) != 0;
+  if (selected) {
+    slot = result.flags >> kResultBufferShift;
+    lent_.push_back(slot);
+  }
+  if (result.value > 0) {
+    deliver(flow, slot, result.value);
+  } else if (result.value == 0 && !datagrams_) {
+    done_.closed(flow);
+    return;
+  } else if (result.value == 0) {
+    done_.received(flow, slots_, 0);  // an empty datagram
+  } else if (const int code = -result.value; code == ENOBUFS) {
+    ++rearms_;
+  } else if (datagrams_ && turned_away(code)) {
+    discard_errors(setup_.flows[flow]->socket);
+  } else if (!would_block(code)) {
+    fail("receive", code);
+  }
+  if ((result.flags & kResultMore) == 0) unarmed_.push_back(flow);
+}
+
+void UringEngine::deliver(std::uint32_t flow, std::uint32_t slot, std::uint32_t size) {
+  const std::byte* data = slot_data(slot);
+  if (!envelopes_) {
+    done_.received(flow, data, size);
+    return;
+  }
+  Address& source = sources_[slot];
+  if (!multishot_) {
+    const State& state = states_[flow];
+    source.length = state.receive.header.msg_namelen;
+    done_.received(flow, data, size, &source, gro_segment(&state.control, sizeof state.control));
+    return;
+  }
+  ReceivedMessage envelope;
+  std::memcpy(&envelope, data, sizeof envelope);
+  std::memcpy(source.get(), data + sizeof envelope, sizeof source.bytes);
+  source.length = envelope.name_length;
+  done_.received(flow, data + prefix_, size - prefix_, &source,
+                 gro_segment(data + prefix_ - sizeof(GroControl), envelope.control_length));
+}
+
+void UringEngine::on_send(std::uint32_t flow, const Result& result) {
+  if ((result.flags & kResultNotification) != 0) {
+    ++notified_;
+    if ((static_cast<std::uint32_t>(result.value) & kNotificationCopied) != 0) ++copied_;
+    return;
+  }
+  if ((result.flags & kResultMore) != 0) ++notifications_due_;
+  State& state = states_[flow];
+  if (result.value >= 0) {
+    state.sent_bytes += result.value;
+  } else if (const int code = -result.value;
+             zerocopy_ && (code == EINVAL || code == ENOMEM || code == EOPNOTSUPP)) {
+    throw Unsupported(
+        "io_uring refused a zero-copy send: " + describe(code),
+        "use TCP on Linux 6.2 or newer, with a locked-memory limit (ulimit -l) above the socket buffer");
+  } else if (datagrams_ && turned_away(code)) {
+    discard_errors(setup_.flows[flow]->socket);
+  } else if (datagrams_ || (code != ECANCELED && !would_block(code))) {
+    fail_to_send(*setup_.settings, code);
+  }
+  if (--state.in_flight > 0) return;
+  if (datagrams_ || state.sent_bytes == state.posted_bytes) {
+    done_.sent(flow, state.posted_bytes - state.sent_bytes);
+    return;
+  }
+  // A short send cancelled the rest of its chain.
+  for (std::size_t left = state.sent_bytes; left > 0;) {
+    const std::size_t step = std::min(left, state.rest.next().size());
+    state.rest.advance(step);
+    left -= step;
+  }
+  post(flow);
+}
+
+void UringEngine::finish(std::uint32_t flow) {
+  checked(shutdown(setup_.flows[flow]->socket.handle(), SHUT_WR), "shutdown");
+}
+
+void UringEngine::report(EngineReport& report) {
+  queues_.report(report);
+  report.features["registered_files"] = true;
+  report.features["registered_buffers"] = fixed_;
+  report.features["multishot"] = report.features["provided_buffers"] = multishot_;
+  report.counters["ring_buffers"] = slot_count_;
+  report.counters["buffer_ring_ran_dry"] = rearms_;
+  if (!zerocopy_) return;
+  for (int tries = 0; notified_ < notifications_due_ && tries < 20; ++tries) reap(kMillisecond);
+  report.counters["zerocopy_notified"] = notified_;
+  report.counters["zerocopy_copied"] = copied_;
+}
+
+}  // namespace socklab

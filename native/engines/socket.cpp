@@ -1,0 +1,149 @@
+#include "engines/socket.hpp"
+
+#include <algorithm>
+
+namespace socklab {
+namespace {
+
+constexpr bool kNever = false;
+
+ReceiveSlots make_slots(const EngineSetup& setup, std::size_t per_call) {
+  constexpr std::size_t kBudget = 8 << 20;
+  const std::size_t stride = round_up(setup.receive_bytes, kCacheLine);
+  const std::size_t calls = std::min(setup.flows.size(), Readiness::kMostReady);
+  return {std::clamp<std::size_t>(kBudget / (per_call * stride), 1, calls) * per_call, stride};
+}
+
+}  // namespace
+
+SocketEngine::SocketEngine(const EngineSetup& setup)
+    : setup_(setup),
+      policy_(*setup.settings),
+      datagrams_(setup.settings->datagrams()),
+      discard_(setup.discard != nullptr ? setup.discard : &kNever),
+      single_(setup.flows.size() == 1 && setup.settings->wait != "epoll"),
+      direct_(single_),
+      // A receive call takes the socket's lock, which the fast path's sender needs in order to deliver.
+      look_directly_(!setup.settings->fast_path),
+      sleep_directly_ns_(setup.tick_ns),
+      slots_per_call_(datagrams_ && !setup.flows[0]->connects ? setup.settings->batch : 1),
+      memory_(setup.settings->zerocopy == "sendfile" ? os::Memory::shareable(setup.send_bytes)
+                                                     : os::Memory(setup.send_bytes)),
+      slots_(make_slots(setup, slots_per_call_)),
+      done_(slots_.count + (2 * Readiness::kMostReady)),
+      states_(setup.flows.size()),
+      special_(make_special_sender(setup, memory_)) {
+  const Socket& first = setup.flows[0]->socket;
+  const SocketCalls& calls = first.calls();
+  if (setup.settings->wait == "epoll" && !calls.kernel) {
+    throw Unsupported("epoll cannot watch these sockets", R"(set wait = "block", "spin" or "hybrid")");
+  }
+  readiness_ = calls.kernel && !single_ ? make_scalable_readiness(setup.flows) : make_poll(setup.flows);
+  if (slots_per_call_ > 1 || (setup.settings->gro && !setup.flows[0]->connects)) {
+    batch_ = make_batch_receiver(setup_, slots_);
+  }
+  // sendfile takes no flags, so its socket itself must not block.
+  const bool sleeps_in_receive = single_ && calls.set_receive_timeout != nullptr &&
+                                 !(special_ && setup.settings->zerocopy == "sendfile");
+  for (const Flow* flow : setup.flows) flow->socket.set_blocking(sleeps_in_receive);
+  if (sleeps_in_receive) {
+    checked(calls.set_receive_timeout(first.handle(), setup.tick_ns), "SO_RCVTIMEO");
+  } else {
+    sleep_directly_ns_ = kForever + 1;
+  }
+}
+
+void SocketEngine::finish(std::uint32_t flow) {
+  const Socket& socket = setup_.flows[flow]->socket;
+  checked(socket.calls().shutdown(socket.handle(), SHUT_WR), "shutdown");
+}
+
+void SocketEngine::report(EngineReport& report) {
+  if (special_) special_->report(report);
+}
+
+std::size_t SocketEngine::receive_batch(std::uint32_t flow, std::size_t slot, bool sleep) {
+  const int count = batch_->receive(*setup_.flows[flow], flow, slot, sleep, done_);
+  if (count >= 0) return count;
+  receive_ended(flow, errno);
+  return 0;
+}
+
+void SocketEngine::receive_ended(std::uint32_t flow, int code) {
+  if (would_block(code) || (datagrams_ && turned_away(code))) return;
+  if (code != 0) fail("receive", code);
+  states_[flow].closed = true;
+  rewatch(flow);
+  done_.closed(flow);
+}
+
+void SocketEngine::serve_ready(Nanos patience_ns) {
+  std::size_t slot = 0;
+  for (const Ready& ready : readiness_->wait(patience_ns)) {
+    const Flow& flow = *setup_.flows[ready.flow];
+    State& state = states_[ready.flow];
+    if (ready.error && special_) special_->read_errors(flow);
+    if (ready.error && datagrams_) discard_errors(flow.socket);
+    if ((ready.writable || ready.error) && !state.rest.empty() && push(flow, state.rest)) {
+      rewatch(ready.flow);
+      done_.sent(ready.flow, state.rest.refused_bytes);
+    }
+    // A flow that finds no slot stays ready for the next reap.
+    if ((ready.readable || ready.error) && !state.closed && slot + slots_per_call_ <= slots_.count) {
+      slot += receive(ready.flow, slot, false);
+    }
+  }
+}
+
+Posted SocketEngine::send_short(std::uint32_t flow, std::span<const Buffer> buffers, ssize_t sent) {
+  Remainder rest{buffers};
+  if (sent >= 0) {
+    rest.advance(sent);
+  } else {
+    survive(*setup_.flows[flow], rest, errno);
+  }
+  return send_rest(flow, rest);
+}
+
+Posted SocketEngine::send_rest(std::uint32_t flow, Remainder rest) {
+  if (push(*setup_.flows[flow], rest)) return {true, rest.refused_bytes};
+  states_[flow].rest = rest;
+  rewatch(flow);
+  return {false};
+}
+
+// True once nothing is left.
+bool SocketEngine::push(const Flow& flow, Remainder& rest) {
+  while (!rest.empty()) {
+    int code = 0;
+    if (special_) {
+      code = special_->send(flow, rest);
+    } else if (const auto sent =
+                   flow.socket.send(rest.next().data(), rest.next().size(), MSG_DONTWAIT, rest.buffers[0].to);
+               sent >= 0) {
+      rest.advance(sent);
+    } else {
+      code = errno;
+    }
+    if (code != 0 && !survive(flow, rest, code)) return false;
+  }
+  return true;
+}
+
+// After a failed send: true to carry on, false to wait for room.
+bool SocketEngine::survive(const Flow& flow, Remainder& rest, int code) const {
+  if (would_block(code)) return false;
+  if (!datagrams_ || !turned_away(code)) fail_to_send(*setup_.settings, code);
+  discard_errors(flow.socket);
+  rest.refused_bytes += rest.next().size();
+  rest.advance(rest.next().size());
+  return true;
+}
+
+void SocketEngine::rewatch(std::uint32_t flow) {
+  const State& state = states_[flow];
+  readiness_->watch(flow, !state.closed, !state.rest.empty());
+  direct_ = single_ && !state.closed && state.rest.empty();
+}
+
+}  // namespace socklab

@@ -1,0 +1,72 @@
+// `tcp`, and the base of every transport whose flows are connected stream sockets.
+//
+// A sender opens each flow with one header that names the trial and the flow. A connection that does not
+// is a stray: it is counted and closed, and never answered.
+#pragma once
+
+#include "transports/transport.hpp"
+#include "workloads/message.hpp"
+
+namespace socklab {
+
+class StreamSockets : public Transport {
+ public:
+  explicit StreamSockets(const Link& link, const SocketCalls& calls = system_calls())
+      : Transport(link), calls_(calls) {}
+
+  Endpoint listen() override;
+  void accept() override;
+  void connect() override;
+  [[nodiscard]] Json options() const override;
+  [[nodiscard]] Json evidence() const override;
+
+  // The steps of connecting, for the workload that times them. reach() returns 0 or the errno.
+  [[nodiscard]] Socket open_client() const { return open(peer_.family()); }
+  [[nodiscard]] int reach(const Socket& socket) const;
+  [[noreturn]] void fail_to_reach(int code) const;
+  [[nodiscard]] const Socket& listener() const { return listener_; }
+
+ protected:
+  // A socket that does not block, with its options set.
+  [[nodiscard]] virtual Socket open(int family) const;
+  [[nodiscard]] virtual Address listening_address() const;
+  [[nodiscard]] virtual Address peer_address() const;
+  // Called for each flow once its opening header has passed, and before any message.
+  virtual void adopt(Flow& /*flow*/) {}
+  [[nodiscard]] const SocketCalls& calls() const { return calls_; }
+
+ private:
+  [[nodiscard]] bool standing_flows() const { return link().settings.workload != "connect"; }
+
+  const SocketCalls& calls_;
+  Socket listener_;
+  Address peer_;
+  std::uint64_t strays_ = 0;
+};
+
+// Accepts connections and lets in those that begin with a header of this trial. A silent one holds up nobody.
+class Doorman {
+ public:
+  struct Guest {
+    Socket socket;
+    Header header{};
+    std::size_t read = 0;
+  };
+
+  explicit Doorman(const StreamSockets& transport) : transport_(transport) {}
+
+  // Nothing if `patience_ns` passed without news, or a signal came.
+  std::optional<Guest> admit(Nanos patience_ns);
+  [[nodiscard]] std::uint64_t strays() const { return strays_ + waiting_.size(); }
+
+ private:
+  // True once the header is whole and right. Closes the socket of a stray.
+  bool hear(Guest& guest);
+
+  const StreamSockets& transport_;
+  std::vector<Guest> waiting_;
+  std::vector<pollfd> entries_;
+  std::uint64_t strays_ = 0;
+};
+
+}  // namespace socklab

@@ -1,0 +1,18 @@
+// `udp`. A sender has a socket for each flow. A receiver has one, or with `reuseport` one for each thread.
+#pragma once
+
+#include "transports/transport.hpp"
+
+namespace socklab {
+
+class Udp final : public Transport {
+ public:
+  using Transport::Transport;
+
+  Endpoint listen() override;
+  void accept() override {}
+  void connect() override;
+  [[nodiscard]] Json evidence() const override;
+};
+
+}  // namespace socklab

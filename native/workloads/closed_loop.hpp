@@ -1,0 +1,95 @@
+// `pingpong`, `rpc`, and the clients of `tiered`: each flow keeps `depth` requests under way.
+#pragma once
+
+#include "workloads/requests.hpp"
+
+namespace socklab {
+
+// A closed loop's phases. The measured one begins with its first message, however long the last
+// warm-up message took, and ends by the clock or with the thread's share of `count`.
+class Phases {
+ public:
+  Phases(const Job& job, Nanos start_ns) : job_(job), change_ns_(start_ns + job.settings().warmup_ns) {}
+
+  // How many of `wanted` messages may go now.
+  std::uint32_t admit(Nanos now_ns, std::uint32_t wanted) {
+    if (now_ns >= change_ns_) [[unlikely]]
+      change();
+    const auto count = static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, left_));
+    left_ -= count;
+    return count;
+  }
+  [[nodiscard]] bool measured() const { return measured_; }
+  [[nodiscard]] bool over() const { return left_ == 0; }
+
+  // Notes when sending ended. A wait for a lost reply that ran past the end is no part of the phase.
+  void close() const { job_.tally.output.end_ns = std::min(os::now_ns(), change_ns_); }
+
+ private:
+  [[gnu::noinline]] void change() {
+    if (measured_) {
+      left_ = 0;
+      return;
+    }
+    measured_ = true;
+    left_ = job_.quota();
+    job_.begin_measuring(os::now_ns());
+    const Nanos begin_ns = job_.tally.output.begin_ns = os::now_ns();
+    change_ns_ = job_.settings().count == 0 ? begin_ns + job_.settings().duration_ns : kForever;
+  }
+
+  const Job& job_;
+  Nanos change_ns_;
+  bool measured_ = false;
+  std::uint64_t left_ = std::numeric_limits<std::uint64_t>::max();
+};
+
+template <Engine E>
+void run_closed_loop(const Job& job) {
+  Requests<E> requests(job, job.settings().depth, false);
+  const Nanos work_ns = job.settings().work_ns;
+  const Nanos start_ns = job.team.await_start();
+  Phases phases(job, start_ns);
+
+  const auto refill = [&](std::uint32_t flow, Nanos now_ns) {
+    for (std::uint32_t room = requests.room(flow); room > 0; room = requests.room(flow)) {
+      const std::uint32_t count = phases.admit(now_ns, room);
+      if (count == 0) return;
+      do_work(work_ns * count);
+      requests.issue(flow, count, phases.measured());
+    }
+  };
+  for (std::uint32_t flow = 0; flow < job.flows.size(); ++flow) refill(flow, start_ns);
+  while (!phases.over() && !job.team.stopping()) requests.collect(kForever, refill);
+  phases.close();
+  requests.settle();
+}
+
+// The front tier's calls to its backend: the same requests, one at a time.
+template <Engine E>
+class BackendCalls final : public Backend {
+ public:
+  explicit BackendCalls(Job job) : job_(std::move(job)), requests_(job_, 1, false) {}
+
+  void call(bool measured) override {
+    // Clients cross into the measured phase one by one; this flow does so once.
+    if (measured && !measured_) job_.begin_measuring(os::now_ns());
+    measured_ = measured_ || measured;
+    for (std::uint32_t call = 0; call < job_.settings().calls; ++call) {
+      requests_.issue(0, 1, measured_);
+      while (requests_.room(0) == 0) {
+        if (job_.team.stopping()) return;
+        requests_.collect(kForever, [](std::uint32_t, Nanos) {});
+      }
+    }
+  }
+
+  void finish() override { requests_.settle(); }
+
+ private:
+  Job job_;
+  Requests<E> requests_;
+  bool measured_ = false;
+};
+
+}  // namespace socklab

@@ -1,0 +1,155 @@
+#include "workloads/connect.hpp"
+
+#include "transports/stream_sockets.hpp"
+#include "workloads/closed_loop.hpp"
+#include "workloads/reply.hpp"
+
+namespace socklab {
+namespace {
+
+// Moves whole messages over a socket that does not block. Gives up on a stall, or when the trial stops.
+class Exchange {
+ public:
+  Exchange(const Job& job, const Socket& socket) : job_(job), socket_(socket) {}
+
+  void send(std::span<const std::byte> bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t sent = socket_.send(bytes.data(), bytes.size(), MSG_DONTWAIT);
+      if (sent < 0 && !would_block(errno)) fail("send", errno);
+      if (sent < 0) await(POLLOUT);
+      bytes = bytes.subspan(std::max<ssize_t>(sent, 0));
+    }
+  }
+
+  // False at the end of the stream.
+  [[nodiscard]] bool receive(std::span<std::byte> bytes) const {
+    while (!bytes.empty()) {
+      await(POLLIN);
+      const ssize_t size = socket_.receive(bytes.data(), bytes.size(), MSG_DONTWAIT);
+      if (size == 0) return false;
+      if (size < 0 && !would_block(errno)) fail("receive", errno);
+      bytes = bytes.subspan(std::max<ssize_t>(size, 0));
+    }
+    return true;
+  }
+
+ private:
+  void await(short events) const {
+    if (!socket_.await(events, job_.settings().stall_timeout_ns)) job_.fail_stalled();
+  }
+
+  const Job& job_;
+  const Socket& socket_;
+};
+
+class Connector {
+ public:
+  explicit Connector(const Job& job)
+      : job_(job),
+        transport_(dynamic_cast<StreamSockets&>(*job.transport)),
+        request_(job.settings().size, job.settings().verify),
+        reply_(job.settings().response_size, job.settings().verify),
+        out_(request_.size()),
+        in_(reply_.size()),
+        connect_(job.tally.part("connect")),
+        header_{job.link.token, static_cast<std::uint16_t>(job.thread),
+                static_cast<std::uint8_t>(job.link.index), 0, kFirstSequence} {
+    job.tally.peers.resize(1);
+    job.tally.peers[0].delay.enable();
+    job.tally.samples.enable(job.share_of(job.settings().max_samples), job.seed());
+  }
+  Connector(const Connector&) = delete;
+  Connector& operator=(const Connector&) = delete;
+  ~Connector() { jitter_.add_to(job_.tally.peers[0].jitter); }
+
+  // False if no port was free, and nothing was sent.
+  bool exchange(bool measured) {
+    Tally& tally = job_.tally;
+    header_.flags = measured ? Header::kMeasured : 0;
+    request_.write(out_.data(), header_);
+    const Socket socket = transport_.open_client();
+
+    const Nanos began_ns = os::now_ns();
+    const int code = transport_.reach(socket);
+    if (code == EADDRNOTAVAIL || code == EADDRINUSE) return false;
+    if (code != 0) transport_.fail_to_reach(code);
+    const Nanos connect_ns = os::now_ns() - began_ns;
+    ++(measured ? tally.output.sent : tally.output.warm);
+    const Exchange exchange(job_, socket);
+    exchange.send(out_);
+    if (!exchange.receive(in_)) throw std::runtime_error("the receiver closed a connection without a reply");
+    const Nanos now_ns = os::now_ns();
+
+    const auto header = read_datagram(reply_, header_.token, in_);
+    if (!header || header->sequence != header_.sequence++ || exchange.receive({in_.data(), 1}))
+      fail_out_of_order();
+    tally.progress.add(1);
+    if (!measured) return true;
+    if (Sample* sample = tally.samples.next()) {
+      *sample = {job_.thread, static_cast<std::int64_t>(tally.peers[0].received), began_ns, now_ns - began_ns,
+                 connect_ns};
+    }
+    tally.record_round_trip(0, now_ns, now_ns - began_ns, reply_.size());
+    connect_.record(connect_ns);
+    jitter_.add(now_ns - began_ns);
+    return true;
+  }
+
+ private:
+  const Job& job_;
+  StreamSockets& transport_;
+  Format request_;
+  Format reply_;
+  std::vector<std::byte> out_;
+  std::vector<std::byte> in_;
+  Histogram& connect_;
+  Header header_;
+  Jitter jitter_;
+};
+
+}  // namespace
+
+void run_connects(const Job& job) {
+  Connector connector(job);
+  Phases phases(job, job.team.await_start());
+  while (phases.admit(os::now_ns(), 1) > 0 && !job.team.stopping()) {
+    do_work(job.settings().work_ns);
+    const Nanos began_ns = os::now_ns();
+    while (!connector.exchange(phases.measured()) && !job.team.stopping()) {
+      job.tally.output.port_waits += phases.measured() ? 1 : 0;
+      if (os::now_ns() - began_ns > job.settings().stall_timeout_ns) {
+        throw std::runtime_error(
+            "no local port came free within stall_timeout: widen net.ipv4.ip_local_port_range");
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      if (job.settings().count == 0) break;  // the clock may have run out
+    }
+  }
+  phases.close();
+  job.tally.cpu.close();
+}
+
+void run_accepts(const Job& job) {
+  Service service(job);
+  Doorman doorman(dynamic_cast<StreamSockets&>(*job.transport));
+  std::vector<std::byte> in(service.request.size());
+  std::vector<std::byte> out(service.reply.size());
+  job.team.await_start();
+  while (!job.team.stopping()) {
+    auto guest = doorman.admit(kTick);
+    job.tally.strays = doorman.strays();
+    if (!guest) continue;
+    const Exchange exchange(job, guest->socket);
+    const std::span<std::byte> payload = std::span(in).subspan(sizeof(Header));
+    if (!exchange.receive(payload)) throw std::runtime_error("a connection ended inside a request");
+    service.request.check(guest->header.sequence, sizeof(Header), payload);
+    service.serve(guest->header);
+    service.reply.write(out.data(), guest->header.reply_from(0));
+    exchange.send(out);
+    guest.reset();
+    service.account(1);
+  }
+  service.finish();
+}
+
+}  // namespace socklab

@@ -1,0 +1,152 @@
+// What one thread is given to do, and the little that an agent's threads have in common.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "engines/engine.hpp"
+
+namespace socklab {
+
+class Team {
+ public:
+  // For a thread that has set itself up: waits for the start, and returns its time.
+  Nanos await_start() {
+    std::unique_lock lock(mutex_);
+    ++ready_;
+    changed_.notify_all();
+    started_.wait(lock, [&] { return start_ns_ != 0; });
+    return start_ns_;
+  }
+  // For a thread that has ended, well or badly.
+  void leave() {
+    const std::scoped_lock lock(mutex_);
+    ++left_;
+    changed_.notify_all();
+  }
+
+  // False if a thread ended instead.
+  bool await_ready(std::size_t threads) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return ready_ == threads || left_ > 0; });
+    return left_ == 0;
+  }
+  Nanos start() {
+    const std::scoped_lock lock(mutex_);
+    start_ns_ = os::now_ns();
+    started_.notify_all();
+    return start_ns_;
+  }
+
+  // A load is to stop sending, and drain as if its time were up.
+  void wind_down() { winding_down_.store(true); }
+  [[nodiscard]] bool winding_down() const {
+    return winding_down_.load(std::memory_order_relaxed) || stopping();
+  }
+  void stop() { stopping_.store(true); }
+  [[nodiscard]] bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
+
+  // When the agent's measured phase began: the first thread to ask says when.
+  Nanos origin(Nanos now_ns) {
+    Nanos unset = 0;
+    return origin_ns_.compare_exchange_strong(unset, now_ns) ? now_ns : unset;
+  }
+  [[nodiscard]] Nanos origin() const { return origin_ns_; }
+
+  // The one object of this type that the threads share, for designs that call for sharing.
+  template <class State, class... Arguments>
+  State& shared(const Arguments&... arguments) {
+    static const char kKey = 0;
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<void>& state = states_[&kKey];
+    if (!state) state = std::make_shared<State>(arguments...);
+    return *static_cast<State*>(state.get());
+  }
+
+ private:
+  alignas(kCacheLine) std::atomic<bool> stopping_ = false;
+  std::atomic<bool> winding_down_ = false;
+  std::atomic<Nanos> origin_ns_ = 0;
+  alignas(kCacheLine) std::mutex mutex_;
+  std::condition_variable changed_;
+  std::condition_variable started_;
+  std::size_t ready_ = 0;
+  std::size_t left_ = 0;
+  Nanos start_ns_ = 0;
+  std::map<const void*, std::shared_ptr<void>> states_;
+};
+
+// A front tier's way to its backend, whatever the engine and transport of that hop.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  // Makes one page's calls, one after the other.
+  virtual void call(bool measured) = 0;
+  virtual void finish() = 0;
+};
+
+class Transport;
+
+struct Job {
+  const Spec& spec;
+  const Link& link;
+  Team& team;
+  Tally& tally;
+  std::uint32_t thread = 0;  // workers are numbered after the threads
+  std::vector<Flow*> flows;
+  Transport* transport = nullptr;
+  std::function<std::unique_ptr<Backend>()> make_backend;
+
+  [[nodiscard]] const Settings& settings() const { return link.settings; }
+
+  // This thread's part of something that the threads divide.
+  [[nodiscard]] std::uint64_t share_of(std::uint64_t total) const {
+    return (total / settings().threads) + (thread < total % settings().threads ? 1 : 0);
+  }
+  [[nodiscard]] std::uint64_t quota() const {
+    return settings().count == 0 ? std::numeric_limits<std::uint64_t>::max() : share_of(settings().count);
+  }
+  [[nodiscard]] std::uint64_t seed() const { return spec.seed + (std::uint64_t{link.index} << 16) + thread; }
+
+  [[nodiscard]] EngineSetup engine_setup(std::size_t send_bytes, std::size_t receive_bytes) const {
+    constexpr std::size_t kMostBytes = std::size_t{1} << 30;
+    if (send_bytes > kMostBytes) {
+      throw Unsupported("one thread's messages in flight would take over 1 GiB",
+                        "lower `size`, `batch` or `flows`");
+    }
+    return {.settings = &settings(),
+            .flows = flows,
+            .send_bytes = send_bytes,
+            .receive_bytes = static_cast<std::uint32_t>(receive_bytes)};
+  }
+
+  // Opens this thread's CPU window and time series.
+  void begin_measuring(Nanos now_ns) const {
+    constexpr Nanos kIntervals = 100;
+    tally.cpu.busy();
+    tally.series.begin(team.origin(now_ns), std::max(settings().duration_ns / kIntervals, kMillisecond));
+  }
+
+  [[noreturn]] void fail_stalled() const {
+    throw std::runtime_error("nothing was delivered for " +
+                             std::to_string(settings().stall_timeout_ns / kMillisecond) +
+                             " ms (stall_timeout) while messages were due");
+  }
+};
+
+// The longest that a thread with a deadline of its own sleeps at a time.
+constexpr Nanos kTick = 100 * kMillisecond;
+
+// How many messages of a stream one post or one receive holds, when up to `wanted` may be waiting.
+inline std::uint32_t messages_at_once(std::uint32_t size, std::size_t wanted, std::size_t flows) {
+  const std::size_t bytes = std::min<std::size_t>(64 << 10, (8 << 20) / flows);
+  return std::clamp<std::size_t>(bytes / size, 1, wanted);
+}
+
+inline std::size_t stream_receive_bytes(std::uint32_t size, std::size_t wanted) {
+  return std::min<std::size_t>(std::size_t{size} * wanted, std::max(64U << 10, std::min(size, 256U << 10)));
+}
+
+}  // namespace socklab

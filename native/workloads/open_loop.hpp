@@ -1,0 +1,68 @@
+// `paced`: requests leave by a timetable, whether or not earlier ones have been answered.
+#pragma once
+
+#include "workloads/requests.hpp"
+#include "workloads/timetable.hpp"
+
+namespace socklab {
+
+// A reliable transport owes a reply to every request, and its buffers hold many seconds' worth for a slow
+// receiver. So that an overloaded trial still ends on time, no more is put under way than the receiver has
+// been answering in half a second. Latency counts from the timetable, so the wait is measured all the same.
+inline bool within_backlog(std::uint64_t outstanding, std::uint64_t answered, Nanos elapsed_ns) {
+  constexpr std::uint64_t kAlways = 64;
+  constexpr double kBacklogNs = 0.5e9;
+  return outstanding < kAlways || static_cast<double>(outstanding) * static_cast<double>(elapsed_ns) <
+                                      static_cast<double>(answered) * kBacklogNs;
+}
+
+// Twice what can be under way on one flow before it times out, within 24 MiB for the agent.
+inline std::uint32_t paced_window(const Settings& settings) {
+  const double seconds = settings.datagrams() ? static_cast<double>(settings.timeout_ns) / 1e9 : 0.5;
+  double most = static_cast<double>(1 << 20) / settings.flows;
+  // The fast path queues without limit.
+  if (settings.fast_path)
+    most = std::min(most, 32e6 / settings.flows / std::max(settings.size, settings.response_size));
+  const double wanted = std::max(2 * settings.rate * seconds / settings.flows, 256.0);
+  return std::bit_floor(static_cast<std::uint32_t>(std::max(std::min(2 * wanted, most), 1.0)));
+}
+
+template <Engine E>
+void run_open_loop(const Job& job) {
+  const Settings& settings = job.settings();
+  const bool datagrams = settings.datagrams();
+  const auto flows = static_cast<std::uint32_t>(job.flows.size());
+  Requests<E> requests(job, paced_window(settings), true);
+  const Nanos start_ns = job.team.await_start();
+  Timetable timetable(job, start_ns);
+
+  std::uint32_t flow = 0;
+  const auto find_room = [&](Nanos now_ns) {
+    if (!datagrams && !within_backlog(requests.outstanding(), job.tally.progress.get(), now_ns - start_ns))
+      return false;
+    for (std::uint32_t tries = 0; tries < flows; ++tries) {
+      flow = flow + 1 < flows ? flow + 1 : 0;
+      if (requests.room(flow) > 0) return true;
+    }
+    return false;
+  };
+
+  for (Nanos now_ns = os::now_ns(); timetable.running(now_ns) && !job.team.stopping();) {
+    Nanos patience_ns = timetable.idle_ns(now_ns);
+    if (const Nanos due_ns = timetable.due_ns(); due_ns <= now_ns) {
+      if (find_room(now_ns)) {
+        timetable.take(now_ns, 1);
+        do_work(settings.work_ns);
+        requests.issue(flow, 1, timetable.measured(), due_ns);
+        patience_ns = timetable.idle_ns(os::now_ns());
+      } else {
+        patience_ns = timetable.phase_left_ns(now_ns);
+      }
+    }
+    now_ns = requests.collect(patience_ns, [](std::uint32_t, Nanos) {});
+  }
+  timetable.close();
+  requests.settle();
+}
+
+}  // namespace socklab

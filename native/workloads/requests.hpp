@@ -1,0 +1,298 @@
+// The asking side of every round-trip workload: sends requests, and matches and times their replies.
+//
+// Each flow keeps its unanswered requests in a ring, by sequence number. On a reliable transport every reply
+// comes, in order. A datagram's is given up `timeout` after its send; if it still comes it is late, and
+// can match nothing else.
+#pragma once
+
+#include <bit>
+
+#include "measure/sequence.hpp"
+#include "workloads/job.hpp"
+#include "workloads/message.hpp"
+
+namespace socklab {
+
+template <Engine E>
+class Requests {
+ public:
+  // Each flow may have `window` requests unanswered. `scheduled` says that they have a time to keep.
+  Requests(const Job& job, std::uint32_t window, bool scheduled)
+      : job_(job),
+        tally_(job.tally),
+        datagrams_(job.settings().datagrams()),
+        request_(job.settings().size, job.settings().verify),
+        reply_(job.settings().response_size, job.settings().verify),
+        window_(window),
+        mask_(std::bit_ceil(window) - 1),
+        at_once_(scheduled || datagrams_ ? 1 : messages_at_once(request_.size(), window, job.flows.size())),
+        everyone_(~std::uint64_t{0} >> (64 - job.link.receivers)),
+        timeout_ns_(datagrams_ ? job.settings().timeout_ns : kForever),
+        tick_ns_(std::clamp(std::min(timeout_ns_, job.settings().stall_timeout_ns) / 2, kMicrosecond, kTick)),
+        engine_(engine_setup(!scheduled && window == 1)),
+        ring_(job.flows.size() * (mask_ + 1)),
+        service_(scheduled ? &tally_.part("service") : nullptr),
+        send_lag_(scheduled ? &tally_.part("send_lag") : nullptr) {
+    tally_.peers.resize(job.link.receivers);
+    for (Delivery& peer : tally_.peers) peer.delay.enable();
+    tally_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
+    const std::size_t memory = std::max<std::size_t>(4 * (mask_ + 1), (1 << 20) / job.flows.size());
+    lines_.resize(job.flows.size());
+    for (std::size_t i = 0; i < lines_.size(); ++i) {
+      const Flow& flow = *job.flows[i];
+      Line& line = lines_[i];
+      line.header = {job.link.token, flow.id, flow.sender, 0, kFirstSequence};
+      line.ring = &ring_[i * (mask_ + 1)];
+      line.out = engine_.send_memory() + (i * send_stride());
+      line.buffer = {line.out, 0, flow.destination ? &*flow.destination : nullptr};
+      for (std::uint32_t r = 0; r < job.link.receivers; ++r) {
+        line.answers.push_back({SequenceWindow(datagrams_ ? memory : 0, false)});
+      }
+    }
+  }
+  Requests(const Requests&) = delete;
+  Requests& operator=(const Requests&) = delete;
+
+  // Also when the trial fails: the counts so far are kept.
+  ~Requests() {
+    for (const Line& line : lines_) {
+      for (std::size_t r = 0; r < line.answers.size(); ++r)
+        line.answers[r].jitter.add_to(tally_.peers[r].jitter);
+    }
+  }
+
+  // How many requests this flow can take now.
+  [[nodiscard]] std::uint32_t room(std::uint32_t flow) const {
+    const Line& line = lines_[flow];
+    return line.busy ? 0 : std::min<std::uint64_t>(window_ - (line.header.sequence - line.oldest), at_once_);
+  }
+  [[nodiscard]] std::uint64_t outstanding() const { return outstanding_; }
+
+  // Sends `count` requests, for which there is room. Latency counts from `due_ns`, or from now if that is 0.
+  void issue(std::uint32_t flow, std::uint32_t count, bool measured, Nanos due_ns = 0) {
+    Line& line = lines_[flow];
+    const std::uint64_t first = line.header.sequence;
+    if (measured && !line.header.measured()) [[unlikely]] {
+      line.header.flags = Header::kMeasured;
+      line.first_measured = first;
+    }
+    for (std::uint32_t i = 0; i < count; ++i, ++line.header.sequence) {
+      request_.write(line.out + (std::size_t{i} * request_.size()), line.header);
+    }
+    line.buffer.size = count * request_.size();
+    (measured ? tally_.output.sent : tally_.output.warm) += count;
+    outstanding_ += count;
+
+    const Nanos sent_ns = os::now_ns();
+    const Posted posted = engine_.send(flow, {&line.buffer, 1});
+
+    for (std::uint32_t i = 0; i < count; ++i) {
+      line.ring[(first + i) & mask_] = {due_ns != 0 ? due_ns : sent_ns, sent_ns, everyone_};
+    }
+    line.busy = !posted.done;
+    if (posted.refused_bytes != 0 && measured) [[unlikely]]
+      ++tally_.output.refused;
+    if (waiting_since_ns_ == 0) waiting_since_ns_ = sent_ns;
+  }
+
+  // Waits for replies and takes them. Calls `freed(flow)` when a flow may have gained room. Returns the time.
+  template <class Freed>
+  Nanos collect(Nanos patience_ns, Freed freed) {
+    const std::span<const Completion> completions = engine_.reap(std::min(patience_ns, patience_ns_));
+    const Nanos now_ns = os::now_ns();
+    for (const Completion& done : completions) {
+      Line& line = lines_[done.flow];
+      if (done.event == Event::kReceived) [[likely]] {
+        receive(line, {done.data, done.size}, now_ns);
+      } else if (done.event == Event::kSent) {
+        line.busy = false;
+        if (done.size != 0 && line.header.measured()) ++tally_.output.refused;
+      } else {
+        throw std::runtime_error("the peer closed the connection in mid-trial");
+      }
+      freed(done.flow, now_ns);
+    }
+    if (now_ns >= review_ns_) [[unlikely]]
+      review(now_ns, freed);
+    return now_ns;
+  }
+
+  // Waits for the replies still owed and, for `drain` at most, for those that were given up.
+  void settle() {
+    const auto missing = [&] {
+      std::uint64_t answered = 0;
+      for (const Delivery& peer : tally_.peers) answered += peer.received + peer.late;
+      return answered < (tally_.output.sent - tally_.output.refused) * tally_.peers.size();
+    };
+    Nanos now_ns = os::now_ns();
+    const Nanos drained_ns = now_ns + job_.settings().drain_ns;
+    const auto ignore = [](std::uint32_t, Nanos) {};
+    while (outstanding_ > 0 && !job_.team.stopping()) {
+      now_ns = collect(kForever, ignore);
+      if (now_ns - waiting_since_ns_ > kMillisecond && datagrams_) tally_.cpu.idle();
+    }
+    tally_.cpu.close();
+    while (missing() && now_ns < drained_ns && !job_.team.stopping())
+      now_ns = collect(drained_ns - now_ns, ignore);
+    for (std::uint32_t flow = 0; flow < lines_.size() && !datagrams_ && outstanding_ == 0; ++flow) {
+      engine_.finish(flow);
+    }
+    engine_.report(tally_.engine);
+  }
+
+ private:
+  struct Pending {
+    Nanos began_ns;
+    Nanos sent_ns;
+    std::uint64_t awaited;  // a bit for each receiver
+  };
+
+  // What one receiver has answered on one flow.
+  struct Answers {
+    SequenceWindow seen;
+    Jitter jitter;
+    std::uint64_t highest = 0;
+  };
+
+  struct Line {
+    Header header;  // of the next request
+    std::uint64_t oldest = kFirstSequence;
+    std::uint64_t first_measured = 0;
+    Pending* ring = nullptr;
+    std::byte* out = nullptr;
+    Buffer buffer;
+    bool busy = false;
+    Framer framer;
+    std::vector<Answers> answers;
+  };
+
+  [[nodiscard]] std::size_t send_stride() const {
+    return round_up(std::size_t{at_once_} * request_.size(), kCacheLine);
+  }
+
+  [[nodiscard]] EngineSetup engine_setup(bool lockstep) const {
+    // One byte more than a reply, so that a longer datagram shows.
+    EngineSetup setup =
+        job_.engine_setup(job_.flows.size() * send_stride(),
+                          datagrams_ ? reply_.size() + 1 : stream_receive_bytes(reply_.size(), window_));
+    setup.lockstep = lockstep;
+    setup.tick_ns = tick_ns_;
+    return setup;
+  }
+
+  void receive(Line& line, std::span<const std::byte> bytes, Nanos now_ns) {
+    if (datagrams_) {
+      receive_datagram(line, bytes, now_ns);
+    } else {
+      line.framer.feed(reply_, bytes, [&](const Header& header) {
+        if (header.sequence != line.oldest || header.token != line.header.token) [[unlikely]]
+          fail_out_of_order();
+        if (header.measured()) record(line, header, 0, now_ns);
+        ++line.oldest;
+        --outstanding_;
+        tally_.progress.add(1);
+      });
+      waiting_since_ns_ = outstanding_ > 0 ? now_ns : 0;
+    }
+  }
+
+  void receive_datagram(Line& line, std::span<const std::byte> bytes, Nanos now_ns) {
+    const auto header = read_datagram(reply_, line.header.token, bytes);
+    if (!header || !header->reply() || header->flow != line.header.flow ||
+        header->sender != line.header.sender || header->sequence >= line.header.sequence ||
+        header->responder() >= line.answers.size()) [[unlikely]] {
+      ++tally_.strays;
+      return;
+    }
+    const std::uint32_t responder = header->responder();
+    Answers& answers = line.answers[responder];
+    Delivery& peer = tally_.peers[responder];
+    const std::uint64_t counted = header->measured() ? 1 : 0;
+    if (answers.seen.mark(header->sequence).duplicates != 0) [[unlikely]] {
+      peer.duplicates += counted;
+      return;
+    }
+    Pending& pending = line.ring[header->sequence & mask_];
+    const bool held = header->sequence >= line.oldest;
+    if (!held || now_ns - pending.sent_ns > timeout_ns_) [[unlikely]] {
+      peer.late += counted;
+    } else if (counted != 0) {
+      if (header->sequence < answers.highest) ++peer.reordered;
+      answers.highest = std::max(answers.highest, header->sequence);
+      record(line, *header, responder, now_ns);
+    }
+    if (held) {
+      pending.awaited &= ~(std::uint64_t{1} << responder);
+      if (pending.awaited == 0) --outstanding_;
+      while (line.oldest < line.header.sequence && line.ring[line.oldest & mask_].awaited == 0) ++line.oldest;
+    }
+    tally_.progress.add(1);
+    waiting_since_ns_ = outstanding_ > 0 ? now_ns : 0;
+  }
+
+  void record(Line& line, const Header& header, std::uint32_t responder, Nanos now_ns) {
+    const Pending& pending = line.ring[header.sequence & mask_];
+    const Nanos rtt_ns = now_ns - pending.began_ns;
+    const Nanos lag_ns = pending.sent_ns - pending.began_ns;
+    tally_.record_round_trip(responder, now_ns, rtt_ns, reply_.size());
+    line.answers[responder].jitter.add(rtt_ns);
+    if (Sample* sample = tally_.samples.next()) {
+      *sample = {header.flow, static_cast<std::int64_t>(header.sequence - line.first_measured),
+                 pending.began_ns, rtt_ns, lag_ns};
+    }
+    if (service_ != nullptr) {
+      service_->record(rtt_ns - lag_ns);
+      send_lag_->record(lag_ns);
+      tally_.cpu.busy();
+    }
+  }
+
+  // Gives up on datagrams whose time is over, notices a stall, and plans the next review. Sleeps stay a
+  // whole tick long, and so cheap, until a timeout is really near.
+  template <class Freed>
+  [[gnu::noinline]] void review(Nanos now_ns, Freed& freed) {
+    if (outstanding_ > 0 && now_ns - waiting_since_ns_ > job_.settings().stall_timeout_ns)
+      job_.fail_stalled();
+    Nanos earliest_ns = now_ns + std::min(timeout_ns_, 2 * tick_ns_);
+    for (std::uint32_t flow = 0; flow < lines_.size() && datagrams_; ++flow) {
+      Line& line = lines_[flow];
+      const std::uint64_t before = line.oldest;
+      for (; line.oldest < line.header.sequence; ++line.oldest) {
+        const Pending& pending = line.ring[line.oldest & mask_];
+        if (pending.awaited == 0) continue;
+        if (pending.sent_ns + timeout_ns_ > now_ns) {
+          earliest_ns = std::min(earliest_ns, pending.sent_ns + timeout_ns_);
+          break;
+        }
+        --outstanding_;
+      }
+      if (line.oldest != before) freed(flow, now_ns);
+    }
+    const bool near = earliest_ns - now_ns < tick_ns_ + (tick_ns_ / 2);
+    review_ns_ = near ? earliest_ns : earliest_ns - tick_ns_;
+    patience_ns_ = near ? std::min(earliest_ns - now_ns, tick_ns_ / 2) : tick_ns_;
+  }
+
+  const Job& job_;
+  Tally& tally_;
+  bool datagrams_;
+  Format request_;
+  Format reply_;
+  std::uint32_t window_;
+  std::uint64_t mask_;
+  std::uint32_t at_once_;
+  std::uint64_t everyone_;
+  Nanos timeout_ns_;
+  Nanos tick_ns_;
+  E engine_;
+  std::vector<Pending> ring_;
+  std::vector<Line> lines_;
+  Histogram* service_;
+  Histogram* send_lag_;
+  std::uint64_t outstanding_ = 0;
+  Nanos waiting_since_ns_ = 0;  // since the last reply, or the first request after it; 0 if none is awaited
+  Nanos review_ns_ = 0;
+  Nanos patience_ns_ = tick_ns_;
+};
+
+}  // namespace socklab
