@@ -19,7 +19,7 @@ _RECORDS = "[0-9][0-9][0-9][0-9]-*.json"
 
 def write_dated_report(findings: Findings) -> Path:
     """The night's own page. The record comes first, so that the index lists a night whose page failed."""
-    folder, stamp = findings.definition.reports, findings.started.strftime(_STAMP)
+    folder, stamp = Path(findings.definition.reports), findings.started.strftime(_STAMP)
     with _writing(folder):
         stems = (f"{stamp}_{n:02}" if n > 1 else stamp for n in range(1, 100))
         page = next(folder / f"{stem}.html" for stem in stems if not (folder / f"{stem}.json").exists())
