@@ -82,7 +82,7 @@ def verdicts(summary: Summary) -> Iterable[Table]:
 
 
 def budgets(summary: Summary) -> Iterable[Table]:
-    rows = []
+    rows: Rows = []
     for check in check_run(summary.run):
         unit = "number" if check.unit == "count" else check.unit
         interval = MISSING if check.low is None else f"{show(check.low, unit)} to {show(check.high, unit)}"
