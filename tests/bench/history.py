@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from bench.result import Result
 
+from bench.result import Result
 from planted import nights_of, store_history
 
 # VmHWM is the peak of this process alone. getrusage would also count what the parent held when it forked.

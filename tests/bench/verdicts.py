@@ -4,9 +4,8 @@ import statistics
 import tempfile
 from collections import Counter
 
-from bench.result import Result
-
 import socklab
+from bench.result import Result
 
 SLOWDOWN = 1.3
 TRIAL = {"workload": "pingpong", "wait": "spin", "duration": "40ms", "warmup": "10ms", "max_samples": 0}
