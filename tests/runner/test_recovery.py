@@ -38,7 +38,11 @@ def test_a_dropped_connection_costs_no_trial_and_is_recorded(lab, monkeypatch):
 
 
 def test_a_host_that_stays_away_stops_the_run_ready_to_be_resumed(lab, monkeypatch):
-    before_trial(monkeypatch, 1, lab.b.stop)
+    def go_away():
+        lab.ssh_config.write_text(f"Host lab-b\n  Port 23\nHost *\n{lab.ssh_config.read_text()}")
+        drop_connections(lab.b)
+
+    before_trial(monkeypatch, 1, go_away)
     with pytest.raises(socklab.HostError, match="host b did not come back"):
         socklab.run(**SCENARIO, reconnect_timeout="1ms", **lab.placement)
     (folder,) = lab.out.iterdir()

@@ -107,12 +107,11 @@ def test_one_bad_trial_in_three_does_not_fail_a_rate():
 
 def test_a_rate_that_was_not_offered_does_not_pass():
     def outcome(step):
-        rate = step.case.value("rate")
-        return {"loss_ratio": 0, "scheduled": rate, "unsent": max(0, rate - 50_000)}
+        return {"loss_ratio": 0, "warnings": [{"code": "rate_missed"}] * (step.case.value("rate") > 50_000)}
 
     found = finding(searching(), outcome)
-    assert 47_000 < found["capacity_per_s"] < 50_600
-    assert "could not keep up" in found["note"]
+    assert 47_000 < found["capacity_per_s"] <= 50_000
+    assert "not reached" in found["note"]
 
 
 def test_a_metric_without_a_value_does_not_pass():

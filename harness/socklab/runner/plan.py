@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from socklab.errors import InputError
+from socklab.errors import InputError, StoreError
 from socklab.results.folder import read_manifest
 from socklab.scenario import Case, Scenario
 from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
@@ -132,7 +132,10 @@ def _fresh(request: Request) -> Plan:
 
 
 def _resumed(request: Request, folder: Path) -> Plan:
-    manifest = read_manifest(folder)
+    try:
+        manifest = read_manifest(folder)
+    except StoreError as problem:
+        raise InputError(str(problem)) from None
     try:
         placement, seed = manifest["placement"], int(manifest["seed"])
         senders, receivers, backend = placement["senders"], placement["receivers"], placement["backend"]

@@ -18,22 +18,19 @@ from socklab.scenario import Case, Scenario
 from socklab.scenario.budget import Budget, parse_budgets
 from socklab.scenario.model import Search
 
-#: A sender that fell further behind than this did not offer the rate under test.
-MOST_UNSENT = 0.01
-
 
 def objection(row: Row, budgets: Sequence[Budget]) -> str | None:
     """Why a trial does not show that its rate can be sustained."""
     if row["status"] not in MEASURED:
         return f"the trial was {row['status']}: {row.get('reason')}"
-    if (row.get("unsent") or 0) > MOST_UNSENT * (row.get("scheduled") or 0):
-        return "the sender could not keep up"
     for budget in budgets:
         value = row.get(METRICS[budget.metric].column)
         if value is None:
             return f"{budget.metric} has no value: too few samples, or not a metric of this workload"
         if not budget.allows(value):
             return f"{budget.metric} was not {budget.text}"
+    if any(warning["code"] == "rate_missed" for warning in row.get("warnings") or []):
+        return "the rate was not reached"
     return None
 
 

@@ -97,7 +97,7 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def _mend(slip: re.Match[str]) -> str:
-    """Undoes what word processors, Markdown and other languages leave outside strings; each has one reading."""
+    """Undoes what word processors, Markdown and other languages leave outside strings."""
     match slip.lastgroup:
         case "curly":
             return f'"{slip["curly"]}"'
