@@ -53,8 +53,10 @@ $(VENV)/.tools: pyproject.toml
 	$(PIP) install -q -r $(VENV)/build.txt cmake ninja
 	touch $@
 
+# The mark keeps pytest from warning that it cannot rewrite the editable install's import hook.
 $(VENV)/.built: $(VENV)/.tools $(NATIVE)
 	PATH="$(abspath $(BIN)):$$PATH" $(PIP) install -q --no-build-isolation -Cbuild-dir=build/module -e .
+	$(BIN)/python -c 'import sys; [print("__doc__ = \"PYTEST_DONT_REWRITE\"", file=open(m.__file__, "a")) for n, m in sys.modules.items() if n.endswith("_socklab")]'
 	touch $@
 
 $(VENV)/.%-extra: pyproject.toml | $(VENV)/.tools

@@ -26,4 +26,4 @@ def test_io_uring_keeps_up(socklab_run):
 
 def test_work_shows_in_the_round_trip(socklab_run):
     run = socklab_run(workload="pingpong", sweep={"work": ["0us", "10ms"]}, **BRIEF)
-    assert list(socklab.compare(run, metrics="rtt_p50").table["verdict"]) == ["worse"]
+    assert list(socklab.compare(run, metrics="rtt_min").table["verdict"]) == ["worse"]

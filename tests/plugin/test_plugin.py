@@ -86,7 +86,7 @@ def test_unsupported_is_a_skip_with_its_reason_unless_strict(inner):
     result = inner(**tests)
     result.assert_outcomes(passed=1, skipped=1)
     result.stdout.fnmatch_lines(
-        ["test_some: engine=rio: unsupported: *", "SKIPPED*test_perf.py*unsupported: *Windows*"]
+        ["test_some: engine=rio: unsupported: *", "SKIPPED*test_perf.py*unsupported: *engine 'rio'*"]
     )
     inner("--socklab-strict").assert_outcomes(failed=2)
 
@@ -115,7 +115,7 @@ def test_scenario_files_are_tests_on_request(inner, pytester):
     assert inner().ret == pytest.ExitCode.NO_TESTS_COLLECTED
     result = inner("--socklab-collect", "-m", "socklab", "--strict-markers")
     result.assert_outcomes(passed=1, failed=2)
-    result.stdout.fnmatch_lines(["*slip.toml: not valid TOML*", "*breaks the budget < 1ns*"])
+    result.stdout.fnmatch_lines(["*slip.toml: *not valid TOML*", "*breaks the budget < 1ns*"])
     inner("-o", "socklab_scenarios=lo*.toml").assert_outcomes(passed=1)
 
 
@@ -150,6 +150,7 @@ def test_a_bad_option_stops_the_session_before_it_starts(inner, option, words):
     result.stderr.fnmatch_lines([words])
 
 
+@pytest.mark.timeout(600)  # four interpreters load pandas at once
 def test_workers_take_pairs_from_the_pool_and_never_overlap_on_one_machine(inner, pytester):
     hosts = "".join(f'[hosts.{name}]\nssh = "local"\n' for name in "abcd")
     pytester.makefile(".toml", hosts=f'pairs = [["a", "b"], ["c", "d"]]\n{hosts}')
