@@ -16,7 +16,7 @@ Fixtures, each fresh for its test:
     bare_lab   the same without hosts, for `add_host` with options.
     ssh_lab    `lab`, or without root two sshd on loopback. For tests that need SSH and no network faults.
 
-Lab:      inventory, placement, options, out, add_host, configure, drop, duplicate, count, when, agents
+Lab:      inventory, placement, options, out, add_host, configure, drop, duplicate, count, when
 LabHost:  address, address6, home, shape, cut, heal, drop_connections, agents, packets_received, run, popen
 
 Hosts share the machine's files, clock and CPUs, but each has its own home and cannot see the checkout.

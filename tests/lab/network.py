@@ -220,7 +220,6 @@ class Lab(Site):
         self._rules = 0
         self._outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
         _libc("unshare", _CLONE_NEWNET)
-        self._namespace = Path("/proc/thread-self/ns/net").readlink()
         bridges = "".join(
             f"link add {link} address 02:00:00:00:00:{net} type bridge mcast_snooping 0\n"
             f"address add 10.{net}.0.254/24 dev {link}\n"
@@ -259,10 +258,6 @@ class Lab(Site):
         host.wait_for_sshd()
         self._enrol(host, host.management, 22, "root", **{"address": [host.address, host.address6]} | entry)
         return host
-
-    def agents(self, role=None):
-        """The agents of the host `local`."""
-        return agent_pids(lambda pid: Path(f"/proc/{pid}/ns/net").readlink() == self._namespace, role)
 
     def drop(self, source, target, match="udp", *, every=None, numbers=None):
         """Drops packets on their way from one host to another, and returns their Counter.
