@@ -49,7 +49,7 @@ def test_run_prints_the_table_and_names_its_folder_and_plots(command):
         (SHORT + '[budget]\nrtt_p50 = "< 10s"', [], 0, ""),
         (SHORT + 'work = "200us"\n[budget]\nrtt_p50 = "< 100us"', [], 1, "breaks the budget < 100us"),
         (SHORT + '[budget]\nrtt_p999 = "< 10s"', [], 1, "no figure"),
-        (PARTLY_UNSUPPORTED, [], 0, "unsupported"),
+        (PARTLY_UNSUPPORTED, [], 0, ""),
         (PARTLY_UNSUPPORTED, ["--strict"], 1, "1 of 3 trials"),
         (PARTLY_UNSUPPORTED, ["--set", "fast_path=true"], 1, "no case could run"),
     ],

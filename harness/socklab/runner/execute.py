@@ -11,7 +11,7 @@ from typing import Any
 from socklab.analysis.noise import noise_warnings
 from socklab.errors import HostError, StoreError
 from socklab.hosts import Host, lock_hosts, open_hosts
-from socklab.results.stored import MEASURED, StoredRun
+from socklab.results.stored import StoredRun
 from socklab.results.trial import Caveat, Trial
 from socklab.results.writer import RunWriter
 from socklab.runner.plan import SCENARIO_COPY, Plan
@@ -172,8 +172,8 @@ class Runner:
         added = [*step.case.warnings, *noise_warnings(trial), *self._caveats(row["retries"])]
         row["warnings"] = [*own, *(caveat for caveat in added if caveat not in own)]
         self._ledger.add(self._writer.add(trial))
-        if row["status"] not in MEASURED:
-            self._progress.say(f"{step.case.name}: {row['status']}: {row['reason']}")
+        if row["status"] == "failed":
+            self._progress.say(f"{step.case.name}: failed: {row['reason']}")
 
     def _caveats(self, retries: int) -> list[Caveat]:
         caveats = [
