@@ -6,9 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import scipy.special  # noqa: F401 (pytester unloads what an inner run imports, and numpy cannot load twice)
 
 import socklab
-import socklab.pytest_plugin.measuring  # pytester unloads what an inner run imports, which numpy cannot bear
+import socklab.pytest_plugin.measuring
 
 BRIEF = "count=20, warmup=0, repetitions=2"
 BRIEF_TOML = "count = 20\nwarmup = 0\nrepetitions = 2\n"
