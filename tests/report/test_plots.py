@@ -46,6 +46,7 @@ def test_the_cdf_crosses_a_half_at_the_median_on_the_axes_given(two_cases):
     assert not left.lines
     assert [np.interp(0.5, y, x) for x, y in curves(right)] == pytest.approx([20_000, 5000], rel=0.01)
     assert (right.get_xlabel(), legend(right)) == ("round trip (µs)", ["slow", "fast"])
+    assert "degraded or failed" in right.texts[0].get_text()
     assert right.xaxis.get_major_formatter()(20_000) == "20"
 
 
@@ -98,6 +99,18 @@ def test_trials_are_laid_end_to_end_with_a_break_between(two_cases):
     assert (np.isnan(goodput).sum(), np.nanmin(goodput), ax.get_ylabel()) == (2, 1e7, "goodput (Mbit/s)")
     (ax,) = two_cases.plot("latency-over-time").axes
     assert [np.nanmean(y) for _, y in curves(ax)] == pytest.approx([20_000, 5000])
+
+
+def test_a_long_series_is_coarsened_without_losing_a_message_or_a_stall(tmp_path):
+    long, means = trial("a", 0, [1]), np.tile([100.0, 200.0], 1800)
+    long.series = {"time_ns": np.arange(3600) * 10**6, "interval_ns": np.full(3600, 10**6)}
+    long.series |= {"messages": np.tile([3, 1], 1800), "bytes": np.zeros(3600, int), "rtt_mean_ns": means}
+    long.series["rtt_max_ns"] = np.where(np.arange(3600) == 1234, 9e6, means)
+    run = load(tmp_path, [long])
+    (latency,), (rate,) = (run.plot(f"{kind}-over-time").axes for kind in ("latency", "throughput"))
+    assert curves(latency)[0][1].tolist() == [125] * 360
+    assert max(latency.lines[-1].get_ydata()) == 9e6
+    assert curves(rate)[0][1].tolist() == [2000] * 360
 
 
 def test_throughput_against_cpu_keeps_unlike_workloads_apart(tmp_path):

@@ -62,9 +62,10 @@ def test_the_datagram_study_compares_designs_at_equal_work(tmp_path):
 
     text = render(of_scenario(tmp_path, "udp-server-designs", figures))
     idle, busy = (
-        line.split("  ")[0] for line in text.splitlines() if re.match(r"multishot work=[05].*%", line)
+        line.split("  ")[0] for line in text.splitlines() if re.match(r"multishot work=[05].*99.0%", line)
     )
-    assert cells(text, idle)[:5] == ["2,000,000", "2.00×", "1.28×", "43%", "99.0%"]
+    assert cells(text, idle) == ["2,000,000", "2.00×", "1.28×", "99.0%"]
+    assert cells(text, idle, "as published")[1:] == ["492,000", "43%", "5"]
     assert cells(text, busy)[:3] == ["333,333", "2.00×", "-"]
     assert cells(text, idle, "Receiver threads") == ["75 25"]
 
@@ -122,10 +123,10 @@ def test_statuses_reasons_warnings_and_broken_budgets_are_always_shown(tmp_path,
     text = " ".join(render(run, form).replace("*", "").replace("\\", "").split())
     for expected in (
         "failed (1 of 4 trials of a): the receiver died.",
-        "degraded (b): 2 replies were lost. Mend the path.",
+        "degraded (b): 2 replies were lost. Remedy: Mend the path.",
         "2 replies",
         "unsupported (c): BPF is not permitted. Run as root.",
-        "warning capped (3 of 4 trials of a): the buffer was capped. Raise the cap.",
+        "warning capped (3 of 4 trials of a): the buffer was capped. Remedy: Raise the cap.",
         "budget broken: a: rtt_p50 is 20.0 µs",
         "not run",
         "--resume",

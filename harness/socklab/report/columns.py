@@ -121,7 +121,7 @@ def published_figure(heading: str, column: str, unit: str) -> Field:
 
     def fill(_: Summary, cases: Cases) -> Filled | None:
         values = [published(case.reference, column) for case in cases]
-        cells = [Cell(show(value, unit, trim=True), "quiet") for value in values]
+        cells = [Cell(_as_printed(value, unit), "quiet") for value in values]
         return Filled(Column(heading), cells, _sources(cases)) if any(v is not None for v in values) else None
 
     return fill
@@ -130,7 +130,7 @@ def published_figure(heading: str, column: str, unit: str) -> Field:
 def case_table(
     title: str, fields: Sequence[Field], summary: Summary, cases: Cases, main: bool
 ) -> Table | None:
-    """The main table has every case, with its status. The others have the measured cases, if anything."""
+    """The main table has every case, with its status. The others have those with a figure to show."""
     measured = [case for case in cases if case.measured]
     filled = [found for field in fields if measured and (found := field(summary, measured))]
     if not (filled or main):
@@ -139,11 +139,14 @@ def case_table(
         cells = [Cell(case.status, STATUS_TONES.get(case.status, "quiet")) for case in measured]
         filled.insert(0, Filled(Column("status", text=True), cells))
     figures = {case: [part.cells[place] for part in filled] for place, case in enumerate(measured)}
-    rows = [[case.name, *figures.get(case, [_absence(case)])] for case in (cases if main else measured)]
-    notes = " ".join(dict.fromkeys(part.note for part in filled if part.note))
-    return Table(
-        title, [Column("case", text=True), *(part.column for part in filled)], rows, [notes] * bool(notes)
-    )
+    telling = [case for case in measured if any(_says_something(cell) for cell in figures[case])]
+    rows = [[case.name, *figures.get(case, [_absence(case)])] for case in (cases if main else telling)]
+    notes = list(dict.fromkeys(part.note for part in filled if part.note))
+    return Table(title, [Column("case", text=True), *(part.column for part in filled)], rows, notes)
+
+
+def _says_something(cell: str | Cell) -> bool:
+    return (cell.text if isinstance(cell, Cell) else cell) != MISSING
 
 
 def _absence(case: CaseSummary) -> Cell:
@@ -163,6 +166,13 @@ def _unscaled(value: float | None, unit: str) -> str:
     if unit == "ratio" and 0.9995 <= value < 1:
         return ">99.9%"
     return show(value, unit, Scale(0.01, "%") if unit == "ratio" else None)
+
+
+def _as_printed(value: float | None, unit: str) -> str:
+    if value is None:
+        return MISSING
+    divisor, symbol = scale_for([value], unit)
+    return f"{value / divisor:,.10g}{'' if symbol in ('', '%') else ' '}{symbol}"
 
 
 def _relative_text(times: float | None, as_cut: bool) -> str:

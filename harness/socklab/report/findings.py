@@ -60,7 +60,7 @@ def warnings(summary: Summary) -> list[Finding]:
     findings = []
     for (code, _), raised in groups.items():
         cause = _example([caveat["cause"] for _, caveat in raised])
-        text = f"{_sentence(cause)} {_sentence(raised[0][1]['remedy'])}".strip()
+        text = _with_remedies(cause, [raised[0][1]["remedy"]])
         findings.append(Finding(f"warning {code}", _where(summary, [row for row, _ in raised]), text, "warn"))
     return [*findings, *_imprecise(summary)]
 
@@ -88,9 +88,9 @@ def _statuses(summary: Summary, status: str) -> Iterable[Finding]:
         if row["status"] == status:
             groups.setdefault(_shape(row["reason"] or ""), []).append(row)
     for rows in groups.values():
-        text = _sentence(_example([row["reason"] or "no reason was stored" for row in rows]))
+        reason = _example([row["reason"] or "no reason was stored" for row in rows])
         remedies = [caveat["remedy"] for caveat in rows[0]["warnings"] or [] if _explains(caveat, rows[0])]
-        text = " ".join([text, *(_sentence(r) for r in dict.fromkeys(remedies) if r.rstrip(".") not in text)])
+        text = _with_remedies(reason, remedies)
         yield Finding(status, _where(summary, rows), text, STATUS_TONES.get(status, "quiet"))
 
 
@@ -104,7 +104,12 @@ def _shape(text: str) -> str:
 
 
 def _example(texts: list[str]) -> str:
-    return texts[0] if len(set(texts)) == 1 else f"in the first, {texts[0]}"
+    return texts[0] if len(set(texts)) == 1 else f"for example, {texts[0]}"
+
+
+def _with_remedies(cause: str, remedies: list[str]) -> str:
+    new = [_sentence(remedy) for remedy in dict.fromkeys(remedies) if remedy.rstrip(".") not in cause]
+    return " ".join([_sentence(cause), *(["Remedy:", *new] if new else [])])
 
 
 def _sentence(text: str) -> str:
@@ -113,11 +118,13 @@ def _sentence(text: str) -> str:
 
 def _where(summary: Summary, rows: list[Row]) -> str:
     trials = {row["trial"] for row in rows}
-    names = [name for name in summary.by_name if name in {row["case"] for row in rows}]
+    concerned = {row["case"] for row in rows}
+    names = [name for name in summary.by_name if name in concerned]
     total = sum(len(summary.by_name[name].rows) for name in names)
     if len(names) == len(summary.cases) > 1:
         cases = "every case"
+    elif len(names) > _MOST_NAMED:
+        cases = f"{names[0]} and {len(names) - 1} more cases"
     else:
-        more = [f"{len(names) - _MOST_NAMED} more cases"] if len(names) > _MOST_NAMED + 1 else []
-        cases = "; ".join([*names[:_MOST_NAMED], *more] if more else names)
+        cases = "; ".join(names)
     return cases if len(trials) == total else f"{len(trials)} of {total} trials of {cases}"

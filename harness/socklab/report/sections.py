@@ -1,5 +1,6 @@
 """The tables of a run, in the order in which they are read."""
 
+import math
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
@@ -19,6 +20,7 @@ Section = Callable[[Summary], Iterable[Table | None]]
 
 _TONES: dict[str, Tone] = {"better": "good", "met": "good", "worse": "bad", "broken": "bad"}
 _CASE = Column("case", text=True)
+_JUDGED = (Column("95%\ninterval", joined=True), Column("verdict", text=True, joined=True))
 
 
 def byline(summary: Summary) -> str:
@@ -51,10 +53,7 @@ def capacity(summary: Summary) -> Iterable[Table]:
 def figures(summary: Summary) -> Iterable[Table | None]:
     for study, cases in studies_of(summary):
         for place, (title, fields) in enumerate(study.items()):
-            if place and title.endswith("as published"):
-                yield case_table(title, fields, summary, [case for case in cases if case.reference], False)
-            else:
-                yield case_table(title, fields, summary, cases, main=not place)
+            yield case_table(title, fields, summary, cases, main=not place)
 
 
 def verdicts(summary: Summary) -> Iterable[Table]:
@@ -71,7 +70,7 @@ def verdicts(summary: Summary) -> Iterable[Table]:
         cases, metrics = (list(dict.fromkeys(keys)) for keys in zip(*changes, strict=True))
         columns = [_CASE]
         for name in metrics:
-            columns += [Column(f"{name}\nratio"), Column("95% interval"), Column("verdict", text=True)]
+            columns += [Column(f"{name}\nratio"), *_JUDGED]
         rows: Rows = [
             [case, *(c for name in metrics for c in _judged(changes.get((case, name))))] for case in cases
         ]
@@ -124,8 +123,10 @@ def cost(summary: Summary) -> Iterable[Table | None]:
     groups = studies_of(summary)
     for _, cases in groups:
         measured = [case for case in cases if case.measured]
-        title = f"CPU cost ({cases[0].workload})" if len(groups) > 1 else "CPU cost"
-        table = case_table(title, cpu_cost(measured), summary, cases, main=False)
+        measure = "byte" if cases[0].workload == "stream" else "message"
+        title = f"CPU time per {measure} of each role, and whole-host load"
+        title += f" ({cases[0].workload})" if len(groups) > 1 else ""
+        table = case_table(title, cpu_cost(measured, measure), summary, cases, main=False)
         warned = {caveat["code"] for case in measured for caveat in case.measured[0]["warnings"] or []}
         if table and "cpu_spinning" not in warned and any(_spins(case.measured[0]) for case in measured):
             table.notes.append("A role that spins is charged for its waiting too.")
@@ -139,7 +140,12 @@ SECTIONS: list[Section] = [capacity, figures, agents, verdicts, budgets, cost]
 
 
 def tables(summary: Summary, sections: Iterable[Section] = SECTIONS) -> list[Table]:
-    return [table for section in sections for table in section(summary) if table]
+    """A note is given once, below the first table that it concerns."""
+    found, said = [table for section in sections for table in section(summary) if table], set[str]()
+    for table in found:
+        table.notes = [note for note in table.notes if note not in said]
+        said.update(table.notes)
+    return found
 
 
 def host_facts(summary: Summary) -> Table | None:
@@ -156,16 +162,21 @@ def _fact(value: Any) -> str:
 def _judged(change: Change | None) -> list[str | Cell]:
     if change is None:
         return [MISSING] * 3
-    low, high = change.ci_low, change.ci_high
-    interval = MISSING if low is None or high is None else f"{_bound(low)} to {_bound(high)}"
+    interval = _span(change.ci_low, change.ci_high)
     return [show(change.ratio, "times"), interval, Cell(change.verdict, _TONES.get(change.verdict, "quiet"))]
 
 
-def _bound(times: float) -> str:
-    """Two trials can give an interval of many digits, which say no more than "wide"."""
-    if times < 0.001 or times > 999:
-        return "0" if times < 1 else ">999"
-    return f"{times:.2g}" if times < 0.1 else f"{times:.2f}" if times < 1 else digits(times)
+def _span(low: float | None, high: float | None) -> str:
+    """Shorter than `compare` words it, so that two metrics fit beside a long name."""
+    if low is None or high is None:
+        return MISSING
+    if high > 1000 * low:
+        return "very wide"
+    return "-".join(f"{bound:.2f}" if 0.1 <= bound < 1 else _leading(bound) for bound in (low, high))
+
+
+def _leading(bound: float) -> str:
+    return digits(bound) if bound >= 1 else f"{bound:.{1 - math.floor(math.log10(bound))}f}"
 
 
 def _spins(row: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """Which tables each workload and each published study gets. The first of a study's tables is its main one."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from socklab.analysis.studies import JITTER_CUT, ratio
 from socklab.analysis.summary import JITTER, LATENCY, CaseSummary, Summary
@@ -24,6 +25,7 @@ Study = dict[str, Sequence[Field]]
 
 _RATE = METRICS["messages_per_s"]
 _JITTER = delay("jitter", JITTER.column, note="Jitter is p99 minus p50.")
+_PUBLISHED_ROW = words("its row", lambda case: case.reference.get("row") and str(case.reference["row"]))
 _LOST = any_of("lost", "loss_ratio", "ratio")
 _CPU_NOTE = "CPU is the role's own time, as a share of all its host's CPUs."
 
@@ -117,11 +119,15 @@ _FLOOD: Study = {
         _rate("datagrams"),
         *_gain("messages_per_s"),
         figure("of the\nlink", "link_share", "ratio"),
-        published_figure("publ.\nlink", "link_share", "ratio"),
         computed("processed", lambda c: ratio(c.figure("received"), c.figure("sent")), "ratio"),
         figure("mean\ndequeue", "dequeue_mean", "number"),
-        published_figure("publ.\ndequeue", "dequeue_mean", "number"),
         figure("RFC 3550\njitter", "jitter_rfc3550_ns", "ns"),
+    ],
+    "Datagrams as published": [
+        _PUBLISHED_ROW,
+        published_figure("datagrams\na second", _RATE.column, "count"),
+        published_figure("of the\nlink", "link_share", "ratio"),
+        published_figure("mean\ndequeue", "dequeue_mean", "number"),
     ],
     "Where datagrams went, over all trials": [
         figure("sent", "sent", "count"),
@@ -141,7 +147,6 @@ _FLOOD: Study = {
         per_second("interrupts\na second", "receiver_host_interrupts"),
     ],
 }
-_PUBLISHED_ROW = words("its row", lambda case: case.reference.get("row") and str(case.reference["row"]))
 _STREAM: Study = {
     "Streams": [
         figure("goodput", "goodput_bps", "bps"),
@@ -229,19 +234,20 @@ def studies_of(summary: Summary) -> list[tuple[Study, list[CaseSummary]]]:
     return [(STUDIES[name][1], cases) for name, cases in groups.items()]
 
 
-def cpu_cost(cases: Cases) -> list[Field]:
-    """What each role paid. Bytes are the measure of a stream, and messages of anything else."""
-    unit = "byte" if all(case.workload == "stream" for case in cases) else "message"
-    shared = all(case.setting("sender_host") == case.setting("receiver_host") for case in cases)
-    hosts = {"receiver": "host"} if shared else {"sender": "sender", "receiver": "receiver"}
-    note = f"Each role's own CPU time per {unit}, beside the load of the whole host."
+def cpu_cost(cases: Cases, measure: str) -> list[Field]:
+    """What each role paid for a "message" or a "byte", and the load of each host once."""
     own = [
-        figure(role, f"{role}_cpu_per_{unit}_ns", "ns", like=f"sender_cpu_per_{unit}_ns", note=note)
+        figure(role, f"{role}_cpu_per_{measure}_ns", "ns", like=f"sender_cpu_per_{measure}_ns")
         for role in ROLES
     ]
+    roles = ["sender"] + [
+        role
+        for before, role in pairwise(ROLES)
+        if any(case.setting(f"{role}_host") not in (None, case.setting(f"{before}_host")) for case in cases)
+    ]
     load = [
-        figure(f"{name}\n{part}", f"{role}_host_{part}_percent", "percent")
-        for role, name in hosts.items()
+        figure(f"{role if len(roles) > 1 else 'host'}\n{part}", f"{role}_host_{part}_percent", "percent")
+        for role in roles
         for part in ("busy", "softirq", "steal")
     ]
     return [*own, *load]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from html import escape
+from itertools import takewhile
 from typing import Literal
 
 from rich.cells import cell_len, chop_cells
@@ -21,6 +22,8 @@ class Column:
 
     heading: str
     text: bool = False
+    joined: bool = False
+    """Whether it means nothing apart from the column before it."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,8 @@ class Table:
         ]
         groups: list[list[int]] = [[0]]
         for place in range(1, len(self.columns)):
-            needed = sum(least[p] + len(_GAP) for p in groups[-1]) + least[place]
+            joined = takewhile(lambda p: self.columns[p].joined, range(place + 1, len(self.columns)))
+            needed = sum(least[p] + len(_GAP) for p in [*groups[-1], *joined]) + least[place]
             if needed > width and len(groups[-1]) > 1:
                 groups.append([0])
             groups[-1].append(place)

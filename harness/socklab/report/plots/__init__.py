@@ -30,6 +30,7 @@ class Kind(NamedTuple):
     workloads: tuple[str, ...]
 
 
+_MOST_TIMELINES = 8
 _ROUND_TRIPS = ("pingpong", "paced", "rpc", "connect", "tiered")
 
 #: In the order of a report.
@@ -87,6 +88,8 @@ def draw(
         heading = KINDS[kind].draw(request, axes)
     except NothingToDrawError as lack:
         raise NothingToDrawError(f"The {kind} plot needs {lack}, which {summary.run.folder} lacks.") from None
+    if any(case.status != "ok" for case in request.cases) and "degraded" not in axes.get_title("right"):
+        canvas.remark(axes, "Some trials were degraded or failed; the tables say why.")
     if absent := len(chosen) - len(request.cases):
         canvas.remark(axes, f"{absent} of {len(chosen)} cases could not be measured.")
     canvas.title(axes, heading)
@@ -116,6 +119,8 @@ def _kinds(summary: Summary, cases: Sequence[CaseSummary], every: bool) -> list[
     """Those that the scenario asks for; with `every` or none asked, also those that suit the workload."""
     asked = [kind for kind in summary.run.manifest.get("plots") or [] if kind in KINDS]
     suited = [name for name, kind in KINDS.items() if cases[0].workload in kind.workloads]
+    if len(cases) > _MOST_TIMELINES:
+        suited = [name for name in suited if not name.endswith("-over-time")]
     if len(cases) < 2 or "rate-vs-work" in asked:
         suited = [name for name in suited if name != "sweep"]
     elif (

@@ -1,5 +1,6 @@
 """Plots over time. A case's trials are laid end to end, with a break between them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,15 +12,18 @@ from matplotlib.axes import Axes
 from socklab.errors import InputError
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import Request, key, style
+from socklab.results.units import show
 
 Timelines = Sequence[tuple[str, pd.DataFrame]]
 Entries = list[tuple[Artist, str]]
+
+_POINTS, _FEWEST_POINTS = 360, 50  # of all lines together, and of each
 
 _Reading = tuple[str, str, Callable[[pd.DataFrame], "pd.Series[float]"]]
 _READINGS: dict[str, _Reading] = {
     "goodput": ("goodput", "bps", lambda s: 8e9 * s["bytes"] / s["interval_ns"]),
     "messages_per_s": ("messages", "per_s", lambda s: 1e9 * s["messages"] / s["interval_ns"]),
-    "retransmits": ("retransmits in an interval", "count", lambda s: s["retransmits"]),
+    "retransmits": ("retransmits", "per_s", lambda s: 1e9 * s["retransmits"] / s["interval_ns"]),
     "cwnd": ("congestion window", "bytes", lambda s: s["cwnd_bytes"]),
     "srtt": ("smoothed RTT", "ns", lambda s: s["srtt_ns"]),
 }
@@ -61,13 +65,35 @@ def _timelines(
     for case in request.cases:
         series = request.summary.run.series(case.name)
         series = series.reindex(columns=["trial", "time_ns", "interval_ns", "messages", "bytes", *optional])
-        series = series[series["interval_ns"] > 0]
+        series = _coarsened(
+            series[series["interval_ns"] > 0], max(_FEWEST_POINTS, _POINTS // len(request.cases))
+        )
         ends = (series["time_ns"] + series["interval_ns"]).groupby(series["trial"]).max()
         begins = series["trial"].map(ends.cumsum() - ends)
         series = series.assign(x=begins + series["time_ns"] + series["interval_ns"] / 2, y=read(series))
         if series["y"].notna().any():
             found.append((case.name, series))
     return canvas.first(ax, found, canvas.MOST_LINES, needs)
+
+
+def _coarsened(series: pd.DataFrame, points: int) -> pd.DataFrame:
+    """Joins neighbouring intervals of a trial, where there are more than a line can show."""
+    if len(series) <= points:
+        return series
+    steps = series.groupby("trial").cumcount() // math.ceil(len(series) / points)
+    groups = series.assign(total_ns=series["rtt_mean_ns"] * series["messages"]).groupby(["trial", steps])
+    joined = groups[["interval_ns", "messages", "bytes", "retransmits", "total_ns"]].sum(min_count=1)
+    return (
+        joined.assign(
+            time_ns=groups["time_ns"].min(),
+            rtt_mean_ns=joined["total_ns"] / joined["messages"],
+            rtt_max_ns=groups["rtt_max_ns"].max(),
+            cwnd_bytes=groups["cwnd_bytes"].mean(),
+            srtt_ns=groups["srtt_ns"].mean(),
+        )
+        .reset_index("trial")
+        .reset_index(drop=True)
+    )
 
 
 def _lines(ax: Axes, timelines: Timelines) -> Entries:
@@ -79,6 +105,7 @@ def _lines(ax: Axes, timelines: Timelines) -> Entries:
         entries.append((ax.plot(x, y, **look)[0], name))
     canvas.unit_axis(ax.xaxis, "measured time", "ns", [max(series["x"].max() for _, series in timelines)])
     ax.set_xlim(left=0)
-    if any(series["trial"].nunique() > 1 for _, series in timelines):
-        canvas.remark(ax, "Each case's trials are laid end to end.")
+    step = show(max(series["interval_ns"].median() for _, series in timelines), "ns", trim=True)
+    several = any(series["trial"].nunique() > 1 for _, series in timelines)
+    canvas.remark(ax, f"Intervals of up to {step}." + " Each case's trials are laid end to end." * several)
     return entries
