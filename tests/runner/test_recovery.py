@@ -38,6 +38,8 @@ def test_a_dropped_connection_costs_no_trial_and_is_recorded(lab, monkeypatch):
 
 
 def test_a_host_that_stays_away_stops_the_run_ready_to_be_resumed(lab, monkeypatch):
+    monkeypatch.delenv("SOCKLAB_LOCK")  # a separate machine has a lock file of its own
+
     def go_away():
         lab.ssh_config.write_text(f"Host lab-b\n  Port 23\nHost *\n{lab.ssh_config.read_text()}")
         drop_connections(lab.b)

@@ -1,6 +1,6 @@
 """The command line. Each command has a file of its name, which imports anything heavy inside the command."""
 
-import importlib.util
+import importlib
 import sys
 from typing import Any
 
@@ -15,10 +15,10 @@ _COMMANDS = ("run", "list", "show", "plot", "compare", "report", "nightly", "doc
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if self.get_command(ctx, name)]
+        return [*_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS or importlib.util.find_spec(f"{__name__}.{cmd_name}") is None:
+        if cmd_name not in _COMMANDS:
             return None
         module = importlib.import_module(f"{__name__}.{cmd_name}")
         return next(v for v in vars(module).values() if isinstance(v, click.Command) and v.name == cmd_name)
