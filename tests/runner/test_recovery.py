@@ -37,9 +37,7 @@ def test_a_dropped_connection_costs_no_trial_and_is_recorded(lab, monkeypatch):
     assert "b" in retry["reason"].replace(":", " ").split()
 
 
-def test_a_host_that_stays_away_stops_the_run_ready_to_be_resumed(lab, monkeypatch):
-    monkeypatch.delenv("SOCKLAB_LOCK")  # a separate machine has a lock file of its own
-
+def test_a_host_that_stays_away_stops_the_run_ready_to_be_resumed(lab, monkeypatch, private_host_lock):
     def go_away():
         lab.ssh_config.write_text(f"Host lab-b\n  Port 23\nHost *\n{lab.ssh_config.read_text()}")
         drop_connections(lab.b)
@@ -53,7 +51,8 @@ def test_a_host_that_stays_away_stops_the_run_ready_to_be_resumed(lab, monkeypat
     assert stored.manifest["state"] == "interrupted"
     assert {retry["reconnected"] for retry in stored.manifest["retries"]} == {False}
 
-    lab.add_host("spare", own_kernel_id=True)
+    own_lock = f"touch lock; mount -n --bind lock {private_host_lock}"
+    lab.add_host("spare", own_kernel_id=True, setup=own_lock)
     lab.configure("b", ssh="lab-spare", address=lab.hosts["spare"].address)
     rows = StoredRun.open(socklab.run(resume=folder).folder).rows
     assert [(row["repetition"], row["status"]) for row in rows] == [(0, "ok"), (1, "failed"), (2, "ok")]
