@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import socklab
 from browser import opened
 from planted import nights_of, store, store_history
 from socklab.cli import cli
@@ -91,6 +92,18 @@ def test_other_hosts_and_cases_that_no_longer_run_do_not_alarm(tmp_path):
     store(tmp_path / "history", {"case0": [20_000.0] * 5}, night=20)
     store(tmp_path / "history", {"case0": [90_000.0] * 5}, night=21, receiver="far")
     assert alarms(tmp_path) == []
+
+
+def test_a_search_is_watched_by_its_capacity_and_not_by_its_probes(tmp_path):
+    def about(night):
+        capacity = 60_000 if night >= 15 else 91_000 if 8 <= night < 11 else 100_000
+        found = {"case": "flood", "case_id": "1", "capacity_per_s": capacity, "unsupported": False}
+        return {"search": [found], "scenario": {"search": {"resolution": 0.1}}}
+
+    runs = plant(tmp_path, (5, 2, [0]), about=about)
+    assert alarms(tmp_path) == [("flood", "2025-01-16", "open")]
+    assert alarms(tmp_path, '[[accept]]\ndate = 2025-01-16\nmetric = "capacity"') == []
+    assert "Capacity of flood: 100k/s → 60.0k/s" in socklab.compare(runs[14], runs[15]).notes[0]
 
 
 def test_a_damaged_run_is_named_and_the_rest_is_judged(tmp_path):

@@ -29,6 +29,7 @@ from socklab.errors import InputError
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric, headline_metrics, metric
 from socklab.results.trial import Row
+from socklab.results.units import show
 from socklab.scenario.quantities import parse_share
 
 Metrics = Iterable[str | Metric] | str | None
@@ -59,7 +60,12 @@ def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMAL
     rules = _rules(pairs, effect, run)
     changes = [_change(pair, paired_ratio(pair.new, pair.old, pair.metric, rules)) for pair in pairs]
     notes = [] if len(run.cases) > 1 else ["This run has one case, so there is nothing to compare it with."]
-    return Comparison(changes, new=run.folder, effect=effect, notes=[*notes, *_noise_notes(run.rows)])
+    return Comparison(
+        changes,
+        new=run.folder,
+        effect=effect,
+        notes=[*notes, *_noise_notes(run.rows)],
+    )
 
 
 def compare_between(
@@ -89,7 +95,7 @@ def compare_between(
         only_old=[case for case in old.cases if case not in matches.values()],
         only_new=[case for case in new.cases if case not in matches],
         failures=failures(new.rows) + ([] if any(change.trials for change in changes) else [_NOTHING_SHARED]),
-        notes=[*notes, *_noise_notes([*old.rows, *new.rows])],
+        notes=[*_capacity_notes(old, new), *notes, *_noise_notes([*old.rows, *new.rows])],
     )
 
 
@@ -147,7 +153,7 @@ def _change(pair: _Pair, ratio: Ratio, figures: tuple[float, float] | None = Non
 
 def _matches(old: StoredRun, new: StoredRun) -> dict[str, str]:
     """For each new case, the old one with its traffic, or else with its name: `--set` changes only the id."""
-    old_ids, new_ids = history.identities(old.manifest), history.identities(new.manifest)
+    old_ids, new_ids = history.identities(old.manifest["cases"]), history.identities(new.manifest["cases"])
     by_identity = {identity: case for case, identity in old_ids.items()}
     found = {case: case for case in new_ids if case in old_ids and old_ids[case][0] == new_ids[case][0]}
     taken = set(found)
@@ -187,12 +193,22 @@ def _scatters(
     }
     for night in sorted(nights.values(), key=lambda night: night.started)[-steps.WINDOW :]:
         history.add_figures(past, night, list({pair.metric for pair in pairs}))
-    identities, scatters = history.identities(old.manifest), {}
+    identities, scatters = history.identities(old.manifest["cases"]), {}
     for pair in pairs:
         series = past.series.get(history.SeriesKey(*place, *identities[pair.against], pair.metric))
         if series and len(series.values) >= steps.SHORT_HISTORY:
             scatters[pair[:3]] = Scatter(*steps.scatter_between_nights(logs(series.values)))
     return scatters
+
+
+def _capacity_notes(old: StoredRun, new: StoredRun) -> Iterator[str]:
+    before = {search["case"]: search["capacity_per_s"] for search in old.manifest.get("search") or []}
+    for search in new.manifest.get("search") or []:
+        if search["case"] in before:
+            rates = " → ".join(
+                show(rate, "per_s") for rate in (before[search["case"]], search["capacity_per_s"])
+            )
+            yield f"Capacity of {search['case']}: {rates}. One search each gives no interval or verdict."
 
 
 def _drift_notes(scatters: Sequence[Scatter | None]) -> list[str]:

@@ -3,18 +3,21 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from socklab.analysis.differences import host_pair
 from socklab.analysis.ratios import MEASURED
 from socklab.errors import StoreError
 from socklab.results import StoredRun
-from socklab.results.folder import Manifest, read_manifest, run_folders
+from socklab.results.folder import read_manifest, run_folders
 from socklab.results.metrics import Metric, headline_metrics
+from socklab.scenario.model import Search
+
+CAPACITY = Metric("capacity", "capacity_per_s", "per_s", "higher", "capacity")
 
 _HEADLINES = {m for w in ("pingpong", "flood", "stream", "rpc", "connect") for m in headline_metrics(w)}
 _MAD_TO_ERROR = 1.4826 * math.sqrt(
@@ -37,6 +40,14 @@ class SeriesKey(NamedTuple):
     case_id: str
     twin: int  # tells apart the cases of one run that differ in nothing but their labels
     metric: Metric
+
+
+class _Figure(NamedTuple):
+    case: str
+    identity: tuple[str, int]
+    metric: Metric
+    value: float
+    error: float
 
 
 @dataclass
@@ -76,13 +87,14 @@ def list_nights(root: str | os.PathLike[str]) -> History:
 def add_figures(history: History, night: Night, metrics: Sequence[Metric] = ()) -> None:
     """Extends the series by one run. Without `metrics`, each case gives those of its workload."""
     try:
-        for key, case, values in _trial_values(night, metrics):
-            series = history.series.setdefault(key, Series(key, case))
-            centre, error_of_log = level_of(values)
-            series.case = case
+        run = StoredRun.open(night.folder)
+        for figure in _capacities(run) if run.manifest.get("search") else _medians(run, metrics):
+            key = SeriesKey(night.scenario, night.hosts, *figure.identity, figure.metric)
+            series = history.series.setdefault(key, Series(key, figure.case))
+            series.case = figure.case
             series.nights.append(night)
-            series.values.append(centre)
-            series.errors.append(error_of_log)
+            series.values.append(figure.value)
+            series.errors.append(figure.error)
     except StoreError as error:
         history.unreadable.append(str(error))
 
@@ -101,31 +113,37 @@ def read_history(root: str | os.PathLike[str], metrics: Sequence[Metric] = ()) -
     return history
 
 
-def identities(manifest: Manifest) -> dict[str, tuple[str, int]]:
+def identities(cases: Iterable[Mapping[str, Any]]) -> dict[str, tuple[str, int]]:
     """Each case's name, and what finds the case again in another run: its id and its twin number."""
     seen: Counter[str] = Counter()
     found = {}
-    for case in manifest["cases"]:
-        found[case["case"]] = (case["case_id"], seen[case["case_id"]])
-        seen[case["case_id"]] += 1
+    for case in cases:
+        case_id = case.get("case_id", case["case"])
+        found[case["case"]] = (case_id, seen[case_id])
+        seen[case_id] += 1
     return found
 
 
-def _trial_values(night: Night, metrics: Sequence[Metric]) -> Iterator[tuple[SeriesKey, str, list[float]]]:
-    run = StoredRun.open(night.folder)
+def _medians(run: StoredRun, metrics: Sequence[Metric]) -> Iterator[_Figure]:
     wanted: Iterable[Metric] = metrics or _HEADLINES
-    frame = run.read(["case", "case_id", "status", "workload", *(metric.column for metric in wanted)])
+    frame = run.read(["case", "status", "workload", *(metric.column for metric in wanted)])
     columns = {name: frame[name].tolist() for name in frame.columns}
-    places: dict[str, list[int]] = {case: [] for case in identities(run.manifest)}
+    places: dict[str, list[int]] = {}
     for place, (case, status) in enumerate(zip(columns["case"], columns["status"], strict=True)):
         if status in MEASURED:
             places.setdefault(case, []).append(place)
-    known = identities(run.manifest)
-    for case, own in places.items():
-        if not own:
-            continue
-        case_id, twin = known.get(case, (columns["case_id"][own[0]], 0))
-        for metric in metrics or headline_metrics(columns["workload"][own[0]]):
-            # NaN is not above zero either, and neither has a logarithm.
-            if values := [value for place in own if (value := columns[metric.column][place] or 0) > 0]:
-                yield SeriesKey(night.scenario, night.hosts, case_id, twin, metric), case, values
+    for case, identity in identities(run.manifest["cases"]).items():
+        if own := places.get(case):
+            for metric in metrics or headline_metrics(columns["workload"][own[0]]):
+                # NaN is not above zero either, and neither has a logarithm.
+                if values := [value for place in own if (value := columns[metric.column][place] or 0) > 0]:
+                    yield _Figure(case, identity, metric, *level_of(values))
+
+
+def _capacities(run: StoredRun) -> Iterator[_Figure]:
+    """A search's result is its capacity, to within its resolution. Its probes only repeat their own rates."""
+    searches = run.manifest["search"]
+    error = math.log(Search(**run.manifest["scenario"]["search"]).step) / 2
+    for search, identity in zip(searches, identities(searches).values(), strict=True):
+        if search["capacity_per_s"]:
+            yield _Figure(search["case"], identity, CAPACITY, search["capacity_per_s"], error)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from socklab.analysis.changepoints import Acceptance
+from socklab.analysis.history import CAPACITY
 from socklab.errors import InputError
 from socklab.results.metrics import metric
 from socklab.scenario import kinds
@@ -61,6 +62,10 @@ def _watched(value: object) -> str:
     return found.name
 
 
+def _accepted_metric(value: object) -> str:
+    return CAPACITY.name if kinds.word(value) == CAPACITY.name else _watched(value)
+
+
 def _tags(value: object) -> dict[str, str]:
     return {key.strip(): _NAME.parse(str(text)) for key, text in as_table(value).items()}
 
@@ -90,7 +95,7 @@ class _Accept(Table):
     date: Any = setting("The day of that run, in UTC", kinds.Kind("a date", _date))
     scenario: Any = setting("Only this scenario", _NAME)
     case: Any = setting("Only this case", _NAME)
-    metric: Any = setting("Only this metric", kinds.Kind("a metric", _watched))
+    metric: Any = setting("Only this metric", kinds.Kind("a metric", _accepted_metric))
 
 
 def _entry(value: object) -> Entry:

@@ -38,6 +38,5 @@ def _same_subject(old: StoredRun, new: StoredRun) -> bool:
     if test := (old.manifest.get("tags") or {}).get(TEST_TAG):
         return bool(test == new.manifest["tags"][TEST_TAG])
     # A run made outside pytest: the same scenario, or the same traffic under another name.
-    return old.name == new.name or {*identities(old.manifest).values()} == {
-        *identities(new.manifest).values()
-    }
+    old_cases, new_cases = (set(identities(run.manifest["cases"]).values()) for run in (old, new))
+    return old.name == new.name or old_cases == new_cases
