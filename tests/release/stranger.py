@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -45,7 +46,7 @@ class Stranger:
         }
         python = self._within_reach(python)
         (home / "bin").mkdir()
-        (home / "bin" / "python3").symlink_to(python)
+        self.alias("python3", python)
         self._env |= {
             "HOME": str(home),
             "PATH": f"{home}/venv/bin:{home}/bin:/usr/local/bin:/usr/bin:/bin",
@@ -67,6 +68,12 @@ class Stranger:
         )
         assert done.returncode == 0, f"{words}\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
         return done.stdout
+
+    def alias(self, name, *words):
+        """Puts a command on this user's PATH."""
+        script = self.home / "bin" / name
+        script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+        script.chmod(0o755)
 
     def install(self, requirement):
         self.run("python3", "-m", "venv", "venv")

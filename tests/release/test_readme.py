@@ -41,9 +41,7 @@ def test_the_readmes_commands_work(clone, stranger, request):
 
     # Inside the lab, lab-a and lab-b are real hosts, and no other name leads anywhere.
     config = user.admit_to(request.getfixturevalue("lab")).with_name("ssh_config")
-    ssh = user.home / "bin" / "ssh"
-    ssh.write_text(f'#!/bin/sh\nexec {tool("ssh", "openssh-client")} -F {shlex.quote(str(config))} "$@"\n')
-    ssh.chmod(0o755)
+    user.alias("ssh", tool("ssh", "openssh-client"), "-F", config)
     for command in filter(MEASURES.match, commands):
         shell(command)
     for program in blocks("python"):
