@@ -51,6 +51,10 @@ const EngineRow& find_engine(const Settings& settings) {
   const EngineRow& row = find_row(engine_rows(), "engine", settings.engine);
   require_among(row, row.transports, "transport", settings.transport);
   require_among(row, row.waits, "wait", settings.wait);
+  if (settings.timestamps && row.play_stamped == nullptr) {
+    throw Unsupported("timestamps need the socket engine of a Linux host",
+                      R"(set engine = "socket" and use Linux at both ends, or set timestamps = false)");
+  }
   return row;
 }
 

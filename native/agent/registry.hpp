@@ -16,7 +16,8 @@ struct EngineRow {
   std::vector<std::string_view> transports;
   void (*play)(const Job&);
   std::unique_ptr<Backend> (*make_backend)(const Job&);
-  void (*probe)() = nullptr;  // throws Unsupported where this host cannot run it
+  void (*probe)() = nullptr;                   // throws Unsupported where this host cannot run it
+  void (*play_stamped)(const Job&) = nullptr;  // with `timestamps`
 };
 
 struct TransportRow {

@@ -58,6 +58,8 @@ Json ResultWriter::describe(const Tally& tally) {
                  {"counters", tally.engine.counters}};
   for (const Delivery& peer : tally.peers) described["peers"].push_back(describe(peer));
   for (const auto& [name, histogram] : tally.parts) described["parts"][name] = describe(histogram);
+  described["stamped"] = refer(std::as_bytes(tally.stamped.kept()));
+  described["stamped_limit"] = tally.stamped.limit();
   if (tally.retransmits) described["retransmits"] = *tally.retransmits;
   if (tally.drops_before) described["drops_before"] = *tally.drops_before;
   if (tally.cpu.opened()) described["usage"] = {tally.cpu.begin(), tally.cpu.end()};

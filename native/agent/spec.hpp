@@ -51,6 +51,7 @@ namespace socklab {
   X(bool, multishot, true)                \
   X(std::uint32_t, ring_buffers, 0)       \
   X(std::string, multicast, "")           \
+  X(bool, timestamps, false)              \
   X(bool, verify, false)                  \
   X(int, port, 0)                         \
   X(std::uint32_t, max_samples, 0)

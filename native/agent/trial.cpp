@@ -147,7 +147,7 @@ class Director final : public Trial {
     std::exception_ptr failure;
     try {
       os::enter_measuring_thread(spec_.cpus.empty() ? -1 : spec_.cpus[job.thread % spec_.cpus.size()]);
-      engine_->play(job);
+      (settings_.timestamps ? engine_->play_stamped : engine_->play)(job);
     } catch (const std::exception&) {
       failure = std::current_exception();
       player.tally.cpu.close();

@@ -54,6 +54,8 @@ struct Completion {
   const Address* from;    // with `sources`
 };
 
+struct Job;
+
 struct EngineSetup {
   const Settings* settings = nullptr;
   std::span<Flow* const> flows;
@@ -69,6 +71,7 @@ struct EngineSetup {
   Nanos tick_ns = kForever;
   // While this points to true, received bytes need not be copied.
   const bool* discard = nullptr;
+  const Job* job = nullptr;  // for an engine that measures too
 };
 
 template <class E>

@@ -83,7 +83,7 @@ void SocketEngine::serve_ready(Nanos patience_ns) {
     const Flow& flow = *setup_.flows[ready.flow];
     State& state = states_[ready.flow];
     if (ready.error && special_) special_->read_errors(flow);
-    if (ready.error && datagrams_) discard_errors(flow.socket);
+    if (ready.error && datagrams_ && !setup_.settings->timestamps) discard_errors(flow.socket);
     if ((ready.writable || ready.error) && !state.rest.empty() && push(flow, state.rest)) {
       rewatch(ready.flow);
       done_.sent(ready.flow, state.rest.refused_bytes);

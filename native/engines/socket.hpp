@@ -50,6 +50,13 @@ class SocketEngine {
   void finish(std::uint32_t flow);
   void report(EngineReport& report);
 
+  // For an engine that is built on this one, and makes the calls itself.
+  ReceiveSlots& slots() { return slots_; }
+  void call_through(std::unique_ptr<SpecialSender> sender, std::unique_ptr<BatchReceiver> receiver) {
+    special_ = std::move(sender);
+    batch_ = std::move(receiver);
+  }
+
  private:
   struct State {
     Remainder rest;

@@ -11,6 +11,7 @@
 #include "measure/jitter.hpp"
 #include "measure/samples.hpp"
 #include "measure/series.hpp"
+#include "measure/stages.hpp"
 
 namespace socklab {
 
@@ -92,11 +93,12 @@ struct alignas(kCacheLine) Tally {
   std::optional<std::uint64_t> drops_before;  // of its socket, when the first measured datagram came
   std::vector<std::int64_t> flow_bytes;
   Dequeues dequeues;
-  std::map<std::string, Histogram> parts;  // of the round trip: service, send_lag, connect
+  std::map<std::string, Histogram> parts;  // of the round trip: service, send_lag, connect, the stages
   Samples samples;
   Series series;
   CpuWindow cpu;
   EngineReport engine;
+  LowestRanks stamped;  // with `timestamps`, in the place of the samples
 
   void record_round_trip(std::uint32_t responder, Nanos now_ns, Nanos rtt_ns, std::uint32_t reply_bytes) {
     Delivery& peer = peers[responder];

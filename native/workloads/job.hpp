@@ -119,7 +119,8 @@ struct Job {
     return {.settings = &settings(),
             .flows = flows,
             .send_bytes = send_bytes,
-            .receive_bytes = static_cast<std::uint32_t>(receive_bytes)};
+            .receive_bytes = static_cast<std::uint32_t>(receive_bytes),
+            .job = this};
   }
 
   // Opens this thread's CPU window and time series.

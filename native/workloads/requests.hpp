@@ -35,7 +35,7 @@ class Requests {
         send_lag_(scheduled ? &tally_.part("send_lag") : nullptr) {
     tally_.peers.resize(job.link.receivers);
     for (Delivery& peer : tally_.peers) peer.delay.enable();
-    tally_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
+    if constexpr (!kStamps) tally_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
     const std::size_t memory = std::max<std::size_t>(4 * (mask_ + 1), (1 << 20) / job.flows.size());
     lines_.resize(job.flows.size());
     for (std::size_t i = 0; i < lines_.size(); ++i) {
@@ -141,6 +141,9 @@ class Requests {
   }
 
  private:
+  // Such an engine keeps the samples itself, with their stages.
+  static constexpr bool kStamps = requires { &E::answered; };
+
   struct Pending {
     Nanos began_ns;
     Nanos sent_ns;
@@ -236,9 +239,12 @@ class Requests {
     const Nanos lag_ns = pending.sent_ns - pending.began_ns;
     tally_.record_round_trip(responder, now_ns, rtt_ns, reply_.size());
     line.answers[responder].jitter.add(rtt_ns);
-    if (Sample* sample = tally_.samples.next()) {
-      *sample = {header.flow, static_cast<std::int64_t>(header.sequence - line.first_measured),
-                 pending.began_ns, rtt_ns, lag_ns};
+    const Sample sample{header.flow, static_cast<std::int64_t>(header.sequence - line.first_measured),
+                        pending.began_ns, rtt_ns, lag_ns};
+    if constexpr (kStamps) {
+      engine_.answered(&line - lines_.data(), header, sample);
+    } else if (Sample* kept = tally_.samples.next()) {
+      *kept = sample;
     }
     if (service_ != nullptr) {
       service_->record(rtt_ns - lag_ns);

@@ -11,6 +11,8 @@ Direction = Literal["lower", "higher"]
 
 ROLES = ("sender", "receiver", "backend")
 STAGES = ("sender_tx", "receiver_rx", "receiver_app", "receiver_tx", "sender_rx", "wire")
+#: Each lies within a stage: the two queues in their `_tx`, and `link` in `wire`.
+STAGE_PARTS = ("sender_queue", "receiver_queue", "link")
 DELAYS = ("rtt", "service", "send_lag", "connect", "one_way")
 PERCENTILES = {"p50": 50.0, "p90": 90.0, "p99": 99.0, "p999": 99.9}
 STATISTICS = ("min", "mean", *PERCENTILES, "max")
@@ -85,7 +87,8 @@ METRICS: dict[str, Metric] = {
         Metric("zerocopy_copied_share", "zerocopy_copied_share", "ratio", "lower", "zero-copy sends copied"),
         Metric("pages_per_cpu_unit", "pages_per_cpu_unit", "number", "higher", "pages a second per CPU unit"),
         *(m for role in ROLES for m in _cost(role)),
-        *(m for stage in (*STAGES, "sender_queue") for m in _distribution(f"stage_{stage}", stage)),
+        *(m for stage in (*STAGES, *STAGE_PARTS) for m in _distribution(f"stage_{stage}", stage)),
+        Metric("stamped_share", "stamped_share", "ratio", "higher", "fully stamped"),
         Metric(
             "background_messages_per_s", "background_messages_per_s", "per_s", "higher", "background rate"
         ),

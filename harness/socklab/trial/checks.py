@@ -153,7 +153,9 @@ def caveats(troupes: list[Troupe], row: Row) -> Iterator[Caveat]:
         yield Caveat(
             code="samples_capped",
             cause=f"raw samples are a uniform choice of at most {probe.settings['max_samples']:,} round trips; "
-            "the histogram and every figure hold them all",
+            "the histogram and every figure hold them all"
+            + ", except those that join both ends' stamps (wire, one_way)"
+            * probe.settings["timestamps"],
             remedy="Raise max_samples to keep more.",
         )
     if row.get("zerocopy_copied_share"):

@@ -1,7 +1,7 @@
 """Puts a trial together from what its agents reported."""
 
 from socklab.results.trial import Row, Trial
-from socklab.trial import checks, cost, detail
+from socklab.trial import checks, cost, detail, stages
 from socklab.trial.cast import Part, Troupe
 from socklab.trial.fault import Fault, verdict
 from socklab.trial.loss import flood_columns
@@ -26,6 +26,9 @@ def assemble(troupes: list[Troupe], faults: list[Fault]) -> Trial:
         trial.threads += beside.threads
     if any(part.reading for part in probe.parts):
         trial.samples = detail.samples(probe)
+        if probe.settings["timestamps"]:
+            stages.add_stages(probe, trial)
+            found += [] if faults else stages.shortfalls(probe, trial.row)
         trial.series = detail.series(probe, trial.row["elapsed_ns"])
         if probe.workload not in ONE_WAY:
             kept = len(trial.samples.get("rtt_ns", ()))
@@ -36,7 +39,7 @@ def assemble(troupes: list[Troupe], faults: list[Fault]) -> Trial:
     if status == "unsupported":
         warnings = warnings[:1]
     else:
-        warnings += checks.caveats(troupes, trial.row)
+        warnings += [*checks.caveats(troupes, trial.row), *stages.caveats(probe, trial.row)]
     unique = list({tuple(caveat.values()): caveat for caveat in warnings}.values())
     trial.row = {"status": status, "reason": reason, "warnings": unique} | trial.row
     return trial

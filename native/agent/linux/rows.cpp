@@ -1,5 +1,6 @@
 // The engines and transports of the Linux agent.
 #include "agent/registry.hpp"
+#include "engines/linux/stamping.hpp"
 #include "engines/linux/uring.hpp"
 #include "engines/ring.hpp"
 #include "engines/socket.hpp"
@@ -16,7 +17,9 @@ std::span<const EngineRow> engine_rows() {
                 {"block", "epoll", "spin", "hybrid"},
                 {"tcp", "udp", "unix"},
                 play<SocketEngine>,
-                make_backend<SocketEngine>},
+                make_backend<SocketEngine>,
+                nullptr,
+                play_stamped},
       EngineRow{"uring",
                 {"block", "spin", "hybrid"},
                 {"tcp", "udp", "unix"},

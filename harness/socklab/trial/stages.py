@@ -1,0 +1,176 @@
+"""Joins the two ends' stamps message by message, and splits each round trip into its stages.
+
+Each agent has a histogram of its own stages for every message. `wire` needs both ends of one message, so it
+comes from those that both kept under `max_samples`. The layout is that of native/measure/stages.hpp.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import numpy.typing as npt
+
+from socklab.results.histogram import Histogram, Integers
+from socklab.results.metrics import STAGE_PARTS, STAGES
+from socklab.results.trial import Caveat, Columns, Row, Trial
+from socklab.trial.cast import Part, Troupe
+from socklab.trial.fault import Fault
+from socklab.trial.traffic import distribution
+
+Floats = npt.NDArray[np.float64]
+Records = dict[str, Integers]
+
+_FIELDS = (
+    *("rank", "call_ns", "received_ns", "tx_ns", "queue_ns", "rx_ns", "nic_ns"),
+    *("flow", "sequence", "lag_ns"),
+)
+_JOINED = ("stage_wire", "stage_link", "one_way")
+_WORTH_A_WARNING = 0.99
+_DEGRADED = 0.5
+
+
+def add_stages(troupe: Troupe, trial: Trial) -> None:
+    """Gives the trial its stage columns and histograms, and the samples that they belong to."""
+    threads = [thread for part in troupe.parts if part.reading for thread in part.reading.threads]
+    if not all(part.reading for part in troupe.parts):
+        return
+    limit = min(thread["stamped_limit"] for thread in threads)
+    samples = _samples(troupe, _records(troupe.senders, limit), _records(troupe.receivers, limit))
+    for name in (*(f"stage_{stage}" for stage in (*STAGES, *STAGE_PARTS)), "one_way"):
+        if name in _JOINED:
+            values = np.asarray(samples[f"{name}_ns"], dtype=float)
+            histogram = Histogram.of(values[~np.isnan(values)])
+        else:
+            histogram = Histogram.merged(t["parts"][name].histogram for t in threads if name in t["parts"])
+        if histogram.count:
+            trial.histograms[name] = histogram
+        elif name in ("stage_link", "one_way"):
+            del samples[f"{name}_ns"]
+            continue
+        trial.row |= distribution(name, histogram)
+    kept = len(samples["rtt_ns"])
+    stamped = trial.histograms["stage_wire"].count if "stage_wire" in trial.histograms else 0
+    trial.samples = samples if kept else {}
+    trial.row |= {
+        "stamped": stamped,
+        "unstamped": kept - stamped,
+        "stamped_share": stamped / kept if kept else None,
+        "stamp_source": "software+hardware" if "stage_link" in trial.histograms else "software",
+    }
+
+
+def _records(parts: list[Part], limit: int) -> Records:
+    """What these agents kept of the messages that no agent let go, in the order of their ranks."""
+    blocks = []
+    for part in parts:
+        if reading := part.reading:
+            own = np.concatenate([reading.array(t["stamped"], len(_FIELDS)) for t in reading.threads])
+            marks = np.tile([part.index, reading.head["origin_ns"]], (len(own), 1))
+            blocks.append(np.hstack([own, marks])[own[:, 0] < limit])
+    table = np.concatenate(blocks)
+    table = table[np.argsort(table[:, 0])]
+    return dict(zip((*_FIELDS, "agent", "origin_ns"), table.T, strict=True))
+
+
+def _samples(troupe: Troupe, asked: Records, answered: Records) -> Columns:
+    """A row for each kept round trip, in the order in which they began. What is not known is NaN."""
+    first, end = (np.searchsorted(answered["rank"], asked["rank"], side) for side in ("left", "right"))
+    # A request that arrived twice was answered twice, and nothing tells which reply came back first.
+    matched = end - first == 1
+
+    def here(field: str) -> Floats:
+        return _known(asked[field])
+
+    def there(values: Integers) -> Floats:
+        found = np.full(len(matched), np.nan)
+        found[matched] = _known(values[first[matched]])
+        return found
+
+    service_ns = asked["received_ns"] - asked["call_ns"]
+    stages = {
+        "sender_tx": here("tx_ns"),
+        "receiver_rx": there(answered["rx_ns"]),
+        "receiver_app": there(answered["call_ns"] - answered["received_ns"]),
+        "receiver_tx": there(answered["tx_ns"]),
+        "sender_rx": here("rx_ns"),
+    }
+    # Stamps that leave less than nothing for the wire contradict each other, and count as missing.
+    stages["wire"] = _known(service_ns - np.sum(list(stages.values()), axis=0))
+    link = _known(here("nic_ns") - there(answered["nic_ns"]))
+    stages |= {
+        "sender_queue": here("queue_ns"),
+        "receiver_queue": there(answered["queue_ns"]),
+        "link": np.where(link <= stages["wire"], link, np.nan),
+    }
+    one_way = np.full(len(matched), np.nan)
+    if troupe.shares_clock:
+        one_way[matched] = _known(answered["received_ns"][first[matched]] - asked["call_ns"][matched])
+
+    time_ns = asked["call_ns"] - asked["lag_ns"] - asked["origin_ns"]
+    columns: Columns = {"sender": asked["agent"], "flow": asked["flow"], "sequence": asked["sequence"]}
+    columns |= {"time_ns": time_ns, "rtt_ns": service_ns + asked["lag_ns"]}
+    if troupe.workload == "paced":
+        columns["send_lag_ns"] = asked["lag_ns"]
+    columns |= {f"stage_{name}_ns": values for name, values in stages.items()}
+    columns["one_way_ns"] = one_way
+    order = np.argsort(time_ns, kind="stable")
+    return {name: values[order] for name, values in columns.items()}
+
+
+def _known(values: Integers | Floats) -> Floats:
+    return np.where(values >= 0, values, np.nan)
+
+
+def shortfalls(troupe: Troupe, row: Row) -> list[Fault]:
+    """With so few stamps, the stages no longer describe the trial."""
+    if row.get("stamped_share") is None or row["stamped_share"] >= _DEGRADED:
+        return []
+    return [Fault("degraded", *_missing(troupe, row), code="stamps_missing")]
+
+
+def caveats(troupe: Troupe, row: Row) -> Iterator[Caveat]:
+    if row.get("stamped_share") is None:
+        return
+    if _DEGRADED <= row["stamped_share"] < _WORTH_A_WARNING:
+        cause, remedy = _missing(troupe, row)
+        yield Caveat(code="stamps_missing", cause=cause, remedy=remedy)
+    for part in troupe.parts:
+        if _counted(part, "clock_steps"):
+            yield Caveat(
+                code="clock_stepped",
+                cause=f"{part}: the system clock was stepped, and the stamps around the step were dropped",
+                remedy="No figure is affected. Let NTP slew the clock to keep every stamp.",
+            )
+    threads = [thread for part in troupe.parts if part.reading for thread in part.reading.threads]
+    if row["stamp_source"] == "software" and any(t["features"].get("hardware_stamps") for t in threads):
+        yield Caveat(
+            code="hardware_stamps_unused",
+            cause="a NIC has hardware stamps on, but no round trip got them from both ends",
+            remedy="Switch them on for all packets on both hosts: hwstamp_ctl -i DEVICE -t 1 -r 1.",
+        )
+
+
+def _missing(troupe: Troupe, row: Row) -> tuple[str, str]:
+    """What is missing where, and the remedy for the likeliest cause."""
+    gaps = {
+        (part, way): _counted(part, f"stamps_missing_{way}") for part in troupe.parts for way in ("tx", "rx")
+    }
+    (part, way), most = max(gaps.items(), key=lambda gap: gap[1])
+    cause = f"{row['unstamped']:,} of {row['stamped'] + row['unstamped']:,} round trips lack a stamp"
+    if not most:
+        return (
+            f"{cause}: their requests arrived twice, or the two ends' stamps contradict each other",
+            "Look for what duplicates packets, and for a driver that stamps after it has transmitted.",
+        )
+    cause += f", most often the {'transmit' if way == 'tx' else 'receive'} stamp of the {part}"
+    if way == "tx" and f"stage_{part.role}_tx_min_ns" in row and row[f"stage_{part.role}_tx_min_ns"] is None:
+        return cause, "Its driver takes no stamps: `ethtool -T DEVICE` must list software-transmit."
+    if troupe.settings["transport"] == "tcp" and troupe.workload == "paced":
+        return (
+            cause,
+            "TCP has one stamp for messages that travel or wait together: lower the rate, or use udp.",
+        )
+    return cause, "Raise recv_buffer, which also holds the transmit stamps until they are read."
+
+
+def _counted(part: Part, counter: str) -> int:
+    return sum(thread["counters"].get(counter, 0) for thread in part.reading.threads) if part.reading else 0
