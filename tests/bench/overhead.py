@@ -1,6 +1,5 @@
 """What a user waits for beyond the measurement, and the instructions that a round trip takes."""
 
-import contextlib
 import re
 import subprocess
 import tempfile
@@ -57,7 +56,7 @@ def instructions_per_round_trip():
 def measure() -> list[Result]:
     with tempfile.TemporaryDirectory() as out:
         results = [judge("time beyond measurement, local, s", beyond_measurement_s(out=out), "<= 0.10")]
-    with contextlib.closing(Lab()) as lab:
+    with Lab() as lab:
         lab.add_host("a")
         lab.add_host("b")
         results.append(

@@ -43,7 +43,7 @@ def median_interval(values: list[float]) -> tuple[float, float, float]:
 def judge(
     name: str, values: list[float], target: str, detail: str = "", *, in_interval: bool = False
 ) -> Result:
-    """Met if the median meets `target`, such as "<= 1.03"; with `in_interval`, if any of its interval does."""
+    """Met if the median meets `target`, such as "<= 1.03"; with `in_interval`, if its interval does."""
     value, low, high = median_interval(values)
     sign, limit = target.split()
     candidates = (value, low, high) if in_interval else (value,)
