@@ -71,14 +71,15 @@ def change_points(
 def plot_trend(trials: pd.DataFrame, case: str, metric: str, ax: "Axes | None" = None) -> "Figure":
     """One case of a `history()`: each trial as a dot, and a line through the median of each run."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-    from matplotlib.figure import Figure
+
+    from socklab.report.plots import Plot
 
     wanted = find_metric(metric)
     own = trials[(trials["case"] == case) & trials["status"].isin(MEASURED)]
     if wanted.column not in own or own[wanted.column].isna().all():
         known = ", ".join(map(repr, trials["case"].unique()[:10]))
         raise InputError(f"No trial of {case!r} measured {wanted.name}. The history has the cases {known}.")
-    ax = ax or Figure(figsize=(7, 3.2), layout="constrained").subplots()
+    ax = ax or Plot(figsize=(7, 3.2), layout="constrained").subplots()
     divisor, symbol = scale_for(own[wanted.column].tolist(), wanted.unit)
     groups = own.groupby(["scenario", "hosts", "case_id"], sort=False)
     lines, labels = [], []

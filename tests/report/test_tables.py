@@ -41,9 +41,10 @@ def test_the_latency_table_gives_figures_cuts_and_intervals(tmp_path):
 
 def test_a_cut_that_may_be_noise_is_marked(tmp_path):
     noisy = [trial("b", n, spread(mean)) for n, mean in enumerate([10_000, 30_000, 14_000])]
-    text = render(stored(tmp_path, [*rounds("a", 20_000), *noisy]))
+    text = render(stored(tmp_path, [*rounds("a", 20_000), *noisy, *rounds("c", 200_000)]))
     assert cells(text, "b")[5] == "~10%"
     assert "~ may be noise" in text
+    assert cells(text, "c")[5] == "10.0× up"
 
 
 def test_the_loopback_study_has_its_published_cuts_beside_ours(tmp_path):
@@ -98,9 +99,10 @@ def test_latency_under_load_stands_beside_the_same_probe_when_idle(tmp_path):
 def test_a_search_gives_the_capacity_and_what_limited_it(tmp_path):
     steps = [{"rate": r, "passed": r <= 5000, "case": "a"} for r in (9000, 5000, 6000)]
     search = {"case": "a", "budget": {"loss_ratio": "< 1%"}, "capacity_per_s": 5000, "steps": steps}
-    text = render(stored(tmp_path, rounds("a", 1000), search=[search | {"note": "too much was lost"}]))
+    text = render(stored(tmp_path, [*rounds("a", 1000), *rounds("b", 9)], search=[search | {"note": "too much was lost"}]))
     assert cells(text, "a", "Capacity") == ["loss_ratio < 1%", "5,000", "6,000", "3"]
     assert "too much was lost" in text
+    assert "base" not in text
 
 
 def test_several_senders_each_have_their_result(tmp_path):

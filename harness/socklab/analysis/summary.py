@@ -148,7 +148,8 @@ class Summary:
             name: _case(run, name, rows.get(name, []), planned.get(name, {})) for name in run.cases
         }
         self.cases = list(self.by_name.values())
-        for name, baseline in baselines(run.manifest).items():
+        # The probes of a search differ in rate on purpose, so none is a baseline.
+        for name, baseline in () if self.searches else baselines(run.manifest).items():
             self.by_name[name].baseline = self.by_name.get(baseline)
         self._changes: dict[tuple[str, ...], dict[tuple[str, str], Change]] = {}
 
@@ -160,7 +161,7 @@ class Summary:
     def changes(self, *metrics: str) -> dict[tuple[str, str], Change]:
         """What `compare` finds, by case and metric. Without metrics, those of each case's workload."""
         if metrics not in self._changes:
-            found = compare_within(self.run, metrics).changes
+            found = [] if self.searches else compare_within(self.run, metrics).changes
             self._changes[metrics] = {(change.case, change.metric): change for change in found}
         return self._changes[metrics]
 

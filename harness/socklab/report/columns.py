@@ -179,6 +179,8 @@ def _relative_text(times: float | None, as_cut: bool) -> str:
     share = cut(times)
     if share is None or not as_cut:
         return show(times, "times")
+    if share <= -1:  # "-17,289%" is hard to read
+        return f"{show(times, 'times')} up"
     return f"{share:.1%}" if 0.99 <= share < 0.9995 else f"{min(round(100 * share), 99 + (share >= 1)):,}%"
 
 

@@ -90,7 +90,7 @@ class _Chapter:
 
     @property
     def verdicts(self) -> str:
-        changes = [] if self.summary.searches else self.summary.changes().values()
+        changes = self.summary.changes().values()
         counts = Counter(change.verdict for change in changes if change.ratio is not None)
         return ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
 

@@ -57,8 +57,8 @@ def figures(summary: Summary) -> Iterable[Table | None]:
 
 
 def verdicts(summary: Summary) -> Iterable[Table]:
-    """Each case against its baseline, as `socklab compare` judges it. A search has no baseline."""
-    judged = [] if summary.searches else [c for c in summary.changes().values() if c.ratio is not None]
+    """Each case against its baseline, as `socklab compare` judges it."""
+    judged = [change for change in summary.changes().values() if change.ratio is not None]
     for workload in dict.fromkeys(summary.by_name[change.case].workload for change in judged):
         changes = {
             (change.case, change.metric): change
