@@ -87,3 +87,15 @@ test-arm64: build $(VENV)/.test-extra
 .PHONY: test-soak
 test-soak: build $(VENV)/.test-extra
 	$(BIN)/python -m pytest -m soak -s $(ARGS)
+
+# The standalone agent for Windows x86-64, as build/agent-windows/socklab-agent.exe.
+WINDOWS_CXX ?= x86_64-w64-mingw32-g++-posix
+WINDOWS_DIR ?= build/agent-windows
+
+.PHONY: agent-windows
+agent-windows: $(VENV)/.tools
+	@command -v "$(WINDOWS_CXX)" >/dev/null || { echo "$(WINDOWS_CXX) is missing: install it (on Debian, g++-mingw-w64-x86-64-posix), or set WINDOWS_CXX" >&2; exit 1; }
+	PATH="$(abspath $(BIN)):$$PATH" cmake -S . -B $(WINDOWS_DIR) -G Ninja --log-level=WARNING --toolchain cmake/cross-windows.cmake \
+	  -DSOCKLAB_CXX="$(WINDOWS_CXX)" -DSOCKLAB_MODULE=OFF -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+	$(BIN)/cmake --build $(WINDOWS_DIR) --target socklab-agent
+	@echo "Built $(WINDOWS_DIR)/socklab-agent.exe"

@@ -73,7 +73,7 @@ Json capabilities() {
   for (const TransportRow& row : transport_rows()) all[row.name] = try_probe(row.probe, "transport");
   for (const EngineRow& row : engine_rows()) {
     all[row.name] = try_probe(row.probe, "engine");
-    all[row.name].update({{"waits", row.waits}, {"transports", row.transports}});
+    all[row.name].update({{"waits", row.waits}, {"transports", row.transports}, {"batches", row.batches}});
   }
   return all;
 }

@@ -18,6 +18,7 @@ struct EngineRow {
   std::unique_ptr<Backend> (*make_backend)(const Job&);
   void (*probe)() = nullptr;                   // throws Unsupported where this host cannot run it
   void (*play_stamped)(const Job&) = nullptr;  // with `timestamps`
+  bool batches = true;                         // it can move several buffers a call
 };
 
 struct TransportRow {

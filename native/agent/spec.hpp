@@ -50,6 +50,7 @@ namespace socklab {
   X(bool, sqpoll, false)                  \
   X(bool, multishot, true)                \
   X(std::uint32_t, ring_buffers, 0)       \
+  X(bool, reposter, false)                \
   X(std::string, multicast, "")           \
   X(bool, timestamps, false)              \
   X(bool, verify, false)                  \

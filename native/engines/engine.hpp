@@ -71,7 +71,9 @@ struct EngineSetup {
   Nanos tick_ns = kForever;
   // While this points to true, received bytes need not be copied.
   const bool* discard = nullptr;
-  const Job* job = nullptr;  // for an engine that measures too
+  // What has been sent from send_memory() never changes afterwards, and each buffer is one message.
+  bool constant = false;
+  const Job* job = nullptr;  // for an engine that measures too, or shares a queue with its team
 };
 
 template <class E>

@@ -7,6 +7,8 @@
 #include <system_error>
 #include <utility>
 
+#include "system_errors.hpp"
+
 namespace socklab {
 
 // This host cannot run the case as it was asked for.
@@ -20,10 +22,10 @@ class Unsupported : public std::runtime_error {
   std::string remedy_;
 };
 
-inline std::string describe(int code) { return std::generic_category().message(code); }
+inline std::string describe(int code) { return errno_category().message(code); }
 
 [[noreturn]] inline void fail(const std::string& operation, int code) {
-  throw std::system_error(code, std::generic_category(), operation);
+  throw std::system_error(code, errno_category(), operation);
 }
 
 // Passes a call's result through, or throws with the operation and errno.

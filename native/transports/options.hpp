@@ -20,6 +20,8 @@ void set_system_options(const Socket& socket, int family, const Link& link);
 void read_system_options(const Socket& socket, const Settings& settings, Json& options);
 // Lets sockets on one port divide its datagrams among themselves.
 void share_port(const Socket& socket);
+// What a socket binds in order to receive this multicast group.
+Address binding_for_group(const Address& group, const Link& link);
 // How many times the size that was asked for a socket buffer reads back as.
 int buffer_bookkeeping_factor();
 

@@ -59,11 +59,11 @@ Endpoint Udp::listen() {
   Address address =
       multicast ? group_address(link(), settings.port) : Address::parse(link().address, settings.port);
   for (std::uint32_t shard = 0; shard < (settings.reuseport ? settings.threads : 1); ++shard) {
-    Socket socket = open_socket(system_calls(), address.family(), SOCK_DGRAM, 0, link());
+    Socket socket = open_socket(calls_, address.family(), SOCK_DGRAM, 0, link());
     if (settings.reuseport) share_port(socket);
     // Several receivers may be on one host.
     if (multicast && !socket.set(SOL_SOCKET, SO_REUSEADDR, 1)) fail("SO_REUSEADDR", errno);
-    const Address bound = bind_socket(socket, address);
+    const Address bound = bind_socket(socket, multicast ? binding_for_group(address, link()) : address);
     if (multicast) use_data_interface(socket, address, link());
     address = bound;
     add_flow(std::move(socket), 0, shard);
@@ -76,13 +76,12 @@ void Udp::connect() {
   const Address peer = multicast ? group_address(link(), link().peer.port)
                                  : Address::parse(link().peer.address, link().peer.port);
   for (std::uint32_t id = 0; id < link().settings.flows; ++id) {
-    Flow& flow =
-        add_flow(open_socket(system_calls(), peer.family(), SOCK_DGRAM, 0, link()), link().index, id);
+    Flow& flow = add_flow(open_socket(calls_, peer.family(), SOCK_DGRAM, 0, link()), link().index, id);
     if (multicast) {
       bind_socket(flow.socket, Address::parse(link().address, 0));
       use_data_interface(flow.socket, peer, link());
       flow.destination = peer;
-    } else if (system_calls().connect(flow.socket.handle(), peer.get(), peer.length) < 0) {
+    } else if (calls_.connect(flow.socket.handle(), peer.get(), peer.length) < 0) {
       const int code = errno;
       fail("the data address " + peer.text() + " is unreachable (check the host's `address` and routes)",
            code);

@@ -5,14 +5,18 @@
 
 namespace socklab {
 
-class Udp final : public Transport {
+class Udp : public Transport {
  public:
-  using Transport::Transport;
+  explicit Udp(const Link& link, const SocketCalls& calls = system_calls())
+      : Transport(link), calls_(calls) {}
 
   Endpoint listen() override;
   void accept() override {}
   void connect() override;
   [[nodiscard]] Json evidence() const override;
+
+ private:
+  const SocketCalls& calls_;
 };
 
 }  // namespace socklab

@@ -98,6 +98,8 @@ struct Job {
   std::vector<Flow*> flows;
   Transport* transport = nullptr;
   std::function<std::unique_ptr<Backend>()> make_backend;
+  // All threads have the same `flows`. The engine lends a stream to one of them at a time, between two reaps.
+  bool shared_flows = false;
 
   [[nodiscard]] const Settings& settings() const { return link.settings; }
 

@@ -83,8 +83,9 @@ void run_stream_replies(const Job& job) {
       job.engine_setup(job.flows.size() * stride, stream_receive_bytes(service.request.size(), waiting));
   setup.lockstep = waiting == 1;
   E engine(setup);
-  std::vector<Line> lines(job.flows.size());
-  for (std::size_t i = 0; i < lines.size(); ++i) {
+  std::vector<Line> own(job.shared_flows ? 0 : job.flows.size());
+  const std::span<Line> lines = job.shared_flows ? job.team.shared<std::vector<Line>>(job.flows.size()) : own;
+  for (std::size_t i = 0; i < lines.size() && (!job.shared_flows || job.thread == 0); ++i) {
     lines[i].next = {job.link.token, job.flows[i]->id, job.flows[i]->sender, Header::kReply, kFirstSequence};
     lines[i].buffer.data = lines[i].out = engine.send_memory() + (i * stride);
   }

@@ -200,6 +200,7 @@ class Stream {
     setup.max_buffers = settings_.depth;
     setup.tick_ns = kTick;
     setup.discard = intake_.discard();
+    setup.constant = true;
     return setup;
   }
 

@@ -69,6 +69,8 @@ def cores_first(answer: dict[str, Any]) -> list[int]:
     cores: dict[object, list[int]] = {}
     for cpu in answer["cpus"]:
         cores.setdefault(files.get(f"{_CPU}/cpu{cpu}/topology/thread_siblings_list", cpu), []).append(cpu)
+    if "cores" in answer:  # a platform without those files groups its CPUs itself
+        cores = dict(enumerate(answer["cores"]))
     return [cpu for _, cpu in sorted(place for core in cores.values() for place in enumerate(core))]
 
 

@@ -55,10 +55,12 @@ class RoleSettings(Table):
         workload_is(*WORKLOADS[1:]),
     )
     batch: Any = setting(
-        "Buffers a call",
+        "Buffers a call. With `iocp` and `rio`, completions a dequeue",
         kinds.count(1, 1024),
         1,
-        workload_is("flood") | workload_is("paced", "rpc") & over("udp") & role("receiver"),
+        workload_is("flood")
+        | workload_is("paced", "rpc") & over("udp") & role("receiver")
+        | engine_is("iocp", "rio"),
     )
     work: Any = setting(
         "Busy time per message; on the receiver unless set for a role", kinds.time("0s", "60s"), "0s"
@@ -76,6 +78,9 @@ class RoleSettings(Table):
         FLOOD_RECEIVER & wait_is("hybrid") & Scope("without reuseport", lambda view: not view["reuseport"]),
     )
     workers: Any = setting("Threads that one dedicated reader feeds", kinds.count(0, 256), 0, FLOOD_RECEIVER)
+    reposter: Any = setting(
+        "One more thread, which posts the used buffers again", TRUTH, False, FLOOD_RECEIVER & engine_is("rio")
+    )
     reuseport: Any = setting(
         "A socket for each thread, sharded by `SO_REUSEPORT`",
         TRUTH,
@@ -99,7 +104,7 @@ class RoleSettings(Table):
         "Receive without a copy (`MSG_TRUNC`)", TRUTH, False, STREAM_SINK & over("tcp") & engine_is("socket")
     )
     registered_buffers: Any = setting(
-        "Register buffers with the kernel", TRUTH, False, engine_is("uring", "rio")
+        "Register buffers with the kernel, as `rio` always does", TRUTH, False, engine_is("uring")
     )
     sqpoll: Any = setting("A kernel thread polls for submissions", TRUTH, False, engine_is("uring"))
     multishot: Any = setting("One receive request yields many completions", TRUTH, True, engine_is("uring"))

@@ -30,13 +30,15 @@ def cases(capabilities: Mapping[str, Mapping[str, Any]], largest: int = 1 << 20)
     turns = itertools.count()
     for cell in _cells(capabilities):
         turn = next(turns)
+        unbatched = {} if capabilities.get(cell.get("engine", ""), {}).get("batches", True) else {"batch": 1}
         for place, (workload, shape) in enumerate(_SHAPES.items()):
             if not _fits(workload, cell):
                 continue
             sizes = _sizes(workload, cell["transport"], largest)
             for size in sizes if workload == "pingpong" else [sizes[(turn + place) % len(sizes)]]:
                 point = cell | {"workload": workload, "size": size}
-                found.append(Case(read_settings(_settings(point, shape)), point=read_settings(point)))
+                settings = _settings(point, shape | unbatched if "batch" in shape else shape)
+                found.append(Case(read_settings(settings), point=read_settings(point)))
     return found
 
 

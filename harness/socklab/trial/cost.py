@@ -58,13 +58,13 @@ def _host_load(before: str, after: str) -> Row:
 
     ticks, interrupts = grown("cpu"), grown("intr")
     row: Row = {"host_interrupts": interrupts[0] if interrupts else None}
-    if len(ticks) < 8 or sum(ticks) < _FEWEST_TICKS:
+    if len(ticks) < 7 or sum(ticks) < _FEWEST_TICKS:
         return row
-    _user, _nice, _system, idle, iowait, _irq, softirq, steal = (100 * count / sum(ticks) for count in ticks)
+    _user, _nice, _system, idle, iowait, _irq, softirq, *steal = (100 * n / sum(ticks) for n in ticks)
     return row | {
         "host_busy_percent": 100 - idle - iowait,
         "host_softirq_percent": softirq,
-        "host_steal_percent": steal,
+        "host_steal_percent": steal[0] if steal else None,  # Windows cannot see it
     }
 
 
@@ -94,7 +94,7 @@ def cost_columns(troupe: Troupe, row: Row, costs: dict[Part, Row]) -> Row:
             "host_interrupts": _total(host.get("host_interrupts") for host in hosts),
         }
         for key in ("host_busy_percent", "host_softirq_percent", "host_steal_percent"):
-            loads = [host[key] for host in hosts if key in host]
+            loads = [host[key] for host in hosts if host.get(key) is not None]
             own[key] = statistics.fmean(loads) if loads else None
         columns |= {f"{role}_{key}": value for key, value in own.items()}
     if troupe.backend:

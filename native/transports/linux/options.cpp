@@ -53,6 +53,8 @@ void share_port(const Socket& socket) {
   if (!socket.set(SOL_SOCKET, SO_REUSEPORT, 1)) refuse_option("reuseport", "set reuseport = false");
 }
 
+Address binding_for_group(const Address& group, const Link& /*link*/) { return group; }
+
 // Linux doubles what it grants, to cover its own overhead (socket(7)).
 int buffer_bookkeeping_factor() { return 2; }
 

@@ -1,0 +1,50 @@
+// The `iocp` and `rio` engines, which differ only in their Queue. One dequeue takes up to `batch` results.
+//
+// Receives are posted ahead, lent to the workload when they finish, and posted again by the next reap.
+// With `shared_flows` all threads dequeue from one queue. A datagram then belongs to whoever dequeued it.
+// A stream is held by that thread until its next reap, and what others dequeue for it meanwhile waits there.
+#pragma once
+
+#include "engines/windows/station.hpp"
+
+namespace socklab {
+
+class QueuedEngine {
+ public:
+  explicit QueuedEngine(const EngineSetup& setup);
+
+  std::byte* send_memory() { return station_.pooled() ? own_memory_.data() : station_.send_memory(); }
+  Posted send(std::uint32_t flow, std::span<const Buffer> buffers);
+  void flush() {}
+  std::span<const Completion> reap(Nanos patience_ns);
+  void finish(std::uint32_t flow);
+  void report(EngineReport& report);
+
+ private:
+  bool send_from_pool(std::span<const Buffer> buffers);
+  void post(std::span<const Buffer> buffers);
+  bool collect(std::size_t count);
+  bool hold(Operation& operation);
+  void let_go();
+  void take(Operation& operation);
+  void on_send(Operation& send);
+  void on_datagram(Operation& receive);
+  void on_stream(Operation& receive);
+
+  EngineSetup setup_;
+  WaitPolicy policy_;
+  bool datagrams_;
+  bool holds_;  // streams are shared
+  Station& station_;
+  os::Memory own_memory_;
+  std::vector<Operation*> posting_;
+  std::vector<Operation*> dequeued_;
+  std::vector<Operation*> lent_;
+  std::vector<std::uint32_t> held_;
+  std::span<const Buffer> parked_;  // a post that found the pool empty
+  Completions done_;
+};
+
+static_assert(Engine<QueuedEngine>);
+
+}  // namespace socklab
