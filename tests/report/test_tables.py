@@ -42,8 +42,8 @@ def test_the_latency_table_gives_figures_cuts_and_intervals(tmp_path):
 def test_a_cut_that_may_be_noise_is_marked(tmp_path):
     noisy = [trial("b", n, spread(mean)) for n, mean in enumerate([10_000, 30_000, 14_000])]
     text = render(stored(tmp_path, [*rounds("a", 20_000), *noisy, *rounds("c", 200_000)]))
-    assert cells(text, "b")[5] == "~10%"
-    assert "~ may be noise" in text
+    assert cells(text, "b")[5] == "10%?"
+    assert "may be noise" in text
     assert cells(text, "c")[5] == "10.0× up"
 
 

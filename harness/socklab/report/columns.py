@@ -13,7 +13,7 @@ Cases = Sequence[CaseSummary]
 Getter = Callable[[CaseSummary], float | None]
 
 STATUS_TONES: dict[str, Tone] = {"ok": "good", "degraded": "warn", "failed": "bad"}
-UNSURE = "~"
+UNSURE = "?"
 
 
 @dataclass(frozen=True)
@@ -91,12 +91,14 @@ def relative(heading: str, metric: Metric, *, as_cut: bool = False) -> Field:
             if change is None or text == MISSING:
                 cells.append(Cell("base" if case.baseline is case else MISSING, "quiet"))
             elif change.ci_low is None or change.ci_high is None or change.ci_low <= 1 <= change.ci_high:
-                cells.append(Cell(UNSURE + text, "quiet"))
+                cells.append(Cell(text + UNSURE, "quiet"))
             else:
                 cells.append(text)
-        doubt = any(isinstance(cell, Cell) and cell.text.startswith(UNSURE) for cell in cells)
+        doubt = any(isinstance(cell, Cell) and cell.text.endswith(UNSURE) for cell in cells)
         return Filled(
-            Column(heading), cells, f"{UNSURE} may be noise: its 95% interval spans no change." * doubt
+            Column(heading),
+            cells,
+            f"A {UNSURE} marks what may be noise: its 95% interval reaches the baseline." * doubt,
         )
 
     return fill
@@ -131,15 +133,15 @@ def case_table(
     title: str, fields: Sequence[Field], summary: Summary, cases: Cases, main: bool
 ) -> Table | None:
     """The main table has every case, with its status. The others have those with a figure to show."""
-    measured = [case for case in cases if case.measured]
-    filled = [found for field in fields if measured and (found := field(summary, measured))]
+    shown = [case for case in cases if case.measured or not main]
+    filled = [found for field in fields if shown and (found := field(summary, shown))]
     if not (filled or main):
         return None
-    if main and (not filled or any(case.status != "ok" for case in measured)):
-        cells = [Cell(case.status, STATUS_TONES.get(case.status, "quiet")) for case in measured]
+    if main and (not filled or any(case.status != "ok" for case in shown)):
+        cells = [Cell(case.status, STATUS_TONES.get(case.status, "quiet")) for case in shown]
         filled.insert(0, Filled(Column("status", text=True), cells))
-    figures = {case: [part.cells[place] for part in filled] for place, case in enumerate(measured)}
-    telling = [case for case in measured if any(_says_something(cell) for cell in figures[case])]
+    figures = {case: [part.cells[place] for part in filled] for place, case in enumerate(shown)}
+    telling = [case for case in shown if any(_says_something(cell) for cell in figures[case])]
     rows = [[case.name, *figures.get(case, [_absence(case)])] for case in (cases if main else telling)]
     notes = list(dict.fromkeys(part.note for part in filled if part.note))
     return Table(title, [Column("case", text=True), *(part.column for part in filled)], rows, notes)

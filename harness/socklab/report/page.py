@@ -161,7 +161,7 @@ def write_report(
     suffix = path.suffix.lower()
     if suffix not in (".html", ".htm", ".md", ".markdown"):
         raise InputError(f"Cannot tell the format of {path}. End its name with .html, or .md for Markdown.")
-    chapters = [_Chapter.of(Summary(run)) for run in runs]
+    chapters = sorted((_Chapter.of(Summary(run)) for run in runs), key=lambda c: c.outcome.tone != "bad")
     title = title or (
         f"socklab: {runs[0].name}" if len({run.name for run in runs}) == 1 else "socklab report"
     )
@@ -182,7 +182,6 @@ def fragment(summary: Summary) -> str:
 
 
 def _overview(chapters: Sequence[_Chapter]) -> Table:
-    chapters = sorted(chapters, key=lambda chapter: chapter.outcome.tone != "bad")
     rows: Rows = [
         [c.name, c.outcome, findings.tally(c.summary), c.verdicts or "-", c.summary.run.folder.name]
         for c in chapters

@@ -126,7 +126,7 @@ def cost(summary: Summary) -> Iterable[Table | None]:
         measure = "byte" if cases[0].workload == "stream" else "message"
         title = f"CPU time per {measure} of each role, and whole-host load"
         title += f" ({cases[0].workload})" if len(groups) > 1 else ""
-        table = case_table(title, cpu_cost(measured, measure), summary, cases, main=False)
+        table = case_table(title, cpu_cost(measured, measure), summary, measured, main=False)
         warned = {caveat["code"] for case in measured for caveat in case.measured[0]["warnings"] or []}
         if table and "cpu_spinning" not in warned and any(_spins(case.measured[0]) for case in measured):
             table.notes.append("A role that spins is charged for its waiting too.")

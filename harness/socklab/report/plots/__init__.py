@@ -121,7 +121,9 @@ def _kinds(summary: Summary, cases: Sequence[CaseSummary], every: bool) -> list[
     suited = [name for name, kind in KINDS.items() if cases[0].workload in kind.workloads]
     if len(cases) > _MOST_TIMELINES:
         suited = [name for name in suited if not name.endswith("-over-time")]
-    if len(cases) < 2 or "rate-vs-work" in asked:
+    if "thread-shares" in suited and all(len(case.thread_shares()) < 2 for case in cases):
+        suited.remove("thread-shares")
+    if sum(bool(case.measured) for case in cases) < 2 or "rate-vs-work" in asked:
         suited = [name for name in suited if name != "sweep"]
     elif (
         "sweep" in suited and not summary.searches and sweeps.numeric_sweep([c for c in cases if c.measured])

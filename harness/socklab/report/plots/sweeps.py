@@ -159,8 +159,8 @@ def _axes(ax: Axes, cases: Sequence[CaseSummary], x: str, metrics: list[Metric],
     if len(positive) < len(xs) and canvas.wide(positive):
         ax.set_xscale("symlog", linthresh=positive[0], linscale=0.4)
     canvas.unit_axis(ax.xaxis, x_name, unit, xs, canvas.wide(xs))
-    gaps = [b - a for a, b in pairwise(xs)]
-    if len(xs) <= 9 and (ax.get_xscale() != "linear" or min(gaps, default=1) > (xs[-1] - xs[0]) / 12):
+    places = ax.xaxis.get_transform().transform(xs)
+    if all(b - a > (places[-1] - places[0]) / 9 for a, b in pairwise(places)):  # room to label each
         scale = None if unit != "ns" else scale_for(xs, unit)
         ax.set_xticks(xs, [show(value, unit, scale, trim=True) for value in xs])
         ax.xaxis.set_minor_locator(NullLocator())

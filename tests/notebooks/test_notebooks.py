@@ -1,0 +1,46 @@
+"""The shipped notebooks run from top to bottom, against real agents, and show what they say they do."""
+
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+#: For each notebook, the least number of plots, and words that its outputs must hold.
+EXPECTED = {
+    "first-steps": (2, ["Round-trip latency", "transport=unix", "95% interval", "breaks the budget"]),
+    "tail-latency": (3, ["busy server", "send lag", "after a slow one are slow too"]),
+    "history": (1, ["commit", "c5", "p50_us"]),
+}
+
+
+class ThisPython(AsyncKernelManager):
+    """A kernel of the Python under test, whatever kernels the user has installed."""
+
+    kernel_spec = KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
+
+
+def test_every_notebook_is_tested_and_stored_without_outputs():
+    assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} == set(EXPECTED)
+    for name in EXPECTED:
+        assert not any(cell.get("outputs") for cell in nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_notebook_runs(name, tmp_path, monkeypatch):
+    for variable in ("TMPDIR", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
+    options = {"kernel_manager_class": ThisPython, "startup_timeout": 150, "shutdown_kernel": "immediate"}
+    NotebookClient(notebook, **options).execute(cwd=tmp_path)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = " ".join(out.get("text") or out["data"].get("text/html", "") for out in outputs)
+    plots, words = EXPECTED[name]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= plots
+    assert [word for word in words if word not in shown] == []
+    assert [output["text"] for output in outputs if output.get("name") == "stderr"] == []
