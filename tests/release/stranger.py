@@ -52,7 +52,6 @@ class Stranger:
             "PATH": f"{home}/venv/bin:{home}/bin:/usr/local/bin:/usr/bin:/bin",
             "SOCKLAB_LOCK": str(home / "host.lock"),
             "PIP_NO_CACHE_DIR": "1",
-            "PIP_NO_COMPILE": "0",  # pip reads this one inverted: it saves compiling numpy, pandas and scipy
         }
         self._hand_over()
 
@@ -77,7 +76,7 @@ class Stranger:
 
     def install(self, requirement):
         self.run("python3", "-m", "venv", "venv")
-        self.run("python", "-m", "pip", "install", "--quiet", requirement)
+        self.run("python", "-m", "pip", "install", "--quiet", "--no-compile", requirement)
 
     def take(self, path):
         """A copy of a file or folder in the home."""

@@ -71,7 +71,7 @@ def test_resuming_neither_repeats_nor_loses_a_trial(tmp_path, monkeypatch, capsy
     assert len(order(run)) == len(set(order(run))) == 6
 
     assert order(socklab.run(resume=folder)) == order(run)
-    assert len(started) == 7
+    assert (len(started), StoredRun.open(folder).manifest) == (7, after.manifest)
 
 
 def test_a_setting_that_was_not_applied_is_in_the_trials_warnings_once(tmp_path):

@@ -182,6 +182,10 @@ def test_an_override_fixes_a_key_for_every_case_also_a_swept_one():
     } == {(256, 10, None, 8)}
 
 
+def test_a_changed_copy_has_its_own_cases():
+    assert Scenario(size=64).model_copy(update={"size": "1 KiB"}).cases()[0].columns()["size"] == 1024
+
+
 def test_case_ids_are_pinned_since_histories_depend_on_them():
     assert only().id == "eb99f63e9b1a"
     assert only(background={"workload": "flood", "receiver": {"gro": True}}).id == "5db6381c4adc"

@@ -55,6 +55,11 @@ class Runner:
 
     def run(self) -> Path:
         """Raises HostError for a host that stays lost. Whatever ends it, finished trials are kept."""
+        resume = self._plan.request.resume
+        if resume is not None and StoredRun.open(resume).manifest["state"] == "finished":
+            self._progress.say(f"{resume} is already finished.")
+            self._progress.close()
+            return Path(resume)
         with closing(self._progress):
             try:
                 self._run()
@@ -84,6 +89,7 @@ class Runner:
     def _reopen(self, folder: Path) -> None:
         self._writer = RunWriter.reopen(folder)
         self.folder = folder
+        self._writer.update(error=None)
         for row in StoredRun.open(folder).rows:
             self._ledger.add(row)
 
@@ -91,7 +97,7 @@ class Runner:
         plan, facts = self._plan, {name: host.facts for name, host in self._hosts.items()}
         if self.folder:
             resumed = {"time": _now(), "trials": self._ledger.statuses.total(), "hosts": facts}
-            self._writer.update(resumed=[*self._writer.manifest.get("resumed", []), resumed], error=None)
+            self._writer.update(resumed=[*self._writer.manifest.get("resumed", []), resumed])
             return
         kernels = {name: host.kernel_id for name, host in self._hosts.items()}
         manifest: dict[str, Any] = plan.manifest() | {"hosts": facts, "kernels": kernels}

@@ -25,8 +25,6 @@ def shipped() -> dict[str, Path]:
 
 def load_scenario(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
     """A file, a shipped name, a Scenario or nothing, with overrides that fix their keys for every case."""
-    if isinstance(source, Scenario) and not overrides:
-        return source
     origin = None
     if source is None or isinstance(source, Scenario):
         written = source.model_dump(exclude_none=True) if source else {}

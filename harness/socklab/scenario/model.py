@@ -112,6 +112,8 @@ def _plots(value: object) -> list[str]:
 class Search(Table):
     """Finds, for each case, the highest rate that meets the [budget]."""
 
+    place = "into [search]"
+
     min_rate: Any = setting("The lowest rate to try", kinds.RATE, 1000)
     max_rate: Any = setting("The highest rate to try", kinds.RATE, 10_000_000)
     resolution: Any = setting(
@@ -179,6 +181,10 @@ class Scenario(Settings):
 
     def __repr_args__(self) -> list[tuple[str, Any]]:
         return list(self.model_dump(exclude_none=True).items())
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Checked and expanded anew; pydantic's own copy would keep the old cases."""
+        return type(self)(**self.model_dump(exclude_none=True) | dict(update or {}))
 
     def cases(self) -> list[Case]:
         """Every case, in the order written."""

@@ -149,6 +149,8 @@ class HopSettings(Table):
 class BackendSettings(RoleSettings, HopSettings):
     """The [backend] of `tiered`: its role, and the hop that reaches it."""
 
+    place = "into [backend]"
+
     calls: Any = setting("Calls to the backend for each page", kinds.count(1, 1024), 1)
     local: Any = setting("Keep the backend on the front host, whatever `--backend` says", TRUTH, False)
 
@@ -204,6 +206,8 @@ class TrafficSettings(RoleSettings, HopSettings):
 
 class BackgroundSettings(TrafficSettings):
     """The [background]: a stream or flood that lasts as long as the probe."""
+
+    place = "into [background]"
 
     enabled: Any = setting("Whether it runs. `background = false` is short for this", TRUTH, True)
 

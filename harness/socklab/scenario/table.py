@@ -3,7 +3,8 @@
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from inspect import get_annotations
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -115,6 +116,8 @@ class Table(BaseModel):
     """Frozen, with unknown keys refused. Mistakes raise InputError."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    place: ClassVar[str] = "to the top level, above the first [header]"
+    """Where the keys that this class declares go in a file."""
 
     @model_validator(mode="before")
     @classmethod
@@ -150,12 +153,8 @@ class Table(BaseModel):
 
     @classmethod
     def _unknown(cls, key: str) -> str:
-        known = {name for model in _descendants(Table) for name in model.model_fields}
-        if key in known:
-            return (
-                "does not belong in this table; move it. In TOML a key belongs to the last [header] "
-                "above it, so top-level keys come first"
-            )
+        if home := next((model for model in _descendants(Table) if key in get_annotations(model)), None):
+            return f"does not belong in this table; move it {home.place}"
         return f"unknown key; {nearest(key, cls.model_fields)}"
 
 
