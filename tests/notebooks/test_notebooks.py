@@ -1,5 +1,6 @@
 """The shipped notebooks run from top to bottom, against real agents, and show what they say they do."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -24,6 +25,13 @@ class ThisPython(AsyncKernelManager):
     kernel_spec = KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
 
 
+def execute(notebook, folder, **options):
+    env = os.environ | dict.fromkeys(("TMPDIR", "IPYTHONDIR"), str(folder))
+    env.pop("MPLBACKEND", None)
+    options |= {"kernel_manager_class": ThisPython, "startup_timeout": 150, "shutdown_kernel": "immediate"}
+    return NotebookClient(notebook, **options).execute(cwd=folder, env=env)
+
+
 def test_every_notebook_is_tested_and_stored_without_outputs():
     assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} == set(EXPECTED)
     for name in EXPECTED:
@@ -31,16 +39,32 @@ def test_every_notebook_is_tested_and_stored_without_outputs():
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_notebook_runs(name, tmp_path, monkeypatch):
-    for variable in ("TMPDIR", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
-        monkeypatch.setenv(variable, str(tmp_path))
-    monkeypatch.delenv("MPLBACKEND", raising=False)
-    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
-    options = {"kernel_manager_class": ThisPython, "startup_timeout": 150, "shutdown_kernel": "immediate"}
-    NotebookClient(notebook, **options).execute(cwd=tmp_path)
+def test_a_notebook_runs(name, tmp_path):
+    notebook = execute(nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4), tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = " ".join(out.get("text") or out["data"].get("text/html", "") for out in outputs)
     plots, words = EXPECTED[name]
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= plots
     assert [word for word in words if word not in shown] == []
     assert [output["text"] for output in outputs if output.get("name") == "stderr"] == []
+
+
+def test_interrupting_the_kernel_keeps_the_finished_trials(tmp_path):
+    source = """
+import glob, os, signal, threading, time
+import socklab
+
+def interrupt():  # as Jupyter does, once a trial is stored
+    while not any(map(os.path.getsize, glob.glob("results/*/journal.jsonl"))):
+        time.sleep(0.05)
+    os.kill(os.getpid(), signal.SIGINT)
+
+threading.Thread(target=interrupt).start()
+socklab.run(duration="100ms", warmup=0, repetitions=5000)
+"""
+    after = 'socklab.load(glob.glob("results/*")[0])'
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in (source, after)])
+    interrupted, loaded = (cell.outputs for cell in execute(notebook, tmp_path, allow_errors=True).cells)
+    assert [output["ename"] for output in interrupted if "ename" in output] == ["KeyboardInterrupt"]
+    assert "The run was interrupted" in loaded[0]["data"]["text/html"]
+    assert "Round-trip latency" in loaded[0]["data"]["text/html"]

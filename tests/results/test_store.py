@@ -215,6 +215,8 @@ def flip_a_stored_value(path):
         ("manifest.json", lambda p: p.write_text("[]"), "damaged: it has no format"),
         ("manifest.json", lambda p: p.write_text('{"format": 1}'), "damaged: its 'name'"),
         ("manifest.json", lambda p: p.write_text('{"format": 2}'), "format 2.*Upgrade socklab"),
+        ("manifest.json", lambda p: p.write_text(p.read_text().replace("[]", "[3]")), "one of its cases"),
+        ("manifest.json", lambda p: p.write_text(p.read_text().replace("{", '{"tags": 3,')), "its 'tags'"),
         ("manifest.json", lambda p: p.unlink(), "is not a run"),
         ("trials.parquet", lambda p: p.write_bytes(p.read_bytes()[:-20]), "trials.parquet is damaged"),
         ("trials.parquet", flip_a_stored_value, "trials.parquet is damaged"),

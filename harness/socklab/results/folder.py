@@ -5,6 +5,7 @@ into the Parquet tables. `trials.parquet` is replaced last and so commits the fo
 below its length are in the tables, and any others in the journal. docs/results.md has the format.
 """
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -20,6 +21,14 @@ JOURNAL = "journal.jsonl"
 SAMPLES = "samples"
 
 Manifest = dict[str, Any]
+
+_REQUIRED: dict[str, type] = {"name": str, "started": str, "state": str, "cases": list}
+_OPTIONAL: dict[str, type] = {
+    **dict.fromkeys(("tags", "scenario", "budget", "placement", "hosts", "precision"), dict),
+    **dict.fromkeys(("plots", "search", "retries"), list),
+    **dict.fromkeys(("id", "table", "baseline"), str),
+}
+_OF_A_CASE: dict[str, type] = {"label": str, "baseline": str, "swept": dict, "reference": dict}
 
 
 def table_path(folder: Path, name: str) -> Path:
@@ -58,6 +67,9 @@ def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot
+            raise
     finally:
         os.close(descriptor)
 
@@ -87,12 +99,19 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} has format {version}, and this socklab reads formats up to {FORMAT}. "
             "Upgrade socklab to read it; the run was left as it is."
         )
-    for key, expected in (("name", str), ("started", str), ("state", str), ("cases", list)):
-        if not isinstance(manifest.get(key), expected):
-            raise damaged(path, f"its {key!r} is missing or of the wrong type")
-    if not all(isinstance(case, dict) and isinstance(case.get("case"), str) for case in manifest["cases"]):
-        raise damaged(path, "one of its 'cases' has no name")
+    if key := _misshapen(manifest, _REQUIRED, _OPTIONAL):
+        raise damaged(path, f"its {key!r} is missing or of the wrong type")
+    for case in manifest["cases"]:
+        if key := _misshapen(case, {"case": str}, _OF_A_CASE):
+            raise damaged(path, f"the {key!r} of one of its cases is missing or of the wrong type")
     return dict(manifest)
+
+
+def _misshapen(entry: Any, required: dict[str, type], optional: dict[str, type]) -> str | None:
+    """The first key that a reader would trip over."""
+    found = entry if isinstance(entry, dict) else {}
+    kinds = required | {key: kind for key, kind in optional.items() if found.get(key) is not None}
+    return next((key for key, kind in kinds.items() if not isinstance(found.get(key), kind)), None)
 
 
 def _not_a_run(folder: Path) -> StoreError:
