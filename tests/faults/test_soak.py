@@ -8,16 +8,18 @@ import random
 import signal
 import statistics
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 import socklab
-from lab import SOCKLAB, wait_until
+from lab import wait_until
 from socklab.runner import execute
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1800)]
@@ -38,6 +40,8 @@ case = [
   {{ label = "stream", workload = "stream" }},
 ]
 """
+# A fault during a trial's set-up would otherwise be waited out for half a minute.
+CONTROLLER = "import socklab.cli, socklab.trial.conduct as c; c.SET_UP_S = 2; socklab.cli.main()"
 FAULTS = {"kill": 6, "stop": 4, "data": 4, "mgmt": 2, "sshd": 2, "controller": 1, "none": 2}
 
 
@@ -46,13 +50,13 @@ class Night:
 
     def __init__(self, lab, seed):
         self.lab, self.random = lab, random.Random(seed)
-        self.faults, self.seen_stored = [], set()
+        self.faults, self.seen_stored, self.restarts = [], set(), 0
         (lab.folder / "night.toml").write_text(f"seed = {seed}\n{SCENARIO}")
         self.start("night.toml", *lab.options)
 
     def start(self, *arguments):
         with (self.lab.folder / "controller.log").open("a") as log:
-            argv = [*SOCKLAB, "run", *arguments, "--json"]
+            argv = [sys.executable, "-c", CONTROLLER, "run", *arguments, "--json"]
             self.controller = subprocess.Popen(
                 argv, cwd=self.lab.folder, stdout=subprocess.DEVNULL, stderr=log
             )
@@ -80,6 +84,7 @@ class Night:
         elif fault == "sshd":
             host.drop_connections()
         elif fault == "controller":
+            self.restarts += 1
             (folder,) = self.lab.out.iterdir()
             self.seen_stored |= {*socklab.load(folder).trials.get("started", ())}
             self.controller.send_signal(self.random.choice([signal.SIGKILL, signal.SIGINT]))
@@ -121,11 +126,8 @@ def test_random_kills_stops_and_cuts(lab, seed):
         hits = [(at - began, kind) for at, kind in night.faults if began + 0.05 < at < began + DURATION_S]
         assert not [hit for hit in hits if hit[1] != "none"], row
     assert len(night.faults) > TRIALS / 2
-    print(
-        dict(Counter(kind for _, kind in night.faults)),
-        dict(Counter(trials.status)),
-        log.count("Reconnected"),
-    )
+    print(f"seed {seed}: faults {dict(Counter(kind for _, kind in night.faults))}, restarts {night.restarts}")
+    print(f"trials {dict(Counter(trials.status))}, reconnections {log.count('Reconnected')}")
 
 
 def test_a_sweep_of_two_thousand_trials_leaks_nothing(ssh_lab, monkeypatch):
@@ -146,7 +148,7 @@ def test_a_sweep_of_two_thousand_trials_leaks_nothing(ssh_lab, monkeypatch):
     sizes = {"size": list(range(64, 164))}
     run = socklab.run(count=20, warmup=0, repetitions=20, sweep=sizes, progress=False, **placement)
     assert list(run.trials.status) == ["ok"] * 2000
-    costs = [after - before for before, after in zip(cpu_s, cpu_s[1:], strict=False)]  # noqa: RUF007
+    costs = [after - before for before, after in pairwise(cpu_s)]
     first, last = statistics.median(costs[:200]), statistics.median(costs[-200:])
     walls = run.trials.wall_ns / 1e6
     print(f"descriptors, threads, bytes: {marks}; CPU a trial: {first * 1e3:.1f} then {last * 1e3:.1f} ms")
