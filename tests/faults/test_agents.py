@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -11,6 +12,7 @@ import socklab
 from lab import wait_until
 from socklab.cli import cli
 from socklab.errors import HostError
+from socklab.trial import run_trial
 
 THREE_CASES = """
 seed = 5  # runs the cases as listed
@@ -115,3 +117,15 @@ def test_a_dropped_connection_is_mended_and_the_trial_repeated(lab):
     run = socklab.run(transport="udp", count=20, warmup=0, repetitions=2, timeout="60s", **lab.placement)
     assert run.trials[["status", "received", "retries"]].values.tolist() == [["ok", 20, 1], ["ok", 20, 0]]
     assert ("a", True) in [(retry["host"], retry["reconnected"]) for retry in manifest_of(lab)["retries"]]
+
+
+def test_an_agent_file_deleted_between_trials_is_uploaded_again(ssh_lab, monkeypatch):
+    def after_a_cleaner(case, placement, repetition):
+        if folder := next(doomed, None):
+            shutil.rmtree(folder)
+        return run_trial(case, placement, repetition)
+
+    doomed = iter([None, ssh_lab.b.home / ".cache"])
+    monkeypatch.setattr("socklab.runner.execute.run_trial", after_a_cleaner)
+    run = socklab.run(count=20, warmup=0, repetitions=2, **ssh_lab.placement)
+    assert run.trials[["status", "retries"]].values.tolist() == [["ok", 0], ["ok", 1]]

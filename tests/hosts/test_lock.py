@@ -71,6 +71,14 @@ def test_one_run_whose_hosts_are_one_machine_does_not_wait_for_itself():
         assert holder_of(others) is None
 
 
+def test_two_machines_with_one_lock_file(bare_lab):
+    for name in "ab":
+        bare_lab.add_host(name, own_kernel_id=True)
+    with open_hosts("ab", bare_lab.inventory) as hosts, lock_hosts(hosts, "run"):
+        assert hosts["a"].kernel_id != hosts["b"].kernel_id
+        assert all(host.alive() for host in hosts.values())
+
+
 def test_runs_that_want_the_same_hosts_in_opposite_order_take_turns(machines):
     # Locks are tried in the order of the names, so these two runs begin at opposite ends.
     machines.configure("y", ssh="lab-b")

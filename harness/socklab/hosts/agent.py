@@ -34,10 +34,11 @@ class Agent:
         role: str,
         inbox: Inbox,
         spawn: Callable[[], Process],
-        abandon: Callable[[], None],
+        abandon: Callable[[Agent], None],
     ) -> None:
         self.host = host
         self.role = role
+        self.spoke = False
         self._inbox = inbox
         self._abandon = abandon
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -75,7 +76,7 @@ class Agent:
             self._process.kill()
             self._exited = False
         if self._process and not self._exited:
-            self._abandon()
+            self._abandon(self)
 
     def _write(self, spawn: Callable[[], Process]) -> None:
         try:
@@ -93,6 +94,7 @@ class Agent:
         cause = None
         try:
             for frame in read_frames(process.read):
+                self.spoke = True
                 self._inbox.put((self, frame))
         except (HostError, OSError) as error:
             cause = f"the agent broke off: {error}"

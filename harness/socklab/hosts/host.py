@@ -48,6 +48,7 @@ class Host:
         self._connection: Connection | None = None
         self._shell: Shell | None = None
         self._argv: list[str] = []
+        self._installed = False
         self._addresses: list[str] = []
         self._abandoned: set[str] = set()
         self._reapers: list[threading.Thread] = []
@@ -87,7 +88,7 @@ class Host:
             except HostError as error:
                 refusals.append(f"{launcher}: {str(error).removeprefix(f'probe on {self.name}: ')}")
                 continue
-            self.launcher = launcher
+            self.launcher, self._installed = launcher, True
             self.facts |= shell.facts | (self._connection.facts if self._connection else {})
             self.facts |= {"launcher": launcher, "launcher_reason": "; ".join(refusals) or None}
             return
@@ -130,7 +131,9 @@ class Host:
                 raise HostError("the lock on the host was lost")
             return shell.spawn([*argv, token], env)
 
-        def abandon() -> None:
+        def abandon(agent: Agent) -> None:
+            if measures and agent.ended and not agent.spoke and not self.is_local:
+                self._installed = False  # perhaps a cleaner of /tmp has taken its file
             self._abandoned.add(token)
             reaper = threading.Thread(target=self._reap, name="socklab-reap", daemon=True)
             reaper.start()
@@ -182,17 +185,18 @@ class Host:
         return mine
 
     def connected(self) -> bool:
-        """Whether the host answers now. Takes a few seconds at most."""
+        """Whether the host answers now, and its agent is in place. Takes a few seconds at most."""
         connection = self._connection
-        return self._shell is not None and (connection is None or connection.alive())
+        return self._shell is not None and self._installed and (connection is None or connection.alive())
 
     def alive(self) -> bool:
         """Whether the host answers, and its lock, if one was taken, is still held."""
         return self.connected() and (self.locks is None or self.locks.held(self))
 
     def reconnect(self) -> None:
-        """One attempt to connect afresh and to retake lost locks, for which it may wait."""
-        self.redial()
+        """One attempt to mend the connection and to retake lost locks, for which it may wait."""
+        if not self.connected():
+            self.redial()
         if self.locks:
             self.locks.restore()
 

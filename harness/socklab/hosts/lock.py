@@ -71,8 +71,10 @@ class Locks:
 
     def held(self, host: Host) -> bool:
         """Whether every lock on this host's kernel is still ours."""
-        claims = [claim for at, claim in list(self._claims.items()) if at.kernel_id == host.kernel_id]
-        return self._complete and bool(claims) and all(claim.held() for claim in claims)
+        claims = dict(self._claims)
+        near = [claim for at, claim in claims.items() if at.kernel_id == host.kernel_id]
+        # Without one of its own, it shares another machine's lock file, as over NFS.
+        return self._complete and all(claim.held() for claim in near or claims.values())
 
     def acquire(self) -> None:
         first: Host | None = self._hosts[0] if self._hosts else None
