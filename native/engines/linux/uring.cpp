@@ -192,8 +192,14 @@ void UringEngine::post(std::uint32_t flow) {
 std::span<const Completion> UringEngine::reap(Nanos patience_ns) {
   done_.clear();
   if (!lent_.empty()) recycle();
-  for (const std::uint32_t flow : unarmed_) arm(flow);
-  unarmed_.clear();
+  if (!unarmed_.empty()) {
+    // Receives beyond the buffers could only fail again, at a cost that grows with the square of the flows.
+    const auto end = unarmed_.begin() + std::min<std::ptrdiff_t>(std::ssize(unarmed_), slot_count_);
+    std::for_each(unarmed_.begin(), end, [&](std::uint32_t flow) { arm(flow); });
+    unarmed_.erase(unarmed_.begin(), end);
+    hungry_ = 0;
+    if (!unarmed_.empty()) patience_ns = 0;
+  }
   const std::uint32_t prompt_sends = std::exchange(prompt_sends_, 0);
   policy_.wait(
       patience_ns,
@@ -248,7 +254,11 @@ void UringEngine::on_receive(std::uint32_t flow, const Result& result) {
   } else if (!would_block(code)) {
     fail("receive", code);
   }
-  if ((result.flags & kResultMore) == 0) unarmed_.push_back(flow);
+  bool& fed = states_[flow].fed;
+  fed = fed || selected || !multishot_;
+  if ((result.flags & kResultMore) != 0) return;
+  // The first flow to be armed may take every buffer, so one that got none goes ahead of those that did.
+  unarmed_.insert(std::exchange(fed, false) ? unarmed_.end() : unarmed_.begin() + hungry_++, flow);
 }
 
 void UringEngine::deliver(std::uint32_t flow, std::uint32_t slot, std::uint32_t size) {

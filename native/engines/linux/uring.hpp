@@ -36,6 +36,7 @@ class UringEngine {
     std::uint32_t in_flight = 0;
     std::uint32_t posted_bytes = 0;
     std::uint32_t sent_bytes = 0;
+    bool fed = false;  // its receive has had a buffer since it was armed
     Message receive;
     GroControl control{};
   };
@@ -74,6 +75,7 @@ class UringEngine {
   std::vector<Address> sources_;     // one a slot
   std::vector<std::uint16_t> lent_;  // slots that the workload holds until the next reap
   std::vector<std::uint32_t> unarmed_;
+  std::uint32_t hungry_ = 0;        // at its front: flows whose receive has just ended without a buffer
   std::uint32_t prompt_sends_ = 0;  // posted since the last wait, and sure to finish at once
   std::uint64_t rearms_ = 0;
   std::uint64_t notifications_due_ = 0;
