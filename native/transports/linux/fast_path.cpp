@@ -62,7 +62,19 @@ class FastPath final : public StreamSockets {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_fast_path(const Link& link) { return std::make_unique<FastPath>(link); }
+std::unique_ptr<Transport> make_fast_path(const Link& link) {
+  const Settings& s = link.settings;
+  // The kernel accepts MSG_ZEROCOPY and MSG_TRUNC on these sockets, and ignores them.
+  if (s.zerocopy == "on" || s.skip_copy) {
+    throw Unsupported("the fast path always copies", "drop `zerocopy` and `skip_copy`, or `fast_path`");
+  }
+  const std::uint64_t in_flight = std::uint64_t{s.flows} * s.depth * std::max(s.size, s.response_size);
+  if (s.workload != "stream" && in_flight > std::uint64_t{1} << 30) {
+    throw Unsupported("the fast path has no back-pressure, and would queue over 1 GiB in the kernel",
+                      "lower `size`, `depth` or `flows`");
+  }
+  return std::make_unique<FastPath>(link);
+}
 
 void probe_fast_path() { SocketMap::create(1); }
 
