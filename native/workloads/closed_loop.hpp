@@ -57,6 +57,7 @@ void run_closed_loop(const Job& job) {
       if (count == 0) return;
       do_work(work_ns * count);
       requests.issue(flow, count, phases.measured());
+      if (work_ns > 0) requests.flush();  // or it would wait, timed, for the work on the next
     }
   };
   for (std::uint32_t flow = 0; flow < job.flows.size(); ++flow) refill(flow, start_ns);

@@ -1,5 +1,6 @@
 #include "workloads/connect.hpp"
 
+#include "transports/options.hpp"
 #include "transports/stream_sockets.hpp"
 #include "workloads/closed_loop.hpp"
 #include "workloads/reply.hpp"
@@ -134,11 +135,13 @@ void run_accepts(const Job& job) {
   Doorman doorman(dynamic_cast<StreamSockets&>(*job.transport));
   std::vector<std::byte> in(service.request.size());
   std::vector<std::byte> out(service.reply.size());
+  const bool unix_sockets = job.settings().transport == "unix";
   job.team.await_start();
   while (!job.team.stopping()) {
     auto guest = doorman.admit(kTick);
     job.tally.strays = doorman.strays();
     if (!guest) continue;
+    if (unix_sockets) set_options(guest->socket, AF_UNIX, job.link);  // TCP's sockets inherit theirs
     const Exchange exchange(job, guest->socket);
     const std::span<std::byte> payload = std::span(in).subspan(sizeof(Header));
     if (!exchange.receive(payload)) throw std::runtime_error("a connection ended inside a request");

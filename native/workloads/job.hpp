@@ -107,8 +107,10 @@ struct Job {
   [[nodiscard]] std::uint64_t share_of(std::uint64_t total) const {
     return (total / settings().threads) + (thread < total % settings().threads ? 1 : 0);
   }
+  // `count` is for each sender, also where a receiver streams back to several.
   [[nodiscard]] std::uint64_t quota() const {
-    return settings().count == 0 ? std::numeric_limits<std::uint64_t>::max() : share_of(settings().count);
+    const std::uint64_t count = settings().count * (link.connects ? 1 : link.senders);
+    return count == 0 ? std::numeric_limits<std::uint64_t>::max() : share_of(count);
   }
   [[nodiscard]] std::uint64_t seed() const { return spec.seed + (std::uint64_t{link.index} << 16) + thread; }
 

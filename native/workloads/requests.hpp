@@ -95,6 +95,8 @@ class Requests {
     if (waiting_since_ns_ == 0) waiting_since_ns_ = sent_ns;
   }
 
+  void flush() { engine_.flush(); }
+
   // Waits for replies and takes them. Calls `freed(flow)` when a flow may have gained room. Returns the time.
   template <class Freed>
   Nanos collect(Nanos patience_ns, Freed freed) {
