@@ -139,7 +139,12 @@ def _troupe(case: Case, placement: Placement, background: bool) -> Troupe:
     if case.workload == "tiered":
         remote = None if case.resolved("backend")["local"] else placement.backend
         (backend,) = parts("backend", [remote or placement.receivers[0]])
-    return Troupe(parts("sender", placement.senders), parts("receiver", placement.receivers), backend)
+    senders = parts("sender", placement.senders)
+    for sender in senders:  # the cap is the trial's, so they share it
+        sender.settings["max_samples"] = len(
+            range(sender.index, sender.settings["max_samples"], len(senders))
+        )
+    return Troupe(senders, parts("receiver", placement.receivers), backend)
 
 
 def _size(parts: list[Part]) -> None:
@@ -148,7 +153,9 @@ def _size(parts: list[Part]) -> None:
     taken = sum(part.settings["workers"] if part in unsized else part.threads for part in parts)
     for part in unsized:
         share = (len(part.host.cpus) - taken) // len(unsized)
-        part.settings["threads"] = max(1, min(share, part.settings["workers"] or _MOST_AUTO_THREADS))
+        # The designs of a flood's receiver differ only from two threads on.
+        least = 2 if (part.role, part.settings["workload"]) == ("receiver", "flood") else 1
+        part.settings["threads"] = min(max(least, share), part.settings["workers"] or _MOST_AUTO_THREADS)
         part.sized = True
 
 

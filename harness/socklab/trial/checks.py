@@ -46,8 +46,8 @@ def _missing_messages(troupe: Troupe, row: Row) -> Iterator[Fault]:
         if troupe.workload not in ONE_WAY:
             delivered = [sender.reading.peers(part.index) for sender in troupe.senders if sender.reading]
         if not row["bytes_received"] or any(not sum(peer["bytes"] for peer in each) for each in delivered):
-            hint = "; check the data address, the route and any firewall" if sent else ""
-            yield Fault("failed", f"{part}: none of {sent} measured messages was delivered{hint}")
+            reason = f"{part}: none of {sent} measured messages was delivered"
+            yield Fault("failed", f"{reason}; {_why_nothing(troupe, row)}")
             return
     if troupe.settings["transport"] != "udp":
         if lost or (troupe.workload == "stream" and row["bytes_sent"] != row["bytes_received"]):
@@ -57,15 +57,32 @@ def _missing_messages(troupe: Troupe, row: Row) -> Iterator[Fault]:
     elif lost:
         yield _degraded(
             "messages_lost",
-            f"{lost} of {sent} round trips were lost ({row['late']} of them late), and are in no latency figure",
+            f"{lost} of {sent} round trips were lost ({row['late']} of them late), "
+            "and are in no latency figure",
             "Look for drops on the path, raise recv_buffer, or raise timeout if replies were late.",
         )
-    if waits := sum(part.reading.output("port_waits") for part in troupe.senders if part.reading):
+    if waits := _port_waits(troupe):
         yield _degraded(
             "out_of_ports",
             f"the sender ran out of local ports, and waited for one {waits} times",
             "Widen net.ipv4.ip_local_port_range on the sender, or use fewer threads.",
         )
+
+
+def _port_waits(troupe: Troupe) -> int:
+    return sum(part.reading.output("port_waits") for part in troupe.senders if part.reading)
+
+
+def _why_nothing(troupe: Troupe, row: Row) -> str:
+    if _port_waits(troupe):
+        return "the sender ran out of local ports: widen net.ipv4.ip_local_port_range"
+    if not row["sent"]:
+        return "none was sent before the time was up: raise duration or rate"
+    if row.get("lost_overflow") == row["sent"]:
+        return "all overflowed the receiver's buffer: raise recv_buffer or count, or set a rate"
+    if row.get("lost_refused") == row["sent"]:
+        return "the sender's kernel refused them all: check send_buffer, the route and its firewall"
+    return "check the data address, the route and any firewall"
 
 
 def _silent_tail(troupe: Troupe, row: Row) -> Iterator[Fault]:
@@ -149,10 +166,11 @@ def caveats(troupes: list[Troupe], row: Row) -> Iterator[Caveat]:
             yield from part.reading.head["evidence"].get("warnings", [])
     if probe.workload not in ("pingpong", "paced"):
         yield from _cost_notes(probe, row)
-    if row.get("samples_kept", 0) < row.get("samples_total", 0) and probe.settings["max_samples"]:
+    cap = sum(sender.settings["max_samples"] for sender in probe.senders)
+    if cap and row.get("samples_kept", 0) < row.get("samples_total", 0):
         yield Caveat(
             code="samples_capped",
-            cause=f"raw samples are a uniform choice of at most {probe.settings['max_samples']:,} round trips; "
+            cause=f"raw samples are a uniform choice of at most {cap:,} round trips; "
             "the histogram and every figure hold them all"
             + ", except those that join both ends' stamps (wire, one_way)"
             * probe.settings["timestamps"],

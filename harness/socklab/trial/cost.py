@@ -1,5 +1,6 @@
 """What the traffic cost: each role's own CPU time, and the load on its host."""
 
+import re
 import statistics
 from collections.abc import Iterable
 from typing import Any
@@ -105,13 +106,19 @@ def cost_columns(troupe: Troupe, row: Row, costs: dict[Part, Row]) -> Row:
 def _efficiency(troupe: Troupe, pages_per_s: float | None, costs: dict[Part, Row]) -> float | None:
     """By whole-host load, as in the study. Where clients share a serving host, by the tiers' own CPU."""
     tiers = [part for part in troupe.parts if part.role != "sender"]
-    kernels = {part.host.kernel_id: costs[part] for part in tiers}
+    kernels = {part.host.kernel_id: part for part in tiers}
     if any(sender.host.kernel_id in kernels for sender in troupe.senders):
         loads = [(costs[part].get("cpu_percent"), costs[part]["host_cpus"]) for part in tiers]
     else:
-        loads = [(cost.get("host_busy_percent"), cost["host_cpus"]) for cost in kernels.values()]
+        loads = [(costs[part].get("host_busy_percent"), _all_cpus(part)) for part in kernels.values()]
     known = [(percent, cpus) for percent, cpus in loads if percent is not None]
     return pages_per_cpu_unit(pages_per_s, known) if pages_per_s and len(known) == len(loads) else None
+
+
+def _all_cpus(part: Part) -> int:
+    """The host's load is a share of all its CPUs, also of those that the agent may not use."""
+    counters = part.reading.head["host_load"][0] if part.reading else ""
+    return len(re.findall(r"^cpu\d", counters, re.MULTILINE)) or len(part.host.cpus)
 
 
 def dequeue_columns(threads: list[dict[str, Any]]) -> Row:

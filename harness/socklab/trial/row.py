@@ -1,5 +1,7 @@
 """Puts a trial together from what its agents reported."""
 
+import dataclasses
+
 from socklab.results.trial import Row, Trial
 from socklab.trial import checks, cost, detail, stages
 from socklab.trial.cast import Part, Troupe
@@ -20,7 +22,7 @@ def assemble(troupes: list[Troupe], faults: list[Fault]) -> Trial:
     found = [] if faults else checks.shortfalls(probe, trial.row)
     for load in loads:
         beside = _measured(load)
-        found += [] if faults else checks.shortfalls(load, beside.row)
+        found += [] if faults else map(_of_background, checks.shortfalls(load, beside.row))
         trial.row |= {f"background_{key}": beside.row.get(key) for key in _OF_BACKGROUND}
         trial.roles += beside.roles
         trial.threads += beside.threads
@@ -43,6 +45,11 @@ def assemble(troupes: list[Troupe], faults: list[Fault]) -> Trial:
     unique = list({tuple(caveat.values()): caveat for caveat in warnings}.values())
     trial.row = {"status": status, "reason": reason, "warnings": unique} | trial.row
     return trial
+
+
+def _of_background(fault: Fault) -> Fault:
+    named = fault.reason.startswith("background")
+    return fault if named else dataclasses.replace(fault, reason=f"background: {fault.reason}")
 
 
 def _measured(troupe: Troupe) -> Trial:

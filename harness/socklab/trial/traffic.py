@@ -10,7 +10,7 @@ from socklab.results.histogram import Histogram
 from socklab.results.metrics import PERCENTILES
 from socklab.results.trial import Row
 from socklab.trial.cast import Part, Troupe
-from socklab.trial.reading import Delays
+from socklab.trial.reading import Delays, Reading
 
 ONE_WAY = ("flood", "stream")
 _COUNTS = ("received", "duplicates", "reordered", "late")
@@ -57,6 +57,10 @@ def measure(troupe: Troupe, sender: Part | None = None, receiver: Part | None = 
 
     traffic = Traffic(_counts(troupe, senders, receivers, peers, whole=sender is None))
     spans = [(_one_way_ns(found) if one_way else _round_trips_ns(part), found) for part, found in arrivals]
+    if troupe.workload == "flood":
+        # A receiver that took its datagrams in one burst, or missed the tail, was not that fast.
+        sending_ns = max((_sending_ns(part.reading) for part in senders if part.reading), default=0)
+        spans = [(max(span_ns or 0, sending_ns), found) for span_ns, found in spans]
     traffic.row |= _rates(troupe, spans)
     if troupe.workload != "stream":
         delays = Delays.merged(peer["delay"] for peer in peers)
@@ -105,6 +109,11 @@ def _round_trips_ns(sender: Part) -> float | None:
     return float(elapsed_ns) if elapsed_ns > 0 else None
 
 
+def _sending_ns(sender: Reading) -> int:
+    outputs = [t["output"] for t in sender.threads if t["output"]["begin_ns"] and t["output"]["end_ns"]]
+    return int(max(o["end_ns"] for o in outputs) - min(o["begin_ns"] for o in outputs)) if outputs else 0
+
+
 def _one_way_ns(peers: list[dict[str, Any]]) -> float | None:
     """From first to last arrival, stretched by the first one's share, whose time nobody saw begin."""
     peers = [peer for peer in peers if peer["bytes"]]
@@ -151,10 +160,7 @@ def _schedule(troupe: Troupe, senders: list[Part]) -> Row:
         return {}
     rates = []
     for reading in readings:
-        outputs = [thread["output"] for thread in reading.threads if thread["output"]["end_ns"]]
-        span_ns = max((o["end_ns"] for o in outputs), default=0) - min(
-            (o["begin_ns"] for o in outputs), default=0
-        )
+        span_ns = _sending_ns(reading)
         rates.append(reading.output("sent") * 1e9 / span_ns if span_ns > 0 else math.nan)
     row: Row = {"offered_per_s": None if math.isnan(sum(rates)) else sum(rates)}
     if troupe.settings["rate"]:
