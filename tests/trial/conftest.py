@@ -1,22 +1,64 @@
+import contextlib
+import os
+from pathlib import Path
+
 import pytest
 
 import socklab
 from socklab.hosts import open_hosts
+from socklab.scenario.inventory import HostEntry, Inventory
 from socklab.trial import Placement, run_trial
+
+
+@contextlib.contextmanager
+def _this_machine(**entry):
+    with open_hosts(["local"], Inventory(hosts={"local": HostEntry(ssh="local", **entry)})) as hosts:
+        yield hosts["local"]
 
 
 @pytest.fixture(scope="session")
 def local():
-    with open_hosts(["local"]) as hosts:
-        yield hosts["local"]
+    """`make test-native` names a sanitized agent in SOCKLAB_TEST_AGENT."""
+    with _this_machine(agent=os.environ.get("SOCKLAB_TEST_AGENT")) as host:
+        yield host
+
+
+@pytest.fixture
+def local_with():
+    """This machine, with inventory keys such as a prefix."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **entry: stack.enter_context(_this_machine(**entry))
 
 
 @pytest.fixture
 def trial(local):
-    """Runs one trial on this machine, with no warm-up unless one is asked for."""
+    """Runs one trial, with no warm-up unless asked. `on` is a host for all roles, or a Placement."""
 
-    def run(senders=1, **settings):
+    def run(senders=1, on=local, **settings):
         (case,) = socklab.Scenario(**{"warmup": 0, "stall_timeout": "30s"} | settings).cases()
-        return run_trial(case, Placement([local] * senders, [local]), 0)
+        return run_trial(case, on if isinstance(on, Placement) else Placement([on] * senders, [on]), 0)
 
     return run
+
+
+@pytest.fixture
+def a_to_b(lab):
+    with open_hosts(["a", "b"], lab.inventory) as hosts:
+        yield Placement([hosts["a"]], [hosts["b"]])
+
+
+@pytest.fixture
+def needs(local):
+    """Skips the test where this kernel or user lacks an engine or a transport."""
+
+    def need(name):
+        if not local.capabilities[name]["available"]:
+            pytest.skip(local.capabilities[name]["reason"])
+
+    return need
+
+
+@pytest.fixture(scope="session")
+def roomy():
+    """A receive buffer that rides out a receiver being off its CPU, and that the kernel will not cap."""
+    return min(4 << 20, int(Path("/proc/sys/net/core/rmem_max").read_text()))

@@ -1,0 +1,83 @@
+"""A way to act at an exact step of a real trial, and to read a row's warnings."""
+
+import contextlib
+import os
+import signal
+import types
+from pathlib import Path
+
+from lab import wait_until
+
+
+class Tap:
+    """Stands in for a host, and calls `hook(tap, role, head)` for each frame, on its way in either direction.
+
+    The frame waits until the hook returns. `pids` has each role's agent, and `port` the receiver's.
+    """
+
+    def __init__(self, host, hook):
+        self._host = host
+        self._hook = hook
+        self.pids = {}
+        self.port = None
+
+    def __getattr__(self, name):
+        return getattr(self._host, name)
+
+    def start_agent(self, role, inbox, env=None):
+        def hear(item):
+            head = getattr(item[1], "head", {"type": "end"})
+            if head["type"] == "hello":
+                self.pids[role] = head["pid"]
+            elif (role, head["type"]) == ("receiver", "prepared"):
+                self.port = head["endpoint"]["port"]
+            try:
+                self._hook(self, role, head)
+            finally:
+                inbox.put(item)
+
+        def say(head):
+            self._hook(self, role, head)
+            send(head)
+
+        agent = self._host.start_agent(role, types.SimpleNamespace(put=hear), env)
+        send, agent.send = agent.send, say
+        return agent
+
+    @contextlib.contextmanager
+    def stopped(self, role):
+        """Every thread of the role's agent stands still."""
+        pid = self.pids[role]
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            tasks = list(Path(f"/proc/{pid}/task").glob("*/status"))
+            wait_until(lambda: all("State:\tT" in task.read_text() for task in tasks))
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+
+def at(role, kind, action):
+    """A hook that calls `action(tap)` for one kind of frame to or from one role."""
+    return lambda tap, its_role, head: action(tap) if (its_role, head["type"]) == (role, kind) else None
+
+
+def udp_socket_state(port):
+    """The bytes queued in the loopback socket on this port, and the datagrams that it has dropped."""
+    lines = (line.split() for line in Path("/proc/thread-self/net/udp").read_text().splitlines())
+    fields = next(fields for fields in lines if fields[1] == f"0100007F:{port:04X}")
+    return int(fields[4].partition(":")[2], 16), int(fields[-1])
+
+
+def codes(row):
+    return {warning["code"] for warning in row["warnings"]}
+
+
+def counts(row, *columns):
+    return tuple(row[column] for column in columns)
+
+
+def went_well(row):
+    """A busy machine may make a trial miss its rate. That changes no count."""
+    reasons = (row["reason"] or "").split("; ")
+    return row["status"] == "ok" or all("the rate was not reached" in reason for reason in reasons)

@@ -1,0 +1,209 @@
+"""Round trips against planted delays, and every latency figure against the trial's own samples."""
+
+import time
+
+import numpy as np
+import pytest
+
+from socklab.results.metrics import PERCENTILES
+from trial.relays import relayed
+from trial.taps import Tap, codes, counts, went_well
+
+
+def delayed(seconds):
+    def change(number, data):
+        time.sleep(seconds)
+        return [data]
+
+    return change
+
+
+@pytest.mark.parametrize("transport", ["tcp", "udp"])
+def test_a_relay_that_adds_5_ms_each_way_gives_10_ms(trial, local, transport):
+    with relayed(local, transport, delayed(0.005), delayed(0.005)) as host:
+        row = trial(on=host, transport=transport, count=50).row
+    assert 10e6 <= row["rtt_min_ns"] < 20e6
+    assert row["rtt_min_ns"] <= row["rtt_p50_ns"] <= row["rtt_p90_ns"] <= row["rtt_max_ns"]
+    assert counts(row, "rtt_p99_ns", "rtt_p999_ns", "jitter_p99_p50_ns") == (None, None, None)
+    assert row["messages_per_s"] == pytest.approx(1e9 / row["rtt_mean_ns"], rel=0.2)
+
+
+@pytest.mark.parametrize("role", ["receiver", "sender"])
+def test_a_stall_of_either_end_shows_in_paced_latency(trial, local, role):
+    def stall(tap, its_role, head):
+        if (its_role, head["type"]) == (role, "heartbeat") and not stalls:
+            with tap.stopped(role):
+                began = time.monotonic_ns()
+                time.sleep(0.2)
+                stalls.append(time.monotonic_ns() - began)
+
+    stalls = []
+    done = trial(on=Tap(local, stall), workload="paced", rate=1000, duration="2s")
+    row, samples = done.row, done.samples
+    assert counts(row, "scheduled", "lost") == (2000, 0)
+    # The 21st worst of 2,000 was due 20 ms into the stall.
+    assert row["rtt_p99_ns"] >= 0.99 * (stalls[0] - 21e6)
+    assert row["rtt_p99_ns"] == pytest.approx(row["rtt_max_ns"] - 20e6, abs=15e6)
+    lag_ns, service_ns = samples["send_lag_ns"], samples["rtt_ns"] - samples["send_lag_ns"]
+    blamed, spared = (lag_ns, service_ns) if role == "sender" else (service_ns, lag_ns)
+    worst = np.argsort(samples["rtt_ns"])[-50:]
+    assert np.median(blamed[worst]) > 150e6 > np.median(spared[worst])
+    assert row["send_lag_p99_ns" if role == "sender" else "service_p99_ns"] >= 170e6
+
+
+@pytest.mark.parametrize("workload", ["pingpong", "paced", "connect"])
+def test_every_figure_agrees_with_numpy_on_the_samples(trial, workload):
+    done = trial(
+        workload=workload, count=1500, warmup="10ms", **({"rate": 20_000} if workload == "paced" else {})
+    )
+    row, rtt = done.row, done.samples["rtt_ns"]
+    assert list(done.samples["sequence"]) == list(range(1500))
+    delays = {"rtt": rtt}
+    if workload == "paced":
+        delays |= {"send_lag": done.samples["send_lag_ns"], "service": rtt - done.samples["send_lag_ns"]}
+    if workload == "connect":
+        delays["connect"] = done.samples["connect_ns"]
+        assert (delays["connect"] < rtt).all()
+    for name, values in delays.items():
+        assert counts(row, f"{name}_min_ns", f"{name}_max_ns") == (values.min(), values.max())
+        assert row[f"{name}_mean_ns"] == pytest.approx(values.mean())
+        for label, percent in PERCENTILES.items():
+            exact = np.percentile(values, percent, method="inverted_cdf")
+            assert row[f"{name}_{label}_ns"] == pytest.approx(exact, rel=0.004)
+
+    low, median, high, tail = np.percentile(rtt, [25, 50, 75, 99], method="inverted_cdf")
+    steps, estimates = np.abs(np.diff(rtt)), [0.0]
+    for step in steps:
+        estimates.append(estimates[-1] + (step - estimates[-1]) / 16)
+    assert row["jitter_stddev_ns"] == pytest.approx(rtt.std(ddof=1))
+    assert row["jitter_iqr_ns"] == pytest.approx(high - low, abs=0.008 * high)
+    assert row["jitter_p99_p50_ns"] == pytest.approx(tail - median, abs=0.008 * tail)
+    assert row["jitter_ipdv_ns"] == pytest.approx(steps.mean())
+    assert row["jitter_rfc3550_ns"] == pytest.approx(np.mean(estimates[1:]))
+
+    series = done.series
+    assert counts(row, "received", "elapsed_ns") == (series["messages"].sum(), series["interval_ns"].sum())
+    assert np.nanmax(series["rtt_max_ns"]) == rtt.max()
+    assert np.nansum(series["rtt_mean_ns"] * series["messages"]) == pytest.approx(rtt.sum())
+    assert row["goodput_bps"] == pytest.approx(1500 * 64 * 8e9 / row["elapsed_ns"])
+
+
+def test_the_histogram_holds_a_late_spike_that_the_capped_samples_may_miss(trial, local):
+    def spike(number, data):
+        replied.append(replied[-1] + len(data) // 16)
+        if replied[-2] < 99_000 <= replied[-1]:
+            time.sleep(0.3)
+        return [data]
+
+    replied = [0]
+    with relayed(local, "tcp", back=spike) as host:
+        done = trial(on=host, workload="rpc", size=16, depth=100, count=100_000, max_samples=1000)
+    assert counts(done.row, "samples_kept", "samples_total") == (1000, 100_000)
+    assert done.histograms["rtt"].count == 100_000
+    assert done.histograms["rtt"].values_ns()[-1] >= 299e6
+    assert "samples_capped" in codes(done.row)
+    # A uniform choice: each tenth of the trial has about a hundred, give or take six standard deviations.
+    assert np.bincount(done.samples["sequence"] // 10_000).tolist() == pytest.approx([100] * 10, abs=57)
+
+
+def test_the_cap_on_samples_is_the_trials_however_many_send(trial):
+    assert trial(senders=2, workload="rpc", threads=2, count=300, max_samples=101).row["samples_kept"] == 101
+
+
+@pytest.mark.parametrize("engine", ["socket", "uring"])
+def test_tcp_messages_count_the_same_in_single_bytes_and_joined(trial, local, needs, engine):
+    needs(engine)
+
+    def split(number, data):
+        for byte in data:
+            time.sleep(1e-5)
+            yield bytes([byte])
+
+    def join(number, data):
+        waiting.extend(data)
+        if len(waiting) == 4 * 21:
+            yield bytes(waiting)
+            waiting.clear()
+
+    waiting = bytearray()
+    shape = {"workload": "rpc", "engine": engine, "depth": 4, "size": 19, "response_size": 21, "verify": True}
+    for back in (split, join):
+        with relayed(local, "tcp", split, back) as host:
+            row = trial(on=host, count=12, **shape).row
+        assert counts(row, "status", "received", "bytes_sent", "bytes_received") == ("ok", 12, 228, 252)
+
+
+@pytest.mark.parametrize(
+    ("workload", "transport"), [("pingpong", "tcp"), ("flood", "udp"), ("stream", "tcp")]
+)
+def test_verify_finds_one_wrong_byte(trial, local, workload, transport):
+    def corrupt(number, data):
+        return (
+            [data[:-1] + bytes([data[-1] ^ 1])] if len(data) % 1000 in (0, 16) and len(data) > 16 else [data]
+        )
+
+    with relayed(local, transport, corrupt) as host:
+        row = trial(on=host, workload=workload, transport=transport, size=1000, count=5, verify=True).row
+    assert row["status"] == "failed"
+    assert "corrupted" in row["reason"]
+
+
+def test_the_warm_up_is_in_no_figure(trial, local):
+    def slow_while_warm(number, data):
+        if not data[7] & 1:  # the header's flag for the measured phase
+            warm.append(number)
+            time.sleep(0.3)
+        return [data]
+
+    warm = []
+    with relayed(local, "udp", slow_while_warm) as host:
+        row = trial(on=host, transport="udp", warmup="50ms", count=20, timeout="30s").row
+    assert counts(row, "sent", "received") == (20, 20)
+    assert warm == [0]
+    assert row["rtt_max_ns"] < row["elapsed_ns"] < 300e6
+
+
+def test_uniform_sends_are_evenly_spaced_also_over_threads(trial):
+    done = trial(workload="paced", rate=5000, threads=2, count=500)
+    assert set(np.diff(done.samples["time_ns"])) == {200_000}
+    assert sorted(done.samples["flow"]) == [0] * 250 + [1] * 250
+
+
+def test_poisson_gaps_are_exponential(trial):
+    gaps = np.diff(trial(workload="paced", rate=20_000, arrivals="poisson", count=4000).samples["time_ns"])
+    assert (gaps.mean(), gaps.std(), np.median(gaps)) == pytest.approx(
+        (50e3, 50e3, 50e3 * np.log(2)), rel=0.15
+    )
+
+
+@pytest.mark.parametrize(
+    "overload",
+    [
+        {"transport": "tcp", "work": "1ms"},
+        {"transport": "shm", "work": "1ms"},
+        {"transport": "udp", "sender": {"work": "1ms"}},
+        {"transport": "udp", "sender": {"work": "1ms"}, "workload": "flood"},
+    ],
+    ids=["tcp", "shm", "udp", "flood"],
+)
+def test_an_overloaded_trial_ends_on_time_and_says_what_it_reached(trial, overload):
+    row = trial(**{"workload": "paced", "rate": 1_000_000, "duration": "200ms"} | overload).row
+    assert counts(row, "status", "scheduled", "unsent") == ("degraded", 200_000, 200_000 - row["sent"])
+    assert "rate_missed" in codes(row)
+    assert f"{row['unsent']:,} unsent" in row["reason"]
+    # The whole schedule would take 200 s. At most half a second's worth is left to answer at the end.
+    assert 0 < row["received"] == row["sent"] <= 200 + 500 + 64
+
+
+def test_a_receiver_that_falls_behind_misses_the_rate_though_all_was_sent(trial):
+    row = trial(workload="paced", rate=1000, count=50, work="4ms").row
+    assert counts(row, "status", "sent", "unsent") == ("degraded", 50, 0)
+    assert "rate_missed" in codes(row)
+    assert row["rtt_max_ns"] >= 150e6
+
+
+def test_a_rate_that_is_easily_kept_is_ok(trial):
+    rows = (trial(workload="paced", rate=20, duration="200ms").row for _ in range(5))
+    row = next(row for row in rows if row["status"] == "ok")
+    assert went_well(row)
+    assert counts(row, "scheduled", "sent", "offered_per_s") == (4, 4, 20)

@@ -1,0 +1,111 @@
+"""Streams: what is counted, how fast it is said to go, and what the options do."""
+
+import time
+
+import numpy as np
+import pytest
+
+from trial.relays import relayed
+from trial.taps import codes, counts
+
+
+def test_goodput_through_a_shaper_is_its_rate_less_the_headers(trial, lab, a_to_b):
+    lab.a.shape("100mbit", burst="256kb")
+    seen = []
+    for _ in range(5):  # a busy machine can starve the shaper, or the receiver's first read
+        done = trial(on=a_to_b, workload="stream", warmup="200ms", duration="700ms")
+        assert counts(done.row, "status", "bytes_received") == ("ok", done.row["bytes_sent"])
+        assert np.nanmin(done.series["cwnd_bytes"]) >= 1448
+        assert np.nanmin(done.series["srtt_ns"]) > 0
+        seen.append(done.row["goodput_bps"])
+        if seen[-1] == pytest.approx(100e6 * 1448 / 1514, rel=0.01):
+            return
+    pytest.fail(f"no goodput was within 1% of 95.6 Mbit/s: {seen}")
+
+
+def test_retransmits_cover_what_was_dropped(trial, lab, a_to_b):
+    dropped = lab.drop(lab.a, lab.b, "meta l4proto tcp ip length > 500", numbers=[3, 9, 15])
+    done = trial(on=a_to_b, workload="stream", count=100, verify=True)
+    assert counts(done.row, "status", "received") == ("ok", 100)
+    assert done.row["retransmits"] >= dropped.packets == 3
+    assert np.nansum(done.series["retransmits"]) <= done.row["retransmits"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"zerocopy": True},
+        {"zerocopy": True, "engine": "uring", "depth": 4},
+        {"zerocopy": True, "engine": "uring", "registered_buffers": True},
+    ],
+    ids=["socket", "uring", "registered"],
+)
+def test_zero_copy_on_loopback_says_that_the_sends_were_copied(trial, needs, options):
+    needs(options.get("engine", "socket"))
+    row = trial(workload="stream", count=40, verify=True, **options).row
+    assert counts(row, "status", "bytes_received", "zerocopy_copied_share") == ("ok", 40 << 16, 1)
+    assert "zerocopy_copied" in codes(row)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"zerocopy": "sendfile", "verify": True},
+        {"skip_copy": True, "flows": 3},
+        {"engine": "uring", "depth": 8, "verify": True, "send_buffer": 4096 * 8},
+        {"engine": "uring", "depth": 8, "verify": True, "registered_buffers": True, "multishot": False},
+    ],
+    ids=["sendfile", "skip_copy", "depth", "registered"],
+)
+def test_bytes_received_equal_bytes_sent(trial, needs, options):
+    needs(options.get("engine", "socket"))
+    done = trial(workload="stream", size=100_003, warmup="10ms", duration="50ms", **options)
+    assert counts(done.row, "status", "lost", "zerocopy_copied_share") == ("ok", 0, None)
+    assert done.row["bytes_received"] == done.row["bytes_sent"] == done.series["bytes"].sum() > 0
+
+
+@pytest.mark.parametrize("senders", [1, 2])
+@pytest.mark.parametrize(("direction", "taken"), [("forward", (0, 1)), ("reverse", (1, 0)), ("both", (1, 1))])
+def test_the_bytes_go_in_the_direction_asked_for(trial, direction, taken, senders):
+    done = trial(senders=senders, workload="stream", size=1000, count=30, direction=direction)
+    by_role = [sum(t["bytes"] for t in done.threads if t["role"] == role) for role in ("sender", "receiver")]
+    assert by_role == [30_000 * senders * share for share in taken]
+    assert counts(done.row, "bytes_sent", "bytes_received") == (sum(by_role), sum(by_role))
+
+
+@pytest.mark.parametrize("engine", ["socket", "uring"])
+def test_a_slow_receiver_starves_none_of_its_flows(trial, needs, engine):
+    needs(engine)
+    receiver = {"engine": engine, "work": "500us"} | ({"ring_buffers": 1} if engine == "uring" else {})
+    row = trial(workload="stream", transport="unix", flows=4, duration="400ms", receiver=receiver).row
+    assert row["fairness"] > 0.8
+
+
+def test_fairness_is_jains_index_of_the_flows(trial):
+    assert trial(workload="stream", size=100, flows=4, count=8).row["fairness"] == 1
+    assert trial(workload="stream", size=100, flows=4, count=1).row["fairness"] == 1 / 4
+    assert trial(workload="stream", size=100, flows=2, count=3).row["fairness"] == pytest.approx(9 / 10)
+
+
+@pytest.mark.parametrize(
+    "cell", [{}, {"engine": "uring"}, {"transport": "unix"}, {"transport": "shm"}], ids=str
+)
+def test_both_ends_writing_large_messages_do_not_deadlock(trial, needs, cell):
+    needs(cell.get("engine", "socket"))
+    for shape, messages in (
+        ({"workload": "rpc", "depth": 3}, 3),
+        ({"workload": "stream", "direction": "both"}, 6),
+    ):
+        row = trial(size="16 MiB", count=3, **shape, **cell).row
+        assert counts(row, "status", "bytes_received") == ("ok", messages << 24)
+
+
+def test_a_sender_outlives_a_drain_that_is_longer_than_its_hard_deadline(trial, local):
+    def trickle(number, data):
+        for start in range(0, len(data), 100):
+            yield data[start : start + 100]
+            time.sleep(0.1)
+
+    with relayed(local, "tcp", trickle) as host:  # the deadline is twice stall_timeout, and 3 s
+        row = trial(on=host, workload="stream", size=100, count=55, stall_timeout="1s").row
+    assert counts(row, "status", "received") == ("ok", 55)

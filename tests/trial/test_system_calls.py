@@ -1,0 +1,87 @@
+"""What the agent really asks of the kernel, as strace sees it."""
+
+import re
+import sys
+from collections import Counter
+
+import pytest
+
+from lab import tool
+from trial.taps import counts
+
+REFUSE_IO_URING = (
+    "import ctypes as c, os, struct, sys;"
+    # Load the call's number; if it is io_uring_setup return EPERM, else allow it.
+    "rules = struct.pack('HBBI' * 4, 0x20, 0, 0, 0, 0x15, 0, 1, 425, 6, 0, 0, 0x50001, 6, 0, 0, 0x7FFF0000);"
+    "kept = c.create_string_buffer(rules); prctl = c.CDLL(None).prctl; zero = c.c_ulong(0);"
+    "assert prctl(38, c.c_ulong(1), zero, zero, zero) == 0;"  # PR_SET_NO_NEW_PRIVS
+    "assert prctl(22, c.c_ulong(2), struct.pack('HP', 4, c.addressof(kept))) == 0;"  # PR_SET_SECCOMP
+    "os.execvp(sys.argv[1], sys.argv[1:])"
+)
+
+
+@pytest.fixture
+def traced(trial, local_with, tmp_path):
+    """Runs a trial, and returns it with the calls of each measuring thread."""
+    host = local_with(
+        launcher="standalone", prefix=[str(tool("strace")), "-ff", "-s0", "-o", f"{tmp_path}/calls"]
+    )
+
+    def run(**settings):
+        done = trial(on=host, **settings)
+        assert done.row["status"] == "ok"
+        texts = (file.read_text() for file in tmp_path.iterdir())
+        return done, [text for text in texts if "PR_SET_TIMERSLACK" in text]
+
+    return run
+
+
+def completed(text):
+    """A wait that timed out did nothing, and the clock is a call only where the vDSO cannot read it."""
+    return Counter(re.findall(r"^(?!clock_gettime)(\w+)\(.* = \d+", text, re.MULTILINE))
+
+
+@pytest.mark.parametrize("transport", ["tcp", "udp", "unix"])
+def test_a_blocking_round_trip_is_one_send_and_one_receive_a_side(traced, transport):
+    _, threads = traced(transport=transport, count=200)
+    assert len(threads) == 2
+    for calls in map(completed, threads):
+        assert calls.pop("sendto") == 200
+        assert calls.pop("recvfrom") in (200, 201)  # and the end of the stream
+        assert max(calls.values()) < 40, calls
+
+
+@pytest.mark.parametrize(
+    ("settings", "call", "least"),
+    [
+        ({"wait": "epoll"}, r"epoll_p?wait", 2 * 64),
+        ({"workload": "flood", "size": 64, "batch": 16, "drain": "30s"}, r"sendmmsg\(.* = 16$", 4),
+        ({"workload": "flood", "size": 64, "gso": True, "drain": "30s"}, r"sendto\(.* = 4096$", 1),
+        ({"workload": "stream", "size": 1000, "zerocopy": True}, "MSG_ZEROCOPY", 64),
+        ({"workload": "stream", "size": 1000, "zerocopy": "sendfile"}, "sendfile", 64),
+        ({"workload": "stream", "skip_copy": True}, r"recvfrom\(.*MSG_TRUNC", 16),
+        ({"transport": "shm", "work": "100us"}, r"FUTEX_WAIT,", 1),
+    ],
+    ids=["epoll", "batch", "gso", "zerocopy", "sendfile", "skip_copy", "futex"],
+)
+def test_a_setting_changes_the_calls(traced, settings, call, least):
+    _, threads = traced(count=64, **settings)
+    assert len(re.findall(call, "".join(threads), re.MULTILINE)) >= least
+
+
+def test_io_uring_moves_the_messages_without_socket_calls(traced, needs):
+    needs("uring")
+    _, threads = traced(engine="uring", count=200)
+    for calls in map(completed, threads):
+        assert calls["io_uring_enter"] >= 200
+        assert not calls.keys() & {"sendto", "recvfrom", "sendmsg", "recvmsg"}
+
+
+def test_io_uring_refused_with_eperm_is_unsupported_with_the_reason(trial, local_with):
+    host = local_with(prefix=[sys.executable, "-I", "-S", "-c", REFUSE_IO_URING])
+    row = trial(on=host, engine="uring", count=5).row
+    assert counts(row, "status", "received") == ("unsupported", None)
+    assert "EPERM" in row["reason"]
+    assert "EPERM" in host.capabilities["uring"]["reason"]
+    assert 'engine = "socket"' in row["warnings"][0]["remedy"]
+    assert trial(on=host, count=5).row["status"] == "ok"
