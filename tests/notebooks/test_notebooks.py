@@ -10,12 +10,14 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 
+import socklab
+
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 #: For each notebook, the least number of plots, and words that its outputs must hold.
 EXPECTED = {
     "first-steps": (2, ["Round-trip latency", "transport=unix", "95% interval", "breaks the budget"]),
     "tail-latency": (3, ["busy server", "send lag", "after a slow one are slow too"]),
-    "history": (1, ["commit", "c5", "p50_us"]),
+    "history": (1, ["tag commit", "c5", "p50_us"]),
 }
 
 
@@ -47,6 +49,8 @@ def test_a_notebook_runs(name, tmp_path):
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= plots
     assert [word for word in words if word not in shown] == []
     assert [output["text"] for output in outputs if output.get("name") == "stderr"] == []
+    for folder in tmp_path.glob("socklab-history-*"):  # a change point needs the case to stay the same one
+        assert socklab.history(folder)["case_id"].nunique() == 1
 
 
 def test_interrupting_the_kernel_keeps_the_finished_trials(tmp_path):

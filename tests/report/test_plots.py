@@ -50,6 +50,16 @@ def test_the_cdf_crosses_a_half_at_the_median_on_the_axes_given(two_cases):
     assert right.xaxis.get_major_formatter()(20_000) == "20"
 
 
+def test_axes_that_share_their_ticks_name_the_same_unit(tmp_path):
+    run = load(tmp_path, [trial("fast", 0, spread(5000)), trial("slow", 0, spread(10**8))])
+    axes = Figure().subplots(1, 2, sharey=True)
+    for ax, case in zip(axes, run.cases, strict=True):
+        run.plot("tail", ax=ax, cases=case)
+    assert [(ax.get_ylabel(), ax.yaxis.get_major_formatter()(5000)) for ax in axes] == [
+        ("round trip (µs)", "5")
+    ] * 2
+
+
 def test_the_histogram_holds_every_message(two_cases):
     (ax,) = two_cases.plot("histogram", cases="fast").axes
     shares, edges, _ = ax.patches[-1].get_data()

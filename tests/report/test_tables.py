@@ -99,7 +99,11 @@ def test_latency_under_load_stands_beside_the_same_probe_when_idle(tmp_path):
 def test_a_search_gives_the_capacity_and_what_limited_it(tmp_path):
     steps = [{"rate": r, "passed": r <= 5000, "case": "a"} for r in (9000, 5000, 6000)]
     search = {"case": "a", "budget": {"loss_ratio": "< 1%"}, "capacity_per_s": 5000, "steps": steps}
-    text = render(stored(tmp_path, [*rounds("a", 1000), *rounds("b", 9)], search=[search | {"note": "too much was lost"}]))
+    text = render(
+        stored(
+            tmp_path, [*rounds("a", 1000), *rounds("b", 9)], search=[search | {"note": "too much was lost"}]
+        )
+    )
     assert cells(text, "a", "Capacity") == ["loss_ratio < 1%", "5,000", "6,000", "3"]
     assert "too much was lost" in text
     assert "base" not in text

@@ -234,6 +234,10 @@ def studies_of(summary: Summary) -> list[tuple[Study, list[CaseSummary]]]:
     return [(STUDIES[name][1], cases) for name, cases in groups.items()]
 
 
+def _hosts(case: CaseSummary, role: str) -> set[str]:
+    return set(filter(None, (case.setting(f"{role}_host") or "").split(",")))
+
+
 def cpu_cost(cases: Cases, measure: str) -> list[Field]:
     """What each role paid for a "message" or a "byte", and the load of each host once."""
     own = [
@@ -243,7 +247,7 @@ def cpu_cost(cases: Cases, measure: str) -> list[Field]:
     roles = ["sender"] + [
         role
         for before, role in pairwise(ROLES)
-        if any(case.setting(f"{role}_host") not in (None, case.setting(f"{before}_host")) for case in cases)
+        if any(_hosts(case, role) - _hosts(case, before) for case in cases)
     ]
     load = [
         figure(f"{role if len(roles) > 1 else 'host'}\n{part}", f"{role}_host_{part}_percent", "percent")

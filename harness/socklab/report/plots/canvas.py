@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
 from socklab.analysis.summary import CaseSummary, Summary
@@ -113,13 +113,16 @@ def unit_axis(axis: Axis, name: str, unit: str, values: Iterable[float | None], 
     known = [value for value in values if value is not None]
     ends = [value for value in known if value > 0] or [0]
     scale = scale_for([math.sqrt(min(ends) * max(ends))] if log else [max(ends)], unit)
+    earlier = axis.get_major_formatter()
+    if isinstance(earlier, _Ticks) and earlier.unit == unit:
+        scale = earlier.scale  # axes that share ticks must not name different units
     symbol = {"/s": "per second", "k/s": "thousands per second", "M/s": "millions per second"}
     axis.set_label_text(f"{name} ({symbol.get(scale.symbol, scale.symbol)})" if scale.symbol else name)
     if log:
         (axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale)("log")
         axis.set_major_locator(_log_ticks(known))
         axis.set_minor_formatter(NullFormatter())
-    axis.set_major_formatter(_ticks_in(scale))
+    axis.set_major_formatter(_Ticks(unit, scale))
 
 
 def _log_ticks(values: list[float]) -> LogLocator | MaxNLocator:
@@ -130,8 +133,12 @@ def _log_ticks(values: list[float]) -> LogLocator | MaxNLocator:
     return LogLocator(subs=(1, 2, 3, 5, 7) if span < 15 else (1, 2, 5) if span < 2000 else (1,), numticks=20)
 
 
-def _ticks_in(scale: Scale) -> FuncFormatter:
-    return FuncFormatter(lambda value, _: f"{value / scale.divisor:,.9f}".rstrip("0").rstrip("."))
+class _Ticks(Formatter):
+    def __init__(self, unit: str, scale: Scale) -> None:
+        self.unit, self.scale = unit, scale
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x / self.scale.divisor:,.9f}".rstrip("0").rstrip(".")
 
 
 def wide(values: Iterable[float | None]) -> bool:

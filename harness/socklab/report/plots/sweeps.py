@@ -175,12 +175,12 @@ def _rows(ax: Axes, cases: Sequence[CaseSummary], chosen: Metric) -> None:
         trials = case.values(chosen.column)
         ax.plot(trials, [row] * len(trials), ".", color=COLOURS[0], alpha=0.3)
         ax.plot(value, row, "D", color=COLOURS[0], mfc=COLOURS[0] if case.status == "ok" else "white", ms=6)
-        place: dict[str, Any] = {"xytext": (7, 0), "textcoords": "offset points", "va": "center"}
-        ax.annotate(show(value, chosen.unit), (max([value, *trials]), row), fontsize="small", **place)
+        edge = ax.get_yaxis_transform()
+        ax.text(1, row, show(value, chosen.unit), transform=edge, ha="right", va="center", size="small")
     canvas.unit_axis(ax.xaxis, chosen.title.removesuffix(" a second"), chosen.unit, figures, log)
-    ax.margins(x=0.2)
+    ax.margins(x=0.3)
     if not log:
-        ax.set_xlim(0, 1.22 * max(*figures, *(v for c in cases for v in c.values(chosen.column)), 1e-9))
+        ax.set_xlim(0, 1.3 * max(*figures, *(v for c in cases for v in c.values(chosen.column)), 1e-9))
     canvas.case_axis(ax, [case.name for case in cases])
     canvas.remark(ax, _TRIALS)
     if any(case.status != "ok" for case in cases):
