@@ -80,7 +80,7 @@ endif()
 if(SOCKLAB_MODULE)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_native NO_EXTRAS native/module.cpp)
-  target_link_libraries(_native PRIVATE agent)
+  target_link_libraries(_native PRIVATE agent ${CMAKE_DL_LIBS})
   if(SOCKLAB_CAN_LINK_STATIC)
     # One file that needs only the host's C library, and loads faster for it.
     target_link_options(_native PRIVATE -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL)

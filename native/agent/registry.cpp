@@ -60,6 +60,9 @@ const EngineRow& find_engine(const Settings& settings) {
 
 std::unique_ptr<Transport> make_transport(const Link& link) {
   const Settings& settings = link.settings;
+  if (!settings.preload.empty()) {
+    if (auto preloaded = find_row(transport_rows(), "transport", "preload").make(link)) return preloaded;
+  }
   if (settings.fast_path && (settings.transport != "tcp" || settings.workload == "connect")) {
     throw Unsupported("the fast path serves standing TCP connections only",
                       R"(set transport = "tcp" and a workload other than "connect", or fast_path = false)");

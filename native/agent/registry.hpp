@@ -22,7 +22,7 @@ struct EngineRow {
 };
 
 struct TransportRow {
-  std::string_view name;  // a `transport`, or "fast_path"
+  std::string_view name;  // a `transport`, "fast_path" or "preload"
   std::unique_ptr<Transport> (*make)(const Link&);
   void (*probe)() = nullptr;
 };

@@ -53,6 +53,11 @@ namespace socklab {
   X(bool, reposter, false)                \
   X(std::string, multicast, "")           \
   X(bool, timestamps, false)              \
+  X(std::string, preload, "")             \
+  X(std::string, rdma_library, "")        \
+  X(int, rdma_send_queue, -1)             \
+  X(int, rdma_recv_queue, -1)             \
+  X(int, rdma_inline, -1)                 \
   X(bool, verify, false)                  \
   X(int, port, 0)                         \
   X(std::uint32_t, max_samples, 0)

@@ -47,7 +47,7 @@ Json read_options(const Socket& socket, const Settings& settings) {
                                                 {"recv_buffer", SO_RCVBUF, settings.recv_buffer}}) {
     const auto effective = socket.get(SOL_SOCKET, option);
     if (!effective) continue;
-    const int factor = socket.calls().kernel ? buffer_bookkeeping_factor() : 1;
+    const int factor = buffer_bookkeeping_factor();
     options[name] = {{"requested", requested > 0 ? Json(requested) : Json()},
                      {"effective", *effective / factor},
                      {"capped", *effective / factor < requested}};

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from socklab.doctor.checks import Check, check_host
 from socklab.doctor.findings import Section
+from socklab.doctor.rdma import check_rdma
 from socklab.errors import HostError
 from socklab.hosts import Host, lock_hosts
 from socklab.hosts.host import connect_all
@@ -62,7 +63,7 @@ def _from_this_machine(check: Check) -> Check:
 
 def _visit(host: Host, failure: HostError | None) -> Section:
     if failure is None:
-        return Section((host.name,), list(check_host(host)), host.facts)
+        return Section((host.name,), [*check_host(host), *check_rdma(host.facts)], host.facts)
     finding = str(failure).removeprefix(f"host {host.name}: ")
     name = "launcher" if finding.startswith("no agent starts") else "reachable"
     # The error states its own remedy.
@@ -123,8 +124,9 @@ def _self_test(sender: Host, receiver: Host) -> Iterator[Check]:
         if receiver.capabilities.get(name, {}).get("available")
         and (sender is receiver or name not in ("unix", "shm", "fast_path"))
     }
+    fabric = all(host.facts.get("rdma_device") for host in (sender, receiver))
     groups = defaultdict(list)
-    for case in conformance.cases(shared):
+    for case in conformance.cases(shared, fabric=fabric):
         settings = case.resolved("sender")
         groups[
             f"{'fast_path' if settings['fast_path'] else settings['transport']}, {settings['engine']}"

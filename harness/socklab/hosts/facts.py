@@ -6,6 +6,9 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any
 
+RDMA_CORE_THAT_HANGS = 44
+"""The rsockets of this release have been seen to hang with several connections."""
+
 _CPU = "/sys/devices/system/cpu"
 _IDLE = f"{_CPU}/cpu0/cpuidle/state*"
 _SYSCTL = "/proc/sys/"
@@ -58,9 +61,16 @@ def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]
     facts |= {f"offload_{name}": on for name, on in nic.get("offloads", {}).items()}
     facts |= {f"limit_{name}": limit for name, limit in (answer.get("limits") or {}).items()}
     facts |= {f"can_{name}": it.get("available") for name, it in answer.get("capabilities", {}).items()}
+    facts |= answer.get("rdma") or {}
     # A platform without these files states its facts outright.
     stated = {key: value for key, value in answer.items() if isinstance(value, str | int | float)}
     return facts | {key: value for key, value in stated.items() if key != "type"}
+
+
+def rdma_core_release(library: str) -> int | None:
+    """From a file name such as librdmacm.so.1.3.44.0, which is of release 44."""
+    match = re.search(r"\.so\.1\.\d+\.(\d+)(\.\d+)?$", library)
+    return int(match[1]) if match else None
 
 
 def cores_first(answer: dict[str, Any]) -> list[int]:

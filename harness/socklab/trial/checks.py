@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from socklab.results.trial import Caveat, Row
+from socklab.trial import rdma
 from socklab.trial.cast import Part, Troupe, by_kernel
 from socklab.trial.fault import Fault
 from socklab.trial.traffic import ONE_WAY
@@ -21,6 +22,7 @@ def shortfalls(troupe: Troupe, row: Row) -> list[Fault]:
     """For a troupe whose agents all reported without a fault of their own."""
     return [
         *_wrong_paths(troupe),
+        *rdma.shortfalls(troupe),
         *_missing_messages(troupe, row),
         *_missed_rate(troupe, row),
         *(fault for part in troupe.parts for fault in _altered_options(part)),
@@ -32,11 +34,10 @@ def _degraded(code: str, reason: str, remedy: str) -> Fault:
 
 
 def _wrong_paths(troupe: Troupe) -> Iterator[Fault]:
-    ends = [(part, part, "evidence") for part in troupe.parts]
-    ends += [(troupe.receivers[0], troupe.backend, "backend_evidence")] if troupe.backend else []
-    for part, hop, key in ends:
-        if part.reading and (taken := part.reading.head[key]["path"]) != asked_path(hop):
-            yield Fault("failed", f"{part}: asked for {asked_path(hop)}, but the messages went by {taken}")
+    for end in rdma.ends(troupe):
+        asked, taken = asked_path(end.hop), end.evidence["path"]
+        if not end.proven and taken != asked:
+            yield Fault("failed", f"{end.part}: asked for {asked}, but the messages went by {taken}")
 
 
 def _missing_messages(troupe: Troupe, row: Row) -> Iterator[Fault]:
@@ -153,6 +154,8 @@ def caveats(troupes: list[Troupe], row: Row) -> Iterator[Caveat]:
     """What does not change the status, but could make a figure be misread."""
     for parts in by_kernel(troupes):
         yield from _crowding(parts)
+    for troupe in troupes:
+        yield from rdma.caveats(troupe)
     probe = troupes[0]
     for part in (part for troupe in troupes for part in troupe.parts):
         if part.sized:

@@ -9,6 +9,7 @@ from typing import Any
 
 from socklab.errors import HostError
 from socklab.hosts import Agent, Frame, Inbox
+from socklab.trial import rdma
 from socklab.trial.cast import Part, Troupe
 from socklab.trial.fault import Fault
 from socklab.trial.reading import Reading
@@ -59,7 +60,7 @@ class Conductor:
 
     def _launch(self) -> None:
         for part in (part for troupe in self._troupes for part in troupe.parts):
-            agent = part.host.start_agent(part.role, self._inbox)
+            agent = part.host.start_agent(part.role, self._inbox, rdma.environment(part))
             self._agents[part], self._parts[agent], self._heard[part] = agent, part, {}
 
     def _prepare(self, troupe: Troupe) -> None:

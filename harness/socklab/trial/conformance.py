@@ -24,8 +24,15 @@ _SHAPES: dict[str, dict[str, Any]] = {
 }
 
 
-def cases(capabilities: Mapping[str, Mapping[str, Any]], largest: int = 1 << 20) -> list[Case]:
-    """Ping-pong at the smallest, an odd and the largest size, and each other workload at one of them in turn."""
+def cases(
+    capabilities: Mapping[str, Mapping[str, Any]], largest: int = 1 << 20, *, fabric: bool = False
+) -> list[Case]:
+    """Ping-pong at the smallest, an odd and the largest size, and each other workload at one of them in turn.
+
+    The RDMA transports join only with `fabric`: where the data addresses are on RDMA devices.
+    """
+    if not fabric:
+        capabilities = {name: row for name, row in capabilities.items() if name not in ("rsocket", "smc")}
     found = []
     turns = itertools.count()
     for cell in _cells(capabilities):
@@ -46,7 +53,7 @@ def _cells(capabilities: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, 
     available = {name: row for name, row in capabilities.items() if row["available"]}
     for engine, row in available.items():
         for transport, wait in itertools.product(row.get("transports", ()), row.get("waits", ())):
-            if transport in available:
+            if transport in available and (transport, wait) != ("rsocket", "epoll"):
                 cell = {"transport": transport, "wait": wait} | (
                     {} if transport == "shm" else {"engine": engine}
                 )

@@ -3,7 +3,7 @@
 import dataclasses
 
 from socklab.results.trial import Row, Trial
-from socklab.trial import checks, cost, detail, stages
+from socklab.trial import checks, cost, detail, rdma, stages
 from socklab.trial.cast import Part, Troupe
 from socklab.trial.fault import Fault, verdict
 from socklab.trial.loss import flood_columns
@@ -35,7 +35,7 @@ def assemble(troupes: list[Troupe], faults: list[Fault]) -> Trial:
         if probe.workload not in ONE_WAY:
             kept = len(trial.samples.get("rtt_ns", ()))
             trial.row |= {"samples_kept": kept, "samples_total": trial.row["received"] or 0}
-    faults = faults + found
+    faults = rdma.diagnosed(troupes, faults) + found
     status, reason = verdict(faults)
     warnings = [caveat for fault in faults if fault.status == status for caveat in fault.caveats()]
     if status == "unsupported":
@@ -70,6 +70,7 @@ def _measured(troupe: Troupe) -> Trial:
         row |= stream_columns(troupe)
     if troupe.backend:
         row |= backend_columns(troupe.receivers[0])
+    row |= rdma.columns(troupe)
     costs = {part: cost.part_cost(part, row["elapsed_ns"]) for part in troupe.parts}
     row |= cost.cost_columns(troupe, row, costs)
     return Trial(

@@ -4,6 +4,7 @@
 #include "engines/linux/uring.hpp"
 #include "engines/ring.hpp"
 #include "engines/socket.hpp"
+#include "transports/linux/rdma.hpp"
 #include "transports/linux/same_kernel.hpp"
 #include "transports/stream_sockets.hpp"
 #include "transports/udp.hpp"
@@ -15,7 +16,7 @@ std::span<const EngineRow> engine_rows() {
   static const std::array kRows{
       EngineRow{"socket",
                 {"block", "epoll", "spin", "hybrid"},
-                {"tcp", "udp", "unix"},
+                {"tcp", "udp", "unix", "rsocket", "smc"},
                 play<SocketEngine>,
                 make_backend<SocketEngine>,
                 nullptr,
@@ -38,6 +39,9 @@ std::span<const TransportRow> transport_rows() {
       TransportRow{"unix", make_unix},
       TransportRow{"shm", make_shm},
       TransportRow{"fast_path", make_fast_path, probe_fast_path},
+      TransportRow{"rsocket", make_rsocket, probe_rsocket},
+      TransportRow{"smc", make_smc, probe_smc},
+      TransportRow{"preload", make_preloaded, probe_preload},
   };
   return kRows;
 }

@@ -18,6 +18,8 @@
 
 #include "platform/errors.hpp"
 #include "platform/linux/descriptor.hpp"
+#include "platform/linux/files.hpp"
+#include "platform/linux/rdma_devices.hpp"
 #include "platform/os.hpp"
 #include "platform/sockets.hpp"
 
@@ -56,20 +58,6 @@ constexpr std::array kHostFiles{
     "/sys/devices/system/cpu/smt/active",
     "/sys/devices/system/node/online",
 };
-
-std::optional<std::string> read_text(const std::string& path, std::size_t limit = 1 << 18) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (file.get() < 0) return std::nullopt;
-  std::string text;
-  std::array<char, 4096> chunk;
-  while (text.size() < limit) {
-    const ssize_t count = read(file.get(), chunk.data(), chunk.size());
-    if (count < 0) return std::nullopt;
-    if (count == 0) break;
-    text.append(chunk.data(), count);
-  }
-  return text;
-}
 
 bool add_file(Json& files, const std::string& path, std::size_t limit = 1 << 18) {
   const auto text = read_text(path, limit);
@@ -156,6 +144,7 @@ Json facts(const std::string& address) {
   return {
       {"files", files},
       {"cpus", cpus},
+      {"rdma", rdma_facts(address)},
       {"kernel_id", boot.substr(0, boot.find('\n'))},
       {"network_namespace", link_target("/proc/self/ns/net")},
       {"interface", address.empty() ? Json() : describe_interface(interface_of(Address::parse(address, 0)))},

@@ -55,7 +55,7 @@ void share_port(const Socket& socket) {
 
 Address binding_for_group(const Address& group, const Link& /*link*/) { return group; }
 
-// Linux doubles what it grants, to cover its own overhead (socket(7)).
+// Linux doubles what it grants, to cover its own overhead (socket(7)), and so do rsockets.
 int buffer_bookkeeping_factor() { return 2; }
 
 }  // namespace socklab

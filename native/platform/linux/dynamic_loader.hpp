@@ -1,0 +1,30 @@
+// The Loader over dlopen. For module.cpp alone: linked statically, dlopen would need the build's own glibc.
+#pragma once
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <filesystem>
+
+#include "platform/linux/libraries.hpp"
+
+namespace socklab::os {
+
+inline constexpr Loader kDynamicLoader{
+    .load = [](const std::string& name) { return dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL); },
+    .find = [](const std::string& name) { return dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD); },
+    .symbol = dlsym,
+    .file = [](void* library) -> std::string {
+      link_map* map = nullptr;
+      if (dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return "";
+      std::error_code gone;
+      const auto real = std::filesystem::canonical(map->l_name, gone);
+      return gone ? map->l_name : real.string();
+    },
+    .error = []() -> std::string {
+      const char* text = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread
+      return text != nullptr ? text : "no reason given";
+    },
+};
+
+}  // namespace socklab::os

@@ -1,0 +1,95 @@
+"""What the guest is made of. All is unpacked into .cache, and nothing is installed."""
+
+import lzma
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from lab.tools import CACHE, library_path, missing, unpack
+
+# Linux 6.1, Debian 12's default, never gets SMC-R onto Soft-RoCE.
+_KERNEL = "linux-image-6.12-amd64"
+_MODULES = (
+    *("9p", "9pnet_virtio", "virtio_console", "veth", "crc32_generic"),
+    *("rdma_rxe", "rdma_ucm", "smc", "smc_diag"),
+)
+_RDMA_CORE = "rdma-core=65"
+
+
+def qemu():
+    """Its argv, and what it needs in its environment."""
+    root = unpack("qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios")
+    argv = [
+        root / "usr/bin/qemu-system-x86_64",
+        "-L",
+        root / "usr/share/qemu",
+        "-L",
+        root / "usr/share/seabios",
+    ]
+    modules = root / "usr/lib/x86_64-linux-gnu/qemu"
+    return argv, {"LD_LIBRARY_PATH": library_path(root), "QEMU_MODULE_DIR": str(modules)}
+
+
+def kernel():
+    """The image, and the folder of its modules. The package only depends on the one that holds them."""
+    for root in (unpack(_KERNEL), Path("/")):
+        for image in root.glob("boot/vmlinuz-6.12.*"):
+            return image, root / "lib/modules" / image.name.removeprefix("vmlinuz-")
+    return missing(f"a kernel image, which {_KERNEL} did not bring")
+
+
+def new_rdma_core():
+    """The prefix of conda-forge's rdma-core."""
+    prefix = CACHE / _RDMA_CORE.replace("=", "-")
+    if not (prefix / "complete").exists():
+        if not shutil.which("micromamba"):
+            missing(f"micromamba, to fetch {_RDMA_CORE} from conda-forge")
+        shutil.rmtree(prefix, ignore_errors=True)
+        argv = ["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", _RDMA_CORE]
+        env = os.environ | {"MAMBA_ROOT_PREFIX": str(CACHE / "micromamba"), "MAMBA_REGISTER_ENVS": "false"}
+        fetch = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=600)
+        if fetch.returncode:
+            missing(f"{_RDMA_CORE} from conda-forge: {fetch.stderr[-300:]}")
+        (prefix / "complete").touch()
+    return prefix
+
+
+def old_rdma_core():
+    """The folder of Debian 12's libraries, of release 44, and the environment in which they find rxe."""
+    root = unpack("librdmacm1", "libibverbs1", "ibverbs-providers")
+    folder = root / "usr/lib/x86_64-linux-gnu"
+    return folder, {"LD_LIBRARY_PATH": f"{library_path(root)}:{folder}/libibverbs", "RDMAV_DRIVERS": "rxe"}
+
+
+def initramfs(folder, modules, script):
+    """An archive whose init loads the modules and then goes on with `script`."""
+    busybox = next(unpack("busybox-static").glob("**/bin/busybox"))
+    tree = folder / "initramfs"
+    tree.mkdir()
+    shutil.copy(busybox, tree)
+    files = {file.name.split(".")[0].replace("-", "_"): file for file in modules.rglob("*.ko.xz")}
+    built_in = {Path(line).stem for line in (modules / "modules.builtin").read_text().split()}
+    loaded = []
+
+    def add(name):
+        if name in loaded or name in built_in:
+            return
+        code = lzma.decompress(files[name].read_bytes())
+        for needed in filter(None, re.search(rb"\0depends=([^\0]*)", code)[1].decode().split(",")):
+            add(needed.replace("-", "_"))
+        (tree / f"{name}.ko").write_bytes(code)
+        loaded.append(name)
+
+    for name in _MODULES:
+        add(name)
+    loading = "".join(f"/busybox insmod /{name}.ko\n" for name in loaded)
+    (tree / "init").write_text(f"#!/busybox sh\nset -e\n{loading}{script}")
+    (tree / "init").chmod(0o755)
+    names = "\n".join(file.name for file in tree.iterdir()).encode()
+    archive = subprocess.run(
+        [busybox, "cpio", "-o", "-H", "newc"], input=names, cwd=tree, capture_output=True, check=True
+    )
+    (folder / "initramfs.cpio").write_bytes(archive.stdout)
+    return folder / "initramfs.cpio"
