@@ -7,7 +7,7 @@ from typing import Any, Literal
 from socklab.results.folder import Manifest
 
 # Facts that differ from one run to the next on a machine that nobody touched.
-_PASSING_FACTS = ("kernel_id", "load_average", "steal_percent")
+_PASSING_FACTS = ("kernel_id", "network_namespace", "load_average", "steal_percent")
 
 
 @dataclass(frozen=True)
