@@ -9,6 +9,7 @@ from socklab.analysis.budgets import check_run
 from socklab.analysis.changes import Change
 from socklab.analysis.differences import host_pair, placed_hosts
 from socklab.analysis.summary import Summary
+from socklab.report import stages
 from socklab.report.columns import case_table
 from socklab.report.findings import tally
 from socklab.report.studies import cpu_cost, studies_of
@@ -136,7 +137,7 @@ def cost(summary: Summary) -> Iterable[Table | None]:
 
 
 #: Everything that `show` prints. A new kind of table is a function here.
-SECTIONS: list[Section] = [capacity, figures, agents, verdicts, budgets, cost]
+SECTIONS: list[Section] = [capacity, figures, stages.tables, agents, verdicts, budgets, cost]
 
 
 def tables(summary: Summary, sections: Iterable[Section] = SECTIONS) -> list[Table]:

@@ -167,7 +167,8 @@ def _missing(troupe: Troupe, row: Row) -> tuple[str, str]:
     if troupe.settings["transport"] == "tcp" and troupe.workload == "paced":
         return (
             cause,
-            "TCP has one stamp for messages that travel or wait together: lower the rate, or use udp.",
+            "TCP has one stamp for messages that travel or wait together, which are often the slow ones. "
+            "Lower the rate, or use udp.",
         )
     return cause, "Raise recv_buffer, which also holds the transmit stamps until they are read."
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.errors import InputError
 from socklab.report.output import write_file
-from socklab.report.plots import canvas, distributions, resources, sweeps, timelines
+from socklab.report.plots import canvas, distributions, resources, stages, sweeps, timelines
 from socklab.report.plots.canvas import NothingToDrawError, Request
 from socklab.results import StoredRun
 
@@ -40,6 +40,9 @@ KINDS: dict[str, Kind] = {
     "cdf": Kind(distributions.cdf, ("metric",), _ROUND_TRIPS),
     "tail": Kind(distributions.tail, ("metric",), _ROUND_TRIPS),
     "histogram": Kind(distributions.histogram, ("metric",), ("pingpong",)),
+    "stages": Kind(stages.bars, (), ("pingpong", "paced")),
+    "stage-histograms": Kind(stages.histograms, (), ("pingpong", "paced")),
+    "stage-tail": Kind(stages.tail, (), ("pingpong", "paced")),
     "sweep": Kind(sweeps.sweep, ("metric", "x"), ("pingpong", "flood", "stream", "rpc", "connect", "tiered")),
     "rate-vs-work": Kind(sweeps.rate_vs_work, ("metric",), ()),
     "thread-shares": Kind(resources.thread_shares, (), ("flood",)),

@@ -1,0 +1,102 @@
+"""Which stage a round trip's time, a difference between two cases, and a tail belong to.
+
+Percentiles of stages do not add up, but their means over one set of round trips do. So each trial's round
+trips are ranked, and the stages are averaged over a band of them: the middle tenth stands for the median.
+"""
+
+import math
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from socklab.analysis.summary import CaseSummary
+from socklab.results.metrics import STAGES
+
+SEND_LAG = "send_lag"
+#: The time of round trips that lack a stamp, less the stages that they do have.
+UNSTAMPED = "unstamped"
+TOTAL = "round_trip"
+#: They add up to the total.
+PARTS = (SEND_LAG, *STAGES, UNSTAMPED)
+
+_MIDDLE = (0.45, 0.55)
+_ONE_IN = 100
+_found: WeakKeyDictionary[CaseSummary, "Breakdown | None"] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Mean nanoseconds of each part and of the total, with a row for each repetition."""
+
+    median: pd.DataFrame
+    slowest: pd.DataFrame
+    """Of the trials that have the hundred samples which a slowest 1% takes."""
+
+    def tail_excess(self) -> "Difference | None":
+        return difference(self.slowest, self.median)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """By part and for the total. `margins_ns` is half the 95% interval, which takes two rounds."""
+
+    means_ns: dict[str, float]
+    margins_ns: dict[str, float] | None
+
+    def share(self, part: str) -> float | None:
+        total_ns = self.means_ns[TOTAL]
+        return self.means_ns[part] / total_ns if total_ns else None
+
+    def in_doubt(self, part: str) -> bool:
+        return self.margins_ns is None or abs(self.means_ns[part]) <= self.margins_ns[part]
+
+    @property
+    def largest(self) -> str:
+        """The part that does most to make the total what it is."""
+        return max(PARTS, key=lambda part: self.share(part) or 0)
+
+
+def breakdown(case: CaseSummary) -> Breakdown | None:
+    """None for a case without stamps, or whose samples were pruned."""
+    if case not in _found:
+        _found[case] = _of_samples(case.run.samples(case.name)) if case.setting("timestamps") else None
+    return _found[case]
+
+
+def difference(these: pd.DataFrame, those: pd.DataFrame) -> Difference | None:
+    """Round by round, so that drift cancels. None if no round has both."""
+    rounds = (these - those).dropna()
+    if rounds.empty:
+        return None
+    if len(rounds) == 1:
+        return Difference(means(rounds), None)
+    factor = stdtrit(len(rounds) - 1, 0.975) / math.sqrt(len(rounds))
+    return Difference(means(rounds), {str(part): float(factor * rounds[part].std()) for part in rounds})
+
+
+def means(trials: pd.DataFrame) -> dict[str, float]:
+    return {str(part): float(trials[part].mean()) for part in trials}
+
+
+def _of_samples(samples: pd.DataFrame) -> Breakdown | None:
+    if samples.empty or "stage_wire_ns" not in samples:
+        return None
+    median, slowest = {}, {}
+    for repetition, trial in samples.groupby("repetition"):
+        order, count = np.argsort(trial["rtt_ns"].to_numpy(), kind="stable"), len(trial)
+        middle = order[math.floor(count * _MIDDLE[0]) : math.ceil(count * _MIDDLE[1])]
+        median[repetition] = _parts(trial.iloc[middle])
+        if count >= _ONE_IN:
+            slowest[repetition] = _parts(trial.iloc[order[-(count // _ONE_IN) :]])
+    columns = [*PARTS, TOTAL]
+    return Breakdown(*(pd.DataFrame.from_dict(b, "index", float, columns) for b in (median, slowest)))
+
+
+def _parts(band: pd.DataFrame) -> list[float]:
+    """Leaving out the round trips that lack a stamp would leave out the slow ones, so they stay in."""
+    known = band.reindex(columns=["send_lag_ns", *(f"stage_{stage}_ns" for stage in STAGES)]).fillna(0)
+    rest = band["rtt_ns"] - known.sum(axis=1)
+    return [*known.mean(), float(rest.mean()), float(band["rtt_ns"].mean())]
