@@ -16,7 +16,7 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 #: For each notebook, the least number of plots, and words that its outputs must hold.
 EXPECTED = {
     "first-steps": (2, ["Round-trip latency", "transport=unix", "95% interval", "breaks the budget"]),
-    "tail-latency": (3, ["busy server", "send lag", "after a slow one are slow too"]),
+    "tail-latency": (4, ["busy server", "send lag", "after a slow one are slow too", "slowest 1%"]),
     "history": (1, ["tag commit", "c5", "p50_us"]),
 }
 

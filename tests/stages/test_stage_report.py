@@ -41,10 +41,18 @@ def study(tmp_path):
     return stored(tmp_path, [planted(name, n, us, slow) for n in range(3) for name, us, slow in cases])
 
 
+def titled(run, words):
+    (found,) = (t for t in stages.tables(Summary(run)) if t and words in t.title)
+    return found
+
+
 def table(run, words):
     """Its rows, each as the words on its line."""
-    (found,) = (t for t in stages.tables(Summary(run)) if t and words in t.title)
-    return [" ".join(getattr(cell, "text", cell) for cell in row).strip() for row in found.rows]
+    return [" ".join(getattr(cell, "text", cell) for cell in row) for row in titled(run, words).rows]
+
+
+def notes(run, words):
+    return " ".join(titled(run, words).notes)
 
 
 def test_the_stages_add_up_to_the_median(study):
@@ -56,10 +64,11 @@ def test_the_stages_add_up_to_the_median(study):
 
 def test_the_difference_is_assigned_to_its_stages_and_drift_cancels(study):
     assert table(study, "against udp") == [
-        "tcp +3.00 +1.00 0.00 0.00 0.00 0.00 +4.00 sender_tx",
+        "tcp +3.00 +1.00 0.00 0.00 0.00 0.00 +4.00",
         "- 95% interval" + " ±0.00" * 7,
         "- share 75% 25% 0% 0% 0% 0% 100%",
     ]
+    assert "is sender_tx for tcp" in notes(study, "against udp")
 
 
 def test_a_difference_within_the_noise_is_marked_and_gets_no_shares(tmp_path):
@@ -67,22 +76,24 @@ def test_a_difference_within_the_noise_is_marked_and_gets_no_shares(tmp_path):
     run = stored(tmp_path, [*(planted("udp", n, UDP_US) for n in range(3)), *noisy])
     # Differences of -1, 1 and 3: t(0.975, 2) = 4.303, times 2 over the root of 3.
     assert table(run, "against udp") == [
-        "again ~+1.00 0.00 0.00 0.00 0.00 0.00 ~+1.00 -",
+        "again +1.00? 0.00 0.00 0.00 0.00 0.00 +1.00?",
         "- 95% interval ±4.97 ±0.00 ±0.00 ±0.00 ±0.00 ±0.00 ±4.97",
     ]
 
 
 def test_the_tail_is_assigned_to_the_stage_that_makes_it(study):
     assert table(study, "slowest 1%")[::2] == [
-        "udp 0.00 0.00 0.00 0.00 +100 0.00 +100 sender_rx",
-        "tcp 0.00 0.00 +100 0.00 0.00 0.00 +100 receiver_app",
+        "udp 0.00 0.00 0.00 0.00 +100 0.00 +100",
+        "tcp 0.00 0.00 +100 0.00 0.00 0.00 +100",
     ]
+    assert "sender_rx for udp; receiver_app for tcp" in notes(study, "slowest 1%")
 
 
 def test_a_tail_without_stamps_is_shown_as_such_and_send_lag_stands_apart(tmp_path):
     run = stored(tmp_path, [planted("paced", 1, UDP_US, "receiver_rx", lacking=True, lag_us=7)])
     assert table(run, "stage by stage") == ["paced 7.00 3.00 4.00 1.00 3.00 4.00 2.00 24.0"]
-    assert table(run, "slowest 1%")[0].endswith("+106 +100 unstamped")
+    assert table(run, "slowest 1%")[0].endswith("+106 +100")
+    assert "is unstamped for paced" in notes(run, "slowest 1%")
     assert table(run, "the stamps") == ["paced 99.0% software"]
 
 

@@ -1,6 +1,6 @@
 """The tables of a run with timestamps: where the time goes, where cases differ, and what makes the tail."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from socklab.analysis import stages
 from socklab.analysis.stages import PARTS, SEND_LAG, TOTAL, UNSTAMPED, Breakdown, Difference
@@ -8,16 +8,16 @@ from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report.columns import UNSURE, case_table, computed, figure, words
 from socklab.report.table import Cell, Column, Rows, Table
 from socklab.results.metrics import STAGE_PARTS, STAGES
-from socklab.results.units import MISSING, Scale, digits, scale_for
+from socklab.results.units import digits
 
 Split = Mapping[CaseSummary, Breakdown]
 
 _MEDIAN = "Each stage is its mean over the middle tenth of a trial's round trips, so the stages add up."
 _UNSTAMPED = "Unstamped is time that a missing stamp keeps from being assigned to its stage."
-_DOUBT = f"{UNSURE} may be noise: its 95% interval, from the rounds, spans no change."
+_DOUBT = f"A {UNSURE} marks what may be noise: its 95% interval reaches the baseline."
 _LOCAL_TCP = (
-    "Over loopback and veth, Linux stamps TCP's arrival later in the stack than UDP's, which moves a little "
-    "of TCP's time from rx to wire."
+    "Over loopback and veth, Linux stamps TCP's arrival later in the stack than UDP's, which moves some "
+    "of TCP's time from rx to wire: compare their sum."
 )
 
 
@@ -37,9 +37,9 @@ def _medians(split: Split) -> Table | None:
     if not split:
         return None
     figures = {case.name: stages.means(found.median) for case, found in split.items()}
-    parts, scale = _layout(figures.values())
-    rows: Rows = [[name, *(_time(own[part], scale) for part in parts)] for name, own in figures.items()]
-    return _table("The median round trip, stage by stage", parts, scale, rows, [_MEDIAN])
+    parts = _shown(figures.values())
+    rows: Rows = [[name, *(_time(own[part]) for part in parts)] for name, own in figures.items()]
+    return _table("The median round trip, stage by stage", parts, rows, [_MEDIAN])
 
 
 def _percentiles(summary: Summary, cases: Sequence[CaseSummary]) -> Table | None:
@@ -75,23 +75,25 @@ def _tails(split: Split) -> Table | None:
 
 def _assigned(title: str, found: Mapping[str, Difference], intervals: bool) -> Table:
     """Shares of a total that may itself be noise would mean nothing, so a comparison leaves those out."""
-    parts, scale = _layout([gap.means_ns for gap in found.values()])
+    parts = _shown([gap.means_ns for gap in found.values()])
     rows: Rows = []
+    largest: dict[str, list[str]] = {}
     doubted = False
     for name, gap in found.items():
         doubts = [intervals and bool(gap.means_ns[part]) and gap.in_doubt(part) for part in parts]
-        texts = [_time(gap.means_ns[part], scale, "+") for part in parts]
-        cells = [Cell(UNSURE + t, "quiet") if doubt else t for t, doubt in zip(texts, doubts, strict=True)]
-        judged = not doubts[-1] and gap.means_ns[TOTAL] != 0
-        rows.append([name, *cells, gap.largest if judged else MISSING])
+        texts = [_time(gap.means_ns[part], "+") for part in parts]
+        cells = [Cell(t + UNSURE, "quiet") if doubt else t for t, doubt in zip(texts, doubts, strict=True)]
+        rows.append([name, *cells])
         if intervals and gap.margins_ns:
-            rows.append(_beneath("95% interval", [f"±{_time(gap.margins_ns[p], scale)}" for p in parts]))
-        if judged:
+            rows.append(_beneath("95% interval", [f"±{_time(gap.margins_ns[p])}" for p in parts]))
+        if gap.means_ns[TOTAL] and not doubts[-1]:
+            largest.setdefault(gap.largest, []).append(name)
             rows.append(_beneath("share", [f"{round(100 * (gap.share(part) or 0))}%" for part in parts]))
         doubted |= any(doubts)
-    table = _table(title, parts, scale, rows, [_DOUBT] * doubted)
-    table.columns = [*table.columns, Column("largest\npart", text=True)]
-    return table
+    named = "; ".join(f"{part} for {' and '.join(names)}" for part, names in largest.items())
+    noun = "difference" if intervals else "tail"
+    notes = [f"The largest part of the {noun} is {named}."] * bool(largest) + [_DOUBT] * doubted
+    return _table(title, parts, rows, notes)
 
 
 def _details(summary: Summary, cases: Sequence[CaseSummary]) -> Table | None:
@@ -113,28 +115,25 @@ def _details(summary: Summary, cases: Sequence[CaseSummary]) -> Table | None:
     return case_table("Queues, the request's one-way delay, and the stamps", fields, summary, cases, False)
 
 
-def _layout(figures: Iterable[Mapping[str, float]]) -> tuple[list[str], Scale]:
-    """The columns worth their room, and one unit for them all."""
-    figures = list(figures)
-    parts = [p for p in (*PARTS, TOTAL) if p not in (SEND_LAG, UNSTAMPED) or any(f[p] for f in figures)]
-    return parts, scale_for([max(abs(value) for value in own.values()) for own in figures], "ns")
+def _shown(figures: Collection[Mapping[str, float]]) -> list[str]:
+    return [p for p in (*PARTS, TOTAL) if p not in (SEND_LAG, UNSTAMPED) or any(f[p] for f in figures)]
 
 
-def _table(title: str, parts: Sequence[str], scale: Scale, rows: Rows, notes: list[str]) -> Table:
+def _table(title: str, parts: Sequence[str], rows: Rows, notes: list[str]) -> Table:
     columns = [Column("case", text=True), *(Column(_heading(part)) for part in parts)]
-    return Table(f"{title} ({scale.symbol})", columns, rows, notes + [_UNSTAMPED] * (UNSTAMPED in parts))
+    return Table(f"{title} (µs)", columns, rows, notes + [_UNSTAMPED] * (UNSTAMPED in parts))
 
 
 def _beneath(name: str, texts: Sequence[str]) -> list[str | Cell]:
-    return [Cell(text, "quiet") for text in (f"- {name}", *texts, "")]
+    return [Cell(text, "quiet") for text in (f"- {name}", *texts)]
 
 
 def _heading(part: str) -> str:
     return part.replace("_", "\n")
 
 
-def _time(value_ns: float, scale: Scale, sign: str = "") -> str:
-    """At most two decimals: beside the total, further ones are only clutter."""
-    value = round(value_ns / scale.divisor, 2)
+def _time(value_ns: float, sign: str = "") -> str:
+    """In microseconds, down to the 10 ns that it takes to read a clock."""
+    value = round(value_ns / 1000, 2)
     text = f"{abs(value):.2f}" if abs(value) < 1 else digits(abs(value))
     return f"{'-' if value < 0 else sign if value else ''}{text}"

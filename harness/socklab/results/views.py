@@ -31,4 +31,7 @@ PLOTS = (
     "throughput-over-time",
     "throughput-vs-cpu",
     "capacity",
+    "stages",
+    "stage-histograms",
+    "stage-tail",
 )

@@ -85,7 +85,7 @@ def histograms(request: Request, ax: Axes) -> str:
         if (one := case.histogram(f"stage_{stage}")).count
     }
     low = max(1, min(one.min_ns for one in found.values())) / 1.1
-    high = max(low, *(one.percentile_ns(99) or one.max_ns for one in found.values())) * 1.2
+    high = max(low, *(one.percentile_ns(95) or one.max_ns for one in found.values())) * 1.2
     edges = np.geomspace(low, high, _BINS + 1)
     lines: dict[int, Artist] = {}
     for (row, place), one in found.items():
@@ -104,7 +104,7 @@ def histograms(request: Request, ax: Axes) -> str:
     unit_axis(ax.xaxis, "time in the stage", "ns", [low, high], log=True)
     ax.set_xlim(low, high)
     legend(ax, [(line, cases[place].name) for place, line in sorted(lines.items())])
-    remark(ax, "Up to p99. Each curve is scaled to its own peak.")
+    remark(ax, "Up to p95. Each curve is scaled to its own peak.")
     return "Distribution of each stage"
 
 
