@@ -84,18 +84,14 @@ def test_an_unreachable_data_address_is_named(lab):
     assert lab.b.address in row.reason
 
 
-@pytest.fixture
-def impatient(lab, monkeypatch):
-    """A lab that notices a dead management link within seconds."""
-    monkeypatch.setattr("socklab.hosts.paramiko_ssh.ANSWER_TIMEOUT_S", 2)
-    with lab.ssh_config.open("a") as file:
-        file.write("Host *\n ConnectTimeout 2\n")
-    return lab
+def test_the_management_link_cut_for_good(lab, monkeypatch):
+    def cut():
+        monkeypatch.setattr("socklab.hosts.paramiko_ssh.ANSWER_TIMEOUT_S", 2)
+        with lab.ssh_config.open("a") as file:
+            file.write("Host lab-b\n ConnectTimeout 1\n")  # read at the attempt to reconnect
+        lab.b.cut("mgmt")
 
-
-def test_the_management_link_cut_for_good(impatient):
-    lab = impatient
-    lab.when(under_way(lab.b), lambda: lab.b.cut("mgmt"))
+    lab.when(under_way(lab.b), cut)
     with pytest.raises(HostError, match="host b did not come back"):
         socklab.run(**ENDLESS, **lab.placement, reconnect_timeout=0)
     (folder,) = lab.out.iterdir()

@@ -28,7 +28,11 @@ port = 7000
 
 @pytest.mark.parametrize(
     ("fault", "client", "status"),
-    [(signal.SIGINT, "paramiko", 130), (signal.SIGKILL, "paramiko", -9), (signal.SIGKILL, "system", -9)],
+    [
+        (signal.SIGINT, "paramiko", 130),
+        (signal.SIGKILL, "paramiko", -9),
+        pytest.param(signal.SIGKILL, "system", -9, marks=pytest.mark.soak),
+    ],
 )
 def test_a_signal_to_the_controller_ends_the_agents_and_keeps_the_trials(lab, fault, client, status):
     scenario = lab.folder / "spinning.toml"

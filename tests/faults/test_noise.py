@@ -54,9 +54,9 @@ def test_ten_megabytes_on_stderr_beside_fifty_of_samples(ssh_lab, monkeypatch):
         warmup=0,
         repetitions=1,
         stall_timeout="60s",
-        **ssh_lab.placement | {"sender": ["a", "a"], "receiver": "a"},
+        **ssh_lab.placement | {"sender": ["a"] * 3, "receiver": "a"},
     )
-    assert run.trials[["status", "received"]].values.tolist() == [["ok", 2_000_000]]
+    assert run.trials[["status", "received"]].values.tolist() == [["ok", 3_000_000]]
     assert sum(blobs) > 50e6
     with open_hosts(["a"], ssh_lab.inventory) as hosts:
         inbox = queue.SimpleQueue()

@@ -37,6 +37,7 @@ def test_two_runs_in_opposite_directions(ssh_lab):
     assert_all_there_and_apart(ssh_lab.out, runs=2, trials=3)
 
 
+@pytest.mark.soak
 def test_four_pytest_workers_on_one_pair(ssh_lab):
     (ssh_lab.folder / "test_pair.py").write_text(TESTS)
     ssh_lab.inventory.write_text('pairs = [["a", "b"]]\n' + ssh_lab.inventory.read_text())

@@ -100,10 +100,10 @@ def test_no_traffic_is_sent_while_a_run_holds_a_host(lab):
 def test_the_selftest_passes_and_catches_a_link_that_doubles_datagrams(lab, monkeypatch):
     every_case = conformance.cases
 
-    def one_for_each_transport(capabilities):
+    def one_for_each_transport(capabilities, **keywords):
         plain = [
             c
-            for c in every_case(capabilities)
+            for c in every_case(capabilities, **keywords)
             if c.columns()["engine"] == "socket" and c.workload == "pingpong"
         ]
         return list({c.columns()["transport"]: c for c in reversed(plain)}.values())
