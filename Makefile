@@ -85,6 +85,7 @@ test-arm64: build $(VENV)/.test-extra
 
 # Random faults, long sweeps and many hosts: too slow for `make test`.
 .PHONY: test-soak
+ci: test-soak
 test-soak: build $(VENV)/.test-extra
 	$(BIN)/python -m pytest -m soak -s $(ARGS)
 

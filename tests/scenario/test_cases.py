@@ -103,6 +103,8 @@ def test_a_background_lasts_as_long_as_its_probe_and_can_be_switched_off():
         ({"transport": "shm", "engine": "uring"}, "engine: cannot act"),
         ({"workload": "flood", "receiver": {"gso": True}}, "receiver.gso: cannot act.*sender"),
         ({"workload": "stream", "depth": 2}, "depth: cannot act"),
+        ({"workload": "stream", "max_samples": 5}, "max_samples: cannot act"),
+        ({"engine": "uring", "multishot": False, "ring_buffers": 8}, "ring_buffers: cannot act"),
         ({"backend": {"calls": 2}}, "backend.calls: cannot act.*tiered"),
         ({"work": "1us", "receiver": {"work": "2us"}}, "work: cannot act.*own value"),
         ({"workload": "stream", "background": {"flows": 2}}, "background.flows: cannot act"),

@@ -112,7 +112,7 @@ class RoleSettings(Table):
         "Receive buffers given to the kernel; unset sizes them to the case",
         kinds.count(1, 32768, power_of_two=True),
         None,
-        engine_is("uring", "rio"),
+        engine_is("uring") & Scope("with multishot", lambda view: view["multishot"]) | engine_is("rio"),
     )
     preload: Any = setting("A library on the host to run the agent under", kinds.text(1024), None, SOCKETS)
     rdma_send_queue: Any = setting("`RDMA_SQSIZE`", kinds.count(1, 65535), None, _RSOCKET)
@@ -251,7 +251,11 @@ class Settings(TrafficSettings):
         "Silence for this long fails the trial", kinds.time("1ms", "1h"), "5s", shapes=False
     )
     max_samples: Any = setting(
-        "Raw samples kept of each trial; the histogram holds all", kinds.count(0, 10**6), 100000, shapes=False
+        "Raw samples kept of each trial; the histogram holds all",
+        kinds.count(0, 10**6),
+        100000,
+        ROUND_TRIPS,
+        shapes=False,
     )
     backend: BackendSettings | None = None
     background: BackgroundSettings | None = None
