@@ -52,11 +52,11 @@ def test_ten_megabytes_on_stderr_beside_fifty_of_samples(ssh_lab, monkeypatch):
         count=1_000_000,
         max_samples=1_000_000,
         warmup=0,
-        repetitions=1,
+        repetitions=2,  # the most samples that one trial may keep come to 40 MB
         stall_timeout="60s",
-        **ssh_lab.placement | {"sender": ["a"] * 3, "receiver": "a"},
+        **ssh_lab.placement | {"sender": "a", "receiver": "a"},
     )
-    assert run.trials[["status", "received"]].values.tolist() == [["ok", 3_000_000]]
+    assert run.trials[["status", "received"]].values.tolist() == [["ok", 1_000_000]] * 2
     assert sum(blobs) > 50e6
     with open_hosts(["a"], ssh_lab.inventory) as hosts:
         inbox = queue.SimpleQueue()

@@ -71,6 +71,12 @@ def test_one_run_whose_hosts_are_one_machine_does_not_wait_for_itself():
         assert holder_of(others) is None
 
 
+def test_a_lock_that_cannot_be_opened_is_explained(monkeypatch, tmp_path):
+    monkeypatch.setenv("SOCKLAB_LOCK", str(tmp_path / "absent" / "lock"))
+    with open_hosts(["local"]) as hosts, pytest.raises(HostError, match=r"No such file.*set SOCKLAB_LOCK"):
+        holder_of(hosts)
+
+
 def test_two_machines_with_one_lock_file(bare_lab):
     for name in "ab":
         bare_lab.add_host(name, own_kernel_id=True)

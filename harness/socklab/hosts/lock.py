@@ -44,7 +44,12 @@ class _Claim:
             self._greeted = True
         self.asked_at = time.monotonic()
         self.agent.send(self._request)
-        head = next_frame(self._inbox, self.agent, "locked", "busy").head
+        head = next_frame(self._inbox, self.agent, "locked", "busy", "error").head
+        if head["type"] == "error":
+            raise HostError(
+                f"host {self.agent.host.name} cannot be locked: {head.get('reason')}; "
+                "set SOCKLAB_LOCK to a path that every user can write on every host"
+            )
         return None if head["type"] == "locked" else str(head.get("holder") or "another run")
 
     def renew(self) -> None:
