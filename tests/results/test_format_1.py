@@ -1,0 +1,64 @@
+"""Runs of format 1 open for ever.
+
+`format-1/` holds real runs that socklab 0.1.0 wrote, with what names their host replaced: one of each
+workload, and one whose trials are still in the journal.
+Never make them again: a new format gets a new folder.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import socklab
+from socklab.report.text import render
+from socklab.results import RunWriter, StoredRun, schema
+from socklab.results.metrics import PERCENTILES
+
+RUNS = Path(__file__).with_name("format-1")
+ONE_WAY = ("flood", "stream")
+WORKLOADS = ("pingpong", "paced", "rpc", "connect", "tiered", *ONE_WAY)
+
+
+@pytest.mark.parametrize("name", [*WORKLOADS, "killed"])
+def test_a_run_opens_whole(name):
+    run, stored = socklab.load(RUNS / name), StoredRun.open(RUNS / name)
+    trials = list(range(2 * len(run.cases)))
+    assert run.manifest["format"] == 1
+    assert run.trials["trial"].tolist() == trials
+    assert run.trials["sent"].tolist() == [200] * len(trials)
+    assert run.summary()["sent"].tolist() == [400] * len(run.cases)
+    assert len(run.roles) == len(trials) * (3 if name == "tiered" else 2)
+    assert all(isinstance(options, dict) for options in run.roles["options"])
+    assert run.threads["trial"].unique().tolist() == trials
+    assert run.series().groupby("trial")["messages"].sum().tolist() == run.trials["received"].tolist()
+    assert len(run.samples()) == (0 if name in ONE_WAY else 50 * len(trials))
+    for row in stored.rows if name not in ONE_WAY else []:
+        histogram = stored.histograms(row["case"])[row["trial"]]
+        assert (histogram.count, histogram.max_ns) == (row["received"], row["rtt_max_ns"])
+        assert all(histogram.percentile_ns(p) == row[f"rtt_{key}_ns"] for key, p in PERCENTILES.items())
+    assert json.loads(render(stored, "json"))["trials"] == stored.rows
+    assert all(case in str(run) for case in run.cases)
+    assert max(map(len, str(run).splitlines())) <= 100
+    assert run.plot().axes[0].has_data()
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_columns_are_still_written_with_the_types_that_they_had(name):
+    for table in ("trials", "roles", "threads"):
+        old = pq.read_table(RUNS / name / f"{table}.parquet")
+        new = schema.to_table(schema.to_rows(old))
+        assert {field.name: field.type for field in new.schema} == {f.name: f.type for f in old.schema}
+
+
+def test_a_killed_run_can_still_be_finished(tmp_path):
+    folder = shutil.copytree(RUNS / "killed", tmp_path / "killed")
+    RunWriter.reopen(folder).finish()
+    assert not (folder / "journal.jsonl").exists()
+    assert StoredRun.open(folder).rows == StoredRun.open(RUNS / "killed").rows
+
+
+def test_the_runs_are_one_history():
+    assert set(socklab.history(RUNS)["workload"]) == set(WORKLOADS)
