@@ -47,7 +47,7 @@ def test_the_keys_of_a_scenario():
         description direction drain duration engine exclude family fast_path flows gro gso link_speed
         max_samples multicast multishot name nodelay plots port precision preload rate rdma_inline
         rdma_library rdma_recv_queue rdma_send_queue receiver reconnect_timeout recv_buffer
-        registered_buffers repetitions response_size reuseport ring_buffers search seed send_buffer
+        registered_buffers repetitions reposter response_size reuseport ring_buffers search seed send_buffer
         sender size skip_copy spin_time sqpoll stall_timeout sweep table threads time_budget timeout
         timestamps tos transport verify wait wake_threshold warmup work workers workload zerocopy
         """
