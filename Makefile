@@ -91,7 +91,7 @@ test-soak: build $(VENV)/.test-extra
 
 # The standalone agent for Windows x86-64, as build/agent-windows/socklab-agent.exe.
 WINDOWS_CXX ?= x86_64-w64-mingw32-g++-posix
-WINDOWS_DIR ?= build/agent-windows
+WINDOWS_DIR := build/agent-windows
 
 .PHONY: agent-windows
 agent-windows: $(VENV)/.tools
@@ -100,3 +100,23 @@ agent-windows: $(VENV)/.tools
 	  -DSOCKLAB_CXX="$(WINDOWS_CXX)" -DSOCKLAB_MODULE=OFF -DPython_EXECUTABLE="$(abspath $(BIN))/python"
 	$(BIN)/cmake --build $(WINDOWS_DIR) --target socklab-agent
 	@echo "Built $(WINDOWS_DIR)/socklab-agent.exe"
+
+# Runs that agent under Wine. Unlike other targets, this one installs its Debian packages if they are missing.
+.PHONY: test-windows lint-windows windows-packages
+ifeq ($(shell uname -m),x86_64)
+ci: test-windows lint-windows
+endif
+test-windows: build $(VENV)/.test-extra windows-packages
+	$(MAKE) --no-print-directory agent-windows
+	$(BIN)/cmake --build $(WINDOWS_DIR) --target windows-tests
+	$(BIN)/python -m pytest -m windows tests/windows $(ARGS)
+
+windows-packages:
+	! command -v dpkg-query >/dev/null || .ci/install g++-mingw-w64-x86-64-posix wine64
+
+# clang-tidy over the Windows files, with the cross compiler's own C++ and system headers.
+WINDOWS_INCLUDES = $(shell $(WINDOWS_CXX) -xc++ -E -v /dev/null 2>&1 | sed -n 's,^ \(/.*\(c++.*\|mingw32/include\)\)$$,--extra-arg=-isystem\1,p' | grep -v ' ')
+lint-windows: $(VENV)/.lint-extra windows-packages
+	$(MAKE) --no-print-directory agent-windows
+	ls native/*/windows/*.cpp tests/windows/*.cpp | xargs -n 1 -P "$$(nproc)" $(BIN)/clang-tidy -p $(WINDOWS_DIR) --quiet \
+	  --warnings-as-errors='*' --extra-arg=--target=x86_64-w64-mingw32 $(WINDOWS_INCLUDES)

@@ -117,9 +117,15 @@ def _fresh_lists(folder):
     return options
 
 
+def outside(argv):
+    """The command, for the network that the tests started in: a lab has no way to a mirror."""
+    if os.path.samestat(_NETWORK.stat(), os.fstat(_OUTSIDE)):
+        return argv
+    return ["nsenter", f"--net=/proc/{os.getpid()}/fd/{_OUTSIDE}", *argv]
+
+
 def _run(argv, folder):
-    if not os.path.samestat(_NETWORK.stat(), os.fstat(_OUTSIDE)):  # a lab has no way to the mirror
-        argv = ["nsenter", f"--net=/proc/{os.getpid()}/fd/{_OUTSIDE}", *argv]
+    argv = outside(argv)
     env = os.environ | {"LC_ALL": "C"}
     return subprocess.run(
         argv, cwd=folder, env=env, check=True, capture_output=True, text=True, timeout=600

@@ -29,7 +29,9 @@ def check_host(host: Host) -> Iterator[Check]:
     yield Check("reachable", "ok", way.get(client, f"through {client}"))
     system = (facts.get(key) for key in ("os", "kernel", "arch", "cpu_model"))
     yield Check("system", "ok", ", ".join(str(part) for part in system if part))
-    if passed_over := facts["launcher_reason"]:
+    if wine := facts.get("wine"):
+        yield Check("wine", "warning", f"Wine {wine}: function shows, speed does not", "use Windows itself")
+    if (passed_over := facts["launcher_reason"]) and host.platform == "linux":
         remedy = (
             "only `preload` and RDMA need the module; for them, give the host this machine's Python version"
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from socklab.doctor.checks import Check, check_host
 from socklab.doctor.findings import Section
@@ -119,7 +120,7 @@ def _check_path(sender: Host, receiver: Host) -> Iterator[Check]:
 def _self_test(sender: Host, receiver: Host) -> Iterator[Check]:
     """One check for each transport and engine that both hosts have."""
     shared = {
-        name: row
+        name: _in_common(row, receiver.capabilities[name])
         for name, row in sender.capabilities.items()
         if receiver.capabilities.get(name, {}).get("available")
         and (sender is receiver or name not in ("unix", "shm", "fast_path"))
@@ -133,6 +134,12 @@ def _self_test(sender: Host, receiver: Host) -> Iterator[Check]:
         ].append(case)
     for group, cases in groups.items():
         yield _conform(f"selftest {group}", cases, Placement([sender], [receiver]))
+
+
+def _in_common(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """An engine of the same name does less on Windows than on Linux."""
+    lists = {key: [x for x in one[key] if x in other[key]] for key in ("waits", "transports") if key in one}
+    return one | lists | {"batches": one.get("batches", True) and other.get("batches", True)}
 
 
 def _conform(name: str, cases: list[Case], placement: Placement) -> Check:

@@ -54,8 +54,9 @@ def standalone_file() -> Path:
 
 def _standalone_for(shell: Shell) -> Path:
     if (shell.platform, shell.arch) != (platform.system().lower(), platform.machine()):
+        target = "agent-windows" if shell.platform == "windows" else f"agent ARCH={shell.arch}"
         raise HostError(
             f"the host is {shell.platform} on {shell.arch}, for which this installation has no agent; "
-            f'build one (for Linux: make agent ARCH={shell.arch}) and set agent = "FILE" in the inventory'
+            f'build one (make {target}) and set agent = "FILE" in the inventory'
         )
     return standalone_file()

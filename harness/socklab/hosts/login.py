@@ -12,9 +12,10 @@ from socklab.hosts.posix import PosixShell
 from socklab.hosts.shell import Connection, ForeignShell, NeedsSystemSsh, Shell
 from socklab.hosts.ssh_config import SshConfig
 from socklab.hosts.system_ssh import SystemSshConnection, has_shared_connection
+from socklab.hosts.windows import WindowsShell
 from socklab.scenario.inventory import HostEntry
 
-SHELLS: tuple[Callable[[Connection, HostEntry, bool], Shell], ...] = (PosixShell,)
+SHELLS: tuple[Callable[[Connection, HostEntry, bool], Shell], ...] = (PosixShell, WindowsShell)
 """Tried in turn with (connection, entry, traceless). One that does not fit raises ForeignShell."""
 
 # By default sshd starts to drop connections once ten are logging in, as behind one jump host they would.

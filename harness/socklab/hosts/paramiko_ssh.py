@@ -35,14 +35,15 @@ class ParamikoConnection:
             if not all(link.answers(interval_s * count) for link in list(self._links)):
                 self.close()
 
-    def spawn(self, command: str) -> Process:
+    def spawn(self, command: str, *, subsystem: bool = False) -> Process:
         try:
             with self._opening:
                 link, channel = self._open_channel()
             with link.deadline(4 * ANSWER_TIMEOUT_S):
-                channel.exec_command(command)
+                (channel.invoke_subsystem if subsystem else channel.exec_command)(command)
         except SSH_ERRORS as error:
-            raise HostError(f"the SSH connection is lost or refuses commands ({error})") from None
+            what = f"the {command} subsystem" if subsystem else "commands"
+            raise HostError(f"the SSH connection is lost or refuses {what} ({error})") from None
         return _Channel(channel)
 
     def _open_channel(self) -> tuple[Link, paramiko.Channel]:

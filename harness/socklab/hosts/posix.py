@@ -98,7 +98,7 @@ class PosixShell:
             answer = outcome.errors or " ".join(outcome.output.split())[-200:]
             raise ForeignShell(f"sh does not run there ({answer!r})")
         self.platform, _, self.arch = said["system"][0].lower().partition(" ")
-        self.reached = _server_address(said["connection"][0])
+        self.reached = server_address(said["connection"][0])
         refused = ", ".join(said.get("refused", ()))
         if "folder" not in said:
             raise HostError(
@@ -161,7 +161,7 @@ class PosixShell:
         complete(self._start(["sh", "-c", script, "sh", self._folder]), timeout_s=10)
 
 
-def _server_address(ssh_connection: str) -> tuple[str, ...]:
+def server_address(ssh_connection: str) -> tuple[str, ...]:
     """The host's own end of the connection, which is right behind a jump host or NAT too."""
     try:
         address = ipaddress.ip_address(ssh_connection.split()[2])

@@ -32,8 +32,8 @@ class Connection(Protocol):
 
     facts: dict[str, Any]
 
-    def spawn(self, command: str) -> Process:
-        """Hands a command line to the login shell."""
+    def spawn(self, command: str, *, subsystem: bool = False) -> Process:
+        """Hands a command line to the login shell, or starts the subsystem of that name."""
 
     def alive(self) -> bool:
         """Asks the other end, with a deadline."""

@@ -59,6 +59,8 @@ class SystemSshConnection:
             options["controlpath"] = str(Path(self._folder, "ssh"))
         self._argv = [*config.program, "-T", *(f"-o{key}={value}" for key, value in options.items())]
         self._master: LocalProcess | None = None
+        self._terminal = terminal
+        self._held_by_sftp = False
         try:
             if not shared:
                 self._log_in(terminal)
@@ -72,7 +74,9 @@ class SystemSshConnection:
         # so the master cannot outlive this process.
         options = ["-oControlMaster=yes", "-oPermitLocalCommand=yes", "-oLocalCommand=echo socklab-ready"]
         options += [] if terminal else ["-oBatchMode=yes"]
-        argv = [self._argv[0], *options, *self._argv[1:], *config.target, "sort"]  # the first value counts
+        options += ["-s"] if self._held_by_sftp else []
+        holder = "sftp" if self._held_by_sftp else "sort"
+        argv = [self._argv[0], *options, *self._argv[1:], *config.target, holder]  # the first value counts
         self._master = master = LocalProcess(argv, terminal=terminal)
         timeout_s = PROMPT_TIMEOUT_S if terminal else 4 * config.timeout_s
         deadline = threading.Timer(timeout_s, master.kill)
@@ -88,12 +92,18 @@ class SystemSshConnection:
             deadline.cancel()
         raise _explain(master.stderr.text() or f"no answer within {timeout_s} s", config, terminal)
 
-    def spawn(self, command: str) -> Process:
+    def spawn(self, command: str, *, subsystem: bool = False) -> Process:
+        master = self._master
+        if master and not (master.running() or self._held_by_sftp) and master.wait() in range(255):
+            # The connection did not fail: `sort` ended, as PowerShell's does at once. SFTP holds it instead.
+            self._held_by_sftp = True
+            master.end_input()
+            self._log_in(self._terminal)
         if self._folder and not (self._master and self._master.running()):
             raise HostError("the SSH connection is lost")
-        return LocalProcess(
-            [*self._argv, "-oControlMaster=no", "-oBatchMode=yes", *self._config.target, command]
-        )
+        # The first value of an option counts, so -s goes before the neutral SessionType.
+        argv = [self._argv[0], *(["-s"] if subsystem else []), *self._argv[1:]]
+        return LocalProcess([*argv, "-oControlMaster=no", "-oBatchMode=yes", *self._config.target, command])
 
     def alive(self) -> bool:
         try:

@@ -1,6 +1,5 @@
 """Writes a run, so that a kill or a full disk at any moment loses no finished trial."""
 
-import fcntl
 import itertools
 import json
 import os
@@ -29,6 +28,8 @@ class RunWriter:
     def __init__(self, folder: Path, manifest: files.Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
+        import fcntl  # not at load: stored runs can be read where it is missing
+
         self._trials = 0
         self._journal = (folder / files.JOURNAL).open("ab", buffering=0)
         try:

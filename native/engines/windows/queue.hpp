@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engines/engine.hpp"
+#include "engines/windows/rio_abi.hpp"
 #include "platform/windows/win32.hpp"
 
 namespace socklab {
@@ -16,8 +17,10 @@ struct Operation {
   std::uint32_t size = 0;
   Address* address = nullptr;  // the source or the destination, for a socket that is not connected
 
-  // The memory that holds `data` and `address`, as Queue::enrol named it.
-  void* registration = nullptr;
+  // RIO's names for `data` and `address`, which no other request may use meanwhile, and the start of the
+  // registered memory that holds both.
+  rio::Slice data_slice{};
+  rio::Slice address_slice{};
   const std::byte* region = nullptr;
 
   // The result. A datagram that was too long counts as received, and cut.

@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "engines/windows/queue.hpp"
-#include "engines/windows/rio_abi.hpp"
 
 namespace socklab {
 namespace {
@@ -59,7 +58,7 @@ class RioQueue final : public Queue {
     const rio::BufferId id = rio_.register_buffer(reinterpret_cast<char*>(memory.data()), memory.size());
     if (reinterpret_cast<ULONG_PTR>(id) == rio::kInvalidBuffer) refuse_size("to register a buffer");
     for (Operation& operation : operations) {
-      operation.registration = id;
+      operation.data_slice.buffer = operation.address_slice.buffer = id;
       operation.region = memory.data();
     }
   }
@@ -114,16 +113,17 @@ class RioQueue final : public Queue {
   };
 
   bool begin(rio::RequestQueue queue, Operation& operation, DWORD flags) const {
-    const auto slice = [&](const void* at, ULONG length) {
-      return rio::Slice{operation.registration,
-                        static_cast<ULONG>(static_cast<const std::byte*>(at) - operation.region), length};
+    const auto slice = [&](rio::Slice& own, const void* at, ULONG length) {
+      own.offset = static_cast<ULONG>(static_cast<const std::byte*>(at) - operation.region);
+      own.length = length;
+      return &own;
     };
-    rio::Slice data = slice(operation.data, operation.size);
+    rio::Slice* data = slice(operation.data_slice, operation.data, operation.size);
     if (operation.address == nullptr) {
-      return (operation.sends ? rio_.send : rio_.receive)(queue, &data, 1, flags, &operation) != FALSE;
+      return (operation.sends ? rio_.send : rio_.receive)(queue, data, 1, flags, &operation) != FALSE;
     }
-    rio::Slice remote = slice(operation.address->get(), sizeof(SOCKADDR_INET));
-    return (operation.sends ? rio_.send_ex : rio_.receive_ex)(queue, &data, 1, nullptr, &remote, nullptr,
+    rio::Slice* remote = slice(operation.address_slice, operation.address->get(), sizeof(SOCKADDR_INET));
+    return (operation.sends ? rio_.send_ex : rio_.receive_ex)(queue, data, 1, nullptr, remote, nullptr,
                                                               nullptr, flags, &operation) != FALSE;
   }
 

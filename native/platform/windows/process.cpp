@@ -4,9 +4,6 @@
 
 #include "platform/windows/win32.hpp"
 
-// This one needs the system's headers above.
-#include <mmsystem.h>
-
 namespace socklab::os {
 namespace {
 

@@ -48,6 +48,17 @@ int open_socket(int family, int type, int protocol) {
   return static_cast<int>(socket);
 }
 
+// Winsock refuses to name a socket that is not yet bound. POSIX gives the wildcard of its family.
+int own_address(int handle, sockaddr* own, socklen_t* length) {
+  if (getsockname(handle, own, length) == 0) return 0;
+  if (WSAGetLastError() != WSAEINVAL) return failed();
+  WSAPROTOCOL_INFOW protocol{};
+  socklen_t size = sizeof protocol;
+  if (get_option(handle, SOL_SOCKET, SO_PROTOCOL_INFOW, &protocol, &size) < 0) return -1;
+  *own = {static_cast<u_short>(protocol.iAddressFamily)};
+  return 0;
+}
+
 int accept_one(int handle, sockaddr* from, socklen_t* length) {
   const SOCKET socket = accept(handle, from, length);
   if (socket != INVALID_SOCKET) return static_cast<int>(socket);
@@ -95,7 +106,7 @@ int poll_once(std::span<pollfd> entries, DWORD timeout_ms) {
   }
   int found = 0;
   for (pollfd& entry : entries) {
-    if (ignored(entry)) entry.revents = 0;  // it may have been marked POLLNVAL
+    if (ignored(entry)) entry.revents = 0;
     found += entry.revents != 0 ? 1 : 0;
   }
   return found;
@@ -128,8 +139,7 @@ constexpr SocketCalls kCalls{
     .connect = connect_to,
     .shutdown = [](int handle, int how) { return outcome(shutdown(handle, how)); },
     .close = [](int handle) { return outcome(closesocket(handle)); },
-    .getsockname = [](int handle, sockaddr* own,
-                      socklen_t* length) { return outcome(getsockname(handle, own, length)); },
+    .getsockname = own_address,
     .setsockopt = set_option,
     .getsockopt = get_option,
     .sendto = send_to,

@@ -4,8 +4,9 @@
 #include <winsock2.h>
 #include <ws2tcpip.h>
 
-// This one needs the two above.
+// These need the two above.
 #include <iphlpapi.h>
+#include <mmsystem.h>
 
 // Empty macros from the days of 16-bit pointers. System headers that come later still need the capitals.
 #undef near
@@ -15,6 +16,8 @@
 #define NEAR
 #define FAR
 
-// Winsock has no such flag. Instead, a socket that is given it never blocks.
-constexpr int MSG_DONTWAIT = 0;   // NOLINT(readability-identifier-naming)
-constexpr int SHUT_WR = SD_SEND;  // NOLINT(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
+constexpr int MSG_DONTWAIT = 0;  // instead, a socket that is given this never blocks
+constexpr int MSG_TRUNC = 0;     // `skip_copy`, which would pass it, is refused
+constexpr int SHUT_WR = SD_SEND;
+// NOLINTEND(readability-identifier-naming)

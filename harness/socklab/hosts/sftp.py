@@ -1,0 +1,57 @@
+"""SFTP over either kind of connection."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import cast
+
+import paramiko
+
+from socklab.errors import HostError
+from socklab.hosts.process import Process
+from socklab.hosts.shell import Connection
+
+
+class _Stream:
+    """The little that paramiko's SFTP client asks of a channel."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._unread = b""
+
+    def get_name(self) -> str:
+        return "sftp"
+
+    def send(self, data: bytes) -> int:
+        self._process.write(data)
+        return len(data)
+
+    def recv(self, size: int) -> bytes:
+        unread = self._unread or self._process.read()
+        self._unread = unread[size:]
+        return unread[:size]
+
+
+@contextlib.contextmanager
+def open_sftp(connection: Connection, doing: str, timeout_s: float = 60) -> Iterator[paramiko.SFTPClient]:
+    """A session that lasts `timeout_s` at most. Its errors become a HostError that says what failed."""
+    process = connection.spawn("sftp", subsystem=True)
+    deadline = threading.Timer(timeout_s, process.kill)
+    deadline.daemon = True
+    deadline.start()
+    try:
+        yield paramiko.SFTPClient(cast(paramiko.Channel, _Stream(process)))
+    except (EOFError, BrokenPipeError, paramiko.SSHException, paramiko.SFTPError) as error:
+        cause = f"no answer within {timeout_s:g} s" if deadline.finished.is_set() else str(error)
+        raise HostError(
+            f"{doing} failed, as SFTP broke off ({process.stderr.text() or cause}); check that `sftp` "
+            "reaches the host, and that its sshd_config has the line `Subsystem sftp sftp-server.exe`"
+        ) from None
+    except OSError as error:
+        raise HostError(f"{doing} failed: {error}") from None
+    finally:
+        deadline.cancel()
+        process.end_input()
+        process.wait()
