@@ -62,3 +62,9 @@ def test_data_addresses(lab):
         assert local.address_towards(local) == "127.0.0.1"
         with pytest.raises(HostError, match="host b has no ipv6 data address"):
             b.address("ipv6")
+
+
+def test_only_kernel_arguments_that_bear_on_speed_are_kept():
+    line = "root=/dev/sda isolcpus=2-3 join_token=secret nosmt intel_idle.max_cstate=1 -- idle=init\n"
+    facts = parse_facts({}, {"files": {"/proc/cmdline": line}})
+    assert facts["kernel_arguments"] == "isolcpus=2-3 nosmt intel_idle.max_cstate=1"

@@ -15,7 +15,6 @@ _SYSCTL = "/proc/sys/"
 _TEXTS = {
     "hostname": "/proc/sys/kernel/hostname",
     "kernel": "/proc/sys/kernel/osrelease",
-    "kernel_arguments": "/proc/cmdline",
     "clock_source": "/sys/devices/system/clocksource/clocksource0/current_clocksource",
     "governor": f"{_CPU}/cpu0/cpufreq/scaling_governor",
     "idle_driver": f"{_CPU}/cpuidle/current_driver",
@@ -24,6 +23,13 @@ _TEXTS = {
     "numa_nodes": "/sys/devices/system/node/online",
     "time_namespace": "/proc/self/timens_offsets",
 }
+# A kernel's command line may hold tokens and keys, and facts end up in reports that are passed around.
+_TUNING = re.compile(
+    r"isolcpus|nohz(_full)?|rcu_nocbs?(_poll)?|irqaffinity|threadirqs|skew_tick|preempt|idle|nosmt|maxcpus"
+    r"|mitigations|(no)?(pti|spectre_v[12])|retbleed|(intel_|amd_)?iommu(\.\w+)?|(intel|amd)_pstate"
+    r"|(intel_idle|processor)\.max_cstate|cpuidle\.\w+|clocksource|tsc|pcie_aspm|numa_balancing"
+    r"|transparent_hugepage|(default_)?hugepages(z)?"
+)
 
 
 def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +48,7 @@ def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]
         "arch": hello.get("arch"),
         "build": hello.get("build"),
         "os": _field(files.get("/etc/os-release", ""), r'PRETTY_NAME="?(.*?)"?'),
+        "kernel_arguments": _tuning_arguments(files.get("/proc/cmdline", "")),
         "cpu_model": _cpu_model(cpuinfo),
         "cpu_count": len(answer.get("cpus", ())),
         "smt": None if smt is None else bool(smt),
@@ -92,6 +99,11 @@ def _value(text: str) -> int | str | None:
 def _field(text: str, line: str) -> str | None:
     match = re.search(f"^{line}$", text, re.MULTILINE)
     return match[1].strip() if match else None
+
+
+def _tuning_arguments(command_line: str) -> str | None:
+    words = command_line.partition(" -- ")[0].split()
+    return " ".join(word for word in words if _TUNING.fullmatch(word.partition("=")[0])) or None
 
 
 def _cpu_model(cpuinfo: str) -> str | None:
