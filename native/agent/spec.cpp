@@ -22,6 +22,11 @@ void read(const Json& object, const char* key, Value& value) {
   found->get_to(value);
 }
 
+template <class Value>
+void read(const Json& object, const char* key, std::optional<Value>& value) {
+  if (object.contains(key) && !object[key].is_null()) read(object, key, value.emplace());
+}
+
 void require(const char* key, std::int64_t value, std::int64_t least, std::int64_t most) {
   if (value >= least && value <= most) return;
   throw std::runtime_error(std::string("'") + key + "' is outside " + std::to_string(least) + " to " +

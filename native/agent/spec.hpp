@@ -48,7 +48,7 @@ namespace socklab {
   X(bool, reuseport, false)               \
   X(bool, registered_buffers, false)      \
   X(bool, sqpoll, false)                  \
-  X(bool, multishot, true)                \
+  X(std::optional<bool>, multishot, std::nullopt) \
   X(std::uint32_t, ring_buffers, 0)       \
   X(bool, reposter, false)                \
   X(std::string, multicast, "")           \

@@ -6,6 +6,9 @@ namespace socklab {
 namespace {
 
 constexpr bool kNever = false;
+// A receive call holds the socket's lock, which the fast path's sender needs in order to deliver: spinning
+// without a pause cancels the gain. Spinning on poll takes no lock, but costs a second call for each message.
+constexpr Nanos kFastPathPause = 300;
 
 ReceiveSlots make_slots(const EngineSetup& setup, std::size_t per_call) {
   constexpr std::size_t kBudget = 8 << 20;
@@ -23,8 +26,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
       discard_(setup.discard != nullptr ? setup.discard : &kNever),
       single_(setup.flows.size() == 1 && setup.settings->wait != "epoll"),
       direct_(single_),
-      // A receive call takes the socket's lock, which the fast path's sender needs in order to deliver.
-      look_directly_(!setup.settings->fast_path),
+      pause_ns_(setup.settings->fast_path ? (getenv("XP")?atoi(getenv("XP")):kFastPathPause) : 0),
       sleep_directly_ns_(setup.tick_ns),
       slots_per_call_(datagrams_ && !setup.flows[0]->connects ? setup.settings->batch : 1),
       memory_(setup.settings->zerocopy == "sendfile" ? os::Memory::shareable(setup.send_bytes)
@@ -75,6 +77,10 @@ void SocketEngine::receive_ended(std::uint32_t flow, int code) {
   states_[flow].closed = true;
   rewatch(flow);
   done_.closed(flow);
+}
+
+void SocketEngine::pause() const {
+  for (const Nanos end_ns = os::now_ns() + pause_ns_; os::now_ns() < end_ns;) relax();
 }
 
 void SocketEngine::serve_ready(Nanos patience_ns) {

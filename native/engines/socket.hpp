@@ -30,10 +30,10 @@ class SocketEngine {
     policy_.wait(
         patience_ns,
         [&] {
-          if (direct_ && look_directly_) {
-            receive(0, 0, false);
-          } else {
+          if (!direct_) {
             serve_ready(0);
+          } else if (receive(0, 0, false) == 0 && pause_ns_ > 0) {
+            pause();
           }
           return done_.any();
         },
@@ -81,6 +81,7 @@ class SocketEngine {
   std::size_t receive_batch(std::uint32_t flow, std::size_t slot, bool sleep);
   void receive_ended(std::uint32_t flow, int code);
   void serve_ready(Nanos patience_ns);
+void pause() const;
   Posted send_short(std::uint32_t flow, std::span<const Buffer> buffers, ssize_t sent);
   Posted send_rest(std::uint32_t flow, Remainder rest);
   bool push(const Flow& flow, Remainder& rest);
@@ -93,7 +94,7 @@ class SocketEngine {
   const bool* discard_;
   bool single_;              // one flow, and no readiness asked for
   bool direct_;              // and it is open, with no send held up
-  bool look_directly_;       // a look is a receive call, rather than a poll
+  Nanos pause_ns_;  // between two looks
   Nanos sleep_directly_ns_;  // a sleep this long may happen in the receive call
   std::uint32_t slots_per_call_;
   os::Memory memory_;

@@ -107,7 +107,13 @@ class RoleSettings(Table):
         "Register buffers with the kernel, as `rio` always does", TRUTH, False, engine_is("uring")
     )
     sqpoll: Any = setting("A kernel thread polls for submissions", TRUTH, False, engine_is("uring"))
-    multishot: Any = setting("One receive request yields many completions", TRUTH, True, engine_is("uring"))
+    multishot: Any = setting(
+        "One receive request yields many completions. Unset is true, except that a spinning thread with "
+        "one message under way repeats a receive that does not wait, which is faster",
+        TRUTH,
+        None,
+        engine_is("uring"),
+    )
     ring_buffers: Any = setting(
         "Receive buffers given to the kernel; unset sizes them to the case",
         kinds.count(1, 32768, power_of_two=True),

@@ -15,9 +15,17 @@ using namespace uring;
 constexpr std::size_t kPage = 4096;
 constexpr std::uint32_t kEnvelope = sizeof(ReceivedMessage) + sizeof(Address::bytes) + sizeof(GroControl);
 
-std::uint32_t count_slots(const EngineSetup& setup, std::size_t stride) {
+// An armed receive makes the peer's send run a wake-up, which costs more than asking again and again. On
+// the fast path, asking would hold the lock that the peer needs.
+bool polls_with_receives(const EngineSetup& setup) {
   const Settings& settings = *setup.settings;
-  if (!settings.multishot) return setup.flows.size();
+  return !settings.multishot && settings.wait == "spin" && setup.lockstep && setup.flows.size() == 1 &&
+         !settings.fast_path && !settings.sqpoll && settings.ring_buffers == 0;
+}
+
+std::uint32_t count_slots(const EngineSetup& setup, bool multishot, std::size_t stride) {
+  const Settings& settings = *setup.settings;
+  if (!multishot) return setup.flows.size();
   if (settings.ring_buffers != 0) return std::bit_ceil(settings.ring_buffers);
   // Slots are used in rotation, so no more than needed keeps them in the cache.
   const std::size_t wanted =
@@ -34,14 +42,15 @@ UringEngine::UringEngine(const EngineSetup& setup)
     : setup_(setup),
       policy_(*setup.settings),
       datagrams_(setup.settings->datagrams()),
-      multishot_(setup.settings->multishot),
+      polled_(polls_with_receives(setup)),
+multishot_(setup.settings->multishot.value_or(!polled_)),
       fixed_(setup.settings->registered_buffers),
       zerocopy_(setup.settings->zerocopy == "on"),
       gro_(setup.settings->gro && !setup.flows[0]->connects),
       envelopes_(setup.sources || gro_),
       prefix_(multishot_ && envelopes_ ? kEnvelope : 0),
       stride_(round_up(prefix_ + setup.receive_bytes, kCacheLine)),
-      slot_count_(count_slots(setup, stride_)),
+      slot_count_(count_slots(setup, multishot_, stride_)),
       memory_(round_up(setup.send_bytes, kPage) + (std::size_t{slot_count_} * stride_)),
       slots_(memory_.data() + round_up(setup.send_bytes, kPage)),
       states_(setup.flows.size()),
@@ -126,6 +135,7 @@ void UringEngine::arm(std::uint32_t flow) {
     entry.address = address_of(slot_data(flow));
     entry.length = setup_.receive_bytes;
   }
+  if (polled_) entry.message_flags = entry.opcode == kOpReadFixed && !envelopes_ ? kNoWait : int{MSG_DONTWAIT};
   if (!envelopes_) return;
   State& state = states_[flow];
   msghdr& header = state.receive.header;
@@ -323,6 +333,7 @@ void UringEngine::finish(std::uint32_t flow) {
 void UringEngine::report(EngineReport& report) {
   queues_.report(report);
   report.features["registered_files"] = true;
+report.features["polled_receive"] = polled_;
   report.features["registered_buffers"] = fixed_;
   report.features["multishot"] = report.features["provided_buffers"] = multishot_;
   report.counters["ring_buffers"] = slot_count_;

@@ -58,7 +58,8 @@ class UringEngine {
   EngineSetup setup_;
   WaitPolicy policy_;
   bool datagrams_;
-  bool multishot_;
+  bool polled_;  // receives do not wait, and are repeated
+bool multishot_;
   bool fixed_;  // registered buffers
   bool zerocopy_;
   bool gro_;
