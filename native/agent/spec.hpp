@@ -9,57 +9,57 @@
 namespace socklab {
 
 // One line a setting: type, the scenario's resolved key, default. The struct and its parser come from it.
-#define SOCKLAB_SETTINGS(X)               \
-  X(std::string, workload, "pingpong")    \
-  X(std::string, transport, "tcp")        \
-  X(std::string, engine, "socket")        \
-  X(std::string, wait, "block")           \
-  X(std::uint32_t, size, 64)              \
-  X(std::uint32_t, response_size, 64)     \
-  X(double, rate, 0)                      \
-  X(std::string, arrivals, "uniform")     \
-  X(std::string, direction, "forward")    \
-  X(std::uint32_t, flows, 1)              \
-  X(std::uint32_t, threads, 1)            \
-  X(std::uint32_t, workers, 0)            \
-  X(std::uint32_t, depth, 1)              \
-  X(std::uint32_t, batch, 1)              \
-  X(std::uint32_t, calls, 1)              \
-  X(Nanos, work_ns, 0)                    \
-  X(Nanos, duration_ns, 0)                \
-  X(std::uint64_t, count, 0)              \
-  X(Nanos, warmup_ns, 0)                  \
-  X(Nanos, timeout_ns, kSecond)           \
-  X(Nanos, drain_ns, kSecond)             \
-  X(Nanos, stall_timeout_ns, 5 * kSecond) \
-  X(Nanos, spin_time_ns, 0)               \
-  X(std::uint32_t, wake_threshold, 0)     \
-  X(bool, fast_path, false)               \
-  X(bool, nodelay, true)                  \
-  X(int, send_buffer, 0)                  \
-  X(int, recv_buffer, 0)                  \
-  X(std::string, congestion, "")          \
-  X(int, tos, -1)                         \
-  X(Nanos, busy_poll_ns, 0)               \
-  X(bool, gso, false)                     \
-  X(bool, gro, false)                     \
-  X(std::string, zerocopy, "off")         \
-  X(bool, skip_copy, false)               \
-  X(bool, reuseport, false)               \
-  X(bool, registered_buffers, false)      \
-  X(bool, sqpoll, false)                  \
+#define SOCKLAB_SETTINGS(X)                       \
+  X(std::string, workload, "pingpong")            \
+  X(std::string, transport, "tcp")                \
+  X(std::string, engine, "socket")                \
+  X(std::string, wait, "block")                   \
+  X(std::uint32_t, size, 64)                      \
+  X(std::uint32_t, response_size, 64)             \
+  X(double, rate, 0)                              \
+  X(std::string, arrivals, "uniform")             \
+  X(std::string, direction, "forward")            \
+  X(std::uint32_t, flows, 1)                      \
+  X(std::uint32_t, threads, 1)                    \
+  X(std::uint32_t, workers, 0)                    \
+  X(std::uint32_t, depth, 1)                      \
+  X(std::uint32_t, batch, 1)                      \
+  X(std::uint32_t, calls, 1)                      \
+  X(Nanos, work_ns, 0)                            \
+  X(Nanos, duration_ns, 0)                        \
+  X(std::uint64_t, count, 0)                      \
+  X(Nanos, warmup_ns, 0)                          \
+  X(Nanos, timeout_ns, kSecond)                   \
+  X(Nanos, drain_ns, kSecond)                     \
+  X(Nanos, stall_timeout_ns, 5 * kSecond)         \
+  X(Nanos, spin_time_ns, 0)                       \
+  X(std::uint32_t, wake_threshold, 0)             \
+  X(bool, fast_path, false)                       \
+  X(bool, nodelay, true)                          \
+  X(int, send_buffer, 0)                          \
+  X(int, recv_buffer, 0)                          \
+  X(std::string, congestion, "")                  \
+  X(int, tos, -1)                                 \
+  X(Nanos, busy_poll_ns, 0)                       \
+  X(bool, gso, false)                             \
+  X(bool, gro, false)                             \
+  X(std::string, zerocopy, "off")                 \
+  X(bool, skip_copy, false)                       \
+  X(bool, reuseport, false)                       \
+  X(bool, registered_buffers, false)              \
+  X(bool, sqpoll, false)                          \
   X(std::optional<bool>, multishot, std::nullopt) \
-  X(std::uint32_t, ring_buffers, 0)       \
-  X(bool, reposter, false)                \
-  X(std::string, multicast, "")           \
-  X(bool, timestamps, false)              \
-  X(std::string, preload, "")             \
-  X(std::string, rdma_library, "")        \
-  X(int, rdma_send_queue, -1)             \
-  X(int, rdma_recv_queue, -1)             \
-  X(int, rdma_inline, -1)                 \
-  X(bool, verify, false)                  \
-  X(int, port, 0)                         \
+  X(std::uint32_t, ring_buffers, 0)               \
+  X(bool, reposter, false)                        \
+  X(std::string, multicast, "")                   \
+  X(bool, timestamps, false)                      \
+  X(std::string, preload, "")                     \
+  X(std::string, rdma_library, "")                \
+  X(int, rdma_send_queue, -1)                     \
+  X(int, rdma_recv_queue, -1)                     \
+  X(int, rdma_inline, -1)                         \
+  X(bool, verify, false)                          \
+  X(int, port, 0)                                 \
   X(std::uint32_t, max_samples, 0)
 
 struct Settings {

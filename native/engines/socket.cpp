@@ -25,8 +25,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
       datagrams_(setup.settings->datagrams()),
       discard_(setup.discard != nullptr ? setup.discard : &kNever),
       single_(setup.flows.size() == 1 && setup.settings->wait != "epoll"),
-      direct_(single_),
-      pause_ns_(setup.settings->fast_path ? (getenv("XP")?atoi(getenv("XP")):kFastPathPause) : 0),
+      pause_ns_(setup.settings->fast_path ? (getenv("XP") ? atoi(getenv("XP")) : kFastPathPause) : 0),
       sleep_directly_ns_(setup.tick_ns),
       slots_per_call_(datagrams_ && !setup.flows[0]->connects ? setup.settings->batch : 1),
       memory_(setup.settings->zerocopy == "sendfile" ? os::Memory::shareable(setup.send_bytes)
@@ -35,8 +34,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
       done_(slots_.count + (2 * Readiness::kMostReady)),
       states_(setup.flows.size()),
       special_(make_special_sender(setup, memory_)) {
-  const Socket& first = setup.flows[0]->socket;
-  const SocketCalls& calls = first.calls();
+  const SocketCalls& calls = first_.calls();
   if (setup.settings->wait == "epoll" && !calls.kernel) {
     throw Unsupported("epoll cannot watch these sockets", R"(set wait = "block", "spin" or "hybrid")");
   }
@@ -49,10 +47,46 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
                                  !(special_ && setup.settings->zerocopy == "sendfile");
   for (const Flow* flow : setup.flows) flow->socket.set_blocking(sleeps_in_receive);
   if (sleeps_in_receive) {
-    checked(calls.set_receive_timeout(first.handle(), setup.tick_ns), "SO_RCVTIMEO");
+    checked(calls.set_receive_timeout(first_.handle(), setup.tick_ns), "SO_RCVTIMEO");
   } else {
     sleep_directly_ns_ = kForever + 1;
   }
+  choose_way();
+}
+
+void SocketEngine::choose_way() {
+  direct_ = single_ && !states_[0].closed && states_[0].rest.empty();
+  const Settings& settings = *setup_.settings;
+  plain_from_ns_ = policy_.spins() ? -kForever : sleep_directly_ns_;
+  if (!direct_ || batch_ || settings.skip_copy || settings.wait == "hybrid") plain_from_ns_ = kForever + 1;
+}
+
+std::span<const Completion> SocketEngine::reap_nothing(ssize_t size) {
+  done_.clear();
+  if (complete(0, 0, size) == 0 && policy_.spins()) pause();
+  return done_.all();
+}
+
+std::span<const Completion> SocketEngine::reap_by_policy(Nanos patience_ns) {
+  done_.clear();
+  policy_.wait(
+      patience_ns,
+      [&] {
+        if (!direct_) {
+          serve_ready(0);
+        } else if (receive(0, 0, false) == 0) {
+          pause();
+        }
+        return done_.any();
+      },
+      [&](Nanos sleep_ns) {
+        if (direct_ && sleep_ns >= sleep_directly_ns_) {
+          receive(0, 0, true);
+        } else {
+          serve_ready(std::min(sleep_ns, setup_.tick_ns));
+        }
+      });
+  return done_.all();
 }
 
 void SocketEngine::finish(std::uint32_t flow) {
@@ -64,10 +98,23 @@ void SocketEngine::report(EngineReport& report) {
   if (special_) special_->report(report);
 }
 
-std::size_t SocketEngine::receive_batch(std::uint32_t flow, std::size_t slot, bool sleep) {
-  const int count = batch_->receive(*setup_.flows[flow], flow, slot, sleep, done_);
-  if (count >= 0) return count;
-  receive_ended(flow, errno);
+std::size_t SocketEngine::receive(std::uint32_t flow, std::size_t slot, bool sleep) {
+  if (batch_) {
+    const int count = batch_->receive(*setup_.flows[flow], flow, slot, sleep, done_);
+    return count >= 0 ? count : complete(flow, slot, -1);
+  }
+  const int flags = (sleep ? 0 : MSG_DONTWAIT) | (*discard_ ? MSG_TRUNC : 0);
+  Address* from = setup_.sources ? &slots_.sources[slot] : nullptr;
+  return complete(flow, slot,
+                  setup_.flows[flow]->socket.receive(slots_.at(slot), setup_.receive_bytes, flags, from));
+}
+
+std::size_t SocketEngine::complete(std::uint32_t flow, std::size_t slot, ssize_t size) {
+  if (size > 0 || (size == 0 && datagrams_)) {
+    done_.received(flow, slots_.at(slot), size, &slots_.sources[slot]);
+    return 1;
+  }
+  receive_ended(flow, size == 0 ? 0 : errno);
   return 0;
 }
 
@@ -80,6 +127,7 @@ void SocketEngine::receive_ended(std::uint32_t flow, int code) {
 }
 
 void SocketEngine::pause() const {
+  if (pause_ns_ == 0) return;
   for (const Nanos end_ns = os::now_ns() + pause_ns_; os::now_ns() < end_ns;) relax();
 }
 
@@ -149,7 +197,7 @@ bool SocketEngine::survive(const Flow& flow, Remainder& rest, int code) const {
 void SocketEngine::rewatch(std::uint32_t flow) {
   const State& state = states_[flow];
   readiness_->watch(flow, !state.closed, !state.rest.empty());
-  direct_ = single_ && !state.closed && state.rest.empty();
+  choose_way();
 }
 
 }  // namespace socklab

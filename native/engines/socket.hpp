@@ -14,7 +14,7 @@ class SocketEngine {
 
   std::byte* send_memory() { return memory_.data(); }
 
-  Posted send(std::uint32_t flow, std::span<const Buffer> buffers) {
+  [[gnu::always_inline]] Posted send(std::uint32_t flow, std::span<const Buffer> buffers) {
     if (buffers.size() > 1 || special_) return send_rest(flow, {buffers});
     const Buffer& buffer = buffers[0];
     const ssize_t sent = setup_.flows[flow]->socket.send(buffer.data, buffer.size, MSG_DONTWAIT, buffer.to);
@@ -25,26 +25,13 @@ class SocketEngine {
 
   void flush() {}
 
-  std::span<const Completion> reap(Nanos patience_ns) {
-    done_.clear();
-    policy_.wait(
-        patience_ns,
-        [&] {
-          if (!direct_) {
-            serve_ready(0);
-          } else if (receive(0, 0, false) == 0 && pause_ns_ > 0) {
-            pause();
-          }
-          return done_.any();
-        },
-        [&](Nanos sleep_ns) {
-          if (direct_ && sleep_ns >= sleep_directly_ns_) {
-            receive(0, 0, true);
-          } else {
-            serve_ready(sleep_ns >= setup_.tick_ns ? setup_.tick_ns : sleep_ns);
-          }
-        });
-    return done_.all();
+  [[gnu::always_inline]] std::span<const Completion> reap(Nanos patience_ns) {
+    if (patience_ns < plain_from_ns_) return reap_by_policy(patience_ns);
+    const ssize_t size =
+        first_.receive(slots_.memory.data(), setup_.receive_bytes, plain_flags_, plain_source_);
+    if (size <= 0) return reap_nothing(size);
+    plain_.size = static_cast<std::uint32_t>(size);
+    return {&plain_, 1};
   }
 
   void finish(std::uint32_t flow);
@@ -55,6 +42,7 @@ class SocketEngine {
   void call_through(std::unique_ptr<SpecialSender> sender, std::unique_ptr<BatchReceiver> receiver) {
     special_ = std::move(sender);
     batch_ = std::move(receiver);
+    choose_way();
   }
 
  private:
@@ -63,25 +51,15 @@ class SocketEngine {
     bool closed = false;
   };
 
-  // Returns the number of slots that it filled.
-  std::size_t receive(std::uint32_t flow, std::size_t slot, bool sleep) {
-    if (batch_) return receive_batch(flow, slot, sleep);
-    Address* from = setup_.sources ? &slots_.sources[slot] : nullptr;
-    const int flags = (sleep ? 0 : MSG_DONTWAIT) | (*discard_ ? MSG_TRUNC : 0);
-    const ssize_t size =
-        setup_.flows[flow]->socket.receive(slots_.at(slot), setup_.receive_bytes, flags, from);
-    if (size > 0 || (size == 0 && datagrams_)) {
-      done_.received(flow, slots_.at(slot), size, from);
-      return 1;
-    }
-    if (size == 0 || errno != EAGAIN) receive_ended(flow, size == 0 ? 0 : errno);
-    return 0;
-  }
-
-  std::size_t receive_batch(std::uint32_t flow, std::size_t slot, bool sleep);
+  std::span<const Completion> reap_by_policy(Nanos patience_ns);
+  std::span<const Completion> reap_nothing(ssize_t size);
+  void choose_way();
+  // Both return the number of slots that they filled.
+  std::size_t receive(std::uint32_t flow, std::size_t slot, bool sleep);
+  std::size_t complete(std::uint32_t flow, std::size_t slot, ssize_t size);
   void receive_ended(std::uint32_t flow, int code);
   void serve_ready(Nanos patience_ns);
-void pause() const;
+  void pause() const;
   Posted send_short(std::uint32_t flow, std::span<const Buffer> buffers, ssize_t sent);
   Posted send_rest(std::uint32_t flow, Remainder rest);
   bool push(const Flow& flow, Remainder& rest);
@@ -93,8 +71,8 @@ void pause() const;
   bool datagrams_;
   const bool* discard_;
   bool single_;              // one flow, and no readiness asked for
-  bool direct_;              // and it is open, with no send held up
-  Nanos pause_ns_;  // between two looks
+  bool direct_ = false;      // and it is open, with no send held up
+  Nanos pause_ns_;           // between two looks
   Nanos sleep_directly_ns_;  // a sleep this long may happen in the receive call
   std::uint32_t slots_per_call_;
   os::Memory memory_;
@@ -104,6 +82,13 @@ void pause() const;
   std::unique_ptr<Readiness> readiness_;
   std::unique_ptr<SpecialSender> special_;
   std::unique_ptr<BatchReceiver> batch_;
+
+  // The commonest reap is one plain receive call, so all about it is worked out in advance.
+  const Socket& first_ = setup_.flows[0]->socket;
+  Nanos plain_from_ns_ = 0;  // the least patience that it serves
+  int plain_flags_ = policy_.spins() ? MSG_DONTWAIT : 0;
+  Address* plain_source_ = setup_.sources ? slots_.sources.data() : nullptr;
+  Completion plain_{Event::kReceived, 0, 0, 0, slots_.at(0), plain_source_};
 };
 
 static_assert(Engine<SocketEngine>);

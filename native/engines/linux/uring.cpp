@@ -43,7 +43,7 @@ UringEngine::UringEngine(const EngineSetup& setup)
       policy_(*setup.settings),
       datagrams_(setup.settings->datagrams()),
       polled_(polls_with_receives(setup)),
-multishot_(setup.settings->multishot.value_or(!polled_)),
+      multishot_(setup.settings->multishot.value_or(!polled_)),
       fixed_(setup.settings->registered_buffers),
       zerocopy_(setup.settings->zerocopy == "on"),
       gro_(setup.settings->gro && !setup.flows[0]->connects),
@@ -135,7 +135,8 @@ void UringEngine::arm(std::uint32_t flow) {
     entry.address = address_of(slot_data(flow));
     entry.length = setup_.receive_bytes;
   }
-  if (polled_) entry.message_flags = entry.opcode == kOpReadFixed && !envelopes_ ? kNoWait : int{MSG_DONTWAIT};
+  if (polled_)
+    entry.message_flags = entry.opcode == kOpReadFixed && !envelopes_ ? kNoWait : int{MSG_DONTWAIT};
   if (!envelopes_) return;
   State& state = states_[flow];
   msghdr& header = state.receive.header;
@@ -333,7 +334,7 @@ void UringEngine::finish(std::uint32_t flow) {
 void UringEngine::report(EngineReport& report) {
   queues_.report(report);
   report.features["registered_files"] = true;
-report.features["polled_receive"] = polled_;
+  report.features["polled_receive"] = polled_;
   report.features["registered_buffers"] = fixed_;
   report.features["multishot"] = report.features["provided_buffers"] = multishot_;
   report.counters["ring_buffers"] = slot_count_;

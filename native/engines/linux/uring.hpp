@@ -59,7 +59,7 @@ class UringEngine {
   WaitPolicy policy_;
   bool datagrams_;
   bool polled_;  // receives do not wait, and are repeated
-bool multishot_;
+  bool multishot_;
   bool fixed_;  // registered buffers
   bool zerocopy_;
   bool gro_;

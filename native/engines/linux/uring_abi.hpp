@@ -25,8 +25,7 @@ constexpr std::uint8_t kOpReadFixed = 4, kOpWriteFixed = 5, kOpSendMsg = 9, kOpR
 constexpr std::uint8_t kEntryFixedFile = 1U << 0, kEntryLink = 1U << 2, kEntryBufferSelect = 1U << 5;
 constexpr int kNoWait = 8;  // RWF_NOWAIT, in the message_flags of a read
 // In Entry::modes.
-constexpr std::uint16_t kMultishot = 1U << 1, kFixedBuffer = 1U << 2,
-                        kReportUsage = 1U << 3;
+constexpr std::uint16_t kMultishot = 1U << 1, kFixedBuffer = 1U << 2, kReportUsage = 1U << 3;
 
 constexpr std::uint32_t kResultBuffer = 1U << 0, kResultMore = 1U << 1, kResultNotification = 1U << 3;
 constexpr int kResultBufferShift = 16;

@@ -1,6 +1,9 @@
 #include "platform/sockets.hpp"
 
 #include <fcntl.h>
+#include <sys/syscall.h>
+
+#include <cstdlib>
 
 #include "platform/linux/descriptor.hpp"
 
@@ -13,6 +16,21 @@ int poll_for(pollfd* entries, std::size_t count, Nanos patience_ns) {
   const timespec patience = to_timespec(patience_ns);
   return ppoll(entries, count, &patience, nullptr);
 }
+
+// In a threaded process the C library makes each of these a cancellation point, which triples their cost in
+// user space.
+ssize_t send_directly(int handle, const void* data, std::size_t size, int flags, const sockaddr* to,
+                      socklen_t length) {
+  return syscall(SYS_sendto, handle, data, size, flags, to, length);
+}
+
+ssize_t receive_directly(int handle, void* data, std::size_t size, int flags, sockaddr* from,
+                         socklen_t* length) {
+  return syscall(SYS_recvfrom, handle, data, size, flags, from, length);
+}
+
+// A preloaded library must see every call on its sockets.
+bool preloaded() { return std::getenv("LD_PRELOAD") != nullptr || access("/etc/ld.so.preload", F_OK) == 0; }
 
 int set_blocking(int handle, bool blocking) { return fcntl(handle, F_SETFL, blocking ? 0 : O_NONBLOCK); }
 
@@ -38,11 +56,22 @@ static_assert(offsetof(TcpInfo, total_retrans) == offsetof(tcp_info, tcpi_total_
 }  // namespace
 
 const SocketCalls& system_calls() {
-  static constexpr SocketCalls kCalls{
-      ::socket,   ::bind,     ::listen,      ::accept,     ::connect,
-      ::shutdown, ::close,    ::getsockname, ::setsockopt, ::getsockopt,
-      ::sendto,   ::recvfrom, poll_for,      set_blocking, set_receive_timeout,
-      true};
+  static const SocketCalls kCalls{::socket,
+                                  ::bind,
+                                  ::listen,
+                                  ::accept,
+                                  ::connect,
+                                  ::shutdown,
+                                  ::close,
+                                  ::getsockname,
+                                  ::setsockopt,
+                                  ::getsockopt,
+                                  preloaded() ? ::sendto : send_directly,
+                                  preloaded() ? ::recvfrom : receive_directly,
+                                  poll_for,
+                                  set_blocking,
+                                  set_receive_timeout,
+                                  true};
   return kCalls;
 }
 
