@@ -25,7 +25,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
       datagrams_(setup.settings->datagrams()),
       discard_(setup.discard != nullptr ? setup.discard : &kNever),
       single_(setup.flows.size() == 1 && setup.settings->wait != "epoll"),
-      pause_ns_(setup.settings->fast_path ? (getenv("XP") ? atoi(getenv("XP")) : kFastPathPause) : 0),
+      pause_ns_(setup.settings->fast_path ? kFastPathPause : 0),
       sleep_directly_ns_(setup.tick_ns),
       slots_per_call_(datagrams_ && !setup.flows[0]->connects ? setup.settings->batch : 1),
       memory_(setup.settings->zerocopy == "sendfile" ? os::Memory::shareable(setup.send_bytes)
