@@ -49,6 +49,7 @@ HANDLE start_watchdog() {
     SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_TIME_CRITICAL);
     WaitForSingleObject(timer, INFINITE);
     std::fputs("the agent reached its hard deadline\n", stderr);
+    std::fflush(stderr);
     end_process();
   }).detach();
   return timer;
