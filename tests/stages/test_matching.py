@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import socklab
 from lab import tool
 from socklab.results.metrics import STAGES
 
@@ -198,3 +199,19 @@ def test_a_driver_without_stamps_degrades_the_trial(stamped, pretend):
     row = stamped(count=5).row
     assert (row["status"], row["unstamped"], row["stage_wire_p50_ns"]) == ("degraded", 5, None)
     assert "ethtool -T" in row["warnings"][0]["remedy"]
+
+
+def test_a_trial_that_delivers_nothing_fails_and_has_no_stages(lab):
+    lab.drop(lab.a, lab.b, "udp")
+    brief = {"count": 3, "timeout": "20ms", "drain": "20ms", "warmup": 0, "repetitions": 1}
+    run = socklab.run(transport="udp", timestamps=True, **brief, **lab.placement, progress=False)
+    (row,) = run.trials.to_dict("records")
+    assert (row["status"], row["stamped"], row["unstamped"]) == ("failed", 0, 0)
+
+
+def test_each_multicast_receivers_reply_has_its_own_stages(lab, across):
+    lab.add_host("c")
+    shape = {"workload": "paced", "transport": "udp", "rate": 500, "count": 50, "multicast": True}
+    row, samples, _ = across(**shape, receiver=["b", "c"])
+    assert row["stamped"] == len(samples) == 100
+    assert (samples.groupby("sequence").stage_sender_tx_ns.nunique() == 1).all()

@@ -1,6 +1,7 @@
 """Plots of the stages of a round trip."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -28,7 +29,7 @@ from socklab.results.metrics import STAGES
 from socklab.results.units import digits, scale_for, show
 
 #: Blues on the sender, and warm colours on the receiver.
-_LOOKS = {
+_LOOKS: dict[str, dict[str, Any]] = {
     SEND_LAG: {"color": "#444444"},
     "sender_tx": {"color": COLOURS[0]},
     "receiver_rx": {"color": COLOURS[4]},
@@ -129,7 +130,7 @@ def _stack(
             continue
         drawn = ax.barh(rows, widths, 0.7, lefts, edgecolor="white", linewidth=0.5, **_LOOKS[part])
         entries.append((drawn[0], part))
-        for row in np.flatnonzero(widths > _WIDE_ENOUGH * longest):
+        for row in np.flatnonzero(widths > _WIDE_ENOUGH * longest).tolist():
             text = f"{widths[row]:.0%}" if unit == "ratio" else _bare(widths[row], longest)
             colour = "white" if part in _DARK else "black"
             middle = lefts[row] + widths[row] / 2
