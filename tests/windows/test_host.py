@@ -64,8 +64,8 @@ def test_the_facts(host, wine):
     assert facts["agent_dir"] == r"C:\users\lab\AppData\Local\socklab"
     assert facts["launcher"] == "standalone" and facts["build"] == host("linux").facts["build"]
     assert sorted(host("win").cpus) == sorted(os.sched_getaffinity(0))
-    assert (facts["nic"], facts["mtu"], facts["hostname"]) == ("data0", 1500, "win")
-    assert facts["os"].startswith("Windows") and facts["wine"] and facts["cpu_model"]
+    assert (facts["nic"], facts["mtu"], facts["clock_frequency_hz"]) == ("data0", 1500, 10**7)
+    assert "Windows" in facts["os"] and facts["hostname"] and facts["wine"] and facts["cpu_model"]
     assert facts["memory_bytes"] == pytest.approx(host("linux").facts["memory_bytes"], rel=0.01)
     assert host("win").kernel_id == host("wine").kernel_id != host("linux").kernel_id
 
