@@ -59,7 +59,7 @@ class Ledger {
       std::uint32_t count = 1;
       for (TimedHeader next = *first; bytes.size() >= step; bytes = bytes.subspan(step), ++count) {
         ++next.sequence;
-        if (std::memcmp(bytes.data(), &next, sizeof next) != 0) break;
+        if (load<TimedHeader>(bytes.data()) != next) break;
         format_.check(next.sequence, sizeof next, bytes.subspan(sizeof next, step - sizeof next));
       }
       book(*first, count, now_ns);

@@ -26,6 +26,7 @@ struct Header {
   std::uint8_t flags;  // kMeasured, kReply, and above them the index of the receiver that replied
   std::uint64_t sequence;
 
+  bool operator==(const Header&) const = default;
   [[nodiscard]] bool measured() const { return (flags & kMeasured) != 0; }
   [[nodiscard]] bool reply() const { return (flags & kReply) != 0; }
   [[nodiscard]] std::uint32_t responder() const { return flags >> kResponderShift; }
@@ -39,6 +40,8 @@ static_assert(sizeof(Header) == 16);
 // A flood's datagrams also carry the sender's clock.
 struct TimedHeader : Header {
   Nanos sent_ns;
+
+  bool operator==(const TimedHeader&) const = default;
 };
 static_assert(sizeof(TimedHeader) == 24);
 
