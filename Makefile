@@ -29,6 +29,7 @@ lint: build $(VENV)/.test-extra $(VENV)/.lint-extra
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(COMPILED) | xargs -n 1 -P "$$(nproc)" $(BIN)/clang-tidy -p build/module --quiet --warnings-as-errors='*'
+	$(BIN)/clang-tidy --quiet --warnings-as-errors='*' $(filter %.c,$(CXX_FILES)) --
 
 format: $(VENV)/.lint-extra
 	$(BIN)/ruff format
@@ -83,9 +84,8 @@ ci: test-arm64
 test-arm64: build $(VENV)/.test-extra
 	$(BIN)/python -m pytest -m arm64 tests/hosts $(ARGS)
 
-# Random faults, long sweeps and many hosts: too slow for `make test`.
+# Random faults, long sweeps and many hosts: too slow for every commit, so run it before a release.
 .PHONY: test-soak
-ci: test-soak
 test-soak: build $(VENV)/.test-extra
 	$(BIN)/python -m pytest -m soak -s $(ARGS)
 
