@@ -52,7 +52,8 @@ Settings parse_settings(const Json& object) {
                               s.stall_timeout_ns, s.spin_time_ns, s.busy_poll_ns}) {
     require("a time", span_ns, 0, kForever / 8);
   }
-  if (s.rate < 0 || (s.workload == "paced" && s.rate == 0))
+  constexpr double kLeastRate = 1e-100;  // the gap between messages must be finite
+  if (s.rate < kLeastRate && (s.rate != 0 || s.workload == "paced"))
     throw std::runtime_error("'rate' must be positive");
   return s;
 }

@@ -10,7 +10,7 @@ namespace socklab {
 
 struct JitterSums {
   std::uint64_t steps = 0;
-  Nanos ipdv_sum_ns = 0;      // of |D|, the change from one delay to the next
+  double ipdv_sum_ns = 0;     // of |D|, the change from one delay to the next
   double rfc3550_sum_ns = 0;  // of RFC 3550's running estimate J, taken after every step
 };
 
@@ -18,11 +18,11 @@ class Jitter {
  public:
   // Takes `times` messages in a row that had the same delay.
   void add(Nanos delay_ns, std::uint32_t times = 1) {
-    const Nanos change_ns = messages_ == 0 ? 0 : std::abs(delay_ns - previous_ns_);
+    const auto change_ns = static_cast<double>(messages_ == 0 ? 0 : std::abs(delay_ns - previous_ns_));
     previous_ns_ = delay_ns;
     messages_ += times;
     change_sum_ns_ += change_ns;
-    estimate_ns_ += (static_cast<double>(change_ns) - estimate_ns_) / 16;
+    estimate_ns_ += (change_ns - estimate_ns_) / 16;
     if (times > 1) decay(times - 1);
   }
 
@@ -31,7 +31,7 @@ class Jitter {
     if (messages_ == 0) return;
     sums.steps += messages_ - 1;
     sums.ipdv_sum_ns += change_sum_ns_;
-    sums.rfc3550_sum_ns += static_cast<double>(change_sum_ns_) - (15 * estimate_ns_);
+    sums.rfc3550_sum_ns += change_sum_ns_ - (15 * estimate_ns_);
   }
 
  private:
@@ -43,7 +43,7 @@ class Jitter {
 
   std::uint64_t messages_ = 0;
   Nanos previous_ns_ = 0;
-  Nanos change_sum_ns_ = 0;
+  double change_sum_ns_ = 0;
   double estimate_ns_ = 0;
 };
 

@@ -51,8 +51,8 @@ class Ledger {
       const auto first =
           read_datagram<TimedHeader>(format_, job_.link.token, bytes.first(std::min(step, bytes.size())));
       bytes = bytes.subspan(std::min(step, bytes.size()));
-      if (!first || first->sender >= tally_.peers.size() || first->flow >= job_.settings().flows)
-          [[unlikely]] {
+      if (!first || first->sender >= tally_.peers.size() || first->flow >= job_.settings().flows ||
+          !first->plausible()) [[unlikely]] {
         ++tally_.strays;
         continue;
       }

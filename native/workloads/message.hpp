@@ -42,6 +42,8 @@ struct TimedHeader : Header {
   Nanos sent_ns;
 
   bool operator==(const TimedHeader&) const = default;
+  // A clock could have given this time, so arithmetic on it cannot overflow.
+  [[nodiscard]] bool plausible() const { return sent_ns >= 0 && sent_ns < kForever / 2; }
 };
 static_assert(sizeof(TimedHeader) == 24);
 
