@@ -120,3 +120,19 @@ lint-windows: $(VENV)/.lint-extra windows-packages
 	$(MAKE) --no-print-directory agent-windows
 	ls native/*/windows/*.cpp tests/windows/*.cpp | xargs -n 1 -P "$$(nproc)" $(BIN)/clang-tidy -p $(WINDOWS_DIR) --quiet \
 	  --warnings-as-errors='*' --extra-arg=--target=x86_64-w64-mingw32 $(WINDOWS_INCLUDES)
+
+# The native tests and fuzzers, then the real agent in every cell and threaded design, under sanitizers.
+SANITIZE_asan := address,undefined
+SANITIZE_tsan := thread
+
+.PHONY: test-native test-asan test-tsan
+ci: test-native
+test-native: test-asan test-tsan
+test-asan test-tsan: test-%: build $(VENV)/.test-extra
+	PATH="$(abspath $(BIN)):$$PATH" cmake -S . -B build/$* -G Ninja --log-level=WARNING -DSOCKLAB_MODULE=OFF \
+	  -DSOCKLAB_TESTS=ON -DSOCKLAB_SANITIZE=$(SANITIZE_$*) -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+	$(BIN)/cmake --build build/$* --parallel "$$(nproc)"
+# Older sanitizers cannot lay out their memory under a new kernel's address randomisation.
+	setarch -R build/$*/tests/native/native-tests
+	SOCKLAB_TEST_AGENT="$(abspath build/$*/socklab-agent)" setarch -R $(BIN)/python -m pytest \
+	  tests/trial/test_conformance.py tests/trial/test_designs.py $(ARGS)

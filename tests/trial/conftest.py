@@ -17,10 +17,17 @@ def _this_machine(**entry):
 
 
 @pytest.fixture(scope="session")
-def local():
-    """`make test-native` names a sanitized agent in SOCKLAB_TEST_AGENT."""
-    with _this_machine(agent=os.environ.get("SOCKLAB_TEST_AGENT")) as host:
+def local(tmp_path_factory):
+    """`make test-native` names a sanitized agent. Its reports fail the session, also those after a result."""
+    reports = tmp_path_factory.mktemp("sanitizers")
+    entry = {}
+    if agent := os.environ.get("SOCKLAB_TEST_AGENT"):
+        options = (f"{name}_OPTIONS=log_path={reports}/report" for name in ("ASAN", "UBSAN", "TSAN"))
+        entry = {"agent": agent, "prefix": ["env", *options]}
+    with _this_machine(**entry) as host:
         yield host
+    if found := [report.read_text() for report in reports.iterdir()]:
+        pytest.fail("\n".join(found[:3]), pytrace=False)
 
 
 @pytest.fixture

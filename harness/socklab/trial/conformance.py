@@ -73,7 +73,7 @@ def _fits(workload: str, cell: dict[str, Any]) -> bool:
 def _sizes(workload: str, transport: str, largest: int) -> list[int]:
     if transport != "udp":
         return [16, 1021, largest]
-    # Without a reply to wait for, larger datagrams would overflow a receiver that is off its CPU for a moment.
+    # With no reply to wait for, larger datagrams would overflow a receiver that is briefly off its CPU.
     return [16, 1021, min(largest, 65507)] if workload == "pingpong" else [24, 1021]
 
 
