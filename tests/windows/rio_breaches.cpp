@@ -79,6 +79,7 @@ void attach(Bench& b, const SocketCalls& calls) {
 }
 
 // clang-format off
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 const std::map<std::string_view, void (*)(Bench&)> kBreaches{
     {"none", keep_the_contract},
     {"unlocked-requests", [](Bench& b) { b.receive(); std::thread([&] { b.receive(8); }).join(); }},

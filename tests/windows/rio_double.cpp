@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -74,8 +75,8 @@ struct Request {
 
 std::mutex mutex;  // guards all of the double
 std::map<rio::BufferId, std::unique_ptr<Registration>> registrations;
-std::deque<Completions> completion_queues;
-std::deque<Requests> request_queues;
+std::list<Completions> completion_queues;
+std::list<Requests> request_queues;
 std::map<const Direction*, DWORD> deferring;  // the thread that owes each a commit
 
 void notify_if_due(Completions& queue) {
