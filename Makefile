@@ -136,3 +136,9 @@ test-asan test-tsan: test-%: build $(VENV)/.test-extra
 	setarch -R build/$*/tests/native/native-tests
 	SOCKLAB_TEST_AGENT="$(abspath build/$*/socklab-agent)" setarch -R $(BIN)/python -m pytest \
 	  tests/trial/test_conformance.py tests/trial/test_designs.py $(ARGS)
+
+# Boots a guest with Soft-RoCE under emulation. What it needs is unpacked into .cache.
+.PHONY: test-rdma
+ci: test-rdma
+test-rdma: build $(VENV)/.test-extra
+	$(BIN)/python -m pytest -m rdma tests/rdma $(ARGS)

@@ -51,6 +51,6 @@ def _library(name: str, facts: Mapping[str, Any]) -> Check:
         return Check(name, "ok", file)
     finding = f"rdma-core {release}, {file}"
     if name == "librdmacm" and release <= RDMA_CORE_THAT_HANGS and facts.get("rdma_devices"):
-        finding += f": the rsockets of release {RDMA_CORE_THAT_HANGS} can hang with several connections"
+        finding += f": release {RDMA_CORE_THAT_HANGS} can hang or crash with several connections"
         return Check(name, "warning", finding, "name the librdmacm of a newer rdma-core in `rdma_library`")
     return Check(name, "ok", finding)

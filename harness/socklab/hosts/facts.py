@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 RDMA_CORE_THAT_HANGS = 44
-"""The rsockets of this release have been seen to hang with several connections."""
+"""The rsockets of this release have been seen to hang and to crash with several connections."""
 
 _CPU = "/sys/devices/system/cpu"
 _IDLE = f"{_CPU}/cpu0/cpuidle/state*"

@@ -54,7 +54,7 @@ def shortfalls(troupe: Troupe) -> Iterator[Fault]:
         elif end.evidence.get("replaces_sockets") and (share := _kernel_share(troupe, end) or 0) > _MOSTLY:
             yield Fault(
                 "degraded",
-                f"{end.part}: the kernel carried {share:.0%} of the traffic, in spite of the preloaded library",
+                f"{end.part}: the kernel carried {share:.0%} of the traffic, in spite of the preload",
                 "See the library's own log and statistics for why it left these sockets to the kernel.",
                 "preload_bypassed",
             )
@@ -66,12 +66,13 @@ def _fell_back(end: End) -> Fault:
     evidence, transport = end.evidence, end.hop.settings["transport"]
     path, sockets = evidence["path"], evidence["sockets"]
     asked = transport if transport in _OWN_PATH else f"RDMA through {end.part.settings['preload']}"
-    reason = f"{end.part}: asked for {asked}, but {sockets[path]} of {sum(sockets.values())} sockets went by {path}"
+    share = f"{sockets[path]} of {sum(sockets.values())}"
+    reason = f"{end.part}: asked for {asked}, but {share} sockets went by {path}"
     if "fallback" in evidence:
         reason += f": {evidence['fallback']}"
         remedy = (
-            "SMC-R needs a RoCE device at both data addresses, and for RoCE v2 one enterprise id on both hosts: "
-            "`smcr ueid add NAME`."
+            "SMC-R needs a RoCE device at both data addresses, and for RoCE v2 one enterprise id on both "
+            "hosts: `smcr ueid add NAME`."
         )
     elif path == "smc-d":
         remedy = "Put the roles on two machines: the kernel prefers SMC-D wherever it can share memory."
@@ -79,8 +80,8 @@ def _fell_back(end: End) -> Fault:
         remedy = f"Name rdma-core's librdmacm in rdma_library: {evidence['library']} gave ordinary sockets."
     else:
         remedy = (
-            'Try transport = "rsocket", which says why a device cannot be opened, and see that librspreload\'s '
-            "preload_config admits Python."
+            'Try transport = "rsocket", which says why a device cannot be opened, and see that '
+            "librspreload's preload_config admits Python."
         )
     return Fault("failed", reason, remedy, "rdma_fallback")
 
@@ -156,8 +157,8 @@ def caveats(troupe: Troupe) -> Iterator[Caveat]:
             protocol = str(end.hop.settings["transport"]).upper()
             yield Caveat(
                 code="preload_unproven",
-                cause=f"{end.part}: {end.evidence['library']} cannot be asked which path it took; the kernel's "
-                f"{protocol} saw {seen} of the traffic",
+                cause=f"{end.part}: {end.evidence['library']} cannot be asked which path it took; "
+                f"the kernel's {protocol} saw {seen} of the traffic",
                 remedy="Confirm the path with the library's own statistics.",
             )
         if path not in _RDMA_PATHS:
@@ -166,21 +167,22 @@ def caveats(troupe: Troupe) -> Iterator[Caveat]:
         if any(device["software"] for device in moved or devices.values()):
             yield Caveat(
                 code="rdma_software_device",
-                cause="the RDMA device is emulated in software, so the figures say nothing about RDMA hardware",
+                cause="the RDMA device is emulated in software, so the figures say nothing of hardware",
                 remedy="Measure between hosts with RDMA adapters.",
             )
         if not moved:
             yield Caveat(
                 code="rdma_counters_flat",
                 cause=f"{end.part}: the sockets are {path}, but no counter of an RDMA device moved",
-                remedy="Some drivers count nothing, or nothing within one adapter: check with the vendor's tools.",
+                remedy="Some drivers count nothing, or nothing within one adapter: see the vendor's tools.",
             )
 
 
 def diagnosed(troupes: list[Troupe], faults: list[Fault]) -> list[Fault]:
-    """Adds the known causes to the failures of a trial over rsockets, whose own errors say little."""
+    """Adds known causes to the leading failure of a trial over rsockets, whose own errors say little."""
     users = [part for troupe in troupes for part in troupe.parts if _uses_rsockets(part)]
-    return [_diagnosed(fault, users) if users and fault.status == "failed" else fault for fault in faults]
+    failures = sorted((fault for fault in faults if fault.status == "failed"), key=lambda f: not f.root)
+    return [_diagnosed(fault, users) if users and fault in failures[:1] else fault for fault in faults]
 
 
 def _uses_rsockets(part: Part) -> bool:
@@ -196,9 +198,9 @@ def _diagnosed(fault: Fault, users: list[Part]) -> Fault:
             "or smaller buffers.",
             code="rdma_locked_memory",
         )
-    if not any(
-        sign in fault.reason for sign in ("stall_timeout", "timed out", "did not get", "silent", "stopped")
-    ):
+    if "Connection refused" in fault.reason and any(part.settings["transport"] == "tcp" for part in users):
+        return replace(fault, reason=f"{fault.reason}; librspreload connects only to a peer that has it too")
+    if "did not load" in fault.reason or "signal 9" in fault.reason:
         return fault
     for part in users:
         library = _librdmacm(part)
@@ -206,9 +208,10 @@ def _diagnosed(fault: Fault, users: list[Part]) -> Fault:
         if release is not None and release <= RDMA_CORE_THAT_HANGS:
             return replace(
                 fault,
-                reason=f"{fault.reason}; {part.host.name} has librdmacm of rdma-core {release}, and "
-                f"{RDMA_CORE_THAT_HANGS} is known to hang with several connections",
-                remedy=f"Name the librdmacm of a newer rdma-core in rdma_library, in place of {library}.",
+                reason=f"{fault.reason}; {part.host.name} has the librdmacm of rdma-core {release}, and "
+                f"{RDMA_CORE_THAT_HANGS} is known to hang or crash with several connections",
+                remedy=f"Use a newer rdma-core in place of {library}: name its librdmacm in rdma_library, or "
+                "its librspreload in preload.",
                 code="rdma_library_hangs",
             )
     return fault
@@ -218,4 +221,6 @@ def _librdmacm(part: Part) -> str:
     """As well as it is known: an agent that hangs reports nothing."""
     if part.settings["transport"] == "rsocket" and part.reading:
         return str(part.reading.head["evidence"]["library"])
+    if "librspreload" in (preload := part.settings["preload"] or "") and not preload.startswith("/usr/lib"):
+        return ""  # it is not the system's, and may bring a librdmacm of its own
     return str(part.settings["rdma_library"] or part.host.facts.get("librdmacm") or "")

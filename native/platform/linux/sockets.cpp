@@ -76,8 +76,8 @@ const SocketCalls& system_calls() {
 }
 
 std::optional<TcpState> tcp_state(const Socket& socket) {
-  // An SMC socket would answer for the idle TCP connection of its handshake.
-  if (socket.get(SOL_SOCKET, SO_DOMAIN) == AF_SMC) return std::nullopt;
+  // An rsocket would make figures up, and an SMC socket answer for the idle connection of its handshake.
+  if (!socket.calls().kernel || socket.get(SOL_SOCKET, SO_DOMAIN) == AF_SMC) return std::nullopt;
   const auto info = socket.get<TcpInfo>(IPPROTO_TCP, TCP_INFO);
   if (!info) return std::nullopt;
   return TcpState{info->total_retrans, info->segs_out, info->data_segs_out,

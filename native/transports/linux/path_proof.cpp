@@ -124,7 +124,9 @@ void PathProof::begin(const Transport& transport, int port) {
   for (const Flow& flow : transport.flows()) {
     if (is_rsocket(flow.socket)) {
       ++sockets["rsocket"];
-    } else if (flow.socket.get(SOL_SOCKET, SO_DOMAIN) == AF_SMC) {
+    } else if (transport.link().settings.transport == "smc" ||
+               flow.socket.get(SOL_SOCKET, SO_DOMAIN) == AF_SMC) {
+      // After a fallback the descriptor answers as the TCP socket, and only its inode is still SMC's.
       if (!smc) smc = smc_states();
       const SmcState& state = state_of(flow.socket, *smc);
       ++sockets[state.path];
@@ -154,11 +156,13 @@ void PathProof::begin(const Transport& transport, int port) {
     if (all || used.contains(device.name)) devices_.emplace_back(device, device.counters());
   }
   kernel_ = kernel_counters();
+  handshake_bytes_ = kernel_tcp_bytes(port_, connects_);
 }
 
 void PathProof::add_to(Json& evidence) const {
   evidence.update(found_);
-  evidence["kernel_tcp_bytes"] = kernel_tcp_bytes(port_, connects_);
+  const std::uint64_t bytes = kernel_tcp_bytes(port_, connects_);
+  evidence["kernel_tcp_bytes"] = bytes - std::min(bytes, handshake_bytes_);
   evidence["namespace"] = rise(kernel_, kernel_counters());
   evidence["devices"] = Json::object();
   for (const auto& [device, before] : devices_) {

@@ -29,6 +29,7 @@ class PathProof {
   Json found_ = Json::object();
   std::vector<std::pair<os::RdmaDevice, os::Counters>> devices_;
   os::Counters kernel_;
+  std::uint64_t handshake_bytes_ = 0;
   int port_ = 0;
   bool connects_ = false;
 };

@@ -1,4 +1,4 @@
-"""Runs in the guest. `inside.py serve PORT` starts commands; `inside.py add|remove` sets SMC's enterprise id."""
+"""Runs in the guest. `serve PORT` starts commands; `add` and `remove` change SMC's enterprise id."""
 
 import contextlib
 import json

@@ -53,17 +53,21 @@ def _set_up():
                 f"neighbour add {theirs} lladdr 02:00:00:00:00:0{peer} dev data-{host}",
             ]
             rules += [
-                f"route add {theirs} dev data-{host} table {table}"
-                + (f" src {mine}" if version == "-4" else ""),
+                f"route add {theirs} dev data-{host} table {table} src {mine}",
                 f"rule add pref {table} iif lo to {theirs} lookup {table}",
+                # The connection manager checks the way back before it accepts.
+                f"rule add pref {table} oif data-{host} to {theirs} lookup {table}",
             ]
-    batches = "".join(
-        f"printf '%s\\n' {shlex.join(lines)} | {ip} {version} -batch -\n"
-        for version, lines in [("", steps), *routing.items()]
-    )
+
+    def batch(lines, version=""):
+        return f"printf '%s\\n' {shlex.join(lines)} | {ip} {version} -batch -"
+
     return f"""
 echo 1 > /proc/sys/net/ipv4/conf/all/accept_local
-{batches}
+{batch(steps)}
+while [ -n "$({ip} -6 address show tentative scope global)" ]; do sleep 0.2; done
+{batch(routing["-4"], "-4")}
+{batch(routing["-6"], "-6")}
 {rdma} link add rxe-a type rxe netdev data-a
 {rdma} link add rxe-b type rxe netdev data-b
 exec {shlex.join([sys.executable, "-S", "-B", str(_HERE / "inside.py")])} serve /dev/vport*p1
@@ -71,7 +75,7 @@ exec {shlex.join([sys.executable, "-S", "-B", str(_HERE / "inside.py")])} serve 
 
 
 class Guest:
-    """It powers off when its init loses the port, and at the latest after `_LIFE_S`."""
+    """It ends with the `with` block, and at the latest after `_LIFE_S`."""
 
     def __init__(self, folder):
         self._folder = folder
@@ -125,10 +129,10 @@ class Guest:
         self._port, theirs = socket.socketpair()
         stack.enter_context(self._port)
         # The watchdogs would take a busy machine for a locked-up guest.
-        arguments = "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog tsc=reliable no_timer_check init_on_alloc=0"
+        arguments = "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog tsc=reliable no_timer_check"
         argv = [
             *("timeout", "--signal=KILL", "--foreground", str(_LIFE_S), *program),
-            *("-accel", "tcg", "-nic", "none", "-smp", os.environ.get("SMP", "2"), "-m", "1536"),
+            *("-accel", "tcg", "-nic", "none", "-smp", "2", "-m", "1536"),
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"),
             *("-kernel", image, "-initrd", archive, "-append", arguments),
             *("-virtfs", "local,path=/,mount_tag=machine,security_model=none,readonly=on,multidevs=remap"),
