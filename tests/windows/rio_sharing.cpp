@@ -32,7 +32,7 @@ void doubles::Sharing::use(const char* rule) {
   for (const auto& [lock, holder] : holders) {
     if (holder == thread && (first_thread_ == 0 || always_held_.contains(lock))) held.insert(lock);
   }
-  always_held_ = held;
+  always_held_ = std::move(held);
   if (first_thread_ == 0) first_thread_ = thread;
   several_ = several_ || thread != first_thread_;
   if (several_ && always_held_.empty()) breach(rule);
