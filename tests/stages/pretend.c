@@ -20,14 +20,14 @@
 #include <linux/net_tstamp.h>
 #include <linux/sockios.h>
 
-#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+#define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
 static const long kSecond = 1000000000;
 static long stepped_ns[2];  // by the true clock
 static int steps, receives, readings;
 
 static int nic_is(const char* kind) { return getenv("PRETEND_NIC") && !strcmp(getenv("PRETEND_NIC"), kind); }
-static long step_s(void) { return getenv("PRETEND_STEP_S") ? atol(getenv("PRETEND_STEP_S")) : 0; }
+static long step_s(void) { return getenv("PRETEND_STEP_S") ? strtol(getenv("PRETEND_STEP_S"), NULL, 10) : 0; }
 static long to_ns(struct timespec time) { return (time.tv_sec * kSecond) + time.tv_nsec; }
 
 static struct timespec on_nic(struct timespec time, long later_ns) {
