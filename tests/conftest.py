@@ -1,3 +1,4 @@
+import signal
 import tempfile
 from pathlib import Path
 
@@ -16,3 +17,11 @@ def private_host_lock():
         lock.parent.chmod(0o755)
         patch.setenv("SOCKLAB_LOCK", str(lock))
         yield lock
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

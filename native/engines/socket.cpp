@@ -8,7 +8,7 @@ namespace {
 constexpr bool kNever = false;
 // A receive call holds the socket's lock, which the fast path's sender needs in order to deliver: spinning
 // without a pause cancels the gain. Spinning on poll takes no lock, but costs a second call for each message.
-constexpr Nanos kFastPathPause = 300;
+constexpr Nanos kFastPathPause = 450;
 
 ReceiveSlots make_slots(const EngineSetup& setup, std::size_t per_call) {
   constexpr std::size_t kBudget = 8 << 20;
