@@ -7,15 +7,13 @@
 //                        buffer lies in it, or is one of the post's Buffer and Address objects, which stay
 //                        put too.
 //   send(flow, buffers)  Posts up to `max_buffers` buffers and never blocks. On a stream they go out whole
-//   and in
-//                        order; otherwise each is a datagram. A post that is not done on return gets one
-//                        `kSent` completion, and the flow takes no other post until then.
+//                        and in order; otherwise each is a datagram. A post that is not done on return gets
+//                        one `kSent` completion, and the flow takes no other post until then.
 //   flush()              Hands the kernel what has been posted. reap() does that too.
 //   reap(patience_ns)    Completions, valid until the next reap. Receiving is always armed, into the engine's
-//   own
-//                        buffers. It waits by the `wait` policy, for `patience_ns` at most, and may return
-//                        early with none: on a signal, at the end of `tick_ns`, or after one look when it
-//                        spins.
+//                        own buffers. It waits by the `wait` policy, for `patience_ns` at most, and may
+//                        return early with none: on a signal, at the end of `tick_ns`, or after one look
+//                        when it spins.
 //   finish(flow)         Ends this direction of a stream. No post may be outstanding.
 //   report(report)       Says what was in effect. Called once, after the loop.
 //

@@ -1,6 +1,7 @@
 #include "platform/sockets.hpp"
 
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 
 #include <cstdlib>
@@ -29,8 +30,11 @@ ssize_t receive_directly(int handle, void* data, std::size_t size, int flags, so
   return syscall(SYS_recvfrom, handle, data, size, flags, from, length);
 }
 
-// A preloaded library must see every call on its sockets.
-bool preloaded() { return std::getenv("LD_PRELOAD") != nullptr || access("/etc/ld.so.preload", F_OK) == 0; }
+// A preloaded library must see every call on its sockets. A static agent has no loader to preload one.
+bool preloaded() {
+  return getauxval(AT_BASE) != 0 &&
+         (std::getenv("LD_PRELOAD") != nullptr || access("/etc/ld.so.preload", F_OK) == 0);
+}
 
 int set_blocking(int handle, bool blocking) { return fcntl(handle, F_SETFL, blocking ? 0 : O_NONBLOCK); }
 
