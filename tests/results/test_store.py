@@ -193,6 +193,21 @@ def test_a_full_disk_is_a_clear_error_and_finished_trials_are_kept(tmp_path):
     assert names == {"manifest.json", "samples", *(f"{name}.parquet" for name in TABLES)}
 
 
+def test_an_interrupt_does_not_take_back_a_trial_that_a_reader_could_see(tmp_path, monkeypatch):
+    writer = RunWriter.create(tmp_path, "demo", {})
+
+    def interrupt_once_visible(_):
+        if StoredRun.open(writer.folder).rows:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "fsync", interrupt_once_visible)
+        writer.add(trial())
+    writer.add(trial(repetition=1))
+    writer.finish()
+    assert StoredRun.open(writer.folder).trials["trial"].tolist() == [0, 1]
+
+
 def test_a_run_has_one_writer_at_a_time(tmp_path):
     writer = RunWriter.create(tmp_path, "demo", {})
     with pytest.raises(StoreError, match="another socklab"):

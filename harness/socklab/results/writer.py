@@ -30,7 +30,7 @@ class RunWriter:
         self.manifest = manifest
         import fcntl  # not at load: stored runs can be read where it is missing
 
-        self._trials = 0
+        self.trials = 0
         self._journal = (folder / files.JOURNAL).open("ab", buffering=0)
         try:
             fcntl.flock(self._journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -59,13 +59,13 @@ class RunWriter:
         with _writing(path):
             writer = cls(path, stored.manifest)
             writer._journal.truncate(files.read_journal(path)[1])
-            writer._trials = StoredRun.open(path).table().num_rows
+            writer.trials = StoredRun.open(path).table().num_rows
             writer.update(state="running", finished=None)
         return writer
 
     def add(self, trial: Trial) -> Row:
         """Stores the trial durably, at a cost that does not grow with the run. Returns its row."""
-        identity = {"run": self.manifest["id"], "scenario": self.manifest["name"], "trial": self._trials}
+        identity = {"run": self.manifest["id"], "scenario": self.manifest["name"], "trial": self.trials}
         row: Row = plain(trial.row | identity)
         entry = {
             "row": row,
@@ -114,19 +114,24 @@ class RunWriter:
         """Lets go of the run as it is. It stays readable, and can be reopened."""
         self._journal.close()
 
+    def _length(self) -> int:
+        return os.fstat(self._journal.fileno()).st_size
+
     def _append(self, line: bytes) -> None:
-        length = os.fstat(self._journal.fileno()).st_size
-        number = self._trials
+        length = self._length()
+        number = self.trials
         try:
             rest = memoryview(line)
             while rest:
                 rest = rest[self._journal.write(rest) :]
             os.fsync(self._journal.fileno())
-            self._trials = number + 1
-        except BaseException:  # Ctrl-C too: the next line must not start in the middle of this one
-            self._trials = number
+            self.trials = number + 1
+        except BaseException as cause:  # Ctrl-C too: the next line must not start in the middle of this one
             with suppress(OSError):
-                self._journal.truncate(length)
+                if isinstance(cause, OSError) or self._length() < length + len(line):
+                    self._journal.truncate(length)
+                else:  # whole, so a reader may have seen it
+                    self.trials = number + 1
             raise
 
     def _write_samples(self, row: Row, samples: Columns) -> None:

@@ -116,7 +116,7 @@ class Runner:
         with closing(self._writer), suppress(StoreError):
             self._writer.update(error=str(cause) or None)
             self._writer.finish("interrupted")
-        kept = self._ledger.statuses.total()
+        kept = self._writer.trials
         self._progress.say(
             f"Stopped with {kept} finished trial{'' if kept == 1 else 's'} kept. "
             f"To go on: socklab run --resume {shlex.quote(str(self.folder))}"
