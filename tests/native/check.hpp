@@ -16,6 +16,7 @@ struct Failure {
 bool enrol(const char* name, void (*test)()) noexcept;
 
 inline void check(bool holds, const char* text, std::source_location at = std::source_location::current()) {
+  // NOLINTNEXTLINE(bugprone-std-exception-baseclass): see Failure
   if (!holds) throw Failure{std::string(at.file_name()) + ":" + std::to_string(at.line()) + ": " + text};
 }
 

@@ -50,7 +50,8 @@ TEST(two_threads_that_sleep_on_a_ring_pass_everything_in_order) {
   std::uint64_t in_order = 0;
   for (std::uint64_t i = 0; i < kChunks; ++i) {
     sleep_until(work, team, [&] { return ring.peek().has_value(); });
-    in_order += load<std::uint64_t>(ring.peek()->data()) == i ? 1 : 0;
+    const auto chunk = ring.peek();
+    in_order += chunk && load<std::uint64_t>(chunk->data()) == i ? 1 : 0;
     ring.pop();
     room.ring();
   }
