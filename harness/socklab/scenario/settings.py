@@ -118,7 +118,8 @@ class RoleSettings(Table):
         "Receive buffers given to the kernel; unset sizes them to the case",
         kinds.count(1, 32768, power_of_two=True),
         None,
-        engine_is("uring") & Scope("with multishot", lambda view: view["multishot"]) | engine_is("rio"),
+        engine_is("uring") & Scope("with multishot", lambda view: view["multishot"] is not False)
+        | engine_is("rio"),
     )
     preload: Any = setting("A library on the host to run the agent under", kinds.text(1024), None, SOCKETS)
     rdma_send_queue: Any = setting("`RDMA_SQSIZE`", kinds.count(1, 65535), None, _RSOCKET)
