@@ -44,9 +44,15 @@ class Phases {
   std::uint64_t left_ = std::numeric_limits<std::uint64_t>::max();
 };
 
-template <Engine E>
+// Runs a loop with all that it calls compiled into it, but for what is marked noinline.
+template <class Body>
+[[gnu::flatten]] void run_flat(Body body) {
+  body();
+}
+
+template <Engine E, bool kLone = false>
 void run_closed_loop(const Job& job) {
-  Requests<E> requests(job, job.settings().depth, false);
+  Requests<E, kLone> requests(job, job.settings().depth, false);
   const Nanos work_ns = job.settings().work_ns;
   const Nanos start_ns = job.team.await_start();
   Phases phases(job, start_ns);
@@ -61,7 +67,9 @@ void run_closed_loop(const Job& job) {
     }
   };
   for (std::uint32_t flow = 0; flow < job.flows.size(); ++flow) refill(flow, start_ns);
-  while (!phases.over() && !job.team.stopping()) requests.collect(kForever, refill);
+  run_flat([&] {
+    while (!phases.over() && !job.team.stopping()) requests.collect(kForever, refill);
+  });
   phases.close();
   requests.settle();
 }

@@ -144,7 +144,7 @@ std::optional<AnyHeader> read_datagram(const Format& format, std::uint32_t token
   return header;
 }
 
-[[noreturn]] inline void fail_out_of_order() {
+[[noreturn, gnu::noinline]] inline void fail_out_of_order() {
   throw std::runtime_error("a reliable transport delivered a message that is foreign or out of order");
 }
 

@@ -30,7 +30,9 @@ Loop choose_loop(const Job& job) {
                       "use an agent of the controller's version");
   }
   if (!asks) return settings.datagrams() ? run_datagram_replies<E> : run_stream_replies<E>;
-  return workload == "paced" ? run_open_loop<E> : run_closed_loop<E>;
+  if (workload == "paced") return run_open_loop<E>;
+  const bool lone = job.flows.size() == 1 && job.link.receivers == 1 && settings.depth == 1;
+  return lone ? run_closed_loop<E, true> : run_closed_loop<E, false>;
 }
 
 template <Engine E>

@@ -13,7 +13,9 @@
 
 namespace socklab {
 
-template <Engine E>
+// `kLone` promises one flow and one receiver, a window of 1 and no schedule. The same code then compiles
+// without its loops and its indexing.
+template <Engine E, bool kLone = false>
 class Requests {
  public:
   // Each flow may have `window` requests unanswered. `scheduled` says that they have a time to keep.
@@ -63,14 +65,18 @@ class Requests {
 
   // How many requests this flow can take now.
   [[nodiscard]] std::uint32_t room(std::uint32_t flow) const {
-    const Line& line = lines_[flow];
-    return line.busy ? 0 : std::min<std::uint64_t>(window_ - (line.header.sequence - line.oldest), at_once_);
+    const Line& line = lines_[index(flow)];
+    const std::uint64_t unanswered = line.header.sequence - line.oldest;
+    if (line.busy) return 0;
+    if constexpr (kLone) return unanswered == 0 ? 1 : 0;
+    return std::min<std::uint64_t>(window_ - unanswered, at_once_);
   }
   [[nodiscard]] std::uint64_t outstanding() const { return outstanding_; }
 
   // Sends `count` requests, for which there is room. Latency counts from `due_ns`, or from now if that is 0.
   void issue(std::uint32_t flow, std::uint32_t count, bool measured, Nanos due_ns = 0) {
-    Line& line = lines_[flow];
+    if constexpr (kLone) count = 1;
+    Line& line = lines_[index(flow)];
     const std::uint64_t first = line.header.sequence;
     if (measured && !line.header.measured()) [[unlikely]] {
       line.header.flags = Header::kMeasured;
@@ -84,10 +90,10 @@ class Requests {
     outstanding_ += count;
 
     const Nanos sent_ns = os::now_ns();
-    const Posted posted = engine_.send(flow, {&line.buffer, 1});
+    const Posted posted = engine_.send(index(flow), {&line.buffer, 1});
 
     for (std::uint32_t i = 0; i < count; ++i) {
-      line.ring[(first + i) & mask_] = {due_ns != 0 ? due_ns : sent_ns, sent_ns, everyone_};
+      line.ring[slot(first + i)] = {due_ns != 0 ? due_ns : sent_ns, sent_ns, everyone_};
     }
     line.busy = !posted.done;
     if (posted.refused_bytes != 0 && measured) [[unlikely]]
@@ -103,7 +109,7 @@ class Requests {
     const std::span<const Completion> completions = engine_.reap(std::min(patience_ns, patience_ns_));
     const Nanos now_ns = os::now_ns();
     for (const Completion& done : completions) {
-      Line& line = lines_[done.flow];
+      Line& line = lines_[index(done.flow)];
       if (done.event == Event::kReceived) [[likely]] {
         receive(line, {done.data, done.size}, now_ns);
       } else if (done.event == Event::kSent) {
@@ -171,6 +177,9 @@ class Requests {
     std::vector<Answers> answers;
   };
 
+  static std::uint32_t index(std::uint32_t flow_or_receiver) { return kLone ? 0 : flow_or_receiver; }
+  [[nodiscard]] std::uint64_t slot(std::uint64_t sequence) const { return kLone ? 0 : sequence & mask_; }
+
   [[nodiscard]] std::size_t send_stride() const {
     return round_up(std::size_t{at_once_} * request_.size(), kCacheLine);
   }
@@ -209,7 +218,7 @@ class Requests {
       ++tally_.strays;
       return;
     }
-    const std::uint32_t responder = header->responder();
+    const std::uint32_t responder = index(header->responder());
     Answers& answers = line.answers[responder];
     Delivery& peer = tally_.peers[responder];
     const std::uint64_t counted = header->measured() ? 1 : 0;
@@ -217,7 +226,7 @@ class Requests {
       peer.duplicates += counted;
       return;
     }
-    Pending& pending = line.ring[header->sequence & mask_];
+    Pending& pending = line.ring[slot(header->sequence)];
     const bool held = header->sequence >= line.oldest;
     if (!held || now_ns - pending.sent_ns > timeout_ns_) [[unlikely]] {
       peer.late += counted;
@@ -229,16 +238,16 @@ class Requests {
     if (held) {
       pending.awaited &= ~(std::uint64_t{1} << responder);
       if (pending.awaited == 0) --outstanding_;
-      while (line.oldest < line.header.sequence && line.ring[line.oldest & mask_].awaited == 0) ++line.oldest;
+      while (line.oldest < line.header.sequence && line.ring[slot(line.oldest)].awaited == 0) ++line.oldest;
     }
     tally_.progress.add(1);
     waiting_since_ns_ = outstanding_ > 0 ? now_ns : 0;
   }
 
   void record(Line& line, const Header& header, std::uint32_t responder, Nanos now_ns) {
-    const Pending& pending = line.ring[header.sequence & mask_];
+    const Pending& pending = line.ring[slot(header.sequence)];
     const Nanos rtt_ns = now_ns - pending.began_ns;
-    const Nanos lag_ns = pending.sent_ns - pending.began_ns;
+    const Nanos lag_ns = kLone ? 0 : pending.sent_ns - pending.began_ns;
     tally_.record_round_trip(responder, now_ns, rtt_ns, reply_.size());
     line.answers[responder].jitter.add(rtt_ns);
     const Sample sample{header.flow, static_cast<std::int64_t>(header.sequence - line.first_measured),
@@ -248,7 +257,7 @@ class Requests {
     } else if (Sample* kept = tally_.samples.next()) {
       *kept = sample;
     }
-    if (service_ != nullptr) {
+    if (!kLone && service_ != nullptr) {
       service_->record(rtt_ns - lag_ns);
       send_lag_->record(lag_ns);
       tally_.cpu.busy();
@@ -266,7 +275,7 @@ class Requests {
       Line& line = lines_[flow];
       const std::uint64_t before = line.oldest;
       for (; line.oldest < line.header.sequence; ++line.oldest) {
-        const Pending& pending = line.ring[line.oldest & mask_];
+        const Pending& pending = line.ring[slot(line.oldest)];
         if (pending.awaited == 0) continue;
         if (pending.sent_ns + timeout_ns_ > now_ns) {
           earliest_ns = std::min(earliest_ns, pending.sent_ns + timeout_ns_);
