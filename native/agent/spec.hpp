@@ -44,6 +44,7 @@ namespace socklab {
   X(bool, gso, false)                             \
   X(bool, gro, false)                             \
   X(std::string, zerocopy, "off")                 \
+  X(bool, cork, false)                            \
   X(bool, skip_copy, false)                       \
   X(bool, reuseport, false)                       \
   X(bool, registered_buffers, false)              \

@@ -18,6 +18,8 @@ Address bind_socket(const Socket& socket, const Address& address);
 // What only some systems have.
 void set_system_options(const Socket& socket, int family, const Link& link);
 void read_system_options(const Socket& socket, const Settings& settings, Json& options);
+// Holds back a stream's partial segments from now on.
+void cork(const Socket& socket);
 // Lets sockets on one port divide its datagrams among themselves.
 void share_port(const Socket& socket);
 // What a socket binds in order to receive this multicast group.

@@ -42,6 +42,7 @@ void StreamSockets::accept() {
     if (place) continue;
     place = std::move(guest->socket);
     if (family == AF_UNIX) set_options(place, family, link());  // TCP's sockets inherit theirs
+    if (link().settings.cork) cork(place);
     --missing;
   }
   strays_ = doorman.strays();
@@ -56,6 +57,7 @@ void StreamSockets::connect() {
     if (const int code = reach(flow.socket)) fail_to_reach(code);
     const Header opening{link().token, flow.id, flow.sender, 0, 0};
     if (flow.socket.send(&opening, sizeof opening, 0) != sizeof opening) fail_to_reach(errno);
+    if (link().settings.cork) cork(flow.socket);  // any sooner, and it would hold the opening back
     adopt(flow);
   }
 }

@@ -43,7 +43,7 @@ def test_the_members_of_a_run():
 def test_the_keys_of_a_scenario():
     assert set(socklab.Scenario.model_fields) == words(
         """
-        arrivals backend background baseline batch budget busy_poll case congestion count cpus depth
+        arrivals backend background baseline batch budget busy_poll case congestion cork count cpus depth
         description direction drain duration engine exclude family fast_path flows gro gso link_speed
         max_samples multicast multishot name nodelay plots port precision preload rate rdma_inline
         rdma_library rdma_recv_queue rdma_send_queue receiver reconnect_timeout recv_buffer

@@ -35,6 +35,15 @@ def test_socket_options_are_read_back_at_both_ends(trial, workload, family):
         assert {key: role["options"][key]["effective"] for key in asked} == asked
 
 
+@pytest.mark.parametrize(("direction", "source"), [("forward", 0), ("reverse", 1)])
+def test_a_corked_stream_joins_its_messages_into_few_segments(trial, direction, source):
+    done = trial(workload="stream", direction=direction, size=100, count=2000, cork=True)
+    assert (done.row["status"], done.row["received"]) == ("ok", 2000)
+    assert done.roles[source]["options"]["cork"]["effective"] is True
+    assert "cork" not in done.roles[1 - source]["options"]
+    assert done.roles[source]["evidence"]["data_segments_sent"] < 50
+
+
 def test_an_option_that_the_kernel_alters_or_refuses_is_reported(trial):
     assert codes(trial(tos=3, count=3).row) == {"option_altered"}
     for settings, named in (({"congestion": "nonesuch"}, "congestion"), ({"cpus": [4000]}, "CPU 4000")):

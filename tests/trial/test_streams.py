@@ -52,10 +52,11 @@ def test_zero_copy_on_loopback_says_that_the_sends_were_copied(trial, needs, opt
     [
         {"zerocopy": "sendfile", "verify": True},
         {"skip_copy": True, "flows": 3},
+        {"cork": True, "direction": "both", "verify": True},
         {"engine": "uring", "depth": 8, "verify": True, "send_buffer": 4096 * 8},
         {"engine": "uring", "depth": 8, "verify": True, "registered_buffers": True, "multishot": False},
     ],
-    ids=["sendfile", "skip_copy", "depth", "registered"],
+    ids=["sendfile", "skip_copy", "cork", "depth", "registered"],
 )
 def test_bytes_received_equal_bytes_sent(trial, needs, options):
     needs(options.get("engine", "socket"))

@@ -201,6 +201,7 @@ def test_an_oversize_or_empty_datagram_is_one_stray_and_stops_nothing(trial, win
         ("batch", {"workload": "flood", "sender": {"batch": 4}}),
         ("batch", {"workload": "flood", "receiver": {"batch": 4}}),
         ("zerocopy", {"workload": "stream", "zerocopy": True}),
+        ("cork", {"workload": "stream", "cork": True}),
         ("skip_copy", {"workload": "stream", "skip_copy": True, "verify": False}),
         ("timestamps", {"timestamps": True}),
         ("preload", {"preload": "libfast.so"}),

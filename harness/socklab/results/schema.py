@@ -49,7 +49,7 @@ _NAMES = {
         host_interrupts stamped unstamped""",
     _NUMBER: "rate fairness share dequeue_mean gso_segments pages_per_cpu_unit",
     _FLAG: """fast_path nodelay gso gro registered_buffers sqpoll timestamps verify skip_copy reuseport
-        multishot local""",
+        multishot cork local""",
     _TEXT: """run scenario case case_id started status reason workload transport engine wait arrivals family
         direction zerocopy congestion multicast preload rdma_library cpus path background host launcher role
         kind stamp_source""",

@@ -100,6 +100,7 @@ class RoleSettings(Table):
     )
     gro: Any = setting("Receive many datagrams a buffer (`UDP_GRO`)", TRUTH, False, FLOOD_RECEIVER)
     zerocopy: Any = setting("Send without a copy", kinds.ZEROCOPY, False, STREAM_SOURCE & over("tcp"))
+    cork: Any = setting("Send only full segments (`TCP_CORK`)", TRUTH, False, STREAM_SOURCE & over("tcp"))
     skip_copy: Any = setting(
         "Receive without a copy (`MSG_TRUNC`)", TRUTH, False, STREAM_SINK & over("tcp") & engine_is("socket")
     )

@@ -142,7 +142,7 @@ def _altered_options(part: Part) -> Iterator[Fault]:
                 f"{part}: {name} was capped at {effective} B, of {requested} B asked for",
                 f"Raise {_CAP_SYSCTL[name]} on that host, or ask for less.",
             )
-        elif name in ("nodelay", "tos", "congestion") and requested is not None and requested != effective:
+        elif name in ("nodelay", "cork", "tos", "congestion") and requested not in (None, effective):
             yield _degraded(
                 "option_altered",
                 f"{part}: {name} is {effective}, though {requested} was asked for",

@@ -39,6 +39,10 @@ void read_system_options(const Socket& socket, const Settings& settings, Json& o
           {"effective", std::string(name->data())}};
     }
   }
+  if (settings.cork) {
+    options["cork"] = {{"requested", true},
+                       {"effective", socket.get(IPPROTO_TCP, TCP_CORK).value_or(0) != 0}};
+  }
   if (settings.busy_poll_ns > 0) {
     options["busy_poll_ns"] = {
         {"requested", settings.busy_poll_ns},
@@ -47,6 +51,10 @@ void read_system_options(const Socket& socket, const Settings& settings, Json& o
   if (settings.gso && socket.get(IPPROTO_UDP, kUdpSegment).value_or(0) > 0) {
     options["gso_segments"] = {{"requested", nullptr}, {"effective", settings.segments()}};
   }
+}
+
+void cork(const Socket& socket) {
+  if (!socket.set(IPPROTO_TCP, TCP_CORK, 1)) refuse_option("cork", "set cork = false");
 }
 
 void share_port(const Socket& socket) {

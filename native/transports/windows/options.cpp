@@ -5,6 +5,7 @@ namespace socklab {
 // Windows has none of them, and calls_for() has said so.
 void set_system_options(const Socket& /*socket*/, int /*family*/, const Link& /*link*/) {}
 void read_system_options(const Socket& /*socket*/, const Settings& /*settings*/, Json& /*options*/) {}
+void cork(const Socket& /*socket*/) {}
 
 void share_port(const Socket& /*socket*/) {
   throw Unsupported("Windows has no SO_REUSEPORT, so `reuseport` cannot act",

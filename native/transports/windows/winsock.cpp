@@ -34,6 +34,7 @@ const SocketCalls& calls_for(const Link& link) {
   refuse_if(settings.gso && link.connects, "gso", "this agent does not segment UDP");
   refuse_if(settings.gro && !link.connects, "gro", "this agent does not coalesce UDP");
   refuse_if(settings.zerocopy != "off", "zerocopy", "there is neither MSG_ZEROCOPY nor sendfile");
+  refuse_if(settings.cork, "cork", "there is no TCP_CORK");
   refuse_if(settings.skip_copy, "skip_copy", "MSG_TRUNC does not discard a stream's bytes");
   if (settings.engine != "rio") return system_calls();
   probe_rio();
