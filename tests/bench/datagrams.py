@@ -11,12 +11,12 @@ def flood(sender, receiver, **settings):
     return ours.thousands_per_s(workload="flood", sender=sender, receiver=receiver, **settings)
 
 
-def measure(rounds: int = 15, peer_rounds: int = 9) -> list[Result]:
+def measure(rounds: int = 41, peer_rounds: int = 15) -> list[Result]:
     plain = flood({"batch": 64}, {"batch": 64, "wait": "spin"}, duration=1)
     found = interleave({"ours": plain, "iperf3": peers.iperf3_thousands_per_s("-w", "4M")}, peer_rounds)
     results = [ratio("flood, no offload / iperf3", *found.values(), ">= 1.15", UNIT)]
 
-    offloaded = flood({"gso": True, "batch": 4}, {"gro": True, "batch": 4, "wait": "spin"})
+    offloaded = flood({"gso": True, "batch": 16}, {"gro": True, "batch": 4, "wait": "spin"})
     found = interleave({"ours": offloaded, "bare": peers.bare("gso")}, rounds)
     results.append(ratio("flood, GSO and GRO / bare C", *found.values(), ">= 1.2", UNIT))
 

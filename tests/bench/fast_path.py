@@ -4,7 +4,7 @@ from bench import ours, peers
 from bench.result import Result, best, interleave, ratio
 
 
-def measure(rounds: int = 21, peer_rounds: int = 9) -> list[Result]:
+def measure(rounds: int = 41, peer_rounds: int = 21) -> list[Result]:
     cells = {
         "socket spin": ours.p50_us(fast_path=True, wait="spin"),
         "uring spin": ours.p50_us(fast_path=True, wait="spin", engine="uring"),

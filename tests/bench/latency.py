@@ -6,7 +6,7 @@ from bench import ours, peers
 from bench.result import Result, interleave, ratio
 
 
-def measure(rounds: int = 31, peer_rounds: int = 7) -> list[Result]:
+def measure(rounds: int = 31, peer_rounds: int = 15) -> list[Result]:
     results = []
     for transport, wait in itertools.product(("tcp", "udp"), ("block", "spin")):
         cell, own = f"{transport} {wait} p50", ours.p50_us(transport=transport, wait=wait)

@@ -6,7 +6,7 @@ from bench import ours
 from bench.result import Result, interleave, ratio
 
 
-def measure(rounds: int = 15) -> list[Result]:
+def measure(rounds: int = 31) -> list[Result]:
     results = []
     for transport, wait in itertools.product(("tcp", "udp"), ("block", "spin")):
         cell = {"transport": transport, "wait": wait, "size": 128}
