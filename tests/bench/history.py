@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.result import Result
+from bench.result import Result, interleave, ratio
 from planted import nights_of, store_history
 
 # VmHWM is the peak of this process alone. getrusage would also count what the parent held when it forked.
@@ -30,32 +30,36 @@ class _Cost(NamedTuple):
     gigabytes: float
 
 
-def measure(nights: int = 365, cases: int = 50) -> list[Result]:
+def measure(nights: int = 365, cases: int = 50, rounds: int = 7) -> list[Result]:
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         figures = nights_of(np.random.default_rng(1), 2 * nights, cases)
         figures[nights // 2 :, ::5] *= 1.2
         runs = store_history(root / "all", figures, lambda night: {"tags": {"commit": f"{night:07x}"}})
         (root / "planted.toml").write_text('workload = "pingpong"')
-        year, short, long = (_index(root, runs[:count]) for count in (nights, nights // 5, 2 * nights))
+        year = _index(root, runs[:nights])
+        growth = interleave(
+            {
+                "long": lambda: _index(root, runs).after_imports,
+                "short": lambda: _index(root, runs[: nights // 5]).after_imports,
+            },
+            rounds,
+        )
         report = _cost(root, "report", str(nights), "-o", "report.html")
     results = []
     for what, cost in (("nightly index", year), ("report", report)):
         size = f"{what} over {nights} nights of {cases} cases"
         results.append(Result(f"{size}, seconds", cost.seconds, "< 30", cost.seconds < 30))
         results.append(Result(f"{size}, GB", cost.gigabytes, "< 1", cost.gigabytes < 1))
-    growth = long.after_imports / short.after_imports
-    detail = (
-        f"{short.after_imports:.2f} s for {nights // 5} nights, {long.after_imports:.2f} s for {2 * nights}"
-    )
-    return [*results, Result("cost of ten times the history", growth, "<= 12", growth <= 12, detail=detail)]
+    return [*results, ratio("cost of ten times the history", *growth.values(), "<= 12", "s")]
 
 
 def _index(root: Path, runs: list[Path]) -> _Cost:
     out = root / str(len(runs))
-    out.mkdir()
-    for run in runs:
-        (out / run.name).symlink_to(run)
+    if not out.exists():
+        out.mkdir()
+        for run in runs:
+            (out / run.name).symlink_to(run)
     (root / "nightly.toml").write_text(f'out = "{out.name}"\nscenarios = ["planted.toml"]')
     return _cost(root, "nightly", "nightly.toml", "--report-only")
 
