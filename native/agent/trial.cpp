@@ -170,9 +170,12 @@ class Director final : public Trial {
   Nanos beat() {
     const Nanos now_ns = os::now_ns();
     if (now_ns >= beat_ns_) {
-      const std::uint64_t progress = total(&Tally::progress) + total(&Tally::warm_received);
-      if (std::exchange(progress_, progress) != progress && now_ns > planned_end_ns_) renew_lease(slack_ns_);
-      write_frame({{"type", "heartbeat"}, {"progress", progress}});
+      const std::uint64_t progress =
+          total(&Tally::progress) + total(&Tally::warm_received) + total(&Tally::reviews);
+      const bool moved = std::exchange(progress_, progress) != progress;
+      const bool overtime = now_ns > planned_end_ns_;
+      if (overtime && moved) renew_lease(slack_ns_);
+      write_frame({{"type", "heartbeat"}, {"progress", progress}, {"overdue", overtime && !moved}});
       beat_ns_ = now_ns + spec_.heartbeat_ns;
     }
     return beat_ns_ - now_ns;

@@ -85,6 +85,7 @@ struct EngineReport {
 struct alignas(kCacheLine) Tally {
   Gauge progress;  // rises with every delivery, or with every send where nothing comes back
   Gauge warm_received;
+  Gauge reviews;  // rises while the thread awaits replies and finds no stall, though none may be whole yet
   Output output;
   std::vector<Delivery> peers;
   std::uint64_t strays = 0;

@@ -270,6 +270,7 @@ class Requests {
   [[gnu::noinline]] void review(Nanos now_ns, Freed& freed) {
     if (outstanding_ > 0 && now_ns - waiting_since_ns_ > job_.settings().stall_timeout_ns)
       job_.fail_stalled();
+    if (outstanding_ > 0) tally_.reviews.add(1);
     Nanos earliest_ns = now_ns + std::min(timeout_ns_, 2 * tick_ns_);
     for (std::uint32_t flow = 0; flow < lines_.size() && datagrams_; ++flow) {
       Line& line = lines_[flow];

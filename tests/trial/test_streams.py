@@ -110,3 +110,14 @@ def test_a_sender_outlives_a_drain_that_is_longer_than_its_hard_deadline(trial, 
     with relayed(local, "tcp", trickle) as host:  # the deadline is twice stall_timeout, and 3 s
         row = trial(on=host, workload="stream", size=100, count=55, stall_timeout="1s").row
     assert counts(row, "status", "received") == ("ok", 55)
+
+
+def test_both_ends_outlive_one_reply_that_takes_longer_than_their_hard_deadline(trial, local):
+    def trickle(number, data):
+        for start in range(0, len(data), 100):
+            yield data[start : start + 100]
+            time.sleep(0.1)
+
+    with relayed(local, "tcp", back=trickle) as host:
+        row = trial(on=host, response_size=6000, count=1, stall_timeout="1s").row
+    assert counts(row, "status", "received") == ("ok", 1)

@@ -20,6 +20,9 @@ Inbox: TypeAlias = "queue.SimpleQueue[tuple[Agent, Frame | HostError]]"
 
 LINGER_S = 0.5
 
+_SIGALRM = 14
+"""On the agent's host; the controller's may have none."""
+
 
 class Agent:
     """Puts `(agent, frame)` on its inbox for every frame, and `(agent, HostError)` once, at the end.
@@ -115,6 +118,8 @@ class Agent:
 def _describe(status: int | None) -> str:
     if status is None:
         return "the agent was killed, or the connection to it was lost"
+    if status == -_SIGALRM:
+        return "the agent reached its hard deadline without progress; raise stall_timeout if it was only slow"
     if status < 0:
         return f"the agent was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"the agent exited with status {status}"

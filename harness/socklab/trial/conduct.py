@@ -171,7 +171,7 @@ class Conductor:
             case "ready":
                 part.options = head["options"]
             case "heartbeat":
-                if part.background or self._draining(part):
+                if part.background or (head["overdue"] and self._watched_by_peer(part)):
                     self._send(part, {"type": "renew", "lease_ns": int((2 * self._silence_s + 3) * 1e9)})
                 for watch in self._watches:
                     if stalled := watch.note(part, head["progress"]):
@@ -186,11 +186,12 @@ class Conductor:
                 self._deadlines.pop(part, None)
                 self._give_up(part, head)
 
-    def _draining(self, part: Part) -> bool:
-        """An end of a stream cannot see its peer drain what it sent, but the peer would report a stall."""
+    def _watched_by_peer(self, part: Part) -> bool:
+        """An end that pours or answers cannot see its peer drain, but that peer would report a stall."""
         probe = self._troupes[0]
+        watched = probe.workload == "stream" or (probe.workload != "flood" and part.role != "sender")
         peers = probe.receivers if part.role == "sender" else probe.senders
-        return probe.workload == "stream" and any(peer in self._deadlines for peer in peers)
+        return watched and any(peer in self._deadlines for peer in peers)
 
     def _give_up(self, part: Part, failure: dict[str, Any]) -> None:
         reason = f"{part}: {failure['reason']}"
