@@ -26,9 +26,10 @@ def test_planted_work_is_in_the_cpu_time_of_its_role_alone(trial, workload, work
     for role in (role["role"] for role in done.roles):
         assert (row[f"{role}_cpu_ns"] > 30e6) == (role == worker)
         assert row[f"{role}_cpu_per_message_ns"] == pytest.approx(row[f"{role}_cpu_ns"] / 10)
-        assert row[f"{role}_cpu_percent"] == pytest.approx(
-            100 * row[f"{role}_cpu_ns"] / row["elapsed_ns"] / row[f"{role}_host_cpus"]
-        )
+        cpus = row[f"{role}_host_cpus"]
+        busiest_ns = max(thread["cpu_ns"] or 0 for thread in done.threads if thread["role"] == role)
+        span_ns = max(row["elapsed_ns"], busiest_ns, row[f"{role}_cpu_ns"] / cpus)
+        assert row[f"{role}_cpu_percent"] == pytest.approx(100 * row[f"{role}_cpu_ns"] / span_ns / cpus)
     payload = row["bytes_received"] + (0 if workload in ("flood", "stream") else row["bytes_sent"])
     assert row[f"{worker}_cpu_per_byte_ns"] == pytest.approx(row[f"{worker}_cpu_ns"] / payload)
 
@@ -89,3 +90,9 @@ def test_notes_say_when_cpu_time_could_be_misread(trial, local):
     assert "cpu_spinning" in codes(trial(workload="rpc", count=5, receiver={"wait": "spin"}).row)
     assert "spinners_outnumber_cores" in codes(trial(count=2, wait="spin", cpus=local.cpus[:1]).row)
     assert codes(trial(count=2, cpus=local.cpus[:1]).row) == set()
+
+
+@pytest.mark.parametrize("count", [1, 3, 30])
+def test_a_very_short_trial_never_uses_more_than_all_cpus(trial, count):
+    row = trial(workload="flood", count=count, receiver={"wait": "spin"}).row
+    assert all((row[f"{role}_cpu_percent"] or 0) <= 100 for role in ("sender", "receiver"))

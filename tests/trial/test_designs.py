@@ -184,3 +184,8 @@ def test_a_shortfall_of_the_background_is_not_taken_for_the_probes(trial):
     row = trial(count=50, work="2ms", background=load).row
     assert row["status"] == "degraded"
     assert row["reason"].startswith("background: the rate was not reached")
+
+
+def test_senders_that_finish_early_do_not_raise_the_total_rate(trial):
+    row = trial(senders=4, workload="rpc", depth=32, count=32, work="2ms").row
+    assert row["messages_per_s"] == pytest.approx(row["received"] * 1e9 / row["elapsed_ns"])

@@ -83,6 +83,10 @@ def _why_nothing(troupe: Troupe, row: Row) -> str:
         return "all overflowed the receiver's buffer: raise recv_buffer or count, or set a rate"
     if row.get("lost_refused") == row["sent"]:
         return "the sender's kernel refused them all: check send_buffer, the route and its firewall"
+    if row["late"]:
+        return "the replies came too late: raise timeout"
+    if troupe.workload == "flood" and troupe.receivers[0].settings["work_ns"]:
+        return "the receiver may still have been working on the warm-up: raise drain, or lower work"
     return "check the data address, the route and any firewall"
 
 

@@ -29,6 +29,17 @@ def _total(values: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
+def _cpu_percent(
+    parts: list[Part], cpu_ns: float | None, elapsed_ns: float | None, cpus: int
+) -> float | None:
+    """A thread is watched a little longer than the traffic lasts, which shows in a very short trial."""
+    if cpu_ns is None or not elapsed_ns:
+        return None
+    threads = [thread for part in parts if part.reading for thread in part.reading.threads]
+    watched_ns = max(elapsed_ns, cpu_ns / cpus, *(_spent(thread, "thread_cpu_ns") or 0 for thread in threads))
+    return 100 * cpu_ns / (watched_ns * cpus)
+
+
 def part_cost(part: Part, elapsed_ns: float | None) -> Row:
     row: Row = {"host_cpus": len(part.host.cpus)}
     if part.reading is None:
@@ -43,7 +54,7 @@ def part_cost(part: Part, elapsed_ns: float | None) -> Row:
         )
     return row | {
         "cpu_ns": cpu_ns,
-        "cpu_percent": quotient(cpu_ns, (elapsed_ns or 0) * row["host_cpus"] / 100),
+        "cpu_percent": _cpu_percent([part], cpu_ns, elapsed_ns, row["host_cpus"]),
         "context_switches": _total(_spent(thread, "context_switches") for thread in threads),
         **_host_load(*part.reading.head["host_load"]),
     }
@@ -89,7 +100,7 @@ def cost_columns(troupe: Troupe, row: Row, costs: dict[Part, Row]) -> Row:
             "cpu_ns": cpu_ns,
             "cpu_per_message_ns": quotient(cpu_ns, messages),
             "cpu_per_byte_ns": quotient(cpu_ns, (messages or 0) * payload),
-            "cpu_percent": quotient(cpu_ns, (row["elapsed_ns"] or 0) * cpus / 100),
+            "cpu_percent": _cpu_percent(parts, cpu_ns, row["elapsed_ns"], cpus),
             "host_cpus": cpus,
             "context_switches": _total(costs[part].get("context_switches") for part in parts),
             "host_interrupts": _total(host.get("host_interrupts") for host in hosts),

@@ -126,14 +126,15 @@ def _one_way_ns(peers: list[dict[str, Any]]) -> float | None:
 
 
 def _rates(troupe: Troupe, spans: list[tuple[float | None, list[dict[str, Any]]]]) -> Row:
-    """Each agent's rate comes from its own clock; the total is their sum."""
+    """Over the longest of the agents' spans: a sum of rates would count an early finisher as going on."""
     timed = [(elapsed_ns, sum(peer["bytes"] for peer in peers)) for elapsed_ns, peers in spans if elapsed_ns]
     if not timed:
         return dict.fromkeys(("elapsed_ns", "messages_per_s", "goodput_bps"))
-    bytes_per_s = sum(total * 1e9 / elapsed_ns for elapsed_ns, total in timed)
+    longest_ns = max(elapsed_ns for elapsed_ns, _ in timed)
+    bytes_per_s = sum(total for _, total in timed) * 1e9 / longest_ns
     size = troupe.settings["size" if troupe.workload in ONE_WAY else "response_size"]
     return {
-        "elapsed_ns": round(max(elapsed_ns for elapsed_ns, _ in timed)),
+        "elapsed_ns": round(longest_ns),
         "messages_per_s": bytes_per_s / size,
         "goodput_bps": bytes_per_s * 8,
     }
@@ -158,14 +159,11 @@ def _schedule(troupe: Troupe, senders: list[Part]) -> Row:
     readings = [part.reading for part in senders if part.reading]
     if troupe.workload not in ("paced", "flood") or not readings:
         return {}
-    rates = []
-    for reading in readings:
-        span_ns = _sending_ns(reading)
-        rates.append(reading.output("sent") * 1e9 / span_ns if span_ns > 0 else math.nan)
-    row: Row = {"offered_per_s": None if math.isnan(sum(rates)) else sum(rates)}
+    sent = sum(reading.output("sent") for reading in readings)
+    row: Row = {"offered_per_s": quotient(sent * 1e9, max(map(_sending_ns, readings)))}
     if troupe.settings["rate"]:
         unsent = sum(reading.output("unsent") for reading in readings)
-        row |= {"scheduled": sum(reading.output("sent") for reading in readings) + unsent, "unsent": unsent}
+        row |= {"scheduled": sent + unsent, "unsent": unsent}
     return row
 
 
