@@ -124,6 +124,24 @@ def test_a_signal_ends_a_run_cleanly_with_its_finished_trials(tmp_path, number):
     assert "--resume" in err and "Traceback" not in err
 
 
+def test_show_prints_json_on_failure_too(command):
+    done = command("show", "gone", "--format", "json")
+    assert done.exit_code == 2
+    assert "gone" in strict_json(done.stdout)["error"]
+
+
+def test_a_plot_that_was_asked_for_and_cannot_be_drawn_is_named(command):
+    done = command("run", "mine.toml", "--set", "plots=[cdf, stages]")
+    assert "cdf.png" in done.stdout
+    assert "No stages plot" in done.stderr and "No cdf plot" not in done.stderr
+
+
+def test_a_key_cannot_be_both_set_and_swept(command):
+    done = command("run", "mine.toml", "--set", "size=64", "--set", "sweep.size=[128, 256]")
+    assert done.exit_code == 2
+    assert "size is both set and swept" in done.stderr
+
+
 def test_list_describes_every_shipped_scenario(command):
     lines = command("list").stdout.splitlines()
     assert [line.split(maxsplit=1)[0] for line in lines if line[0] != " " and line.split()[1:]] == list(

@@ -86,7 +86,7 @@ import resource, signal, sys, socklab
 from socklab.results.writer import RunWriter
 append = RunWriter._append
 def doomed(self, line):
-    if self._trials == 2:
+    if self.trials == 2:
         limit = self._journal.tell() + len(line) // 2
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

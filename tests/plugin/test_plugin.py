@@ -137,6 +137,14 @@ def test_a_test_that_is_worse_than_its_baseline_run_fails(inner):
     )
 
 
+def test_a_baseline_with_nothing_in_common_fails_if_strict(inner):
+    line = "socklab_run(count=5, warmup=0, repetitions=1)"
+    inner(echo=line).assert_outcomes(passed=1)
+    options = ("--socklab-baseline=results", "--socklab-metric=one_way_p50")
+    inner(*options, echo=line).assert_outcomes(passed=1)
+    inner(*options, "--socklab-strict", echo=line).stdout.fnmatch_lines(["*nothing could be compared*"])
+
+
 @pytest.mark.parametrize(
     ("option", "words"),
     [

@@ -40,7 +40,7 @@ class _Run(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as problem:
             if as_json:
-                _print_json(None, problem.format_message())
+                print_json(None, problem.format_message())
             raise
 
 
@@ -116,7 +116,7 @@ def _plan(
     return make_plan(Request(scenario, fixed, hosts, tags=dict(map(read_tag, tags)), **rest))
 
 
-def _print_json(folder: Path | None, error: str | None = None, **more: Any) -> None:
+def print_json(folder: Path | None, error: str | None = None, **more: Any) -> None:
     document: dict[str, Any] = {"format": 1, "run": folder and str(folder), "trials": []}
     if folder:
         from socklab.report.text import render
@@ -131,14 +131,14 @@ def _print_plan(plan: Plan, as_json: bool) -> None:
     from socklab.runner.preview import preview
 
     if as_json:
-        _print_json(None, cases=[case.columns() for case in plan.scenario.cases()])
+        print_json(None, cases=[case.columns() for case in plan.scenario.cases()])
     else:
         click.echo(preview(plan))
 
 
 def _print_remains(folder: Path | None, error: str, as_json: bool) -> None:
     if as_json:
-        _print_json(folder, error)
+        print_json(folder, error)
     complain(error)
 
 
@@ -153,8 +153,15 @@ def _print_results(folder: Path, strict: bool, as_json: bool) -> int:
         click.echo(f"\nRun:  {folder}")
         from socklab.report.plots import save_default_plots
 
-        for plot in save_default_plots(stored):
+        drawn = save_default_plots(stored)
+        for plot in drawn:
             click.echo(f"Plot: {plot}")
+        for kind in stored.manifest.get("plots") or []:
+            if not any(plot.stem.startswith(kind) for plot in drawn):
+                click.echo(
+                    f"No {kind} plot: the run lacks its data. `socklab plot --kind {kind}` says more.",
+                    err=True,
+                )
     lines = failures(stored, strict=strict)
     for line in lines:
         complain(line)

@@ -2,7 +2,9 @@
 
 import click
 
+from socklab.cli.run import print_json
 from socklab.cli.status import reading
+from socklab.errors import Error
 
 
 @click.command("show")
@@ -20,5 +22,10 @@ def show(run: str, form: str) -> None:
     from socklab.report.text import render
     from socklab.results import StoredRun
 
-    with reading():
-        click.echo(render(StoredRun.open(run), form))
+    try:
+        with reading():
+            click.echo(render(StoredRun.open(run), form))
+    except Error as problem:
+        if form == "json":
+            print_json(None, str(problem))
+        raise

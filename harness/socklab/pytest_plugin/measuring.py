@@ -93,5 +93,7 @@ class Measurer:
             if comparison.regressed:
                 problems.append(f"worse than the baseline run {old.folder}")
                 problems += [table.terminal() for table in comparison_tables(comparison)]
+            elif options.strict and not any(change.trials for change in comparison.changes):
+                problems.append(f"nothing could be compared with the baseline run {old.folder}")
         record(self._item, run, options, comparison, self._calls)
         return problems

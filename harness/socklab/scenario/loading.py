@@ -87,5 +87,7 @@ def _overridden(data: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
         parts = [part for part in data["baseline"].split(" ") if part.partition("=")[0] not in gone]
         data["baseline"] = " ".join(parts) or None
     for key, value in Scenario._read_table(changes).items():
+        if key == "sweep" and (both := [path for path in value if path in fixed]):
+            raise InputError(f"{both[0]} is both set and swept; leave one out")
         data[key] = data.get(key, {}) | value if key in ("sweep", "budget", "search") else value
     return data | overlay(overlay({}, shared), fixed)

@@ -75,7 +75,11 @@ class RoleSettings(Table):
         "The dequeue size at which a polling thread wakes another",
         kinds.count(1, 65536),
         None,
-        FLOOD_RECEIVER & wait_is("hybrid") & Scope("without reuseport", lambda view: not view["reuseport"]),
+        FLOOD_RECEIVER
+        & wait_is("hybrid")
+        & Scope(
+            "with several threads on one socket", lambda view: view["threads"] != 1 and not view["reuseport"]
+        ),
     )
     workers: Any = setting("Threads that one dedicated reader feeds", kinds.count(0, 256), 0, FLOOD_RECEIVER)
     reposter: Any = setting(
