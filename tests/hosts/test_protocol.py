@@ -71,7 +71,7 @@ def refuses_an_oversize_frame_unread(host):
 def ends_with_its_lease(host):
     with greeted(host) as (agent, expect, _):
         agent.send({"type": "renew", "lease_ns": 1_000_000})
-        with pytest.raises(HostError, match=r"killed|status 255"):
+        with pytest.raises(HostError, match=r"hard deadline|killed|status 255"):
             expect("nothing")
 
 
