@@ -25,12 +25,14 @@ def assert_only_in(samples, column, delay_ns, at_least):
     assert (delayed[others].min() < delay_ns / 2).all(), delayed[others].min()
 
 
-def stop_for_a_while(lab, host, role):
+def stop_for_a_while(lab, host, role, times=1):
     def stop():
         (pid,) = host.agents(role)
-        os.kill(pid, signal.SIGSTOP)
-        time.sleep(STOP_NS / 1e9)
-        os.kill(pid, signal.SIGCONT)
+        for number in range(times):
+            time.sleep(0.1 if number else 0)
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(STOP_NS / 1e9)
+            os.kill(pid, signal.SIGCONT)
 
     before = lab.b.packets_received()
     lab.when(lambda: lab.b.packets_received() > before + 25, stop)
@@ -126,9 +128,9 @@ def test_tcp_messages_that_wait_together_lose_their_stamp_and_do_not_blame_the_w
 
 def test_a_full_error_queue_loses_stamps_which_are_counted(lab, across):
     """Transmit stamps are charged to the receive buffer, which the waiting requests have filled."""
-    stop_for_a_while(lab, lab.b, "receiver")
+    stop_for_a_while(lab, lab.b, "receiver", times=4)  # the first read after a stop may happen to make room
     row, samples, counted = across(
-        workload="paced", transport="udp", rate=200, count=200, recv_buffer=8192, timeout="1s"
+        workload="paced", transport="udp", rate=200, count=700, recv_buffer=8192, timeout="1s"
     )
     lacking = samples.stage_receiver_tx_ns.isna()
     assert 0 < lacking.sum() <= counted["receiver"]["stamps_missing_tx"]
