@@ -53,6 +53,11 @@ class Part:
         return f"{'background ' if self.background else ''}{self.role} on {self.host.name}"
 
     @property
+    def clock(self) -> tuple[str, object]:
+        """Equal for agents whose times can be compared."""
+        return self.host.kernel_id, self.host.facts.get("time_namespace")
+
+    @property
     def threads(self) -> int:
         """Its workers too."""
         return int(self.settings["threads"] + self.settings["workers"])
@@ -70,6 +75,8 @@ class Troupe:
     receivers: list[Part]
     backend: Part | None
     token: int = field(default_factory=lambda: secrets.randbits(32))
+    starting_ns: int = 0
+    """From the first sender being told to start until the last had said so."""
 
     @property
     def parts(self) -> list[Part]:
@@ -86,7 +93,7 @@ class Troupe:
 
     @property
     def shares_clock(self) -> bool:
-        return len({(p.host.kernel_id, p.host.facts.get("time_namespace")) for p in self.parts}) == 1
+        return len({part.clock for part in self.parts}) == 1
 
     def obstacles(self) -> list[Fault]:
         """What rules the case out before any agent starts."""

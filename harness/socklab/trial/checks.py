@@ -6,11 +6,12 @@ from socklab.results.trial import Caveat, Row
 from socklab.trial import rdma
 from socklab.trial.cast import Part, Troupe, by_kernel
 from socklab.trial.fault import Fault
-from socklab.trial.traffic import ONE_WAY
+from socklab.trial.traffic import ONE_WAY, round_trips_ns
 
 LAST_MOMENT_NS = 5_000_000
 """A message that fell due this close to the end may go unsent without the rate counting as missed."""
 _KEPT_UP = 0.95
+_SKEW_SHARE = 0.02
 _CAP_SYSCTL = {"send_buffer": "net.core.wmem_max", "recv_buffer": "net.core.rmem_max"}
 
 
@@ -127,7 +128,8 @@ def _missed_rate(troupe: Troupe, row: Row) -> Iterator[Fault]:
     if troupe.workload == "paced" and not row["lost"] and not missed:
         # All left on time, yet the replies may have trailed far behind.
         sending_ns = row["sent"] / len(troupe.receivers) / achieved * 1e9
-        if (row["elapsed_ns"] - row["rtt_min_ns"] - LAST_MOMENT_NS) * _KEPT_UP > sending_ns:
+        longest_ns = max(round_trips_ns([sender]) for sender in troupe.senders)
+        if (longest_ns - row["rtt_min_ns"] - LAST_MOMENT_NS) * _KEPT_UP > sending_ns:
             missed, achieved = True, row["messages_per_s"] / len(troupe.receivers)
     if missed:
         yield _degraded(
@@ -173,6 +175,7 @@ def caveats(troupes: list[Troupe], row: Row) -> Iterator[Caveat]:
             yield from part.reading.head["evidence"].get("warnings", [])
     if probe.workload not in ("pingpong", "paced"):
         yield from _cost_notes(probe, row)
+    yield from _start_skew(probe, row)
     cap = sum(sender.settings["max_samples"] for sender in probe.senders)
     if cap and row.get("samples_kept", 0) < row.get("samples_total", 0):
         yield Caveat(
@@ -211,6 +214,19 @@ def _crowding(parts: list[Part]) -> Iterator[Caveat]:
             cause=f"{spinning + pollers} spinning threads{' (SQPOLL included)' if pollers else ''} share "
             f"{cores} CPU(s) on {parts[0].host.name}, so the figures show the scheduler's time slices",
             remedy='Use fewer threads, more CPUs, or wait = "block" or "hybrid", and no sqpoll.',
+        )
+
+
+def _start_skew(probe: Troupe, row: Row) -> Iterator[Caveat]:
+    """One-way traffic is timed by the receiver, whose one clock sees every sender."""
+    if probe.workload in ONE_WAY or len({sender.clock for sender in probe.senders}) == 1:
+        return
+    if row["elapsed_ns"] and probe.starting_ns > _SKEW_SHARE * row["elapsed_ns"]:
+        yield Caveat(
+            code="start_skew",
+            cause=f"senders on different clocks may have started over {_SKEW_SHARE:.0%} of the trial apart, "
+            "so their total rate may be too high",
+            remedy="Raise duration or count.",
         )
 
 

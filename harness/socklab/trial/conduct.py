@@ -102,10 +102,13 @@ class Conductor:
         """Whoever receives is running before the first message leaves."""
         groups = [troupe.parts[len(troupe.senders) :], troupe.senders]
         for group in reversed(groups) if troupe.settings["direction"] == "reverse" else groups:
+            told_ns = time.monotonic_ns()
             for part in group:
                 self._send(part, {"type": "start"})
                 self._deadlines[part] = time.monotonic() + self._silence_s
             self._await(group, "started")
+            if group is troupe.senders:
+                troupe.starting_ns = time.monotonic_ns() - told_ns
 
     def _finish(self) -> None:
         probe, *loads = self._troupes

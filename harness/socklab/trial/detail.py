@@ -32,22 +32,30 @@ def samples(troupe: Troupe) -> Columns:
     return columns
 
 
+def _lateness_ns(senders: set[Part]) -> dict[Part, int]:
+    """How long after the first sender on its clock each began to measure."""
+    origins = {part: part.reading.head["origin_ns"] for part in senders if part.reading}
+    return {
+        part: origins[part] - min(origins[p] for p in origins if p.clock == part.clock) for part in origins
+    }
+
+
 def series(troupe: Troupe, elapsed_ns: int | None) -> Columns:
     """All threads on the coarsest interval that any of them used."""
     ends: list[Part] = troupe.parts if troupe.workload in ONE_WAY else troupe.senders
-    threads = [t for part in ends if part.reading for t in part.reading.threads if len(t["series"])]
+    threads = [(p, t) for p in ends if p.reading for t in p.reading.threads if len(t["series"])]
     if not threads or not elapsed_ns:
         return {}
-    interval_ns = max(thread["interval_ns"] for thread in threads)
+    lateness_ns = {} if troupe.workload in ONE_WAY else _lateness_ns({part for part, _ in threads})
+    interval_ns = max(thread["interval_ns"] for _, thread in threads)
     # A sliver at the end would show a wild rate, so it joins the interval before it.
     count = max(1, round(elapsed_ns / interval_ns))
     sums = {name: np.zeros(count, dtype=np.int64) for name in INTERVAL_FIELDS}
     gauged_threads = np.zeros(count, dtype=np.int64)
-    for thread in threads:
+    for part, thread in threads:
         fields: dict[str, Integers] = dict(zip(INTERVAL_FIELDS, thread["series"].T, strict=True))
-        places = np.minimum(
-            np.arange(len(thread["series"])) * thread["interval_ns"] // interval_ns, count - 1
-        )
+        middles_ns = (2 * np.arange(len(thread["series"])) + 1) * thread["interval_ns"] // 2
+        places = np.minimum((middles_ns + lateness_ns.get(part, 0)) // interval_ns, count - 1)
         for name in ("messages", "bytes", "delay_sum_ns", "retransmits"):
             np.add.at(sums[name], places, fields[name])
         np.maximum.at(sums["delay_max_ns"], places, fields["delay_max_ns"])

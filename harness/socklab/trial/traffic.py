@@ -56,12 +56,13 @@ def measure(troupe: Troupe, sender: Part | None = None, receiver: Part | None = 
     peers = [peer for _, found in arrivals for peer in found]
 
     traffic = Traffic(_counts(troupe, senders, receivers, peers, whole=sender is None))
-    spans = [(_one_way_ns(found) if one_way else _round_trips_ns(part), found) for part, found in arrivals]
-    if troupe.workload == "flood":
-        # A receiver that took its datagrams in one burst, or missed the tail, was not that fast.
-        sending_ns = max((_sending_ns(part.reading) for part in senders if part.reading), default=0)
-        spans = [(max(span_ns or 0, sending_ns), found) for span_ns, found in spans]
-    traffic.row |= _rates(troupe, spans)
+    if one_way:
+        sources = senders if sender and len(troupe.senders) > 1 else troupe.parts
+        elapsed_ns = _delivery_ns(troupe, sources, [found for _, found in arrivals])
+    else:
+        clocks = {part.clock for part in senders}
+        elapsed_ns = max(round_trips_ns([p for p in senders if p.clock == clock]) for clock in clocks)
+    traffic.row |= _rates(troupe, elapsed_ns, sum(peer["bytes"] for peer in peers))
     if troupe.workload != "stream":
         delays = Delays.merged(peer["delay"] for peer in peers)
         traffic.add_delays("one_way" if one_way else "rtt", delays)
@@ -99,14 +100,13 @@ def _counts(
     return row
 
 
-def _round_trips_ns(sender: Part) -> float | None:
-    """From the first measured send to the last reply, or to the end of sending if that is later."""
-    threads = [t for t in sender.reading.threads if t["output"]["begin_ns"]] if sender.reading else []
+def round_trips_ns(senders: list[Part]) -> int:
+    """On one clock: from the first measured send to the last reply, or to the end of sending if later."""
+    threads = [t for part in senders if part.reading for t in part.reading.threads if t["output"]["begin_ns"]]
     if not threads:
-        return None
+        return 0
     end_ns = max(max([t["output"]["end_ns"], *(peer["last_ns"] for peer in t["peers"])]) for t in threads)
-    elapsed_ns = end_ns - min(t["output"]["begin_ns"] for t in threads)
-    return float(elapsed_ns) if elapsed_ns > 0 else None
+    return max(0, int(end_ns - min(t["output"]["begin_ns"] for t in threads)))
 
 
 def _sending_ns(sender: Reading) -> int:
@@ -114,27 +114,32 @@ def _sending_ns(sender: Reading) -> int:
     return int(max(o["end_ns"] for o in outputs) - min(o["begin_ns"] for o in outputs)) if outputs else 0
 
 
+def _delivery_ns(troupe: Troupe, sources: list[Part], arrivals: list[list[dict[str, Any]]]) -> float | None:
+    """The longest of the ends' times: a receiver that took a burst, or missed the tail, was not that fast."""
+    spans = [_one_way_ns(peers) for peers in arrivals if any(peer["bytes"] for peer in peers)]
+    # A stream's sender may only have filled a buffer, so its time cannot stand in for an arrival's.
+    if not arrivals or (troupe.workload == "stream" and not (spans and all(spans))):
+        return None
+    return max([*filter(None, spans), *(_sending_ns(p.reading) for p in sources if p.reading)], default=None)
+
+
 def _one_way_ns(peers: list[dict[str, Any]]) -> float | None:
     """From first to last arrival, stretched by the first one's share, whose time nobody saw begin."""
     peers = [peer for peer in peers if peer["bytes"]]
-    if not peers:
-        return None
     first = min(peers, key=lambda peer: peer["first_ns"])
     total = sum(peer["bytes"] for peer in peers)
     span_ns = max(peer["last_ns"] for peer in peers) - first["first_ns"]
     return quotient(span_ns * total, total - first["first_bytes"]) or None
 
 
-def _rates(troupe: Troupe, spans: list[tuple[float | None, list[dict[str, Any]]]]) -> Row:
-    """Over the longest of the agents' spans: a sum of rates would count an early finisher as going on."""
-    timed = [(elapsed_ns, sum(peer["bytes"] for peer in peers)) for elapsed_ns, peers in spans if elapsed_ns]
-    if not timed:
+def _rates(troupe: Troupe, elapsed_ns: float | None, total_bytes: int) -> Row:
+    """Over one span for all agents: a sum of rates would count an early finisher as going on."""
+    if not elapsed_ns:
         return dict.fromkeys(("elapsed_ns", "messages_per_s", "goodput_bps"))
-    longest_ns = max(elapsed_ns for elapsed_ns, _ in timed)
-    bytes_per_s = sum(total for _, total in timed) * 1e9 / longest_ns
+    bytes_per_s = total_bytes * 1e9 / elapsed_ns
     size = troupe.settings["size" if troupe.workload in ONE_WAY else "response_size"]
     return {
-        "elapsed_ns": round(longest_ns),
+        "elapsed_ns": round(elapsed_ns),
         "messages_per_s": bytes_per_s / size,
         "goodput_bps": bytes_per_s * 8,
     }
