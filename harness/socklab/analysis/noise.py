@@ -9,7 +9,7 @@ import numpy as np
 
 from socklab.results.trial import Caveat, Row, Trial
 
-NOISE_CODES = ("steal", "other_load", "drift", "two_modes")
+NOISE_CODES = ("steal", "other_load", "drift", "held_back", "two_modes")
 
 _ROLES = ("sender", "receiver", "backend")
 _SHORTEST_NS = 250_000_000  # the kernel counts host load in ticks of up to 10 ms
@@ -17,6 +17,7 @@ _STEAL_PERCENT = 5.0
 _OTHER_PERCENT = 25.0
 _DRIFT_FACTOR = 1.25
 _FEWEST_INTERVALS = 9
+_BURST_SHARE = 0.03
 _FEWEST_SAMPLES = 500
 _BINS_PER_DOUBLING = 12
 _MODE_SHARE = 0.2
@@ -29,7 +30,7 @@ def noise_warnings(trial: Trial) -> list[Caveat]:
     """The warnings that this trial's own measurements call for."""
     if trial.row.get("status") not in ("ok", "degraded"):
         return []
-    return [*_steal(trial.row), *_other_load(trial), *_drift(trial), *_two_modes(trial)]
+    return [*_steal(trial.row), *_other_load(trial), *_drift(trial), *_held_back(trial), *_two_modes(trial)]
 
 
 def _worst_role(row: Row, percents: dict[str, float], threshold: float) -> tuple[str, float] | None:
@@ -92,6 +93,20 @@ def _drift(trial: Trial) -> Iterator[Caveat]:
             code="drift",
             cause=f"{what} moved by {change:+.0%} from the first third of the trial to the last",
             remedy="lengthen `warmup`; look for a growing queue, frequency scaling or a job that began",
+        )
+
+
+def _held_back(trial: Trial) -> Iterator[Caveat]:
+    """TCP holds back what follows a lost segment, so bytes that came in the warm-up can count after it."""
+    arrived = np.asarray(trial.series.get("bytes", ()), dtype=float)
+    if not trial.row.get("retransmits") or len(arrived) < _FEWEST_INTERVALS:
+        return
+    if (share := (arrived.max() - np.quantile(arrived, 0.9)) / arrived.sum()) > _BURST_SHARE:
+        yield Caveat(
+            code="held_back",
+            cause=f"{share:.0%} of the bytes came in one burst, as when they have waited behind a lost "
+            "segment; if they crossed the path in the warm-up, the goodput is above what it carries",
+            remedy="lengthen `warmup` or `duration`",
         )
 
 
