@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import socklab
 from lab import tool
 from socklab.hosts import open_hosts
 from socklab.trial import Placement
@@ -136,3 +137,13 @@ def test_each_multicast_receiver_has_its_own_result(trial, lab, roomy):
             receivers = [counts(role, "host", "sent", "received", "lost") for role in done.roles[1:]]
             assert receivers == [("b", 100, 100, 0), ("c", 100, 90, 10)]
             assert went_well(done.row) or codes(done.row) & {"messages_lost"}
+
+
+def test_a_flood_sizes_only_the_buffers_that_it_uses(trial):
+    done = trial(workload="flood", count=5, send_buffer=50_000, recv_buffer=60_000)
+    keys = ("send_buffer", "recv_buffer")
+    asked = [[role["options"][key]["requested"] for key in keys] for role in done.roles]
+    assert asked == [[50_000, None], [None, 60_000]]
+    for role, key in zip(("receiver", "sender"), keys, strict=True):
+        with pytest.raises(socklab.InputError, match=f"except on a flood's {role}"):
+            trial(workload="flood", **{role: {key: 50_000}})

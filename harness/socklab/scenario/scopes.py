@@ -48,4 +48,6 @@ STREAM_SINK = workload_is("stream") & Scope(
     "on a role that receives",
     lambda v: v["direction"] == "both" or (v["role"], v["direction"]) in _IDLE_SOURCES,
 )
+SENDS = Scope("except on a flood's receiver", lambda v: (v["workload"], v["role"]) != ("flood", "receiver"))
+RECEIVES = Scope("except on a flood's sender", lambda v: (v["workload"], v["role"]) != ("flood", "sender"))
 FLOOD_RECEIVER = workload_is("flood") & role("receiver")

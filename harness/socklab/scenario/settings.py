@@ -11,8 +11,10 @@ from socklab.scenario.kinds import TRUTH
 from socklab.scenario.scopes import (
     FLOOD_RECEIVER,
     IP,
+    RECEIVES,
     RELIABLE,
     ROUND_TRIPS,
+    SENDS,
     SOCKETS,
     STREAM_SINK,
     STREAM_SOURCE,
@@ -92,8 +94,10 @@ class RoleSettings(Table):
         workload_is("flood", "paced", "rpc") & over("udp") & role("receiver"),
     )
     nodelay: Any = setting("`TCP_NODELAY`: Nagle's algorithm off", TRUTH, True, over("tcp", "rsocket", "smc"))
-    send_buffer: Any = setting("`SO_SNDBUF`; unset leaves it to the kernel", _BUFFER, None, SOCKETS)
-    recv_buffer: Any = setting("`SO_RCVBUF`; unset leaves it to the kernel", _BUFFER, None, SOCKETS)
+    send_buffer: Any = setting("`SO_SNDBUF`; unset leaves it to the kernel", _BUFFER, None, SOCKETS & SENDS)
+    recv_buffer: Any = setting(
+        "`SO_RCVBUF`; unset leaves it to the kernel", _BUFFER, None, SOCKETS & RECEIVES
+    )
     congestion: Any = setting(
         "`TCP_CONGESTION`, such as `cubic` or `bbr`", kinds.NAME, None, over("tcp", "smc")
     )
