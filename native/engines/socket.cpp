@@ -6,9 +6,6 @@ namespace socklab {
 namespace {
 
 constexpr bool kNever = false;
-// A receive call holds the socket's lock, which the fast path's sender needs in order to deliver: spinning
-// without a pause cancels the gain. Spinning on poll takes no lock, but costs a second call for each message.
-constexpr Nanos kFastPathPause = 450;
 
 ReceiveSlots make_slots(const EngineSetup& setup, std::size_t per_call) {
   constexpr std::size_t kBudget = 8 << 20;
@@ -25,7 +22,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
       datagrams_(setup.settings->datagrams()),
       discard_(setup.discard != nullptr ? setup.discard : &kNever),
       single_(setup.flows.size() == 1 && setup.settings->wait != "epoll"),
-      pause_ns_(setup.settings->fast_path ? kFastPathPause : 0),
+      polls_first_(setup.flows[0]->redirected()),
       sleep_directly_ns_(setup.tick_ns),
       slots_per_call_(datagrams_ && !setup.flows[0]->connects ? setup.settings->batch : 1),
       memory_(setup.settings->zerocopy == "sendfile" ? os::Memory::shareable(setup.send_bytes)
@@ -58,12 +55,13 @@ void SocketEngine::choose_way() {
   direct_ = single_ && !states_[0].closed && states_[0].rest.empty();
   const Settings& settings = *setup_.settings;
   plain_from_ns_ = policy_.spins() ? -kForever : sleep_directly_ns_;
-  if (!direct_ || batch_ || settings.skip_copy || settings.wait == "hybrid") plain_from_ns_ = kForever + 1;
+  const bool looks = settings.wait == "hybrid" || (polls_first_ && policy_.spins());
+  if (!direct_ || batch_ || settings.skip_copy || looks) plain_from_ns_ = kForever + 1;
 }
 
 std::span<const Completion> SocketEngine::reap_nothing(ssize_t size) {
   done_.clear();
-  if (complete(0, 0, size) == 0 && policy_.spins()) pause();
+  complete(0, 0, size);
   return done_.all();
 }
 
@@ -72,10 +70,10 @@ std::span<const Completion> SocketEngine::reap_by_policy(Nanos patience_ns) {
   policy_.wait(
       patience_ns,
       [&] {
-        if (!direct_) {
+        if (direct_ && !polls_first_) {
+          receive(0, 0, false);
+        } else {
           serve_ready(0);
-        } else if (receive(0, 0, false) == 0) {
-          pause();
         }
         return done_.any();
       },
@@ -124,11 +122,6 @@ void SocketEngine::receive_ended(std::uint32_t flow, int code) {
   states_[flow].closed = true;
   rewatch(flow);
   done_.closed(flow);
-}
-
-void SocketEngine::pause() const {
-  if (pause_ns_ == 0) return;
-  for (const Nanos end_ns = os::now_ns() + pause_ns_; os::now_ns() < end_ns;) relax();
 }
 
 void SocketEngine::serve_ready(Nanos patience_ns) {

@@ -19,6 +19,9 @@ struct Flow {
   // On a path without back-pressure: how many bytes this end and its peer have read.
   std::atomic<std::uint64_t>* read_here = nullptr;
   const std::atomic<std::uint64_t>* read_by_peer = nullptr;
+
+  // The peer's send call puts its bytes straight into this socket, as on Linux's fast path.
+  [[nodiscard]] bool redirected() const { return read_here != nullptr; }
 };
 
 }  // namespace socklab
