@@ -38,7 +38,7 @@ format: $(VENV)/.lint-extra
 reference: build
 	$(BIN)/python tests/release/reference.py
 
-bench: build
+bench: build $(VENV)/.test-extra
 	$(BIN)/python tests/bench/run.py $(ARGS)
 
 # What .ci/run checks. A further suite joins with a line `ci: its-target` beside its rule.
