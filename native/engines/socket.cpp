@@ -6,6 +6,9 @@ namespace socklab {
 namespace {
 
 constexpr bool kNever = false;
+// A receive call holds the socket's lock, which a redirecting sender needs in order to deliver. `spin` leaves
+// it free for this long between two calls. `hybrid` looks with poll: no lock, but a second call a message.
+constexpr Nanos kLockFreeFor = 450;
 
 ReceiveSlots make_slots(const EngineSetup& setup, std::size_t per_call) {
   constexpr std::size_t kBudget = 8 << 20;
@@ -22,7 +25,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
       datagrams_(setup.settings->datagrams()),
       discard_(setup.discard != nullptr ? setup.discard : &kNever),
       single_(setup.flows.size() == 1 && setup.settings->wait != "epoll"),
-      polls_first_(setup.flows[0]->redirected()),
+      redirected_(setup.flows[0]->redirected()),
       sleep_directly_ns_(setup.tick_ns),
       slots_per_call_(datagrams_ && !setup.flows[0]->connects ? setup.settings->batch : 1),
       memory_(setup.settings->zerocopy == "sendfile" ? os::Memory::shareable(setup.send_bytes)
@@ -55,13 +58,12 @@ void SocketEngine::choose_way() {
   direct_ = single_ && !states_[0].closed && states_[0].rest.empty();
   const Settings& settings = *setup_.settings;
   plain_from_ns_ = policy_.spins() ? -kForever : sleep_directly_ns_;
-  const bool looks = settings.wait == "hybrid" || (polls_first_ && policy_.spins());
-  if (!direct_ || batch_ || settings.skip_copy || looks) plain_from_ns_ = kForever + 1;
+  if (!direct_ || batch_ || settings.skip_copy || settings.wait == "hybrid") plain_from_ns_ = kForever + 1;
 }
 
 std::span<const Completion> SocketEngine::reap_nothing(ssize_t size) {
   done_.clear();
-  complete(0, 0, size);
+  if (complete(0, 0, size) == 0 && policy_.spins()) pause();
   return done_.all();
 }
 
@@ -70,7 +72,7 @@ std::span<const Completion> SocketEngine::reap_by_policy(Nanos patience_ns) {
   policy_.wait(
       patience_ns,
       [&] {
-        if (direct_ && !polls_first_) {
+        if (direct_ && !redirected_) {
           receive(0, 0, false);
         } else {
           serve_ready(0);
@@ -122,6 +124,11 @@ void SocketEngine::receive_ended(std::uint32_t flow, int code) {
   states_[flow].closed = true;
   rewatch(flow);
   done_.closed(flow);
+}
+
+void SocketEngine::pause() const {
+  if (!redirected_) return;
+  for (const Nanos end_ns = os::now_ns() + kLockFreeFor; os::now_ns() < end_ns;) relax();
 }
 
 void SocketEngine::serve_ready(Nanos patience_ns) {

@@ -59,6 +59,7 @@ class SocketEngine {
   std::size_t complete(std::uint32_t flow, std::size_t slot, ssize_t size);
   void receive_ended(std::uint32_t flow, int code);
   void serve_ready(Nanos patience_ns);
+  void pause() const;
   Posted send_short(std::uint32_t flow, std::span<const Buffer> buffers, ssize_t sent);
   Posted send_rest(std::uint32_t flow, Remainder rest);
   bool push(const Flow& flow, Remainder& rest);
@@ -69,11 +70,9 @@ class SocketEngine {
   WaitPolicy policy_;
   bool datagrams_;
   const bool* discard_;
-  bool single_;          // one flow, and no readiness asked for
-  bool direct_ = false;  // and it is open, with no send held up
-  // A receive call holds the socket's lock, which a redirecting sender needs in order to deliver. Spinning
-  // on that call would put the sender to sleep, and add jitter of our own. Poll takes no lock.
-  bool polls_first_;
+  bool single_;              // one flow, and no readiness asked for
+  bool direct_ = false;      // and it is open, with no send held up
+  bool redirected_;          // the peer's send needs this socket's lock
   Nanos sleep_directly_ns_;  // a sleep this long may happen in the receive call
   std::uint32_t slots_per_call_;
   os::Memory memory_;

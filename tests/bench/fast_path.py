@@ -7,6 +7,7 @@ from bench.result import Result, best, interleave, ratio
 def measure(rounds: int = 41, peer_rounds: int = 21) -> list[Result]:
     cells = {
         "socket spin": ours.p50_us(fast_path=True, wait="spin"),
+        "socket hybrid": ours.p50_us(fast_path=True, wait="hybrid", spin_time="1ms"),
         "uring spin": ours.p50_us(fast_path=True, wait="spin", engine="uring"),
     }
     cell = best(cells, min)
