@@ -99,8 +99,9 @@ def test_a_command_is_killed_at_its_deadline(connect, sleepers, way):
 @pytest.mark.parametrize("sh", ["dash", "bash", "busybox"])
 def test_the_deadline_kills_the_whole_tree_and_nothing_else(bare_lab, connect, sleepers, sh):
     host, sleep = connect(), sleepers.command
-    (bare_lab.a.bin / "sh").unlink()
-    (bare_lab.a.bin / "sh").symlink_to(tool(sh))
+    for name in ("sh", "grep") if sh == "busybox" else ("sh",):
+        (bare_lab.a.bin / name).unlink()
+        (bare_lab.a.bin / name).symlink_to(tool(sh))
     assert host.run(f"{sleep} &", timeout_s=60).status == 0
     bystander = wait_until(sleepers.pids)
     tree = f"""

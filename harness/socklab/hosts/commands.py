@@ -43,12 +43,13 @@ read -r pid _ </proc/self/stat
 
 # Kills the processes that have the command's id ($1) in their environment or its pipe as descriptor 9, and
 # all their descendants. Each is stopped first, so that none can fork or lose its parent meanwhile.
+# BusyBox's `grep -F` would look no further than the first NUL, and so only at the first variable.
 kill_tree() {
   pids=
   while
     known=$pids
     for file in $(
-      grep -lsF -e "SOCKLAB_COMMAND=$1" /proc/[0-9]*/environ
+      grep -lsE -e "SOCKLAB_COMMAND=$1" /proc/[0-9]*/environ
       grep -lsxE "PPid:.(none$pids)" /proc/[0-9]*/status
       for file in /proc/[0-9]*/fd/9; do [ "$file" -ef /proc/self/fd/8 ] && echo "$file"; done
     ); do
