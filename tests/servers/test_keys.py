@@ -104,7 +104,7 @@ def test_an_address_that_is_set_later_replaces_the_command():
         ({"proxy": {"command": "touch {f}"}}, "proxy: run as proxy: touch ran"),
         (
             {"server": {"protocol": "redis", "request": "FLUSHALL", "address": "127.0.0.1:9"}},
-            "127.0.0.1:9: .*FLUSHALL",
+            "FLUSHALL\n.*the server at 127.0.0.1:9",
         ),
         ({"proxy": {"address": "127.0.0.1:9"}, "port": 9}, "send to the proxy at 127.0.0.1:9"),
     ],

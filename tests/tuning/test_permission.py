@@ -8,7 +8,10 @@ from click.testing import CliRunner
 import socklab
 from socklab.cli import cli
 from socklab.runner.permission import actions
+from socklab.settings import kinds
+from socklab.settings.declaration import setting
 
+FLOOD = {"workload": "flood", "transport": "udp"}
 QUICK = 'count = 10\nwarmup = 0\nrepetitions = 1\nstall_timeout = "30s"\n'
 
 
@@ -26,7 +29,22 @@ def command(*words):
 @pytest.mark.parametrize(
     ("settings", "needed"),
     [
-        ({"vars": {"x": 1}, "preload": "/lib/{x}.so"}, []),
+        ({"vars": {"x": 1}, "preload": "/lib/{x}.so"}, ["commands"]),
+        ({"receiver": {"preload": "x.so"}}, ["commands"]),
+        ({"background": {"workload": "stream", "sender": {"preload": "x.so"}}}, ["commands"]),
+        ({"workload": "tiered", "backend": {"preload": "x.so"}}, ["commands"]),
+        ({"transport": "rsocket", "rdma_library": "x.so"}, ["commands"]),
+        ({"transport": "rsocket"}, []),
+        ({"tool": "iperf3", "workload": "stream"}, []),
+        ({"background": FLOOD | {"multicast": "224.0.0.1"}}, ["commands"]),
+        *(
+            (FLOOD | {"multicast": group}, ["commands"])
+            for group in ("224.0.0.1", "224.0.1.129", "239.255.255.250", "ff02::1", "ff05::c")
+        ),
+        *((FLOOD | {"multicast": group}, []) for group in (True, "239.1.2.3", "ff15::77")),
+        (FLOOD | {"multicast": "239.255.0.1", "port": 7400}, ["commands"]),
+        (FLOOD | {"multicast": True, "port": 7400}, []),
+        (FLOOD | {"multicast": "224.0.0.1", "link": True}, []),
         ({"mtu": 1400}, ["settings"]),
         ({"receiver": {"offload": {"gro": False}}}, ["settings"]),
         ({"env": {"A": 1}}, ["commands"]),
@@ -40,6 +58,11 @@ def command(*words):
 )
 def test_what_needs_which_permission(settings, needed):
     assert list(actions(socklab.Scenario(**settings).cases())) == needed
+
+
+def test_a_key_cannot_be_declared_without_its_needs():
+    with pytest.raises(TypeError, match="needs"):
+        setting("A library", kinds.text(100))
 
 
 def test_without_it_the_command_lists_what_it_would_do_and_does_nothing(marking, tmp_path):

@@ -1,19 +1,19 @@
 """What a scenario may do only with `--allow`. The permission never comes from a scenario or a stored run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from socklab.errors import InputError
 from socklab.scenario import Case
-from socklab.scenario.variables import fill_command, fill_text
+from socklab.scenario.case import column_of
+from socklab.scenario.keys import EVERY_KEY, HOST_KEYS, LINK_KEYS, PROGRAM_KEYS
+from socklab.scenario.variables import fill_text
+from socklab.settings.declaration import Setting
 from socklab.settings.host import spelled
 from socklab.settings.kinds import nearest, word
+from socklab.settings.needs import PERMISSIONS, Use
 
-PERMISSIONS = ("settings", "commands")
 _MOST_LISTED = 200
-_SYSCTLS_THAT_RUN_PROGRAMS = (
-    *("kernel.core_pattern", "kernel.modprobe", "kernel.hotplug", "kernel.poweroff_cmd"),
-    *("kernel.usermodehelper", "fs.binfmt_misc"),
-)
 
 
 def read_permissions(given: str | Iterable[str] | None) -> frozenset[str]:
@@ -31,38 +31,48 @@ def actions(cases: Sequence[Case]) -> dict[str, list[str]]:
     """For each permission that these cases need, what they would do with it."""
     found: dict[str, dict[str, None]] = {}
     for case in cases:
-        for role in case.host_roles if case.has_host_keys else ():
-            for permission, action in _actions(case, role):
-                found.setdefault(permission, {})[f"{role}: {_visible(action)}"] = None
-        for action in _of_programs(case):
-            found.setdefault("commands", {})[_visible(action)] = None
+        for permission, action in _actions(case):
+            found.setdefault(permission, {})[_visible(action)] = None
     return {permission: list(found[permission]) for permission in PERMISSIONS if permission in found}
 
 
-def _actions(case: Case, role: str) -> Iterator[tuple[str, str]]:
-    asked = case.host_settings(role)
-    for key, value in case.host_changes(role).items():
-        yield "settings", f"set {key} = {spelled(value)}"
-        if key.removeprefix("sysctl.").startswith(_SYSCTLS_THAT_RUN_PROGRAMS):
-            yield "commands", f"set {key} = {spelled(value)}, which makes the kernel run a program"
-    for key, command in (("setup", asked.setup), ("teardown", asked.teardown)):
-        if command:
-            yield "commands", f"run as {key}: {fill_command(command, asked.vars)}"
-    for name, value in asked.env.items():
-        yield "commands", f"set env.{name} = {fill_text(spelled(value), asked.vars)}"
+def _actions(case: Case) -> Iterator[tuple[str, str]]:
+    for traffic in filter(None, (case, case.background)):
+        for role, key, declaration, value in _declared_values(traffic):
+            who = role if traffic is case else f"background {role}"
+            for name, each in _entries(key, value):
+                use = Use(name, each, case.link is not None, traffic.value("port"))
+                for need in (need for need in declaration.needs if need.when(use)):
+                    text = fill_text(spelled(each), traffic.host_settings(role).vars)
+                    yield need.permission, f"{who}: {need.action.format(key=name, value=text)}"
 
 
-def _of_programs(case: Case) -> Iterator[str]:
-    for role, name, asked in (("receiver", "server", case.server), ("proxy", "proxy", case.proxy)):
-        if asked and asked.command:
-            yield f"{role}: run as {name}: {fill_command(asked.command, case.host_settings(role).vars)}"
-        elif asked:
-            sent = (
-                f'"{case.request}"'
-                if case.request
-                else f"the {case.value('transport')} traffic of {case.workload}"
-            )
-            yield f"sender: send to the {name} at {asked.address}: {sent}"
+def _declared_values(case: Case) -> Iterator[tuple[str, str, Setting, Any]]:
+    """The role, key, declaration and value of each key that can need a permission."""
+    given = {path.rpartition(".")[2] for path in case.given}
+    for key in (key for key, found in EVERY_KEY.items() if found.needs and key in given):
+        for role in case.roles:
+            yield role, key, EVERY_KEY[key], case.resolved(role).get(column_of(key))
+    for role in case.host_roles if case.has_host_keys else ():
+        yield from ((role, *each) for each in _of_table(HOST_KEYS, case.host_settings(role)))
+    for key, found, value in _of_table(LINK_KEYS, case.link):
+        yield "sender", f"link.{key}", found, value
+    for table, role, asked in (("server", "receiver", case.server), ("proxy", "proxy", case.proxy)):
+        for key, found, value in _of_table(PROGRAM_KEYS[table], asked):
+            name = table if key in ("command", "address") else f"{table}.{key}"
+            yield role if key == "command" else "sender", name, found, value
+
+
+def _of_table(keys: Mapping[str, Setting], values: object) -> Iterator[tuple[str, Setting, Any]]:
+    for key, found in keys.items():
+        if values and found.needs:
+            yield key, found, getattr(values, key + found.kind.suffix)
+
+
+def _entries(key: str, value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        return [(f"{key}.{name}", each) for name, each in value.items()]
+    return [(key, each) for each in (value if isinstance(value, list | tuple) else [value]) if each]
 
 
 def _visible(text: str) -> str:

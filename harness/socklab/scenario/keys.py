@@ -10,6 +10,7 @@ from pydantic import create_model
 from socklab.scenario.table import Table, field_for
 from socklab.settings import host, kinds, programs, values
 from socklab.settings.declaration import Setting, declared
+from socklab.settings.needs import NOTHING
 from socklab.settings.scopes import EVERYWHERE, Scope, workload_is
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS
 
@@ -20,6 +21,7 @@ _WORKLOAD = Setting(
     "The pattern of traffic",
     kinds.choice(*WORKLOADS, aliases={a: name for name, each in WORKLOADS.items() for a in each.aliases}),
     DEFAULT_WORKLOAD,
+    needs=NOTHING,
 )
 
 ROLE_KEYS = declared(values.RoleSettings)
@@ -28,7 +30,9 @@ BACKEND_KEYS = declared(values.BackendSettings)
 TRAFFIC_KEYS = {"workload": _WORKLOAD} | declared(values.TrafficSettings)
 MEASUREMENT_KEYS = declared(values.MeasurementSettings)
 BACKGROUND_KEYS = {
-    "enabled": Setting("Whether it runs. `background = false` is short for this", kinds.TRUTH, True)
+    "enabled": Setting(
+        "Whether it runs. `background = false` is short for this", kinds.TRUTH, True, needs=NOTHING
+    )
 }
 HOST_KEYS = declared(host.HostSettings)
 LINK_KEYS = declared(host.LinkSettings)
@@ -65,7 +69,11 @@ def _only(name: str, condition: Scope) -> Scope:
 
 
 def _switch(table: str) -> dict[str, Setting]:
-    return {"enabled": Setting(f"Whether it is used. `{table} = true` is short for this", kinds.TRUTH, True)}
+    return {
+        "enabled": Setting(
+            f"Whether it is used. `{table} = true` is short for this", kinds.TRUTH, True, needs=NOTHING
+        )
+    }
 
 
 def _table(name: str, base: Any, keys: Mapping[str, Setting], place: str = "", **tables: Any) -> Any:

@@ -11,6 +11,7 @@ from socklab.errors import InputError
 from socklab.settings.declaration import Setting
 from socklab.settings.host import NAMED_TABLES, canonical_name
 from socklab.settings.kinds import Kind, nearest, word
+from socklab.settings.needs import NOTHING
 from socklab.settings.quantities import shown
 
 SWITCHED_TABLES = ("background", "link", "server", "proxy")
@@ -39,7 +40,8 @@ def field_for(declaration: Setting) -> Any:
 
 
 def setting(description: str, kind: Kind, default: Any = None) -> Any:
-    return field_for(Setting(description, kind, default))
+    """A key that only the controller reads. Those of a case are declared in `settings`, with their needs."""
+    return field_for(Setting(description, kind, default, needs=NOTHING))
 
 
 def declarations(model: type[BaseModel]) -> dict[str, Setting]:

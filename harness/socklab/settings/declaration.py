@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from socklab.settings.kinds import Kind
+from socklab.settings.needs import Need
 from socklab.settings.scopes import EVERYWHERE, Scope, View
 
 
@@ -29,6 +30,8 @@ class Setting:
     """Whether it acts only in the workloads that list it among their `settings`."""
     also: Scope | None = None
     """Where it acts even in a workload that does not list it."""
+    needs: tuple[Need, ...] = dataclasses.field(kw_only=True)
+    """The permissions that a value needs. It has no default, so that no key can be added without saying."""
 
 
 def setting(*arguments: Any, **keywords: Any) -> Any:

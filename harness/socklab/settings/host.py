@@ -12,6 +12,7 @@ from typing import Any
 from socklab.settings import kinds, quantities
 from socklab.settings.declaration import setting
 from socklab.settings.kinds import Kind, word
+from socklab.settings.needs import NOTHING, RUNS, SETS_VARIABLE, Need
 from socklab.settings.quantities import shown
 
 Value = bool | int | float | str
@@ -167,35 +168,63 @@ def _queue(value: object) -> int | str:
 
 COMMAND = Kind("a line for `sh`, or `false` for none", _command, lambda value: value or None)
 
+_SYSCTLS_THAT_RUN_PROGRAMS = (
+    *("kernel.core_pattern", "kernel.modprobe", "kernel.hotplug", "kernel.poweroff_cmd"),
+    *("kernel.usermodehelper", "fs.binfmt_misc"),
+)
+_CHANGES_HOST = (
+    Need("settings", "set {key} = {value}", lambda use: not use.in_link or is_machine_wide(use.key)),
+)
+_SETS_SYSCTL = (
+    *_CHANGES_HOST,
+    Need(
+        "commands",
+        "set {key} = {value}, which makes the kernel run a program",
+        lambda use: use.key.removeprefix("sysctl.").startswith(_SYSCTLS_THAT_RUN_PROGRAMS),
+    ),
+)
+
 
 @dataclass(kw_only=True)
 class HostSettings:
     """What one role asks of its host."""
 
     sysctl: dict[str, Value] = setting(
-        "Kernel settings, by name", named_table("sysctl", "a table of values", _check_sysctl, _sysctl_value)
+        "Kernel settings, by name",
+        named_table("sysctl", "a table of values", _check_sysctl, _sysctl_value),
+        needs=_SETS_SYSCTL,
     )
-    mtu: int | None = setting("The MTU of the data interface", kinds.count(68, 65536))
+    mtu: int | None = setting("The MTU of the data interface", kinds.count(68, 65536), needs=_CHANGES_HOST)
     qdisc: str | None = setting(
         "The root qdisc of the data interface, as `tc` takes it",
         Kind("a name and its options, or `false` to keep the host's", _qdisc, lambda value: value or None),
+        needs=_CHANGES_HOST,
     )
     offload: dict[str, Value] = setting(
         "Offloads of the data interface, by their names in `ethtool -K`",
         named_table("offload", "a table of `true` and `false`", _check_identifier, quantities.parse_truth),
+        needs=_CHANGES_HOST,
     )
-    setup: str | None = setting("A command that runs before each trial", COMMAND)
-    teardown: str | None = setting("A command that runs after each trial, whatever happened", COMMAND)
+    setup: str | None = setting("A command that runs before each trial", COMMAND, needs=RUNS)
+    teardown: str | None = setting(
+        "A command that runs after each trial, whatever happened", COMMAND, needs=RUNS
+    )
     command_timeout_ns: int = setting(
-        "The deadline of `setup` and of `teardown`", kinds.time("1ms", "24h"), "60s", shapes=False
+        "The deadline of `setup` and of `teardown`",
+        kinds.time("1ms", "24h"),
+        "60s",
+        shapes=False,
+        needs=NOTHING,
     )
     vars: dict[str, Value] = setting(
         "Values for `{name}` in commands, `preload` and `env`",
         named_table("vars", "a table of values", _check_variable, free_value),
+        needs=NOTHING,
     )
     env: dict[str, Value] = setting(
         "Environment variables of the agents and the commands",
         named_table("env", "a table of values", _check_identifier, free_value),
+        needs=SETS_VARIABLE,
     )
 
     @property
@@ -211,17 +240,25 @@ class HostSettings:
 class LinkSettings:
     """The private link. Each direction has the rate, the queue, the jitter and the loss for itself."""
 
-    rtt_ns: int = setting("The round-trip delay, half of it in each direction", kinds.time("0s", "10s"), "0s")
-    jitter_ns: int = setting(
-        "The most that a packet's delay differs from half of `rtt`, either way", kinds.time("0s", "5s"), "0s"
+    rtt_ns: int = setting(
+        "The round-trip delay, half of it in each direction", kinds.time("0s", "10s"), "0s", needs=NOTHING
     )
-    loss: float = setting("The share of packets that are dropped at random", kinds.share("0%", "100%"), 0.0)
+    jitter_ns: int = setting(
+        "The most that a packet's delay differs from half of `rtt`, either way",
+        kinds.time("0s", "5s"),
+        "0s",
+        needs=NOTHING,
+    )
+    loss: float = setting(
+        "The share of packets that are dropped at random", kinds.share("0%", "100%"), 0.0, needs=NOTHING
+    )
     rate_bps: float | None = setting(
-        "The rate, counting each packet from its Ethernet header on", kinds.BIT_RATE
+        "The rate, counting each packet from its Ethernet header on", kinds.BIT_RATE, needs=NOTHING
     )
     queue_ns: int | None = setting(
         "The queue in front of `rate`. By default it holds one round trip, and at least 20 ms",
         Kind("a time up to 60s, or a size", _queue, suffix="_ns"),
+        needs=NOTHING,
     )
 
     @property

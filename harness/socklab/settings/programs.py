@@ -8,6 +8,7 @@ from typing import Literal
 from socklab.settings import host, kinds
 from socklab.settings.declaration import setting
 from socklab.settings.kinds import Kind
+from socklab.settings.needs import CONNECTS, NOTHING, RUNS, SENDS
 from socklab.settings.quantities import shown
 
 LONGEST_REQUEST = 1 << 20
@@ -58,21 +59,30 @@ class ServerSettings:
     protocol: Literal["echo", "http", "redis"] = setting(
         "What the server speaks. `echo` returns each message as it is, over TCP or UDP",
         kinds.choice("echo", "http", "redis"),
+        needs=NOTHING,
     )
     request: str | None = setting(
-        "A Redis command, or an HTTP method and path. By default `PING` or `GET /`", Kind("text", _text)
+        "A Redis command, or an HTTP method and path. By default `PING` or `GET /`",
+        Kind("text", _text),
+        needs=SENDS,
     )
-    headers: dict[str, host.Value] = setting("Further headers of an HTTP request", _HEADERS)
-    body: str | None = setting("The body of an HTTP request", Kind("text", _text))
-    command: str | None = setting("Starts the server on the receiver's host, for each trial", host.COMMAND)
-    address: str | None = setting("A server that is running already", _ADDRESS)
+    headers: dict[str, host.Value] = setting("Further headers of an HTTP request", _HEADERS, needs=SENDS)
+    body: str | None = setting("The body of an HTTP request", Kind("text", _text), needs=SENDS)
+    command: str | None = setting(
+        "Starts the server on the receiver's host, for each trial", host.COMMAND, needs=RUNS
+    )
+    address: str | None = setting("A server that is running already", _ADDRESS, needs=CONNECTS)
 
 
 @dataclass(kw_only=True)
 class ProxySettings:
     """A proxy between the senders and the receiver or server."""
 
-    command: str | None = setting("Starts the proxy, for each trial", host.COMMAND)
-    address: str | None = setting("A proxy that is running already", _ADDRESS)
-    port: int = setting("The port of `command`. 0 takes a free one", kinds.count(0, 65535), 0, shapes=False)
-    cpus: str | list[int] | None = setting("The CPUs of `command`. By default the top level's", kinds.CPUS)
+    command: str | None = setting("Starts the proxy, for each trial", host.COMMAND, needs=RUNS)
+    address: str | None = setting("A proxy that is running already", _ADDRESS, needs=CONNECTS)
+    port: int = setting(
+        "The port of `command`. 0 takes a free one", kinds.count(0, 65535), 0, shapes=False, needs=NOTHING
+    )
+    cpus: str | list[int] | None = setting(
+        "The CPUs of `command`. By default the top level's", kinds.CPUS, needs=NOTHING
+    )
