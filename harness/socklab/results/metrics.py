@@ -173,9 +173,12 @@ _ROWS = [
              "The payload received: `received` times `size`, or `response_size` for round trips.", "bytes"),
     _counter("lost", "lower", "lost",
              "`sent` minus `received` and `errors`, after the drain. It is null if an agent died first."),
-    _counter("errors", "lower", "error replies",
-             "With a [server](servers.md), the replies that report an error. They are not in `received`, and "
-             "in no delay."),
+    _counter("errors", "lower", "errors",
+             "With a [server](servers.md#errors), the requests that got an error as their reply, or whose "
+             "connection was closed or refused. They are not in `received`, and in no delay."),
+    _counter("misses", "lower", "misses",
+             "With a [server](servers.md#protocols), the replies that are nil, as for a key that Redis does "
+             "not have. They are also in `received`."),
     _counter("duplicates", "lower", "duplicates", "Further copies of messages that had already arrived."),
     _counter("reordered", "lower", "reordered",
              "The messages that a receiving thread got after a later message of the same flow."),

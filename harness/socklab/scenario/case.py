@@ -118,6 +118,13 @@ class Case:
             self.server, self.host_settings("sender").vars, keep_alive=keep_alive
         )
 
+    @cached_property
+    def on_connect(self) -> list[str]:
+        """What each connection sends before its first `request`."""
+        if not self.server:
+            return []
+        return program_keys.on_connect_texts(self.server, self.host_settings("sender").vars)
+
     @property
     def repetitions(self) -> int:
         return int(self._resolution.views[None]["repetitions"])
@@ -190,6 +197,7 @@ class Case:
             return [*texts, self.proxy and self.proxy.command]
         if self.server and role == "sender":
             texts += [self.server.request, self.server.body, *self.server.headers.values()]
+            texts += self.server.on_connect
         if self.server and role == "receiver":
             texts.append(self.server.command)
         return [*texts, view_of(self._agent_keys, role)["preload"]]
@@ -216,7 +224,7 @@ class Case:
 
     def check(self) -> None:
         """Raises InputError if the settings cannot run together."""
-        _ = self.idle
+        _ = self.idle, self.on_connect
         if self.has_host_keys:
             self._check_host_keys()
         if self.server or self.proxy:

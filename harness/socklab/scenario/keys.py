@@ -14,7 +14,7 @@ from socklab.settings.needs import NOTHING
 from socklab.settings.scopes import EVERYWHERE, Scope, workload_is
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS
 
-Canonical = bool | int | float | str | list[int]
+Canonical = bool | int | float | str | list[int] | list[int | str]
 """A setting's value in the one spelling that a scenario keeps."""
 
 _WORKLOAD = Setting(

@@ -16,7 +16,10 @@ from socklab.workloads import WORKLOADS
 
 Given = Mapping[str, Any]
 
-_ONLY_FOR = {"request": ("http", "redis"), "headers": ("http",), "body": ("http",)}
+_ONLY_FOR = {
+    **dict.fromkeys(("request", "on_connect"), ("http", "redis")),
+    **dict.fromkeys(("headers", "body", "expect"), ("http",)),
+}
 
 
 def is_program_key(path: str) -> bool:
@@ -53,7 +56,7 @@ def server_settings(given: Given) -> ServerSettings | None:
     values["headers"] = {path.removeprefix(prefix): v for path, v in given.items() if path.startswith(prefix)}
     for key, protocols in _ONLY_FOR.items():
         if values["protocol"] not in protocols:
-            values[key] = {} if key == "headers" else None
+            values[key] = {"headers": {}, "on_connect": []}.get(key)
     return ServerSettings(**values)
 
 
@@ -84,6 +87,14 @@ def request_text(server: ServerSettings, values: Mapping[str, Value], *, keep_al
         return requests.redis_request(server, fill) if server.protocol == "redis" else ""
     except ValueError as problem:
         raise BadKeyError("server.request", problem) from None
+
+
+def on_connect_texts(server: ServerSettings, values: Mapping[str, Value]) -> list[str]:
+    """What each connection sends before its first request."""
+    try:
+        return [request_text(each, values, keep_alive=True) for each in requests.on_connect_servers(server)]
+    except BadKeyError as problem:
+        raise BadKeyError("server.on_connect", problem.cause) from None
 
 
 def check_programs(view: View, server: ServerSettings | None, proxy: ProxySettings | None) -> None:

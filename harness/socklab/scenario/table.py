@@ -16,6 +16,7 @@ from socklab.settings.quantities import shown
 
 SWITCHED_TABLES = ("background", "link", "server", "proxy")
 """Each may be given as `true` or `false` too."""
+_TAKE_LISTS = ("cpus", "case", "exclude", "plots", "on_connect", "expect")
 
 
 class BadKeyError(InputError):
@@ -163,7 +164,7 @@ def _read_setting(key: str, kind: Kind, value: Any) -> Any:
     try:
         return kind.parse(value)
     except ValueError:
-        if isinstance(value, list) and key not in ("cpus", "case", "exclude", "plots"):
+        if isinstance(value, list) and key not in _TAKE_LISTS:
             raise ValueError("takes one value; to try several, list them under [sweep]") from None
         raise
 

@@ -1,5 +1,6 @@
 """The settings of other people's programs in a trial: a [server] and a [proxy]."""
 
+import functools
 import ipaddress
 import re
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from socklab.settings.needs import CONNECTS, NOTHING, RUNS, SENDS
 from socklab.settings.quantities import shown
 
 LONGEST_REQUEST = 1 << 20
+MOST_ON_CONNECT = 100
+USUAL_STATUSES = ("2xx", 304)
 TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 """An HTTP method or the name of a header."""
 
@@ -43,6 +46,39 @@ def _text(value: object) -> str:
     return host.raw_text(value, LONGEST_REQUEST)
 
 
+def _on_connect(value: object) -> bool | str | list[str]:
+    """One request has the same spelling with and without a list around it."""
+    if value is False or value == "false":
+        return False
+    entries = value if isinstance(value, list | tuple) else [value]
+    if len(entries) > MOST_ON_CONNECT:
+        raise ValueError(f"has more than the limit of {MOST_ON_CONNECT} requests; use fewer")
+    texts = list(map(_text, entries))
+    if not all(text.strip() for text in texts):
+        raise ValueError("has an empty request; write one, or false for none")
+    return texts[0] if len(texts) == 1 else texts or False
+
+
+def _listed(value: bool | str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else value if isinstance(value, list) else []
+
+
+def _statuses(value: object) -> list[int | str]:
+    entries = value if isinstance(value, list | tuple | range) else str(value).split(",")
+    if not 0 < len(entries) <= 1000:
+        raise ValueError('needs from 1 to 1,000 statuses; write a list such as [200, "3xx"]')
+    words = sorted({str(entry).strip().lower() for entry in entries})
+    for each in words:
+        if not re.fullmatch(r"[2-9](\d\d|xx)", each, re.ASCII):
+            raise ValueError(f'{shown(each)} is not a final HTTP status; write one such as 200 or "3xx"')
+    return [int(each) if each.isdigit() else each for each in words]
+
+
+@functools.cache
+def _each_status(*named: int | str) -> list[int]:
+    return [status for status in range(200, 1000) if status in named or f"{status // 100}xx" in named]
+
+
 def check_header_name(name: str) -> None:
     if not re.fullmatch(TOKEN, name):
         raise ValueError(f"{shown(name)} is not the name of a header; write one such as Accept")
@@ -68,10 +104,26 @@ class ServerSettings:
     )
     headers: dict[str, host.Value] = setting("Further headers of an HTTP request", _HEADERS, needs=SENDS)
     body: str | None = setting("The body of an HTTP request", Kind("text", _text), needs=SENDS)
+    on_connect: list[str] = setting(
+        "Requests that each connection sends first, unmeasured. An error fails the trial",
+        Kind("a request, a list of them, or `false` for none", _on_connect, _listed),
+        needs=SENDS,
+    )
+    expect: list[int | str] | None = setting(
+        "The HTTP statuses that are no error. By default 2xx and 304",
+        Kind('a list such as `[200, "3xx"]`', _statuses),
+        needs=NOTHING,
+    )
     command: str | None = setting(
         "Starts the server on the receiver's host, for each trial", host.COMMAND, needs=RUNS
     )
     address: str | None = setting("A server that is running already", _ADDRESS, needs=CONNECTS)
+
+    @property
+    def expected_statuses(self) -> dict[str, list[int]]:
+        """For the agent. A login may well succeed where `expect` names only a failure of the request."""
+        named = self.expect or USUAL_STATUSES
+        return {"expect": _each_status(*named), "expect_on_connect": _each_status(*named, *USUAL_STATUSES)}
 
 
 @dataclass(kw_only=True)

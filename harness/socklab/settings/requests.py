@@ -1,5 +1,6 @@
 """Builds the text that is sent to an HTTP or a Redis server. A mistake raises ValueError."""
 
+import dataclasses
 import re
 import shlex
 from collections.abc import Callable
@@ -11,7 +12,23 @@ from socklab.settings.quantities import shown
 Fill = Callable[[str], str]
 """Puts the values of variables into a text."""
 
+_EMPTY_LINE = r"\r?\n[ \t]*\r?\n"
 _WITHOUT_ONE_REPLY = re.compile(r"[ps]?(un)?subscribe|monitor|p?sync|quit|shutdown", re.IGNORECASE)
+
+
+def on_connect_servers(server: ServerSettings) -> list[ServerSettings]:
+    """The server with each request of `on_connect` as its `request`.
+
+    They share its headers, except those that they have themselves, and those about the body or the close.
+    """
+    found = []
+    for text in server.on_connect:
+        head = re.split(_EMPTY_LINE, text.lstrip(), maxsplit=1)[0]
+        own = {line.partition(":")[0].strip().lower() for line in head.splitlines()[1:]}
+        own |= {"content-length", "connection"}
+        headers = {name: value for name, value in server.headers.items() if name.lower() not in own}
+        found.append(dataclasses.replace(server, request=text, headers=headers, body=None))
+    return found
 
 
 def redis_request(server: ServerSettings, fill: Fill) -> str:
@@ -33,7 +50,7 @@ def redis_request(server: ServerSettings, fill: Fill) -> str:
 
 def http_request(server: ServerSettings, fill: Fill, *, host: str, keep_alive: bool) -> str:
     """`request` may go on with lines of headers, an empty line and a body, as a request on the wire does."""
-    head, *written_body = re.split(r"\r?\n[ \t]*\r?\n", (server.request or "GET /").lstrip(), maxsplit=1)
+    head, *written_body = re.split(_EMPTY_LINE, (server.request or "GET /").lstrip(), maxsplit=1)
     first, *lines = re.split(r"\r?\n", head.rstrip())
     method, target = _request_line(first, fill)
     if any(written_body) and server.body is not None:
