@@ -55,7 +55,7 @@ class Trial {
                    {"turn_ns", turn.turn_ns},
                    {"measured_ns", turn.measured_ns},
                    {"confirmed", turn.confirmed},
-                   {"cycles_ns", turn.cycles_ns},
+                   {"windows", turn.windows},
                    {"progress", total(&Counters::progress)}});
     };
     std::thread([this] { run(); }).detach();
@@ -64,7 +64,8 @@ class Trial {
   bool handle(const std::string& type, const Json& frame) {
     if (type == "turn") {  // without waking the control thread
       renew_lease(slack_ns_);
-      group_.turns.give({time_in(frame, "slice_ns"), time_in(frame, "warm_ns"), frame.at("warm_cycles")});
+      group_.turns.give({time_in(frame, "slice_ns"), time_in(frame, "warm_ns"), frame.at("warm_cycles"),
+                         time_in(frame, "window_ns"), frame.at("windows")});
       return true;
     }
     const std::scoped_lock lock(mutex_);

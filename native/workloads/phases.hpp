@@ -47,13 +47,11 @@ class Phases {
   template <class Tell>
   [[gnu::noinline]] bool pause(Tell tell_receiver) {
     if (measured_) quota_ = quota_left();
-    if (timed_cycles_ > 1)
-      job_.group.turns.note_cycles(std::span(cycles_ns_).first(std::min(timed_cycles_ - 1, kKeptCycles)));
+    job_.group.turns.note_windows(std::span(windows_).first(std::exchange(closed_windows_, 0)));
     if (!job_.pause(os::now_ns(), tell_receiver)) return false;
     const Turn turn = job_.group.turns.turn();
-    probe_end_ns_ = turn.slice_ns == 0 ? turn.begin_ns + turn.warm_ns : 0;
-    change_ns_ = turn.slice_ns == 0 ? 0 : turn.begin_ns + turn.warm_ns;
-    timed_cycles_ = 0;
+    change_ns_ = turn.begin_ns + turn.warm_ns;
+    window_begin_ns_ = 0;
     warm_requests_ = (turn.warm_cycles + 1) * in_flight_;
     measured_ = warm_ = false;
     slice_end_ns_ = kForever;
@@ -65,14 +63,18 @@ class Phases {
  private:
   static constexpr std::uint64_t kUnlimited = std::numeric_limits<std::uint64_t>::max();
 
-  static constexpr std::size_t kKeptCycles = 128;
+  static constexpr std::size_t kMostWindows = 128;
 
-  // A turn without a slice tells the controller how long its cycles took, which shows a shaper.
-  void time_cycle(Nanos now_ns) {
-    if (kUnlimited - left_ < warm_requests_ + timed_cycles_ * in_flight_) return;
-    if (timed_cycles_ > 0) cycles_ns_[(timed_cycles_ - 1) % kKeptCycles] = now_ns - cycle_begin_ns_;
-    cycle_begin_ns_ = now_ns;
-    ++timed_cycles_;
+  // Closes the open window of a turn without a slice, and opens the next or ends the turn.
+  void next_window(const Turn& turn, Nanos now_ns) {
+    if (window_begin_ns_ != 0) {
+      if (window_left_ - left_ < in_flight_) return;  // it holds a whole cycle at least
+      windows_[closed_windows_++] = {now_ns - window_begin_ns_, window_left_ - left_};
+    }
+    window_begin_ns_ = now_ns;
+    window_left_ = left_;
+    change_ns_ = now_ns + turn.window_ns;
+    if (closed_windows_ >= std::min(turn.windows, kMostWindows)) left_ = 0;
   }
 
   [[nodiscard]] std::uint64_t quota_left() const { return left_ + unused_; }
@@ -94,14 +96,10 @@ class Phases {
       return;
     }
     const Nanos now_ns = os::now_ns();
-    if (now_ns < probe_end_ns_) {
-      time_cycle(now_ns);
-      return;
-    }
     if (!has_warmed_up(now_ns)) return;
     const Turn turn = job_.group.turns.turn();
     if (turn.slice_ns == 0) {
-      left_ = 0;
+      next_window(turn, now_ns);
       return;
     }
     measured_ = true;
@@ -130,10 +128,10 @@ class Phases {
   std::uint64_t quota_ = job_.quota();
   std::uint64_t unused_ = 0;  // of the quota, when the slice's time ran out
   std::uint64_t warm_requests_ = 0;
-  Nanos probe_end_ns_ = 0;
-  Nanos cycle_begin_ns_ = 0;
-  std::size_t timed_cycles_ = 0;
-  std::array<Nanos, kKeptCycles> cycles_ns_{};
+  Nanos window_begin_ns_ = 0;
+  std::uint64_t window_left_ = 0;  // `left_` at that time
+  std::size_t closed_windows_ = 0;
+  std::array<Window, kMostWindows> windows_{};
 };
 
 }  // namespace socklab

@@ -18,15 +18,19 @@ struct Turn {
   Nanos slice_ns = kForever;  // with 0, the turn is only a warm-up
   Nanos warm_ns = 0;
   std::uint32_t warm_cycles = 0;  // of all the requests that the loop keeps in flight
+  Nanos window_ns = 0;            // a turn without a slice counts its requests in windows of this length
+  std::size_t windows = 0;
   Nanos begin_ns = 0;
   Nanos measured_ns = 0;  // in the slices before it
 };
 
+using Window = std::pair<Nanos, std::uint64_t>;  // its length, and its requests
+
 struct TurnReport {
   Nanos turn_ns = 0;
-  Nanos measured_ns = 0;         // in all slices so far
-  bool confirmed = false;        // the receiver answered the last request
-  std::vector<Nanos> cycles_ns;  // of one thread, in a turn without a slice
+  Nanos measured_ns = 0;        // in all slices so far
+  bool confirmed = false;       // the receiver answered the last request
+  std::vector<Window> windows;  // of one thread
 };
 
 class Turns {
@@ -45,7 +49,9 @@ class Turns {
   void give(const Turn& turn) {
     {
       const std::scoped_lock lock(mutex_);
-      turn_ = {turn.slice_ns, turn.warm_ns, turn.warm_cycles, os::now_ns(), measured_ns_};
+      turn_ = turn;
+      turn_.begin_ns = os::now_ns();
+      turn_.measured_ns = measured_ns_;
       slice_begin_ns_ = 0;
       warmed_ = 0;
       ++given_;
@@ -105,9 +111,9 @@ class Turns {
   // Each thread counts itself once in a turn. All begin to measure when the last has warmed up.
   void note_warm() { ++warmed_; }
   [[nodiscard]] bool all_warm() const { return warmed_ >= threads_; }
-  void note_cycles(std::span<const Nanos> cycles_ns) {
+  void note_windows(std::span<const Window> windows) {
     const std::scoped_lock lock(mutex_);
-    cycles_ns_.assign(cycles_ns.begin(), cycles_ns.end());
+    windows_.assign(windows.begin(), windows.end());
   }
   // The first thread to ask says when the slice began.
   Nanos begin_slice(Nanos now_ns) {
@@ -139,7 +145,7 @@ class Turns {
         changed_.notify_all();
         return false;
       }
-      TurnReport report{slice_end_ns_ - turn_.begin_ns, measured_ns_, false, std::exchange(cycles_ns_, {})};
+      TurnReport report{slice_end_ns_ - turn_.begin_ns, measured_ns_, false, std::exchange(windows_, {})};
       lock.unlock();
       report.confirmed = tell_receiver(measured);
       close(measured, false);
@@ -157,7 +163,7 @@ class Turns {
   std::mutex mutex_;
   std::condition_variable changed_;
   Turn turn_;
-  std::vector<Nanos> cycles_ns_;
+  std::vector<Window> windows_;
   bool stopped_ = false;
   std::uint64_t given_ = 0;
   std::uint64_t opened_ = 1;

@@ -7,11 +7,13 @@ import socketserver
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 from lab.tools import tool
 from lab.waiting import wait_until
 
 SOCAT = "TCP-LISTEN:{port},bind={address},fork,nodelay,backlog=128"
+_MISBEHAVING = Path(__file__).with_name("misbehaving.py").read_text()
 
 
 def redis():
@@ -27,6 +29,16 @@ def nginx(server='return 200 "hello";', http="access_log off;", top="daemon off;
     text = f"{top} pid pid; events {{}} http {{ {folders} {http} server {{ {site} }} }}"
     program = tool("nginx", "nginx-light")
     return f"cat >{{scratch}}/conf <<'END'\n{text}\nEND\nexec {program} -e stderr -p {{scratch}} -c conf"
+
+
+def limited_nginx():
+    """It lets 2,000 requests a second through, after a burst. `return` would answer before the limit acts."""
+    zone = "access_log off; limit_req_zone $server_port zone=all:1m rate=2000r/s;"
+    return nginx("limit_req zone=all burst=400 delay=200; empty_gif;", zone)
+
+
+def misbehaving(kind):
+    return f"exec {sys.executable} -I -S - {kind} {{address}} {{port}} <<'END'\n{_MISBEHAVING}\nEND"
 
 
 def haproxy(mode="tcp"):

@@ -54,7 +54,7 @@ def trial(local):
 def run_in_turns(cases, placement, *, probe=False):
     """The trials of these cases, which take turns."""
     members = [Member(case, placement) for case in cases]
-    list(run_interleaved(members, 0, random.Random(1), set() if probe else {case.id for case in cases}))
+    list(run_interleaved(members, 0, random.Random(1), {} if probe else dict.fromkeys(c.name for c in cases)))
     return [member.trial for member in members]
 
 
@@ -64,7 +64,8 @@ def in_turns(local):
 
     def run(*own, on=local, probe=False, **shared):
         shared = {"slice": "2ms", "warmup": "10ms", "stall_timeout": "30s"} | shared
-        cases = [socklab.Scenario(**shared | settings).cases()[0] for settings in own or [{}]]
+        labelled = [shared | {"case": [{"label": str(n)}]} | each for n, each in enumerate(own or [{}])]
+        cases = [socklab.Scenario(**settings).cases()[0] for settings in labelled]
         return run_in_turns(cases, on if isinstance(on, Placement) else Placement([on], [on]), probe=probe)
 
     return run

@@ -1,7 +1,7 @@
 """Runs of format 1 open for ever.
 
-`format-1/` holds real runs, with what names their host replaced. socklab 0.1.0 wrote one of each workload, and
-one whose trials are still in the journal. socklab 0.2.0 wrote those in `LATER`.
+`format-1/` holds real runs, with what names their host replaced. socklab 0.1.0 wrote one of each workload,
+and one whose trials are still in the journal. socklab 0.2.0 wrote those in `LATER`.
 Never make them again: a new format gets a new folder.
 """
 

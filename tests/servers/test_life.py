@@ -103,10 +103,10 @@ def test_children_that_have_ended_are_counted_unless_their_time_is_too_coarse(tr
     assert row["receiver_cpu_ns"] is None and "cpu_not_counted" in [each["code"] for each in row["warnings"]]
 
 
-def test_a_server_that_spins_is_not_left_to_slow_the_turns_of_others(in_turns):
+def test_slices_of_a_server_that_spins_are_degraded(in_turns):
     spinning = {"server": {"protocol": "redis", "command": f"while :; do :; done & {servers.redis()}"}}
-    busy, asked = in_turns(spinning | {"slice": "auto"}, spinning, duration=0.3, probe=False)
-    assert busy.row["slices"] == 1 and asked.row["status"] == "degraded"
+    (asked,) = in_turns(spinning, duration=0.3, probe=True, slice="20ms")
+    assert asked.row["status"] == "degraded" and "busy between its turns" in asked.row["reason"]
 
 
 @pytest.mark.parametrize(

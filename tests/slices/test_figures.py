@@ -11,7 +11,6 @@ import pytest
 from lab import Way, wait_until
 from lab.relays import relayed
 from lab.taps import Tap, codes, counts, went_well
-from socklab.trial.shapers import is_faster_after_a_pause
 
 PAUSE_S = 0.02
 
@@ -179,21 +178,7 @@ def test_with_several_threads_auto_does_not_slice_and_a_short_slice_is_degraded(
     assert "several threads" not in (long.row["reason"] or "")
 
 
-@pytest.mark.parametrize(
-    ("unbroken", "rested", "shaped"),
-    [
-        ([170] * 100, [80] * 30 + [170] * 26, True),
-        ([170] * 50 + [80] * 46 + [2000] * 4, [80] * 60 + [4000], True),
-        ([80] * 96 + [2000] * 4, [80] * 60, False),
-        ([60, 90] * 50, [60, 90] * 30, False),
-    ],
-    ids=["small burst", "shaper and stalls", "stalls alone", "two modes"],
-)
-def test_stalls_neither_hide_a_shaper_nor_pass_for_one(unbroken, rested, shaped):
-    assert is_faster_after_a_pause(unbroken, rested) == shaped
-
-
-@pytest.mark.parametrize("place", ["host", pytest.param("network", marks=pytest.mark.idle)])
+@pytest.mark.parametrize("place", ["host", "network"])
 def test_a_shaper_that_saves_up_for_a_burst_is_found(place, in_turns, lab, a_to_b):
     if place == "host":
         lab.a.shape("10mbit", burst="64kb")

@@ -8,6 +8,7 @@ import time
 import pytest
 
 import socklab
+from lab import servers
 from lab.taps import Tap, counts, went_well
 from socklab.drivers.agent import AgentDriver
 from socklab.results import StoredRun
@@ -78,6 +79,10 @@ def batches_of(placement, **settings):
         {"port": 5001},
         {"workload": "stream"},
         {"engine": "uring", "sqpoll": True},
+        {"server": {"protocol": "echo", "command": "serve {port}"}},
+        {"server": {"protocol": "echo", "address": "127.0.0.1:7"}},
+        {"proxy": {"command": "relay {port}"}},
+        {"preload": "libfast.so"},
     ],
     ids=str,
 )
@@ -108,11 +113,11 @@ def turns(monkeypatch):
 
     given, give_turn = Turns(), AgentDriver.give_turn
 
-    def note(driver, slice_ns, *rest):
-        if driver.endpoint.role == "sender" and slice_ns:
+    def note(driver, turn):
+        if driver.endpoint.role == "sender" and turn.slice_ns:
             given.append(driver.endpoint.settings.size)
             given.hook(driver.endpoint)
-        give_turn(driver, slice_ns, *rest)
+        give_turn(driver, turn)
 
     monkeypatch.setattr(AgentDriver, "give_turn", note)
     return given
@@ -200,3 +205,12 @@ def test_a_dropped_connection_repeats_every_trial_that_it_disturbed(lab, turns):
 def test_several_senders_cannot_be_sliced(in_turns, local):
     (done,) = in_turns(on=Placement([local, local], [local]))
     assert done.row["status"] == "unsupported" and "several senders" in done.row["reason"]
+
+
+def test_a_rate_limit_is_not_outrun_beside_a_case_without_one(tmp_path):
+    commands = [servers.nginx(), servers.limited_nginx()]
+    cases = [{"label": str(n), "server": {"protocol": "http", "command": c}} for n, c in enumerate(commands)]
+    run = socklab.run(workload="rpc", case=cases, repetitions=1, allow=["commands"], out=tmp_path)
+    limited = run.trials.set_index("case").loc["1"]
+    assert (limited["status"], limited["slices"]) == ("ok", 1)
+    assert limited["messages_per_s"] <= 2000 + 200  # a slow warm-up may leave some of the burst

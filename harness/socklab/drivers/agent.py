@@ -7,7 +7,7 @@ import secrets
 from typing import Any, cast
 
 from socklab.drivers import events
-from socklab.drivers.driver import Driver, Hop, Messages
+from socklab.drivers.driver import Driver, Hop, Messages, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame, Host
 from socklab.measurement.agent_result import AgentResult
@@ -64,10 +64,10 @@ class AgentDriver:
         sliced = {} if first_slice_ns is None else {"slice_ns": first_slice_ns}
         self._send("measure", duration_ns=least_duration_ns, **sliced)
 
-    def give_turn(self, slice_ns: int, warm_ns: int, warm_cycles: int) -> None:
+    def give_turn(self, turn: Turn) -> None:
         """A listener that blocks is woken by the first request."""
         if self.endpoint.role == "sender" or self.endpoint.polls:
-            self._send("turn", slice_ns=slice_ns, warm_ns=warm_ns, warm_cycles=warm_cycles)
+            self._send("turn", **turn._asdict())
 
     def end_turn(self, *, had_slice: bool) -> None:
         self._send("pause", had_slice=had_slice)
@@ -103,7 +103,7 @@ class AgentDriver:
                     head["measured_ns"],
                     head["progress"],
                     head["confirmed"],
-                    head["cycles_ns"],
+                    head["windows"],
                 )
             case "receiving":
                 return events.Transferring()

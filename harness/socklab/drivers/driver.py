@@ -2,7 +2,7 @@
 
 import queue
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from socklab.drivers.events import Address, Event
 from socklab.hosts import Host
@@ -28,6 +28,16 @@ class Hop:
     """Where to connect. A listener has none."""
 
 
+class Turn(NamedTuple):
+    """A warm-up, and then either a slice or some windows, whose requests are counted but not measured."""
+
+    slice_ns: int
+    warm_ns: int
+    warm_cycles: int
+    window_ns: int = 0
+    windows: int = 0
+
+
 class Driver(Protocol):
     """No method waits for its role or raises if that has died. What happens comes back as events."""
 
@@ -42,7 +52,7 @@ class Driver(Protocol):
     def begin_measuring(self, least_duration_ns: int, first_slice_ns: int | None = None) -> None:
         """Ends an automatic warm-up. After a first slice, which may be empty, a sender answers `Paused`."""
 
-    def give_turn(self, slice_ns: int, warm_ns: int, warm_cycles: int) -> None:
+    def give_turn(self, turn: Turn) -> None:
         """Has it warm up again and measure a slice. A sender then answers `Paused` or `Finished`."""
 
     def end_turn(self, *, had_slice: bool) -> None:

@@ -51,8 +51,8 @@ class Paused:
     progress: int
     confirmed: bool
     """Whether the listeners are known to have seen the end of the turn."""
-    cycles_ns: list[int]
-    """How long the last cycles took, if the turn had no slice."""
+    windows: list[list[int]]
+    """The length and the requests of each window, if the turn had no slice."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from socklab.drivers import events
 from socklab.drivers.agent import AgentDriver
-from socklab.drivers.driver import Hop
+from socklab.drivers.driver import Hop, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame
 from socklab.hosts.process import describe_signal, one_line
@@ -37,7 +37,7 @@ class ProgramDriver(AgentDriver):
         }
         self._send("reserve", **self._launch)
 
-    def give_turn(self, slice_ns: int, warm_ns: int, warm_cycles: int) -> None:
+    def give_turn(self, turn: Turn) -> None:
         self._send("turn")
 
     def stop_sending(self) -> None:

@@ -27,7 +27,7 @@ from socklab.runner.search import CapacitySearch
 from socklab.scenario import Case
 from socklab.scenario.writing import to_toml
 from socklab.settings.quantities import SECOND_NS, parse_time
-from socklab.trial import Placement
+from socklab.trial import Controls, Placement
 
 #: A trial that takes its host down every time must not hold up the others for ever.
 MOST_RETRIES = 2
@@ -59,7 +59,7 @@ class Runner:
         self._manifest_keys: dict[str, Any] = {}
         self._lost: TrialRow | None = None
         self._baselines = {case.name: case for case in plan.scenario.cases() if case.is_baseline}
-        self._unshaped: set[str] = set()
+        self._controls: Controls = {}
         self._warned: set[str] = set()
         self._waited = False
 
@@ -192,7 +192,7 @@ class Runner:
         lost: list[Host] = []
         disturbed: list[tuple[Step, Trial]] = []
         with closing(
-            run_batch(batch, self._placement, self._plan.seed, self._unshaped, self._warn_once)
+            run_batch(batch, self._placement, self._plan.seed, self._controls, self._warn_once)
         ) as finished:
             for step, trial in finished:
                 trial.row |= step.columns | {"retries": self._earlier_retries(step) + attempt}

@@ -284,10 +284,14 @@ class Case:
 
     @property
     def may_be_sliced(self) -> bool:
-        """A `warmup` of 0 asks for a cold start and for no unmeasured traffic, which `auto` respects."""
+        """`auto` slices only our own agents, since what a pause means to another program cannot be known.
+
+        A `warmup` of 0 asks for a cold start and for no unmeasured traffic, which `auto` respects.
+        """
         view = self._resolution.views[None]
         automatic = view["slice"] == "auto" and parse_time(view["warmup"]) > 0 and not self._why_unbroken
-        return automatic or self.asks_for_slices
+        preloads = any(self._resolution.views[role]["preload"] for role in self.roles)
+        return (automatic and not (self.server or self.proxy or preloads)) or self.asks_for_slices
 
     def resolved(self, role: str) -> dict[str, Any]:
         """Every setting of a role, by the names and in the units of `Settings`."""

@@ -14,7 +14,7 @@ from socklab.results.trial import Trial
 from socklab.scenario.case import Case
 from socklab.trial.placement import Placement
 from socklab.trial.single import PreparedTrial
-from socklab.trial.turns import UNBROKEN_NS, TurnCoordinator
+from socklab.trial.turns import UNBROKEN_NS, Controls, TurnCoordinator
 
 _LAST_SLICE_SHARE = 0.1
 """Ending a trial takes longer than a slice, which would part the last slices. So they are kept short."""
@@ -50,11 +50,11 @@ class _Running:
 
 
 def run_interleaved(
-    members: Sequence[Member], repetition: int, shuffler: random.Random, unshaped: set[str]
+    members: Sequence[Member], repetition: int, shuffler: random.Random, controls: Controls
 ) -> Generator[list[Member], None, None]:
     """Yields members once they have their `trial`. Close the iterator, so that no agent is left behind.
 
-    `unshaped` has the ids of the cases whose path need not be probed again, and gains those that pass.
+    `controls` is kept from one round to the next.
     """
     running: list[_Running] = []
     with contextlib.ExitStack() as stack:
@@ -67,12 +67,10 @@ def run_interleaved(
                 if faults := _obstacles(prepared.groups) or prepared.clear_path():
                     member.trial = prepared.result(faults)
                 else:
-                    turns = TurnCoordinator(prepared.groups, probe=member.case.id not in unshaped)
+                    turns = TurnCoordinator(prepared.groups, member.case.name, controls)
                     stack.callback(turns.close)
                     running.append(_Running(member, prepared, turns))
                     turns.begin()
-                    if turns.unshaped:
-                        unshaped.add(member.case.id)
                     if turns.done:
                         _conclude(running.pop())
             if member.trial:

@@ -2,8 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Iterator
 
 from socklab.errors import HostError
 from socklab.hosts import Host
@@ -11,28 +10,28 @@ from socklab.measurement.endpoints import Group
 from socklab.trial.hops import over_ip
 
 _SHAPING_QDISCS = ("tbf", "htb", "hfsc", "cake", "cbs", "netem")
-_FAST_RATIO = 0.8
-_MOST_FAST_SHARE = 0.2
 
 
 def known_shaper(group: Group[Host]) -> bool | None:
-    """What the hosts' own qdiscs show. None if that leaves it open, as it does for a real network."""
+    """False only where nothing can work by the clock: our own agents, on loopback, within any CPU quota.
+
+    True if a host's qdisc is a shaper. Otherwise it is open, as it is for any network and any other program.
+    """
+    if group.proxy or group.receivers[0].program:
+        return None
     found = set(_qdiscs(group))
     if any(qdisc in _SHAPING_QDISCS for _, qdisc in found):
         return True
-    return False if found <= {("loopback", "noqueue")} else None
+    threads = sum(agent.threads for agent in group.agents)
+    limited = any((agent.host.facts.get("cpu_quota") or threads) < threads for agent in group.agents)
+    foreign = any(agent.settings.preload for agent in group.agents)
+    return False if found <= {("loopback", "noqueue")} and not (limited or foreign) else None
 
 
 def _qdiscs(group: Group[Host]) -> Iterator[tuple[str, str | None]]:
-    chain = filter(None, [group.senders[0], group.proxy, group.receivers[0], group.backend])
+    chain = filter(None, [group.senders[0], group.receivers[0], group.backend])
     for client, server in itertools.pairwise(chain):
-        if client.is_running:
-            yield "network", None
-        elif server.program and server.program.address:
-            with contextlib.suppress(HostError):
-                route = client.host.network.route("", server.program.address[0])
-                yield "loopback" if route.get("interface") == "lo" else "network", route.get("qdisc")
-        if client.is_running or server.is_running or not over_ip(server.settings):
+        if not over_ip(server.settings):
             continue
         for host, peer in ((client.host, server.host), (server.host, client.host)):
             looped, qdisc = host.shares_network(peer), None
@@ -40,13 +39,3 @@ def _qdiscs(group: Group[Host]) -> Iterator[tuple[str, str | None]]:
                 target = "127.0.0.1" if looped else peer.seen_by(host, peer.address_towards(host), None)
                 qdisc = host.network.route("", target).get("qdisc")
             yield "loopback" if looped else "network", qdisc
-
-
-def is_faster_after_a_pause(unbroken_ns: Sequence[int], rested_ns: Sequence[int]) -> bool:
-    """Whether clearly more of the cycles after a pause were fast.
-
-    A mean would not do, because one stall of the machine outweighs all that a shaper has saved.
-    """
-    fast_ns = _FAST_RATIO * sorted(unbroken_ns)[len(unbroken_ns) * 3 // 4]
-    before, after = (fmean(each < fast_ns for each in cycles) for cycles in (unbroken_ns, rested_ns))
-    return after - before > _MOST_FAST_SHARE

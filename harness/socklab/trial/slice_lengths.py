@@ -6,6 +6,7 @@ from socklab.measurement.endpoints import Group
 from socklab.measurement.fault import Fault, degraded
 from socklab.measurement.warmup import INITIAL_WINDOW_SEGMENTS, SEGMENT_BYTES, SHORT_PATH_NS, Reports
 from socklab.settings.quantities import format_time, parse_time
+from socklab.trial.slice_control import Control
 from socklab.workloads import workload_of
 
 WARM_NS = 200_000
@@ -45,6 +46,12 @@ class SliceLengths:
         segments = settings.depth * max(settings.size, settings.response_size) / SEGMENT_BYTES
         return _WARM_CYCLES + math.ceil(2 * math.log2(max(segments / INITIAL_WINDOW_SEGMENTS, 1)))
 
+    @property
+    def control(self) -> Control:
+        in_flight = round(self._workload.cycle_ns(self._group.settings, 1))
+        # The agent also lets the first cycle and the last one pass.
+        return Control(self.total_ns, self.cycle_ns, self._handover_ns, self.warm_cycles + 2, in_flight)
+
     def note_turn(self, turn_ns: int, replies: int, handover_ns: float) -> None:
         """`handover_ns` is the time that it took to give the sender its turn and to hear of its end."""
         self._traffic_ns += turn_ns
@@ -72,7 +79,7 @@ class SliceLengths:
         if self._threaded:
             return False
         if self._shaped or (self._workload.open_loop and self._shaped is None):
-            return False  # a shaper could hide an overload, and only a closed loop can probe for one
+            return False  # a shaper could hide an overload, and only a closed loop can run the control
         lossy = any(reports[endpoint][-1]["retransmits"] for endpoint in group.agents)
         long_path = reports.latest(group, "min_rtt_ns") >= SHORT_PATH_NS
         return not (lossy or long_path) and _FEWEST_SLICES * self.slice_ns <= self.total_ns
