@@ -139,6 +139,30 @@ def test_a_step_of_fifteen_percent_is_placed_within_a_night(rng, factor):
     assert share("placed", placed) >= 0.95
 
 
+def open_on_each_night(values, first):
+    found = (find_steps(values[:nights]) for nights in range(first + 1, len(values) + 1))
+    return [any(step.after > step.before and not step.recovered for step in steps) for steps in found]
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.02])
+def test_a_slow_decline_is_found_and_its_alarm_stays(rng, noise):
+    for _ in range(12):
+        values = np.r_[np.zeros(10), 0.01 * np.arange(1, 41)] + rng.normal(0, noise, 50)
+        alarms = open_on_each_night(values.tolist(), 10)
+        assert True in alarms[:20] and all(alarms[alarms.index(True) :])
+
+
+def test_a_decline_too_slow_to_show_within_the_window_is_found(rng):
+    declines = (np.linspace(0, 0.15, 365) + rng.normal(0, 0.02, 365) for _ in range(20))
+    assert all(open_on_each_night(values.tolist(), 364) == [True] for values in declines)
+
+
+def test_a_flat_year_seldom_ends_with_an_alarm(rng):
+    years = (series_of(nights_of(rng, 365)[:, 0]) for _ in range(100))
+    found = ([s for s in find_steps(*year) if s.after > s.before and not s.recovered] for year in years)
+    assert share("alarmed", [bool(steps) for steps in found]) <= 0.02
+
+
 @pytest.mark.parametrize("nights", [2, 6, 30])
 def test_a_slowdown_of_thirty_percent_shows_on_its_first_night(rng, nights):
     found = []

@@ -3,7 +3,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from socklab.analysis.steps import WINDOW, _best_splits, find_steps, reach, scatter_between_nights
+from socklab.analysis.shifts import WINDOW, best_splits, reach
+from socklab.analysis.steps import find_steps, scatter_between_nights
 
 
 def levels(*parts, noise=0.01):
@@ -64,7 +65,7 @@ def test_splits_that_are_computed_together_are_those_of_each_window_alone(start,
         squares = [sum(len(p) * p.var() for p in np.split(clipped, [k])) for k in range(1, len(window))]
         return begin + 1 + np.argmin(squares)
 
-    assert _best_splits(values.tolist(), start, nights) == {night: alone(night) for night in nights}
+    assert best_splits(values.tolist(), start, nights) == {night: alone(night) for night in nights}
 
 
 def test_a_step_does_not_count_as_scatter():
@@ -86,6 +87,41 @@ def test_the_trials_of_a_bad_night_do_not_widen_what_is_near_the_old_level():
     assert find_steps(np.log([1, 10, 2]).tolist(), [0.01, 0.4, 0.01])[0].first == 1
 
 
-@pytest.mark.parametrize("factors", [[1, 10, 1], [1, 10, 1.07], [1, 10, 5.7, 1], [1, 1.2, 0.85, 10, 1.25]])
-def test_bad_nights_are_forgotten_once_a_night_is_near_the_old_level(factors):
-    assert find_steps(np.log(factors).tolist()) == []
+def is_open(values, **options):
+    return any(step.after > step.before and not step.recovered for step in find_steps(values, **options))
+
+
+@pytest.mark.parametrize("factors", [[1, 10, 1], [1, 10, 1.04], [1, 10, 5.7, 1], [1, 1.2, 0.85, 10, 1]])
+def test_bad_nights_end_with_a_night_at_the_old_level(factors):
+    assert is_open(np.log(factors[:-1]).tolist()) and not is_open(np.log(factors).tolist())
+
+
+@pytest.mark.parametrize("steady", [1, 3, 6])
+def test_no_erratic_history_ends_an_alarm_above_the_old_level(steady):
+    for factors in product([1.12, 1.3, 2, 10], repeat=4):
+        values = np.log([1] * steady + [1.25, *factors]).tolist()
+        assert all(is_open(values[:nights]) for nights in range(steady + 1, len(values) + 1)), factors
+
+
+@pytest.mark.parametrize("factors", [[1, 1.15, 1.07, 10], [1, 1, 1, 1.13, 5], [1, 1, 1, 0.7, 2.1]])
+def test_a_few_unsteady_nights_do_not_hide_a_very_bad_one(factors):
+    assert is_open(np.log(factors).tolist())
+
+
+def test_a_regression_does_not_scroll_out_of_the_window():
+    assert is_open(levels((1, 8), (1.1, 5 * WINDOW)))
+
+
+def test_one_good_night_amid_a_regression_leaves_the_same_step_open():
+    (step,) = find_steps(levels((1, 10), (1.5, 10), (1, 1), (1.5, 1)))
+    assert (step.first, step.recovered) == (10, False)
+
+
+def test_a_slow_recovery_ends_the_alarm_only_when_it_is_complete():
+    values = levels((1, 10), (1.4, 10)) + np.linspace(np.log(1.4), 0, 40).tolist() + levels((1, 20))
+    assert all(is_open(values[:nights]) for nights in range(11, 54)) and not is_open(values)
+
+
+def test_series_that_are_added_later_end_no_alarm():
+    values = np.log([1, 1.21, 1.21]).tolist()
+    assert is_open(values, family=[1, 1, 10**6]) and not is_open(values[:2], family=10**6)

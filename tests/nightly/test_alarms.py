@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import socklab
 from browser import opened
 from planted import nights_of, store, store_history
 from socklab.cli import cli
+from socklab.report.gathering import gather
 
 
 def plant(folder, *steps, nights=20, **more):
@@ -98,11 +100,13 @@ def test_a_last_night_that_is_only_a_little_off_is_inconclusive(tmp_path):
     assert re.search(r"inconclusive: 1\.1\d× slower in the last run", index(tmp_path))
 
 
-def test_other_hosts_and_cases_that_no_longer_run_do_not_alarm(tmp_path):
+def test_a_case_that_no_longer_runs_keeps_its_regression_and_other_hosts_raise_none(tmp_path):
     plant(tmp_path, (10, 1.5, [2]))
     store(tmp_path / "history", {"case0": [20_000.0] * 5}, night=20)
     store(tmp_path / "history", {"case0": [90_000.0] * 5}, night=21, receiver="far")
-    assert alarms(tmp_path) == []
+    assert alarms(tmp_path) == [("case2", "2025-01-11", "open")]
+    assert "case2 (local → local) was last measured on 2025-01-20" in index(tmp_path)
+    assert alarms(tmp_path, "[[accept]]\ndate = 2025-01-11") == []
 
 
 def test_a_search_is_watched_by_its_capacity_and_not_by_its_probes(tmp_path):
@@ -221,3 +225,109 @@ def test_the_index_sets_the_time_of_a_report_apart_from_its_headline(tmp_path, h
         (tmp_path / "site/2025-01-02-030100.html").touch()
     judge(tmp_path)
     assert re.search(r"2025-01-02 03:01\s+4 regressions", re.sub(r"<[^>]*>", "", index(tmp_path)))
+
+
+def nights(folder, levels, first=0, **about):
+    """A run for each level: the round trip of the case `a` in microseconds, or the columns of its trials."""
+    (folder / "planted.toml").write_text('workload = "pingpong"')
+    trials = [level if isinstance(level, dict) else 1000.0 * level for level in levels]
+    return [
+        store(folder / "history", {"a": [trial] * 3}, night=night, **about).folder
+        for night, trial in enumerate(trials, first)
+    ]
+
+
+@pytest.mark.parametrize("later", [[1500] * 3, [1500, 700, 3000], [520, 520, 520]])
+def test_an_accepted_step_does_not_hide_the_next(tmp_path, later):
+    accept = f'[[accept]]\nrun = "{nights(tmp_path, [300, 300, 300, 420])[-1].name}"'
+    assert alarms(tmp_path, accept) == []
+    for night, level in enumerate(later, 4):
+        nights(tmp_path, [level], night)
+        assert ("a", "2025-01-05", "new" if night == 4 else "open") in alarms(tmp_path, accept)
+
+
+def test_an_accepted_date_covers_one_step_of_that_day(tmp_path):
+    (tmp_path / "planted.toml").write_text('workload = "pingpong"')
+    for hour, level in enumerate([300, 300, 300, 420, 420, 1500]):
+        store(tmp_path / "history", {"a": [1000.0 * level] * 3}, night=hour / 24)
+    assert alarms(tmp_path, "[[accept]]\ndate = 2025-01-01") == [("a", "2025-01-01", "new")]
+
+
+def test_the_acceptance_of_one_case_does_not_cover_the_next_night_of_another(tmp_path):
+    runs = plant(tmp_path, (8, 1.3, [0]), (9, 3, [1]))
+    assert alarms(tmp_path, f'[[accept]]\nrun = "{runs[8].name}"') == [("case1", "2025-01-10", "open")]
+
+
+def test_deleting_old_runs_ends_no_alarm(tmp_path):
+    runs = nights(tmp_path, [300] * 4 + [450] * 2)
+    for night in range(6, 12):
+        assert alarms(tmp_path) == [("a", "2025-01-05", "open")]
+        shutil.rmtree(runs.pop(0))
+        runs += nights(tmp_path, [450], night)
+    assert socklab.change_points(tmp_path / "history")["state"].tolist() == ["open"]
+    assert gather([tmp_path / "history"]).change_points()[0][0].alarms
+    nights(tmp_path, [300], 12)
+    assert alarms(tmp_path) == []
+
+
+def test_a_regression_is_found_although_only_the_last_run_is_kept(tmp_path):
+    for night, level in enumerate([300, 300, 300, 450]):
+        (run,) = nights(tmp_path, [level], night)
+        assert len(alarms(tmp_path)) == (level == 450)
+        shutil.rmtree(run)
+
+
+def test_damage_to_the_runs_before_a_step_ends_no_alarm(tmp_path):
+    runs = nights(tmp_path, [300, 300, 450, 450])
+    before = alarms(tmp_path)
+    (runs[0] / "trials.parquet").write_bytes(b"torn")
+    (runs[1] / "manifest.json").write_text("{")
+    assert alarms(tmp_path) == before == [("a", "2025-01-03", "open")]
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"runs": [], "series": [{"key": 1}]}', "\xff"])
+def test_damaged_trends_are_an_error_and_are_left_as_they_are(tmp_path, text):
+    nights(tmp_path, [300])
+    (tmp_path / "history/trends.json").write_text(text)
+    result = judge(tmp_path)
+    assert result.exit_code and "trends.json cannot be read" in result.stderr
+    assert (tmp_path / "history/trends.json").read_text() == text
+
+
+def test_a_scenario_that_moves_to_other_hosts_keeps_its_regression(tmp_path):
+    runs = nights(tmp_path, [300, 300, 450], receiver="far", tags={"nightly": "nightly"})
+    nights(tmp_path, [450], 3)
+    assert alarms(tmp_path) == [("a", "2025-01-03", "open")]
+    assert alarms(tmp_path, f'[[accept]]\nrun = "{runs[2].name}"') == []
+    assert "matches no change point" not in index(tmp_path)
+    assert alarms(tmp_path, 'name = "another job"') == []
+
+
+@pytest.mark.parametrize("last", [300, 450])
+def test_a_case_that_becomes_unsupported_fails_and_keeps_its_regression(tmp_path, last):
+    nights(tmp_path, [300, 300, last])
+    cannot = {"status": "unsupported", "reason": "io_uring is turned off"}
+    store(tmp_path / "history", {"a": [cannot], "b": [1000.0] * 3, "never": [cannot]}, night=3)
+    record = json.loads(judge(tmp_path, "", "--json").stdout)
+    (failure,) = record["runs"][0]["failures"]
+    assert failure.startswith("a was measured on 2025-01-03, and is now unsupported: io_uring")
+    assert record["failed"] and len(record["regressions"]) == (last == 450)
+
+
+def replies(level, **counts):
+    return {"rtt_p50_ns": 1000.0 * level, "received": 1000, "errors": 0, "misses": 0} | counts
+
+
+def open_metrics(folder):
+    return {point["metric"] for point in json.loads(judge(folder, "", "--json").stdout)["regressions"]}
+
+
+@pytest.mark.parametrize("counts", [{"misses": 900}, {"errors": 900, "received": 100}], ids=str)
+@pytest.mark.parametrize("bad_nights", [0, 1, 3])
+def test_quick_errors_and_misses_end_no_alarm_and_raise_their_own(tmp_path, counts, bad_nights):
+    nights(tmp_path, [replies(300)] * 4 + [replies(450)] * bad_nights)
+    for night in range(4 + bad_nights, 8 + bad_nights):
+        nights(tmp_path, [replies(200, **counts)], night)
+        assert open_metrics(tmp_path) == {"served_share", *["rtt_p50"] * bad_nights}
+    nights(tmp_path, [replies(300)], 8 + bad_nights)
+    assert open_metrics(tmp_path) == set()

@@ -1,20 +1,24 @@
 """The steps of a history, each with its verdict, what changed beside it, and whether it still alarms."""
 
 import math
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise
+from statistics import median, median_low
 from typing import Any, Literal
 
 from socklab.analysis.differences import Difference, differences
 from socklab.analysis.history import Night, Series, trend_basis
 from socklab.analysis.intervals import SMALLEST_EFFECT, Interval, from_logs
-from socklab.analysis.steps import Step, find_steps
+from socklab.analysis.steps import SHORT_HISTORY, Flattered, Step, find_steps
+from socklab.errors import StoreError
 from socklab.results.folder import read_manifest
 
 _MEDIAN_95 = 1.96 * math.sqrt(math.pi / 2)  # levels are medians, which scatter more than means
 
+Verdict = Literal["better", "worse", "inconclusive"]
 State = Literal["new", "open", "accepted", "recovered", "improved"]
 
 
@@ -29,16 +33,19 @@ class Acceptance:
     case: str | None = None
     metric: str | None = None
 
-    def covers(self, series: Series, step: Step) -> bool:
-        # A step is placed to within a night, so the night before it counts as well.
-        nights = series.nights[step.first - 1 : step.found + 1]
-        return (
-            self.run in (None, *(night.folder.name for night in nights))
-            and self.date in (None, *(night.started[:10] for night in nights))
-            and self.scenario in (None, series.key.scenario)
+    def covered(self, series: Series, regressions: Sequence[Step]) -> Step | None:
+        """The one step of the series that it means: the first to begin, or else to be found, in its run."""
+        if not (
+            self.scenario in (None, series.key.scenario)
             and self.case in (None, series.case, series.key.case_id)
             and self.metric in (None, series.key.metric.name)
-        )
+        ):
+            return None
+        places = [(step, step.first) for step in regressions] + [(step, step.found) for step in regressions]
+        return next((step for step, place in places if self._names(series.nights[place])), None)
+
+    def _names(self, night: Night) -> bool:
+        return self.run in (None, night.folder.name) and self.date in (None, night.started[:10])
 
 
 @dataclass(frozen=True)
@@ -52,10 +59,12 @@ class ChangePoint:
     before: float
     after: float
     ratio: Interval
-    verdict: Literal["better", "worse", "inconclusive"]
+    verdict: Verdict
     state: State
     accepted: Acceptance | None
     differences: list[Difference]
+    #: Whether a run beside the step was deleted or is damaged, so that its differences are not known.
+    lacks_run: bool
     #: The versions of socklab before and after, if that changed with the step.
     versions: tuple[str, str] | None = None
 
@@ -96,45 +105,47 @@ def find_change_points(
     """The change points of every series, the latest first."""
 
     @cache
-    def changed(old: Night, new: Night) -> list[Difference]:
-        return differences(read_manifest(old.folder), read_manifest(new.folder))
+    def changed(old: Night, new: Night) -> list[Difference] | None:
+        try:
+            return differences(read_manifest(old.folder), read_manifest(new.folder))
+        except StoreError:
+            return None
 
+    # A night is judged among the series that there were by then, so that a new case cannot end an old alarm.
+    beginnings = sorted(series.nights[0].started for series in watched)
     points = []
     for series in watched:
-        values, offset = series.logs, series.offset
-        versions = [night.version for night in series.nights]
-        search = partial(find_steps, effect=effect, family=len(watched), worse=_worse(series))
-        steps = search(values, series.errors, versions=versions)
-        fresh = [s for s in steps if s.found == len(values) - 1 and series.latest == series.nights[-1]]
-        if fresh:
-            # The replay skips a step that rested on one night, but the job already reported it that night.
-            known = search(values[:-1], series.errors[:-1], versions=versions[:-1])
-            # A known step that is still in its place does not stand for a further one on the next night.
-            places = {step.first for step in steps}
-            fresh = [
-                step
-                for step in fresh
-                if not any(_alike(step, old) for old in known if old.first not in places - {step.first})
-            ]
-        ends = [*(step.first for step in steps[1:]), len(values)]
-        for step, end, (state, by) in zip(
-            steps, ends, _states(series, steps, fresh, effect, accepted), strict=False
-        ):
-            before, after = (_without(offset, math.exp(level)) for level in (step.before, step.after))
+        flattered, last = _flattery(series, effect), len(series.nights) - 1
+        steps = find_steps(
+            series.logs,
+            series.errors,
+            effect=effect,
+            family=[bisect_right(beginnings, night.started) for night in series.nights],
+            versions=[night.version for night in series.nights],
+            worse=_worse(series),
+            flattered=flattered,
+        )
+        regressions = [step for step in steps if _worse(series) * (step.after - step.before) > 0]
+        covered = {each.covered(series, regressions): each for each in reversed(accepted)}
+        for step, end in zip(steps, [*(step.first for step in steps[1:]), last + 1], strict=False):
+            before, after = (_without(series.offset, math.exp(level)) for level in (step.before, step.after))
             ratio = from_logs(step.after - step.before, _MEDIAN_95 * step.error)
-            gain: Literal["better", "inconclusive"] = "inconclusive" if _degraded(series, step) else "better"
+            fresh = step.found == last and series.latest == series.nights[last]
+            gain: Verdict = "inconclusive" if flattered(step.first, step.first) else "better"
+            beside = changed(*series.nights[step.first - 1 : step.first + 1])
             point = ChangePoint(
                 series=series,
                 first=step.first,
                 nights=end - step.first,
-                found_in_last_run=step in fresh,
+                found_in_last_run=fresh,
                 before=before,
                 after=after,
-                ratio=Interval(after / before if before else None) if offset else ratio,
-                verdict=gain if state == "improved" else "worse",
-                state=state,
-                accepted=by,
-                differences=changed(*series.nights[step.first - 1 : step.first + 1]),
+                ratio=Interval(after / before if before else None) if series.offset else ratio,
+                verdict="worse" if step in regressions else gain,
+                state=_state(step, step in covered, fresh) if step in regressions else "improved",
+                accepted=covered.get(step),
+                differences=beside or [],
+                lacks_run=beside is None,
                 versions=_versions(series, step),
             )
             points.append(point)
@@ -146,8 +157,26 @@ def _worse(series: Series) -> int:
     return -1 if series.key.metric.direction == "higher" else 1
 
 
-def _alike(step: Step, other: Step) -> bool:
-    return abs(step.first - other.first) <= 1 and (step.after > step.before) == (other.after > other.before)
+def _state(regression: Step, accepted: bool, fresh: bool) -> State:
+    """A regression alarms until it is accepted or undone, so that one missed morning does not hide it."""
+    if regression.recovered:
+        return "recovered"
+    return "accepted" if accepted else "new" if fresh else "open"
+
+
+def _flattery(series: Series, effect: float) -> Flattered:
+    """Lost messages, a missed rate, errors and misses can all lower a delay or raise a rate."""
+
+    @cache
+    def usual(first: int) -> tuple[bool, float]:
+        nights = slice(max(first - SHORT_HISTORY, 0), first)
+        return median_low(series.degraded[nights]), median(series.served[nights])
+
+    def flattered(night: int, first: int) -> bool:
+        degraded, served = usual(first)
+        return series.degraded[night] > degraded or series.served[night] * (1 + effect) < served
+
+    return flattered
 
 
 def _without(offset: float, value: float) -> float:
@@ -158,39 +187,3 @@ def _versions(series: Series, step: Step) -> tuple[str, str] | None:
     """A step is placed to within a night, so a change of version one night away counts too."""
     versions = [night.version for night in series.nights[max(step.first - 2, 0) : step.first + 2]]
     return next(((old, new) for old, new in pairwise(versions) if old != new), None)
-
-
-def _degraded(series: Series, step: Step) -> bool:
-    """Whether the trials became degraded with the step. Lost messages or a missed rate can lower a delay."""
-    return series.degraded[step.first] and not series.degraded[step.first - 1]
-
-
-def _states(
-    series: Series, steps: list[Step], fresh: list[Step], effect: float, accepted: Sequence[Acceptance]
-) -> Iterator[tuple[State, Acceptance | None]]:
-    """A regression alarms until it is accepted or undone, so that one missed morning does not hide it."""
-    bad = _worse(series)
-
-    def undone(step: Step, later_steps: list[Step]) -> bool:
-        # A gain that came with another version of socklab, or with degraded trials, undoes nothing.
-        doubted = 0.0
-        for later in later_steps:
-            gain = bad * (later.before - later.after)
-            if gain > 0 and (_versions(series, later) or _degraded(series, later)):
-                doubted += gain
-            elif gain < 0 and series.degraded[later.first - 1] and not series.degraded[later.first]:
-                doubted = max(0.0, doubted + gain)
-            if bad * (later.after - step.before) + doubted < math.log1p(effect):
-                return True
-        return False
-
-    for place, step in enumerate(steps):
-        by = next((acceptance for acceptance in accepted if acceptance.covers(series, step)), None)
-        if bad * (step.after - step.before) < 0:
-            yield "improved", by
-        elif undone(step, steps[place + 1 :]):
-            yield "recovered", by
-        elif by:
-            yield "accepted", by
-        else:
-            yield "new" if step in fresh else "open", None

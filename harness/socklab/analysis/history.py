@@ -23,10 +23,22 @@ from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
 from socklab.workloads import WORKLOADS, headline_metrics
 
+#: The tag that marks the runs of a nightly job with its name.
+JOB_TAG = "nightly"
+
 #: A search's result is watched like a metric, but it belongs to a run and is in no trial's row.
 CAPACITY = Metric(
     "capacity", "capacity_per_s", "per_s", "higher", "geometric", "capacity", "The highest rate that passed."
 )
+
+#: Errors and misses are answered quickly, so they improve the other figures. They get a trend of their own.
+SERVED = Metric(
+    "served_share", "served_share", "ratio", "higher", "geometric", "share of the replies served",
+    "The share of a server's replies that were neither errors nor misses.",
+)  # fmt: skip
+
+#: The trends that are in no trial's row, by name.
+DERIVED = {metric.name: metric for metric in (CAPACITY, SERVED)}
 
 # Turns the median absolute deviation of n normal values into the standard error of their median, times √n.
 _MAD_TO_ERROR = 1.4826 * math.sqrt(math.pi / 2)
@@ -40,6 +52,7 @@ class Night(NamedTuple):
     scenario: str
     hosts: str
     version: str  # of socklab
+    job: str = ""  # the name of the nightly job that made it
 
 
 class SeriesKey(NamedTuple):
@@ -50,6 +63,15 @@ class SeriesKey(NamedTuple):
     metric: Metric
 
 
+class Figures(NamedTuple):
+    """What one night adds to a `Series`."""
+
+    value: float
+    error: float
+    degraded: bool
+    served: float
+
+
 class _Point(NamedTuple):
     case: str
     identity: tuple[str, int]
@@ -57,6 +79,8 @@ class _Point(NamedTuple):
     level: tuple[float, float] | None
     lacking: int = 0
     degraded: bool = False
+    served: float = 1.0
+    unsupported: str | None = None
 
 
 @dataclass
@@ -70,9 +94,24 @@ class Series:
     errors: list[float] = field(default_factory=list)
     #: For each of the nights, whether most of its trials were degraded.
     degraded: list[bool] = field(default_factory=list)
-    #: The latest run that tried the case, and how many of its measured trials lack the metric.
+    #: For each of the nights, its figure of `SERVED`.
+    served: list[float] = field(default_factory=list)
+    #: The latest run that tried the case, how many of its measured trials lack the metric, and why it could
+    #: not run the case, if so.
     latest: Night | None = None
     lacking: int = 0
+    unsupported: str | None = None
+
+    def add(self, night: Night, figures: Figures) -> None:
+        self.nights.append(night)
+        self.values.append(figures.value)
+        self.errors.append(figures.error)
+        self.degraded.append(figures.degraded)
+        self.served.append(figures.served)
+
+    def points(self) -> Iterator[tuple[Night, Figures]]:
+        figures = map(Figures, self.values, self.errors, self.degraded, self.served)
+        return zip(self.nights, figures, strict=True)
 
     @property
     def offset(self) -> float:
@@ -95,7 +134,9 @@ class History:
 
 
 def night_of(folder: Path, manifest: Manifest) -> Night:
-    return Night(folder, manifest["started"], manifest["name"], host_pair(manifest), version_of(manifest))
+    job = (manifest.get("tags") or {}).get(JOB_TAG, "")
+    hosts = host_pair(manifest)
+    return Night(folder, manifest["started"], manifest["name"], hosts, version_of(manifest), job)
 
 
 def list_nights(root: str | os.PathLike[str]) -> History:
@@ -126,10 +167,15 @@ def add_figures(
         history.unreadable.append(str(error))
 
 
+def every_headline_metric() -> list[Metric]:
+    return [metric for name in (*WORKLOADS, None) for metric in headline_metrics(name)]
+
+
 def trend_rows(run: StoredRun, metrics: Sequence[Metric] = ()) -> list[TrialRow]:
     """The run's trials, with only the columns that `add_run` needs."""
-    wanted = metrics or [metric for name in (*WORKLOADS, None) for metric in headline_metrics(name)]
-    return run.read_rows(["workload", *(name for one in wanted for name in (one.column, one.weight) if name)])
+    wanted = metrics or every_headline_metric()
+    columns = (name for one in wanted for name in (one.column, one.weight) if name)
+    return run.read_rows(["workload", "reason", "received", "errors", "misses", *columns])
 
 
 def add_run(
@@ -148,11 +194,9 @@ def add_run(
                 continue
             series = history.series[key] = Series(key, point.case)
         series.case, series.latest, series.lacking = point.case, night, point.lacking
+        series.unsupported = point.unsupported
         if point.level is not None:
-            series.nights.append(night)
-            series.values.append(point.level[0])
-            series.errors.append(point.level[1])
-            series.degraded.append(point.degraded)
+            series.add(night, Figures(*point.level, point.degraded, point.served))
 
 
 def level_of(trials: Sequence[float]) -> tuple[float, float]:
@@ -223,13 +267,6 @@ def basis_of(metric: Metric) -> str:
     return f"the {word} of a run's trials" + (f", weighted by {metric.weight}" if metric.weight else "")
 
 
-def read_history(root: str | os.PathLike[str], metrics: Sequence[Metric] = ()) -> History:
-    history = list_nights(root)
-    for night in history.nights:
-        add_figures(history, night, metrics)
-    return history
-
-
 def identities(cases: Iterable[CaseEntry | SearchResult]) -> dict[str, tuple[str, int]]:
     """What finds each case again in another run: its id, and how many cases before it have that id."""
     seen: Counter[str] = Counter()
@@ -251,16 +288,34 @@ def _offset(values: Sequence[float], metric: Metric) -> float:
 def _levels(
     run: StoredRun, rows: Sequence[TrialRow], metrics: Sequence[Metric], medians: bool
 ) -> Iterator[_Point]:
-    cases = by_case(row for row in rows if row["status"] != "unsupported")
+    cases = by_case(rows)
     watched = cache(lambda workload: metrics or headline_metrics(workload))
     for case, identity in identities(run.manifest["cases"]).items():
-        if trials := cases.get(case):
-            degraded = 2 * len(flaws.with_status(trials, "degraded")) >= len(trials)
-            measured = _measured(trials)
-            for metric in watched(trials[0]["workload"]):
-                found = _valued(measured, metric)
-                level = _level(found, len(trials), metric, medians)
-                yield _Point(case, identity, metric, level, len(measured) - len(found), degraded)
+        if not (tried := cases.get(case)):
+            continue
+        wanted = watched(tried[0]["workload"])
+        if not (trials := [row for row in tried if row["status"] != "unsupported"]):
+            reason = tried[0].get("reason") or "no reason was stored"
+            yield from (_Point(case, identity, metric, None, unsupported=reason) for metric in wanted)
+            continue
+        degraded = 2 * len(flaws.with_status(trials, "degraded")) >= len(trials)
+        measured = _measured(trials)
+        shares = [(row, share) for row in measured if (share := _served_share(row)) is not None]
+        served = _level(shares, len(trials), SERVED, medians)
+        for metric in wanted:
+            found = _valued(measured, metric)
+            level, lacking = _level(found, len(trials), metric, medians), len(measured) - len(found)
+            yield _Point(case, identity, metric, level, lacking, degraded, served[0] if served else 1.0)
+        if served:
+            yield _Point(case, identity, SERVED, served)
+
+
+def _served_share(row: TrialRow) -> float | None:
+    """None without a server."""
+    received, errors, misses = (number(row, column) for column in ("received", "errors", "misses"))
+    if received is None or (errors is None and misses is None) or not received + (errors or 0):
+        return None
+    return (received - (misses or 0)) / (received + (errors or 0))
 
 
 def _capacities(run: StoredRun) -> Iterator[_Point]:
@@ -271,6 +326,7 @@ def _capacities(run: StoredRun) -> Iterator[_Point]:
     error = math.log(Search(**run.manifest["scenario"]["search"]).step) / 2
     for search, identity in zip(searches, identities(searches).values(), strict=True):
         # A finished search in which no rate passed has found a capacity of zero.
-        ended = run.manifest["state"] == "finished" and not search.get("unsupported")
-        if search["capacity_per_s"] or ended:
+        if search.get("unsupported"):
+            yield _Point(search["case"], identity, CAPACITY, None, unsupported=search["note"])
+        elif search["capacity_per_s"] or run.manifest["state"] == "finished":
             yield _Point(search["case"], identity, CAPACITY, (search["capacity_per_s"] or 0.0, error))

@@ -1,34 +1,43 @@
-"""Finds the steps in one series of nightly figures.
+"""Finds the steps in one series of nightly figures, and says which regressions have ended.
 
-The search replays the series night by night, as the nightly job saw it. So a step stays where it was found
-however long the history grows, a step that is later undone cannot hide, and the cost is linear. A second
-pass drops the steps that later nights have shown to be noise. Neither pass drops a regression while no later
-night is near its old level, however much those nights scatter. Levels are medians, and all values are logs.
+The series is replayed night by night, and each decision uses only the nights up to its own. So whatever the
+job reported on one night is the start of the next night's work, however long the history grows. A regression
+is withdrawn or ended only on a night that is back at its level: no growth of the scatter can remove it.
+Levels are medians, and all values are logs.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from statistics import fmean, median, median_high, median_low
 
-import numpy as np
-import numpy.typing as npt
-
 from socklab.analysis.intervals import SMALLEST_EFFECT
+from socklab.analysis.shifts import (
+    SHORT_HISTORY,
+    WINDOW,
+    best_splits,
+    clipped_squares,
+    deviations,
+    reach,
+    shift_error,
+)
 
-WINDOW = 60  # the nights that are weighed at a time
-SHORT_HISTORY = 5  # with fewer nights, the scatter between nights is more assumed than known
+__all__ = ["SHORT_HISTORY", "WINDOW", "Flattered", "Step", "find_steps", "reach", "scatter_between_nights"]
 
 # The test is repeated every night, on noise with heavy tails, so its threshold lies far beyond that of a
 # single test. tests/analysis/test_simulations.py holds the error rates that these values give.
 _THRESHOLD = 4.8
+_NOISE = 3.0  # well below the threshold, or a step that only just passed it would come and go
 _SINGLE_NIGHT = math.log(1.2)  # one night alone is a step only from this size on
-_ASSUMED_SCATTER, _ASSUMED_NIGHTS = 0.025, 3
-_NEAR = 3.0  # a night within so many standard errors of a level is near it
-_CLIP = 4.0
-_MAD_TO_SIGMA = 1.4826
+_ERRATIC_NIGHTS = 3  # so many bad nights in a row are no accident, however they differ from each other
+_BEYOND_DOUBT = math.log(2)  # a few wild nights must not excuse one that is twice as bad as all of them
+_SUDDEN = 2 / 3  # of a step, shown by its first two nights; in the middle of a drift they show half
+_ENDS = (5, 10, 30)  # the nights at each end of a level: few show a fast drift, and many a small one
 _NIGHTS_AHEAD = 2 * WINDOW  # the nights whose splits are computed together
+
+Flattered = Callable[[int, int], bool]
+"""Whether a night (the first argument) may look too good beside those before a step (the second)."""
 
 
 @dataclass(frozen=True)
@@ -40,83 +49,209 @@ class Step:
     before: float
     after: float
     error: float  # the standard error of after - before
+    recovered: bool = False  # for a regression: the figure has been measured back at its level
 
 
-@dataclass(frozen=True)
-class _Search:
+@dataclass
+class _Level:
+    """The nights from one step to the next."""
+
+    step: Step
+    old: range  # the nights that it was set against
+    earlier: list[float]  # the residuals of the levels before those nights
+    known: list[float]  # the same, with those nights
+    target: float  # for a regression, the level to which the figure must return
+    ended_in: int | None = None  # how many steps there were when it had returned
+
+
+@dataclass
+class _Replay:
     values: Sequence[float]
     errors: Sequence[float]
     smallest: float
-    threshold: float
+    families: Sequence[int]
     versions: Sequence[str]
     worse: int
+    flattered: Flattered
+    levels: list[_Level] = field(default_factory=list)
+    splits: dict[tuple[int, int], int] = field(default_factory=dict)
 
-    def residuals(self, begin: int, end: int) -> list[float]:
-        """Each version of socklab has its own centre: what differs between two is not drift."""
-        spans = groupby(range(begin, end), self.versions.__getitem__)
-        return [r for _, nights in spans for r in _residuals([self.values[night] for night in nights])]
+    @property
+    def start(self) -> int:
+        return self.levels[-1].step.first if self.levels else 0
 
-    def replay(self) -> Iterator[Step]:
-        earlier: list[float] = []  # the residuals of the nights at earlier levels
-        splits: dict[int, int] = {}  # they hold until a step moves the start
-        start, last = 0, len(self.values) - 1
-        for night in range(1, last + 1):
-            begin = max(start, night + 1 - WINDOW)
-            older_half = self.values[begin : (begin + night + 1) // 2]
-            if abs(self.values[night] - median(older_half)) < self.smallest / 2:
-                continue
-            if night not in splits:
-                splits = _best_splits(self.values, start, range(night, min(night + _NIGHTS_AHEAD, last + 1)))
-            first = splits[night]
-            if not (step := self.test(begin, first, night + 1, earlier)):
-                continue
-            if first == night < last:
-                if not self.lasts(begin, first, earlier):
-                    continue
-                step = replace(step, found=night + 1)  # the next night confirmed it
-            yield step
-            earlier, start = [*earlier, *self.residuals(begin, first)][-WINDOW:], first
-            splits = {}
+    @property
+    def earlier(self) -> list[float]:
+        return self.levels[-1].known if self.levels else []
 
-    def in_hindsight(self, steps: list[Step]) -> Iterator[Step]:
-        """The steps that remain once each level has all its nights. The first nights overstate a step."""
-        earlier: list[float] = []
-        start, ends = 0, [*(step.first for step in steps[1:]), len(self.values)]
-        for step, end in zip(steps, ends, strict=False):
-            begin, end = max(start, step.first - WINDOW), min(end, step.first + WINDOW)
-            # With the same threshold, a step that only just passed it would come and go from night to night.
-            final = self.test(begin, step.first, end, earlier, leniency=0.8)
-            if not final and self.lasts(begin, step.first, earlier):
-                final = self.measure(begin, step.first, end, earlier)
-            if final:
-                yield replace(final, found=step.found)
-                earlier, start = (
-                    [*earlier, *self.residuals(begin, step.first)][-WINDOW:],
-                    step.first,
-                )
+    def steps(self) -> Iterator[Step]:
+        for night in range(1, len(self.values)):
+            while self.levels and self.was_noise(self.levels[-1], night):
+                self.levels.pop()
+            if found := self.sudden(night) or self.gradual(night):
+                self.begin_level(*found)
+            self.follow_regressions(night)
+        ends = [*(level.step.first for level in self.levels[1:]), len(self.values)]
+        for level, end in zip(self.levels, ends, strict=False):
+            # The first nights overstate a step, so it is measured again with those that followed.
+            new = range(level.step.first, min(end, level.step.first + WINDOW))
+            step = self.measure(level.old, new, level.earlier)
+            if (step.after > step.before) != (level.step.after > level.step.before):
+                step = level.step
+            yield replace(step, found=level.step.found, recovered=level.ended_in is not None)
 
-    def lasts(self, begin: int, first: int, earlier: list[float]) -> bool:
-        """Whether every night from `first` on is worse than the level before, beyond that level's scatter."""
-        error = _shift_error([*earlier, *self.residuals(begin, first)], self.errors[begin:first], [0.0])
-        level, margin = median(self.values[begin:first]), max(self.smallest, _NEAR * error)
-        return all(self.worse * (value - level) >= margin for value in self.values[first:])
-
-    def test(
-        self, begin: int, first: int, end: int, earlier: list[float], leniency: float = 1
-    ) -> Step | None:
-        """The step at `first`, if the nights from `begin` to `end` confirm it."""
-        before, after = self.values[begin:first], self.values[first:end]
-        # Of two middle nights take the one nearer the other side: then one outlier cannot make a step.
-        shift = max(median_low(after) - median_high(before), median_low(before) - median_high(after))
-        if shift < (max(self.smallest, _SINGLE_NIGHT) if 1 in (len(before), len(after)) else self.smallest):
+    def sudden(self, night: int) -> tuple[Step, range] | None:
+        """A step where two levels fit the latest nights best, or else tonight."""
+        begin, tonight = max(self.start, night + 1 - WINDOW), self.values[night]
+        if abs(tonight - median(self.values[begin : (begin + night + 1) // 2])) < self.smallest / 2:
             return None
-        step = self.measure(begin, first, end, earlier)
-        return None if shift < leniency * self.threshold * step.error else step
+        best = self.best_split(night)
+        # The split is found among clipped values, so it takes a small step and a large one for one.
+        apart = best < night and abs(tonight - median(self.values[best:night])) >= _SINGLE_NIGHT
+        for first in (night, best) if apart else dict.fromkeys((best, night)):
+            if begin > self.start and first - begin < SHORT_HISTORY:
+                continue  # an outlier that is about to leave the window is no level
+            if step := self.test(range(begin, first), range(first, night + 1)):
+                return step, range(begin, first)
+        return None
 
-    def measure(self, begin: int, first: int, end: int, earlier: list[float]) -> Step:
-        residuals = [*earlier, *self.residuals(begin, first), *self.residuals(first, end)][-2 * WINDOW :]
-        error = _shift_error(residuals, self.errors[begin:first], self.errors[first:end])
-        return Step(first, end - 1, median(self.values[begin:first]), median(self.values[first:end]), error)
+    def gradual(self, night: int) -> tuple[Step, range] | None:
+        """A step from the first nights of the level to its latest, however long ago the level began.
+
+        The nights between are left out, because a drift would make them count as scatter.
+        """
+        for count in _ENDS:
+            old, new = range(self.start, self.start + count), range(night + 1 - count, night + 1)
+            if new.start < old.stop:
+                break
+            if (shift := self.shift(old, new)) >= self.smallest and (step := self.test(old, new)):
+                # So few nights may scatter little by chance. The changes from night to night know better.
+                nights = self.values[max(self.start, night - WINDOW) : night + 1]
+                jitter = clipped_squares([b - a for a, b in pairwise(nights)]) / (2 * len(nights) - 2)
+                if shift >= self.threshold(night) * math.sqrt(math.pi * jitter / count):
+                    return self.placed(step, old, new), old
+        return None
+
+    def placed(self, step: Step, old: range, new: range) -> Step:
+        """Moves a step that was found between the ends of a level to its own night, if it was sudden."""
+        first = self.best_split(new[-1])
+        shares = (self.kept_share(step, night) for night in (first, first + 1))
+        if old.stop <= first < new[-1] and min(shares) >= _SUDDEN:
+            return replace(step, first=first)
+        return step
+
+    def best_split(self, night: int) -> int:
+        if (self.start, night) not in self.splits:
+            nights = range(night, min(night + _NIGHTS_AHEAD, len(self.values)))
+            found = best_splits(self.values, self.start, nights)
+            self.splits |= {(self.start, last): first for last, first in found.items()}
+        return self.splits[self.start, night]
+
+    def test(self, old: range, new: range) -> Step | None:
+        """The step between these nights, if they confirm it."""
+        alone = len(new) == 1 or (len(old) == 1 and len(new) < SHORT_HISTORY)
+        if (shift := self.shift(old, new)) < max(self.smallest, _SINGLE_NIGHT if alone else 0):
+            return None
+        step, threshold = self.measure(old, new, self.earlier), self.threshold(new[-1])
+        if self.kept_share(step, new[-1]) < 1 / 2 and abs(self.values[new[-1]] - step.before) < _SINGLE_NIGHT:
+            return None
+        return step if shift >= threshold * step.error or self.beyond_scatter(old, new) else None
+
+    def beyond_scatter(self, old: range, new: range) -> bool:
+        """Whether every new night is so bad that the scatter of an erratic history cannot hide it."""
+        before, errors = [self.worse * self.values[night] for night in old], self.errors[old.start : old.stop]
+        least, threshold = min(self.worse * self.values[night] for night in new), self.threshold(new[-1])
+        of_trials = math.hypot(fmean(errors), fmean(self.errors[new.start : new.stop]))
+        if least - max(before) >= max(self.smallest, _BEYOND_DOUBT, threshold * of_trials):
+            return True
+        if len(new) < _ERRATIC_NIGHTS or least - median(before) < max(self.smallest, _SINGLE_NIGHT):
+            return False
+        steady = shift_error([*self.earlier, *self.residuals(old)], errors, [0.0])
+        return least - median(before) >= threshold * steady
+
+    def begin_level(self, step: Step, old: range) -> None:
+        target = step.before
+        if self.levels and self.is_regression(step):
+            last = self.levels[-1].step
+            if not self.is_regression(last) and self.flattered(step.first - 1, last.first):
+                target = last.before  # the gain was not real, so to lose it is no regression
+        known = [*self.earlier, *self.residuals(old)][-WINDOW:]
+        self.levels.append(_Level(step, old, self.earlier, known, target))
+
+    def was_noise(self, level: _Level, night: int) -> bool:
+        """Whether tonight is back at the level before the latest step, and the step no longer stands out."""
+        step = level.step
+        if self.is_regression(step):
+            same_ruler = self.versions[night] == self.versions[night - 1]
+            if not (same_ruler and self.is_back(step.before, step, night)):
+                return False
+        elif self.kept_share(step, night) >= 1 / 2:
+            return False
+        if night == step.first + 1:
+            return True
+        new = range(max(step.first, night + 1 - WINDOW), night + 1)
+        if self.is_regression(step) and 2 * sum(self.flattered(each, step.first) for each in new) >= len(new):
+            return False
+        shift, error = self.shift(level.old, new), self.measure(level.old, new, level.earlier).error
+        return shift < _NOISE * error or shift + error < self.smallest
+
+    def follow_regressions(self, night: int) -> None:
+        """A regression ends when a later level, and tonight, are both back at its own.
+
+        It is open again if that level turns out to be worse than its first nights, or to be noise.
+        """
+        count, nights = len(self.levels), range(max(self.start, night + 1 - WINDOW), night + 1)
+        for place, level in enumerate(self.levels):
+            step = level.step
+            if not self.is_regression(step) or (level.ended_in or count) < count:
+                continue
+            if place == count - 1 and level.target == step.before:
+                level.ended_in = None
+                continue
+            target = level.target - self.corrections(self.levels[place + 1 :])
+            if level.ended_in or self.is_back(target, step, night):
+                sound = [self.values[each] for each in nights if not self.flattered(each, step.first)]
+                back = self.worse * (median(sound) - target) < self.smallest if sound else level.ended_in
+                level.ended_in = count if back else None
+
+    def corrections(self, levels: Sequence[_Level]) -> float:
+        """The gains that came with another version of socklab. They may be changes of how it measures."""
+        return sum(
+            step.before - step.after
+            for step in (level.step for level in levels)
+            if not self.is_regression(step)
+            and len(set(self.versions[max(step.first - 2, 0) : min(step.first + 1, step.found) + 1])) > 1
+        )
+
+    def is_regression(self, step: Step) -> bool:
+        return self.worse * (step.after - step.before) > 0
+
+    def is_back(self, target: float, step: Step, night: int) -> bool:
+        near = self.worse * (self.values[night] - target) < self.smallest
+        return near and not self.flattered(night, step.first)
+
+    def kept_share(self, step: Step, night: int) -> float:
+        """How much of the step this night shows."""
+        return (self.values[night] - step.before) / (step.after - step.before)
+
+    def threshold(self, night: int) -> float:
+        return math.sqrt(_THRESHOLD**2 + 2 * math.log(self.families[night]))
+
+    def shift(self, old: range, new: range) -> float:
+        """Of two middle nights it takes the one nearer the other side, so that no outlier makes a step."""
+        before, after = self.values[old.start : old.stop], self.values[new.start : new.stop]
+        return max(median_low(after) - median_high(before), median_low(before) - median_high(after))
+
+    def measure(self, old: range, new: range, earlier: list[float]) -> Step:
+        before, after = slice(old.start, old.stop), slice(new.start, new.stop)
+        residuals = [*earlier, *self.residuals(old), *self.residuals(new)][-2 * WINDOW :]
+        error = shift_error(residuals, self.errors[before], self.errors[after])
+        return Step(new.start, new[-1], median(self.values[before]), median(self.values[after]), error)
+
+    def residuals(self, nights: range) -> list[float]:
+        """Each version of socklab has its own centre: what differs between two is not drift."""
+        spans = groupby(nights, self.versions.__getitem__)
+        return [r for _, span in spans for r in deviations([self.values[night] for night in span])]
 
 
 def find_steps(
@@ -124,92 +259,25 @@ def find_steps(
     errors: Sequence[float] = (),
     *,
     effect: float = SMALLEST_EFFECT,
-    family: int = 1,
+    family: int | Sequence[int] = 1,
     versions: Sequence[str] = (),
     worse: int = 1,
+    flattered: Flattered = lambda night, first: False,
 ) -> list[Step]:
     """The steps in `values`, whose standard errors from their own trials are `errors`.
 
-    `family` is the number of series that are watched together, and `versions` are those of socklab on each
-    night. A step that rests on the last night alone is listed too; it is gone again if the next night is
-    back at the old level. `worse` is the sign of a regression, or 0 if no step counts as one.
+    `family` is the number of series that are watched together, or that number on each night, and `versions`
+    are those of socklab on each night. A step that rests on the last night alone is listed too; it is gone
+    again if the next night is back at the old level. `worse` is the sign of a regression, or 0 if no step
+    counts as one.
     """
-    threshold = math.sqrt(_THRESHOLD**2 + 2 * math.log(family))
     errors, versions = errors or [0.0] * len(values), versions or [""] * len(values)
-    search = _Search(values, errors, math.log1p(effect), threshold, versions, worse)
-    return list(search.in_hindsight(list(search.replay())))
+    families = [family] * len(values) if isinstance(family, int) else family
+    return list(_Replay(values, errors, math.log1p(effect), families, versions, worse, flattered).steps())
 
 
 def scatter_between_nights(values: Sequence[float]) -> tuple[float, int]:
     """The variance of a night about its level, and its degrees of freedom. Steps do not count as scatter."""
     edges = [0, *(step.first for step in find_steps(values, worse=0)), len(values)]
-    residuals = [r for a, b in pairwise(edges) for r in _residuals(values[a:b])]
-    return (_clipped_squares(residuals) / len(residuals), len(residuals)) if residuals else (0.0, 0)
-
-
-def reach(deviation: float) -> float:
-    """How far from its level one night may count, among nights that scatter by `deviation`."""
-    return _CLIP * max(deviation, _ASSUMED_SCATTER)
-
-
-def _best_splits(values: Sequence[float], start: int, nights: range) -> dict[int, int]:
-    """For the window that ends on each night, the first night of the second of two levels that fit it best.
-
-    Outliers are clipped first, or the split would isolate one. Each row of the arrays is one window, and a
-    window that `start` cuts short is filled up with NaN.
-    """
-    origin = max(start, nights.start + 1 - WINDOW)
-    known = np.array([*values[origin : nights.stop], math.nan])
-    ends = np.arange(nights.start, nights.stop)[:, None] + 1 - origin
-    counts = np.minimum(ends, WINDOW)
-    places = np.arange(counts.max())
-    windows = known[np.where(places < counts, ends - counts + places, -1)]
-    jitter = _MAD_TO_SIGMA * _medians(abs(np.diff(windows)), counts - 1) / math.sqrt(2)
-    most = _CLIP * np.maximum(jitter, _ASSUMED_SCATTER)
-    sums = np.clip(windows - _medians(windows, counts), -most, most).cumsum(axis=1)
-    totals, before = np.take_along_axis(sums, counts - 1, axis=1), places[1:]
-    fits = (sums[:, :-1] - totals * before / counts) ** 2 / np.maximum(before * (counts - before), 1)
-    best = np.where(before < counts, fits, -1).argmax(axis=1) + 1
-    return dict(zip(nights, (origin + (ends - counts)[:, 0] + best).tolist(), strict=True))
-
-
-def _medians(rows: npt.NDArray[np.float64], counts: npt.NDArray[np.int64]) -> npt.NDArray[np.float64]:
-    """The median of each row's values, as a column. Sorting puts the NaN that fills a row last."""
-    ordered = np.sort(rows, axis=1)
-    low, high = (np.take_along_axis(ordered, place, axis=1) for place in ((counts - 1) // 2, counts // 2))
-    return (low + high) / 2
-
-
-def _residuals(level: Sequence[float]) -> list[float]:
-    """Deviations from the median, less the smallest: fitting the level used up one degree of freedom."""
-    if len(level) == 2:
-        return [(level[1] - level[0]) / math.sqrt(2)]
-    centre = median(level)
-    residuals = [value - centre for value in level]
-    residuals.remove(min(residuals, key=abs))
-    return residuals
-
-
-def _clipped_squares(residuals: Sequence[float]) -> float:
-    """The sum of squares, with each term bounded so that one outlier does not hide steps for 60 nights."""
-    if len(residuals) < SHORT_HISTORY:  # too few to say which is the outlier
-        return sum(r * r for r in residuals)
-    most = reach(_MAD_TO_SIGMA * median(map(abs, residuals)))
-    return sum(min(abs(r), most) ** 2 for r in residuals)
-
-
-def _shift_error(residuals: Sequence[float], *sides: Sequence[float]) -> float:
-    """The standard error of the difference between two levels, given each side's errors from trials."""
-    count, squares = len(residuals), _clipped_squares(residuals)
-    assumed = _ASSUMED_NIGHTS * _ASSUMED_SCATTER**2
-    # The assumed scatter makes up for a short history. It never lowers the scatter that was observed.
-    variance = max((assumed + squares) / (_ASSUMED_NIGHTS + count), squares / max(count, 1))
-    # If each night is correlated with the night before, they count as fewer independent nights.
-    # Fitted levels hide much of that correlation, especially in a short series, so it is corrected upwards.
-    correlation = sum(a * b for a, b in pairwise(residuals)) / (assumed + sum(r * r for r in residuals))
-    correlation = max(0.0, min(correlation + (2 + 6 * correlation) / (count + 2), 0.9))
-    total = 0.0
-    for errors in sides:
-        nights = max(1.0, len(errors) * (1 - correlation) / (1 + correlation))
-        total += max(variance, fmean(error**2 for error in errors)) / nights
-    return math.sqrt(total)
+    residuals = [r for a, b in pairwise(edges) for r in deviations(values[a:b])]
+    return (clipped_squares(residuals) / len(residuals), len(residuals)) if residuals else (0.0, 0)

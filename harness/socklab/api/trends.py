@@ -12,7 +12,8 @@ import pandas as pd
 
 from socklab.analysis.changepoints import find_change_points
 from socklab.analysis.comparison import chosen_metrics, smallest_effect
-from socklab.analysis.history import History, basis_of, list_nights, read_history, run_level
+from socklab.analysis.history import History, basis_of, list_nights, run_level
+from socklab.analysis.saved_trends import read_history
 from socklab.errors import InputError, StoreError
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric

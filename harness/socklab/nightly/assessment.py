@@ -1,6 +1,7 @@
 """Judges a night: which scenarios failed, and which change points the history now has."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -8,7 +9,8 @@ from typing import Any
 
 from socklab.analysis.changepoints import ChangePoint, find_change_points
 from socklab.analysis.comparison import chosen_metrics
-from socklab.analysis.history import History, Series, read_history
+from socklab.analysis.history import History, Series
+from socklab.analysis.saved_trends import read_history
 from socklab.analysis.steps import SHORT_HISTORY
 from socklab.nightly.causes import explain_regressions
 from socklab.nightly.definition import Definition
@@ -22,7 +24,7 @@ from socklab.scenario.writing import to_toml
 
 @dataclass(frozen=True)
 class Assessment:
-    """`watched` are the series whose case ran tonight. Only those can raise an alarm."""
+    """`watched` are the series whose case was tried tonight, and the others that have an open regression."""
 
     definition: Definition
     started: datetime
@@ -103,8 +105,18 @@ class Assessment:
         return Table("Scenarios", text_columns("scenario", "outcome", "trials", "hosts"), rows, self._notes())
 
     def _notes(self) -> list[str]:
-        lengths = Counter(len(series.values) for series in self.watched)
-        notes = []
+        tonight = {job.folder for job in self.jobs}
+        current = [series for series in self.watched if series.nights[-1].folder in tonight]
+        lengths = Counter(len(series.values) for series in current)
+        notes = [
+            *dict.fromkeys(
+                f"{series.key.scenario}: {series.case} ({series.key.hosts}) was last measured on "
+                f"{series.nights[-1].started[:10]}. Its regression stays open until it is measured back at "
+                "its level, or accepted."
+                for series in (point.series for point in self.alarms)
+                if series.nights[-1].folder not in tonight
+            )
+        ]
         if lengths[1]:
             notes.append(
                 f"{lengths[1]} of {lengths.total()} trends start tonight. "
@@ -118,10 +130,10 @@ class Assessment:
         notes += [
             f"{series.key.scenario}: {series.case}: {series.key.metric.name} has no value in "
             f"{series.lacking} of tonight's trials. They are counted as equal to the worst trial."
-            for series in self.watched
-            if series.lacking and series.latest == series.nights[-1]
+            for series in current
+            if series.lacking
         ]
-        pairs = (series.nights[-2:] for series in self.watched if len(series.nights) > 1)
+        pairs = (series.nights[-2:] for series in current if len(series.nights) > 1)
         notes += dict.fromkeys(
             f"Since the previous run, socklab changed from version {old.version} to {new.version}."
             for old, new in pairs
@@ -153,13 +165,41 @@ def assess(definition: Definition, jobs: list[Job], started: datetime, *, stored
         elif job.plan:
             job.failures.append(f"{definition.out} has no run of this scenario")
     tonight = {job.folder: job for job in jobs}
-    watched = [s for s in history.series.values() if s.latest and s.latest.folder in tonight]
-    for series in watched:
-        # A regression can be so bad that it leaves too few samples to show it.
-        if series.latest and series.latest != series.nights[-1] and series.lacking:
-            tonight[series.latest.folder].failures.append(
-                f"{series.case}: {series.key.metric.name} has no value in {series.lacking} trials, too many "
-                "for a trend. If the trials did not stall, lengthen them or watch other metrics"
-            )
-    points = find_change_points(watched, definition.effect, definition.accept)
+    listed = {(job.name, job.hosts) for job in jobs}
+    own = [
+        series
+        for series in history.series.values()
+        if (series.key.scenario, series.key.hosts) in listed or series.nights[-1].job == definition.name
+    ]
+    for series in own:
+        if series.latest and series.latest != series.nights[-1] and series.latest.folder in tonight:
+            failures = tonight[series.latest.folder].failures
+            failures += [line for line in _lost_trend(series) if line not in failures]
+    # To drop, rename or move a case fixes nothing, so its regression stays open until it is accepted.
+    points = find_change_points(own, definition.effect, definition.accept)
+    alarming = {point.series.key for point in points if point.alarms}
+    watched = [s for s in own if s.key in alarming or (s.latest and s.latest.folder in tonight)]
+    keys = {series.key for series in watched}
+    gone = {series.key for series in own if series.latest and series.latest.folder not in tonight}
+    points = [
+        replace(point, found_in_last_run=False, state="open" if point.alarms else point.state)
+        if point.series.key in gone
+        else point
+        for point in points
+        if point.series.key in keys or point.accepted
+    ]
     return Assessment(definition, started, jobs, history, watched, points)
+
+
+def _lost_trend(series: Series) -> Iterator[str]:
+    """Why tonight's run gave no point to a series. A regression can be so bad that it leaves no figure."""
+    if series.unsupported:
+        yield (
+            f"{series.case} was measured on {series.nights[-1].started[:10]}, and is now unsupported: "
+            f"{series.unsupported.rstrip('.')}. If that is to stay, take the case out of the scenario"
+        )
+    elif series.lacking:
+        yield (
+            f"{series.case}: {series.key.metric.name} has no value in {series.lacking} trials, too many "
+            "for a trend. If the trials did not stall, lengthen them or watch other metrics"
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from socklab.analysis.changepoints import Acceptance
-from socklab.analysis.history import CAPACITY
+from socklab.analysis.history import DERIVED
 from socklab.errors import InputError
 from socklab.results.metrics import COSTED_ROLES, metric
 from socklab.runner.permission import read_permissions
@@ -60,7 +60,7 @@ def _watched(value: object) -> str:
 
 
 def _accepted_metric(value: object) -> str:
-    return CAPACITY.name if kinds.word(value) == CAPACITY.name else _watched(value)
+    return kinds.word(value) if kinds.word(value) in DERIVED else _watched(value)
 
 
 def _tags(value: object) -> dict[str, str]:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from socklab.analysis import budgets
 from socklab.analysis.differences import host_pair
-from socklab.analysis.history import list_nights
+from socklab.analysis.history import JOB_TAG, list_nights
 from socklab.errors import Error, InputError, StoreError
 from socklab.nightly.definition import Definition, Entry
 from socklab.results import StoredRun
-from socklab.results.folder import SAMPLES, read_manifest
+from socklab.results.folder import SAMPLES
 from socklab.runner.execute import Runner
 from socklab.runner.outcome import failures
 from socklab.runner.permission import require_permission
@@ -23,9 +23,6 @@ from socklab.runner.plan import Plan, Request, make_plan
 from socklab.runner.progress import progress_for_screen
 from socklab.scenario.inventory import load_inventory
 from socklab.scenario.loading import load_scenario
-
-#: The tag that marks the runs of a nightly job. Only those ever lose their samples.
-OWNER_TAG = "nightly"
 
 
 @dataclass
@@ -49,7 +46,7 @@ def plan_jobs(definition: Definition, tags: Mapping[str, str]) -> list[Job]:
     jobs: list[Job] = []
     for entry in definition.run:
         try:
-            plan = _plan(entry, definition, {**definition.tags, **tags, OWNER_TAG: definition.name})
+            plan = _plan(entry, definition, {**definition.tags, **tags, JOB_TAG: definition.name})
         except InputError as problem:
             jobs.append(Job(Path(entry.scenario).stem, failures=[str(problem)]))
             continue
@@ -105,8 +102,7 @@ def drop_samples(jobs: list[Job], definition: Definition) -> None:
         folders = [
             night.folder
             for night in list_nights(definition.out).nights
-            if datetime.fromisoformat(night.started) < oldest
-            and (read_manifest(night.folder).get("tags") or {}).get(OWNER_TAG) == definition.name
+            if datetime.fromisoformat(night.started) < oldest and night.job == definition.name
         ]
     for folder in folders:
         if (folder / SAMPLES).is_dir():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from socklab.analysis.saved_trends import save_trends
 from socklab.errors import Error, StoreError
 from socklab.nightly.assessment import Assessment
 from socklab.report.nightly_index import DatedReport, index_page
@@ -31,7 +32,7 @@ def write_dated_report(assessment: Assessment) -> Path:
 
 
 def write_index(assessment: Assessment) -> Path:
-    """index.html, and summary.md for a CI system."""
+    """index.html, summary.md for a CI system, and the trends that outlast their runs."""
     definition, tables, answer = assessment.definition, assessment.tables(), assessment.answer
     with _writing(definition.reports):
         page = index_page(
@@ -50,6 +51,8 @@ def write_index(assessment: Assessment) -> Path:
         heading = f"## {markdown_text(f'{definition.name}: {assessment.headline}')}"
         parts = [heading, markdown_text(" ".join(answer)), *(table.markdown() for table in tables)]
         _write(definition.reports / "summary.md", "\n\n".join(parts))
+    if assessment.history.series:
+        save_trends(assessment.history, definition.out)
     return Path(definition.reports / "index.html")
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from socklab.analysis.changepoints import ChangePoint, find_change_points
 from socklab.analysis.history import History, add_run, night_of, trend_rows
+from socklab.analysis.saved_trends import with_saved
 from socklab.errors import StoreError
 from socklab.report.comparison import change_points_table
 from socklab.report.table import Table
@@ -73,7 +74,7 @@ def _add_folder(found: Gathered, source: Path, folders: Sequence[Path], seen: se
             run = StoredRun.open(folder)
             runs[night_of(folder, run.manifest)] = run
     history, listed = History(), {}
-    for night in sorted(runs, key=lambda night: (night.started, night.folder)):
+    for night in with_saved(history, list(runs), source):
         with _noting_damage(found):
             rows = trend_rows(runs[night])
             add_run(history, night, runs[night], rows)

@@ -1,0 +1,121 @@
+"""Saves the points of each trend beside the runs, so that deleting old runs does not change an alarm."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from socklab.analysis.history import (
+    DERIVED,
+    Figures,
+    History,
+    Night,
+    Series,
+    SeriesKey,
+    add_figures,
+    every_headline_metric,
+    list_nights,
+)
+from socklab.errors import StoreError
+from socklab.results.folder import FORMAT, MANIFEST, cannot_write, replacing
+from socklab.results.metrics import METRICS, Metric
+
+FILE = "trends.json"
+
+
+def read_history(root: str | os.PathLike[str], metrics: Sequence[Metric] = ()) -> History:
+    """The series of the runs in `root`, and of those that once were."""
+    history = list_nights(root)
+    for night in with_saved(history, history.nights, Path(root), metrics):
+        add_figures(history, night, metrics)
+    return history
+
+
+def with_saved(
+    history: History, nights: Sequence[Night], root: Path, metrics: Sequence[Metric] = ()
+) -> Iterator[Night]:
+    """Yields the nights in order, for the caller to add, and adds the saved points in their places.
+
+    Those stand in for damaged runs, and for runs that are older than the oldest that their job has left. A
+    run that was deleted from among the others is taken for one that should not count.
+    """
+    wanted = {*DERIVED.values(), *(metrics or every_headline_metric())}
+    points: dict[Night, list[tuple[Series, Figures]]] = {}
+    for saved in _read(root).values():
+        for night, figures in saved.points() if saved.key.metric in wanted else ():
+            points.setdefault(night, []).append((saved, figures))
+    present = set(nights)
+    oldest = {(n.scenario, n.hosts, n.job): n.started for n in sorted(nights, key=_time, reverse=True)}
+    folders = {night.folder for night in nights}
+
+    def stands_in(night: Night) -> bool:
+        since = oldest.get((night.scenario, night.hosts, night.job))
+        pruned = since is None or night.started < since
+        return night.folder not in folders and (pruned or (night.folder / MANIFEST).exists())
+
+    for night in sorted([*nights, *filter(stands_in, points)], key=_time):
+        if night in present:
+            problems = len(history.unreadable)
+            yield night
+            if len(history.unreadable) == problems:
+                continue
+        for saved, figures in points.get(night, ()):
+            series = history.series.setdefault(saved.key, Series(saved.key, saved.case))
+            series.add(night, figures)
+            series.latest = night
+
+
+def _time(night: Night) -> tuple[str, Path]:
+    return night.started, night.folder
+
+
+def save_trends(history: History, root: Path) -> None:
+    """Keeps the saved series that `history` lacks, because another job may share the folder."""
+    every = (_read(root) | history.series).values()
+    nights = dict.fromkeys(night for series in every for night in series.nights)
+    places = {night: place for place, night in enumerate(nights)}
+    record = {
+        "format": FORMAT,
+        "runs": [[night.folder.name, *night[1:]] for night in places],
+        "series": [
+            {
+                "key": [*series.key[:-1], series.key.metric.name],
+                "case": series.case,
+                "points": [[places[night], *figures] for night, figures in series.points()],
+            }
+            for series in every
+        ],
+    }
+    try:
+        with replacing(root / FILE) as file:
+            file.write(json.dumps(record, separators=(",", ":")).encode())
+    except OSError as error:
+        raise StoreError(cannot_write(root / FILE, error)) from error
+
+
+def _read(root: Path) -> dict[SeriesKey, Series]:
+    path = root / FILE
+    try:
+        record = json.loads(path.read_bytes())
+        nights = [Night(root / name, *map(str, about)) for name, *about in record["runs"]]
+        return {series.key: series for series in (_series(each, nights) for each in record["series"])}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as problem:
+        raise StoreError(
+            f"{path} cannot be read ({problem}). It has the trends of deleted runs. Restore it, or delete it "
+            "to judge by the remaining runs alone."
+        ) from None
+
+
+def _series(saved: dict[str, Any], nights: list[Night]) -> Series:
+    scenario, hosts, case_id, occurrence, name = saved["key"]
+    key = SeriesKey(scenario, hosts, case_id, occurrence, DERIVED.get(name) or METRICS[name])
+    series = Series(key, str(saved["case"]))
+    for place, value, error, degraded, served in saved["points"]:
+        if not all(0 <= figure < math.inf for figure in (value, error, served)):
+            raise ValueError(f"{series.case} has a figure that no run can give")
+        series.add(nights[place], Figures(value, error, bool(degraded), served))
+    return series
