@@ -4,7 +4,9 @@ import random
 
 import pytest
 
+from known_runs import trial
 from socklab import Scenario
+from socklab.results import RunWriter
 from socklab.runner.schedule import Rounds, TrialLog
 from socklab.runner.search import CapacitySearch
 
@@ -98,11 +100,39 @@ def test_the_search_says_when_it_met_an_end_of_its_range():
     assert below["capacity_per_s"] is None and "even at min_rate" in below["note"]
 
 
-def test_one_bad_trial_in_three_does_not_fail_a_rate():
+@pytest.mark.parametrize("unlucky", range(7))
+def test_one_bad_trial_fails_its_rate_but_not_the_rates_above_it(unlucky):
     def outcome(step):
-        return {"loss_ratio": 1} if step.repetition == 0 else lossy_above(50_000)(step)
+        bad = (step.columns["search_step"], step.repetition) == (unlucky, 0)
+        return {"loss_ratio": 1} if bad else lossy_above(50_000)(step)
 
-    assert 47_000 < finding(searching(), outcome)["capacity_per_s"] <= 50_000
+    found = finding(searching(), outcome)
+    assert 45_000 < found["capacity_per_s"] <= 50_000 and not found["steps"][unlucky]["passed"]
+
+
+@pytest.mark.parametrize("limit", [500, 1000, 7000, 49_000, 990_000])
+def test_the_rate_that_is_named_meets_the_budget_over_all_its_trials(limit):
+    def outcome(step):
+        return {"loss_ratio": 0.3 * (step.repetition == 0 and step.case.value("rate") > limit)}
+
+    found = finding(searching(), outcome)
+    assert limit / 1.05 <= found["capacity_per_s"] <= limit if limit >= 1000 else not found["capacity_per_s"]
+    assert "loss_ratio was 10.0% over all trials" in found["note"]
+
+
+def test_a_search_judges_a_percentile_by_the_merged_histogram(tmp_path):
+    """The geometric mean of the three trials' p99 meets the budget at every rate."""
+    scenario, log = paced(rtt_p99="< 2ms"), TrialLog(keep_rows=True)
+    schedule = CapacitySearch(scenario, scenario.search, 1, log)
+    writer = RunWriter.create(tmp_path, "search", {"cases": []})
+    log.folder = writer.folder
+    for step in (step for steps in schedule.rounds() for step in steps):
+        stalls = step.repetition == 1 and step.case.value("rate") > 8000
+        delays = [100_000] * 900 + [12_400_000 if stalls else 100_000] * 100
+        log.add(writer.add(trial(step.case.name, step.repetition, delays)))
+    writer.finish("finished")
+    (found,) = schedule.manifest_keys()["search"]
+    assert 7600 < found["capacity_per_s"] <= 8000 and "rtt_p99 was 12.4 ms over all" in found["note"]
 
 
 def test_a_rate_that_was_not_offered_does_not_pass():

@@ -102,7 +102,7 @@ class Runner:
 
     def _reopen(self, folder: Path) -> None:
         self._writer = RunWriter.reopen(folder)
-        self.folder = folder
+        self.folder = self._log.folder = folder
         self._writer.update(error=None)
         stored = StoredRun.open(folder)
         self._lost = lost_with_its_host(stored)
@@ -130,7 +130,7 @@ class Runner:
             name: self._network_settings(host) for name, host in self._hosts.items()
         }
         self._writer = RunWriter.create(plan.request.out, plan.name, manifest)
-        self.folder = self._writer.folder
+        self.folder = self._log.folder = self._writer.folder
         self._writer.update(command=plan.command(self.folder))
         self._writer.attach(SCENARIO_COPY, to_toml(manifest["scenario"]))
 

@@ -7,6 +7,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from socklab.analysis.stopping import FEWEST_ROUNDS, too_wide, without_figures
@@ -35,6 +36,7 @@ class TrialLog:
         self.unsupported: set[str] = set()
         self.statuses: Counter[str] = Counter()
         self.wall_ns = 0
+        self.folder: Path | None = None  # where they are stored, with their histograms
         self._keep_rows = keep_rows
 
     def add(self, row: TrialRow) -> None:

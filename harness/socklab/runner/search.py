@@ -2,6 +2,10 @@
 
 Rates are bisected on a log scale, so that a wide range costs few probes. The ends of the range are tried
 only if the search arrives there. The cases advance together, so that drift touches them alike.
+
+A rate passes only if the figures that the tables show for it meet the budget. One stalled trial can spoil
+those at any rate, so the search goes on above a rate at which most trials passed, and returns below it only
+if no higher rate passes.
 """
 
 import dataclasses
@@ -11,9 +15,12 @@ from typing import Any
 
 from socklab.analysis import flaws
 from socklab.analysis.budgets import overdue
+from socklab.analysis.figures import case_figure
+from socklab.results import StoredRun
 from socklab.results.metrics import METRICS
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
+from socklab.results.units import show_mean
 from socklab.runner.plan import describe
 from socklab.runner.schedule import Step, TrialLog, one_round
 from socklab.scenario import Case, Scenario
@@ -52,8 +59,20 @@ def _breaks_strict_bound(row: TrialRow, budgets: Sequence[Budget]) -> bool:
     )
 
 
+def _why_figures_fail(
+    rows: Sequence[TrialRow], budgets: Sequence[Budget], run: StoredRun | None
+) -> str | None:
+    """Which of the case's figures, as the tables show them, breaks the budget."""
+    for budget in budgets:
+        metric = METRICS[budget.metric]
+        value = case_figure(rows, metric, run).value
+        if value is not None and not budget.allows(value):
+            return f"{budget.metric} was {show_mean(value, metric.unit)} over all trials, not {budget.text}"
+    return None
+
+
 class Bisection:
-    """One case's search. A rate passes if most of its trials do, and none breaks a bound for every trial."""
+    """One case's search."""
 
     def __init__(self, case: Case, search: Search) -> None:
         self.case = dataclasses.replace(case, baseline=None)
@@ -61,6 +80,7 @@ class Bisection:
         self._step = search.step
         self._ends = self._low, self._high = search.bounds(case)
         self._failures: dict[float, str | None] = {}
+        self._spoilt: list[float] = []  # the rates that failed although most of their trials passed
         self._abandoned: str | None = None
 
     def next_probe(self) -> Case | None:
@@ -70,21 +90,25 @@ class Bisection:
         self.probes.append(self.case.at(rate=rate))
         return self.probes[-1]
 
-    def judge(self, rows: Sequence[TrialRow], budgets: Sequence[Budget]) -> None:
-        """Takes the trials of the latest probe."""
+    def judge(self, rows: Sequence[TrialRow], budgets: Sequence[Budget], run: StoredRun | None) -> None:
+        """Takes the trials of the latest probe. `run` has their histograms."""
         rate = float(self.probes[-1].value("rate"))
         failures = [found for row in rows if (found := why_not_sustained(row, budgets))]
         if any(row["status"] == "unsupported" for row in rows):
             self._abandoned = failures[-1]
-        if 2 * len(failures) < len(rows) and not any(_breaks_strict_bound(row, budgets) for row in rows):
-            self._failures[rate], self._low = None, rate
-        else:
+        if 2 * len(failures) >= len(rows) or any(_breaks_strict_bound(row, budgets) for row in rows):
             self._failures[rate], self._high = max(failures, key=failures.count), rate
+        elif why := _why_figures_fail(rows, budgets, run):
+            self._failures[rate] = why
+            self._spoilt.append(rate)
+        else:
+            self._failures[rate], self._low = None, rate
 
     def probes_left(self) -> int:
         if self._next_rate() is None:
             return 0
-        return max(1, math.ceil(math.log2(math.log(self._high / self._low) / math.log(self._step))))
+        widths = (math.log(high / low) / math.log(self._step) for low, high in self._gaps())
+        return max(1, sum(math.ceil(math.log2(width)) for width in widths if width > 1))
 
     def result(self) -> dict[str, Any]:
         passed = [rate for rate, why in self._failures.items() if why is None]
@@ -103,18 +127,25 @@ class Bisection:
         if self._abandoned:
             return self._abandoned
         if not passed:
-            return f"even at min_rate, {self._failures[self._high]}"
+            return f"even at min_rate, {self._failures[self._ends[0]]}"
         if max(passed) == self._ends[1]:
             return "max_rate met the budget, so the capacity may be higher"
-        return f"at {self._high:,.10g}/s, {self._failures[self._high]}"
+        above = min(rate for rate in self._failures if rate > max(passed))
+        return f"at {above:,.10g}/s, {self._failures[above]}"
+
+    def _gaps(self) -> list[tuple[float, float]]:
+        """Where a higher rate may yet pass: above the spoilt rates, and failing that below them."""
+        spoilt = [rate for rate in self._spoilt if self._low <= rate <= self._high]
+        return [(max(spoilt), self._high), (self._low, min(spoilt))] if spoilt else [(self._low, self._high)]
 
     def _next_rate(self) -> float | None:
-        if self._abandoned:
-            return None
-        if self._high > self._low * self._step:
-            digits = 3 if self._step >= 1.03 else 5
-            return float(f"{math.sqrt(self._low * self._high):.{digits}g}")
-        return next((end for end in (self._low, self._high) if end not in self._failures), None)
+        for low, high in [] if self._abandoned else self._gaps():
+            if high > low * self._step:
+                digits = 3 if self._step >= 1.03 else 5
+                return float(f"{math.sqrt(low * high):.{digits}g}")
+            if untried := [end for end in (low, high) if end not in self._failures]:
+                return untried[0]
+        return None
 
 
 class CapacitySearch:
@@ -129,8 +160,9 @@ class CapacitySearch:
             for repetition in range(max(probe.repetitions for _, probe in active)):
                 due = [probe for _, probe in active if repetition < probe.repetitions]
                 yield one_round(due, self._seed, repetition, self._log, search_step=step)
+            run = StoredRun.open(self._log.folder) if self._log.folder else None
             for each, probe in active:
-                each.judge(self._log.rows[probe.name], budgets)
+                each.judge(self._log.rows[probe.name], budgets, run)
             step += 1
 
     def remaining(self) -> int:
