@@ -223,6 +223,10 @@ SAVED = {
     "bom": lambda t: t.encode("utf-8-sig"),
     "powershell": lambda t: t.replace("\n", "\r\n").encode("utf-16"),
     "chatter": lambda t: f"$ iperf3 -J ${{HOST}}\nwarning: [  5] block size > MSS\n{t}iperf Done.\n",
+    "under-a-key": lambda t: (
+        f'[{{"note": "new", "start": {{"day": 1}}, "runs": {{"a": [{t}]}}}}, {{"n": 2}}]'
+    ),
+    "as-a-string": lambda t: json.dumps({"rc": 0, "event": "done", "data": 1, "stdout": f"warning\n{t}"}),
     "nan": lambda t: re.sub(r'("lost_percent":\t)[\d.]+', r"\1-nan", t),
 }
 
@@ -287,6 +291,7 @@ def test_a_test_that_broke_off_is_a_failed_trial(imports, content, reason):
     status, printed = imports(content)
     (row,) = printed["trials"]
     assert (status, row["status"], row["goodput_bps"]) == (1, "failed", None) and reason in row["reason"]
+    assert row["bytes_sent"] > 0
     assert reason in command("show", printed["runs"][0]).stdout
 
 
@@ -296,12 +301,20 @@ def test_a_test_that_never_began_is_reported_and_the_others_of_its_log_are_store
     assert "Connection refused" in printed["skipped"][0]
 
 
+def test_a_file_whose_only_test_never_began_does_not_keep_the_others_out(imports, out):
+    status, printed = imports(text("3.12-refused"))
+    assert (status, printed["runs"], len(printed["skipped"]), out.exists()) == (1, [], 1, False)
+    status, printed = imports(text("3.12-tcp"), text("3.12-refused"), text("3.12-udp"))
+    assert (status, len(printed["runs"]), len(printed["skipped"])) == (1, 2, 1)
+
+
 REFUSED = {
-    "Connection refused": text("3.12-refused"),
     "cut short": text("3.12-udp") + text("3.12-tcp")[:900],
     "start is missing": "".join(text("3.21-stream").splitlines(keepends=True)[1:]),
     "run iperf3 with -J": "[  5]   0.00-1.00   sec  1.10 GBytes  9.42 Gbits/sec",
-    "not a result of iperf3": '{"name": "other"}',
+    "has no JSON result": '{"name": "other"}',
+    "lacks its 'start'": '{"intervals": [], "end": {}}',
+    "in a string": json.dumps({"stdout": text("3.12-tcp")[:900]}),
     "deeper nesting": '{"a":' * 100_000,
     "only TCP and UDP": text("3.12-tcp").replace('"TCP"', '"SCTP"'),
     "not a count": text("3.12-tcp").replace("10092544", '"many"'),

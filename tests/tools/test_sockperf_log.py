@@ -8,11 +8,11 @@ from socklab.tools.sockperf.figures import figures
 from socklab.tools.sockperf.log import read_log
 
 
-def log_of(delays_us, dropped=0):
-    """A request leaves every millisecond. The last column is halved, as without --full-rtt."""
+def log_of(delays_us, dropped=0, places=None):
+    """A request leaves each millisecond, or at `places`. The last column is halved, as without --full-rtt."""
     lines = [
-        f"{i}, {2.4 + i / 1e3:.9f}, {2.4 + i / 1e3 + us / 1e6:.9f}, {us / 2:.3f}\n"
-        for i, us in enumerate(delays_us)
+        f"{i}, {2.4 + ms / 1e3:.9f}, {2.4 + ms / 1e3 + us / 1e6:.9f}, {us / 2:.3f}\n"
+        for i, (ms, us) in enumerate(zip(places or range(len(delays_us)), delays_us, strict=True))
     ]
     counts = f"SentMessages={len(lines) + dropped}; ReceivedMessages={len(lines)}"
     return (
@@ -51,10 +51,29 @@ def test_paced_has_a_service_time_and_no_round_trip():
     assert (row["offered_per_s"], row["messages_per_s"]) == pytest.approx((1000, 1000))
 
 
-def test_loss_and_a_missed_rate_degrade_the_trial():
-    row = trial_of(log_of([30] * 300, dropped=100), workload="paced", transport="udp", rate=2000).row
-    assert (row["status"], row["sent"], row["loss_ratio"]) == ("degraded", 400, 0.25)
-    assert {"messages_lost", "rate_missed"} <= {warning["code"] for warning in row["warnings"]}
+def test_a_missed_rate_degrades_the_trial():
+    row = trial_of(log_of([30] * 300), workload="paced", transport="udp", rate=2000).row
+    assert (row["status"], row["lost"], row["warnings"][0]["code"]) == ("degraded", 0, "rate_missed")
+
+
+@pytest.mark.parametrize("transport", ["tcp", "udp"])
+def test_replies_that_were_on_their_way_when_sockperf_stopped_are_not_lost(transport):
+    log = log_of([200_000] * 600, dropped=150)
+    row = trial_of(log, workload="paced", transport=transport, rate=1000).row
+    assert (row["status"], row["sent"], row["lost"]) == ("ok", 200, 0)
+
+
+def test_the_holes_in_the_measured_time_are_lost_and_a_late_sender_leaves_none():
+    answered = [n for n in range(600) if n not in (20, 21, 22, 105, 150, 400)]
+    places = [max(n, 130 + n / 1000) if n >= 100 else n for n in answered]
+    log = log_of([200_000] * len(places), dropped=6 + 150, places=places)
+    row = trial_of(log, workload="paced", transport="udp", rate=1000).row
+    assert (row["status"], row["sent"], row["received"], row["lost"]) == ("degraded", 200, 195, 5)
+
+
+def test_a_path_that_died_in_the_measured_time_is_not_ok():
+    row = trial_of(log_of([150_000] * 100, dropped=500), workload="paced", transport="udp", rate=1000).row
+    assert (row["status"], row["warnings"][0]["code"]) == ("degraded", "too_short")
 
 
 def test_a_ping_pong_that_stopped_at_a_lost_datagram_has_failed():

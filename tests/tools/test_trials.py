@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import socklab
+from lab import tool
 from socklab.cli import cli
 from socklab.hosts import open_hosts
 from socklab.results import StoredRun
@@ -46,6 +47,33 @@ def test_iperf3_counts_the_datagrams_that_a_firewall_drops_between_two_hosts(mea
     assert f"-B {lab.b.address} " in server
 
 
+def test_a_buffer_that_iperf3_takes_for_granted_is_capped(measure):
+    asked = max(int(Path(f"/proc/sys/net/core/{each}mem_max").read_text()) for each in "rw") + 4096
+    row = measure(
+        tool="iperf3", workload="flood", rate=100, warmup=0, send_buffer=asked, recv_buffer=asked
+    ).row
+    # If the two limits are far apart, iperf3 notices by itself.
+    assert row["status"] != "ok" and ("was capped at" in row["reason"] or "buffer size" in row["reason"])
+
+
+@pytest.mark.parametrize(("version", "used"), [("3.15", 1), ("3.16", 2)])
+def test_an_iperf3_with_a_thread_for_each_stream_gets_the_listed_cpus(
+    measure, local, tmp_path, version, used
+):
+    if len(local.cpus) < 2:
+        pytest.skip("needs two CPUs")
+    real = tool("iperf3")
+    script = (
+        f'#!/bin/sh\ncase $1 in --version) echo "iperf {version} (cJSON 1.7.15)";; *) exec {real} "$@";; esac'
+    )
+    (tmp_path / "iperf3").write_text(script)
+    (tmp_path / "iperf3").chmod(0o755)
+    cpus = local.cpus[:2]
+    trial = measure(first=tmp_path, tool="iperf3", workload="flood", rate=800, flows=8, cpus=cpus, warmup=0)
+    for line in commands(trial):
+        assert line.startswith(f"taskset -c {','.join(map(str, cpus[:used]))} iperf3")
+
+
 def test_sockperf_gives_every_round_trip_over_ssh(measure, ssh_lab):
     with open_hosts(["a", "b"], ssh_lab.inventory) as hosts:
         placement = Placement([hosts["a"]], [hosts["b"]])
@@ -59,15 +87,16 @@ def test_sockperf_gives_every_round_trip_over_ssh(measure, ssh_lab):
 
 def test_a_run_that_mixes_tools_on_a_link_has_tables_verdicts_plots_and_a_report(tmp_path, path, monkeypatch):
     monkeypatch.setenv("PATH", path)
-    shared = {"link": {"rtt": "10ms"}, "duration": "500ms", "repetitions": 1, "stall_timeout": "30s"}
+    shared = {"link": {"rtt": "80ms"}, "duration": "500ms", "repetitions": 1, "stall_timeout": "30s"}
     cases = [{"label": "pingpong"}, {"label": "paced", "workload": "paced", "rate": 200}]
     scenario = socklab.Scenario(**shared, case=cases, sweep={"tool": ["socklab", "sockperf", "iperf3"]})
     run = socklab.run(scenario, out=tmp_path)
     summary = run.summary().set_index("case")
     assert summary.loc["pingpong tool=iperf3", "status"] == "unsupported"
-    assert summary.loc["pingpong tool=sockperf", "rtt_min_ns"] >= 10e6  # and so not halved
+    assert summary.loc["pingpong tool=sockperf", "rtt_min_ns"] >= 80e6  # and so not halved
     assert summary.loc["pingpong tool=sockperf", "rtt_p50_ratio"] > 0
-    assert summary.loc["paced tool=sockperf", "service_min_ns"] >= 10e6
+    assert summary.loc["paced tool=sockperf", "service_min_ns"] >= 80e6
+    assert summary.loc["paced tool=sockperf", "lost"] == 0
     assert summary["rtt_p50_ns"].isna()["paced tool=sockperf"]
     for words in (["show"], ["plot", "-o", tmp_path / "a.png"], ["report", "-o", tmp_path / "a.html"]):
         done = CliRunner().invoke(cli, [*map(str, words), str(run.folder)], catch_exceptions=False)

@@ -21,6 +21,8 @@ class Stored(NamedTuple):
 
 def store_runs(out: Path, runs: Sequence[tuple[Manifest, Trial]]) -> list[Stored]:
     """A result that `out` already has with the same tags is not stored again, as it would count twice."""
+    if not runs:
+        return []
     try:
         out.mkdir(parents=True, exist_ok=True)
         # Readers look only at the folders directly inside `out`, so they do not see a run in here.

@@ -43,6 +43,8 @@ class Job:
     source: str
     """The address that the client binds, or empty to leave that to the kernel."""
     port: int
+    sender_cpus: int
+    """How many CPUs the client may run on."""
 
 
 class Tool(ABC):
@@ -60,9 +62,9 @@ class Tool(ABC):
     def address_refusals(self, job: Job) -> Iterator[Fault]:
         yield from ()
 
-    def client_threads(self, settings: Settings) -> int:
-        """How many of the CPUs that the user named the client may use."""
-        return 1
+    @abstractmethod
+    def threads(self, role: str, settings: Settings, version: str) -> int:
+        """How many busy threads it has in this role. `version` is the first line that --version prints."""
 
     @abstractmethod
     def listens_on(self, settings: Settings) -> str:

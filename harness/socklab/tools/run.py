@@ -21,6 +21,8 @@ from socklab.tools.program import Program
 from socklab.tools.refusals import refusals
 from socklab.tools.sockperf.tool import Sockperf
 from socklab.trial import Placement, route
+from socklab.trial.pinning import pin
+from socklab.trial.placement import by_kernel
 from socklab.trial.single import PreparedTrial
 
 TOOLS: dict[str, Tool] = {tool.name: tool for tool in (Iperf3(), Sockperf())}
@@ -70,8 +72,6 @@ class _Attempt:
     def __init__(self, tool: Tool, case: Case, group: Group[Host]) -> None:
         self._tool, self._case, self._group = tool, case, group
         self._sender, self._receiver = group.senders[0], group.receivers[0]
-        self._sender.cpus = self._sender.cpus[: tool.client_threads(self._sender.settings)]
-        self._receiver.cpus = self._receiver.cpus[:1]
         self._spare_s = SPARE_S + group.settings.stall_timeout_ns / 1e9
         self._evidence: dict[Endpoint[Host], Row] = {self._sender: {}, self._receiver: {}}
 
@@ -79,6 +79,7 @@ class _Attempt:
         tool = self._tool
         for endpoint in self._group.endpoints:
             self._find_programs(endpoint)
+        self._pin()
         job = self._job()
         if refusal := next(tool.address_refusals(job), None):
             raise _EndedError(refusal)
@@ -116,6 +117,17 @@ class _Attempt:
             raise _failure(f"{name} --version on {host.name} did not finish in time, and was killed")
         self._evidence[endpoint]["version"] = one_line(found.output.partition("\n")[0][:_SHOWN_CHARACTERS])
 
+    def _pin(self) -> None:
+        """Only its version tells how many threads a tool has. Each gets a CPU, as an agent's thread does."""
+        for endpoint in self._group.endpoints:
+            version = self._evidence[endpoint]["version"]
+            endpoint.settings.threads = self._tool.threads(endpoint.role, endpoint.settings, version)
+            endpoint.cpus = []
+        for endpoints in by_kernel([self._group]):
+            pin(endpoints)
+        for endpoint in self._group.endpoints:
+            endpoint.cpus = endpoint.cpus[: endpoint.settings.threads]
+
     def _job(self) -> Job:
         sender, receiver, host = self._sender, self._receiver, self._receiver.host
         port = receiver.settings.port or ports.free_port(host)
@@ -125,8 +137,16 @@ class _Attempt:
         bound = route.hop(self._group, receiver, sender).address
         hop = route.hop(self._group, sender, receiver, {"address": bound, "port": port})
         assert hop.peer
+        cpus = len(set(sender.cpus or sender.host.cpus))
         return Job(
-            self._case, sender.settings, receiver.settings, bound, hop.peer["address"], hop.address, port
+            self._case,
+            sender.settings,
+            receiver.settings,
+            bound,
+            hop.peer["address"],
+            hop.address,
+            port,
+            cpus,
         )
 
     def _start(

@@ -11,26 +11,24 @@ _OBJECT = re.compile(r'\{\s*"')
 # Old versions print a quotient of zeros as C does, which is not JSON.
 _NOT_A_NUMBER = re.compile(r'(":[ \t]*+)-?(?:nan|inf)\b(?=\s*+[,}])')
 _DECODER = json.JSONDecoder(strict=False)
+_EVENTS = ("start", "interval", "end", "error", "server_output_json", "server_output_text")
+_QUOTED_RESULT = re.compile(r'\{\s*"(?:start|event)"\s*:')
 
 
 def documents(text: str) -> Iterator[tuple[int, Document]]:
     """Each result with the line where it begins. Streamed lines are joined into the usual form.
 
-    Raises ValueError for JSON that is broken, or that is not iperf3's.
+    Raises ValueError for JSON that is broken.
     """
     streamed: tuple[int, Document] | None = None
-    for line, found in _objects(text):
-        event, data = found.get("event"), found.get("data")
+    for line, found in ((at, each) for at, outer in _objects(text) for each in _unwrapped(outer, at)):
+        event, data = found["event"] if _is_event(found) else None, found.get("data")
         if streamed and event in (None, "start"):  # its writer was killed before the end
             yield streamed
             streamed = None
-        if event is None and isinstance(found.get("start"), dict):
+        if event is None:
             yield line, found
             continue
-        if not isinstance(event, str) or "data" not in found:
-            raise ValueError(
-                f"the JSON at line {line} is not a result of iperf3; give the output of iperf3 -J"
-            )
         streamed = streamed or (line, {"intervals": []})
         if event != "interval":
             streamed[1][event] = data
@@ -45,6 +43,38 @@ def documents(text: str) -> Iterator[tuple[int, Document]]:
             streamed = None
     if streamed:
         yield streamed
+
+
+def _is_event(found: Document) -> bool:
+    return found.get("event") in _EVENTS and "data" in found
+
+
+def _is_result(found: Document) -> bool:
+    """A script's own object may have a `start` too."""
+    start = found.get("start")
+    if not isinstance(start, dict):
+        return False
+    return "intervals" in found or "test_start" in start or (not start and "error" in found)
+
+
+def _unwrapped(outer: Document, line: int) -> Iterator[Document]:
+    """The results and streamed lines in an object, in order. Scripts keep them under keys, or as strings."""
+    waiting: list[object] = [outer]
+    while waiting:
+        found = waiting.pop()
+        if isinstance(found, dict) and (_is_event(found) or _is_result(found)):
+            yield found
+        elif isinstance(found, dict) and found.keys() >= {"intervals", "end"}:
+            raise ValueError(
+                f"the result at line {line} lacks its 'start'; give the whole output of iperf3 -J"
+            )
+        elif isinstance(found, dict | list):
+            waiting += reversed(found.values() if isinstance(found, dict) else found)
+        elif isinstance(found, str) and _QUOTED_RESULT.search(found):
+            try:
+                waiting += reversed([each for _, each in _objects(found)])
+            except ValueError as problem:
+                raise ValueError(f"in a string of the JSON at line {line}, {problem}") from None
 
 
 def _objects(text: str) -> Iterator[tuple[int, Document]]:

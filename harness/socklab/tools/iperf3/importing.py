@@ -82,14 +82,12 @@ def _reports(path: Path, never_began: list[str]) -> Iterator[Report]:
             raise ValueError(f"one import takes at most {MAX_TESTS:,} results; split them")
         else:
             errors.append((line, error_of(document) or "no reason is given"))
-    if not began and errors:
-        raise ValueError(f"iperf3 never began a test ({errors[0][1]}), so there is nothing to import")
-    if not began:
+    if not (began or errors):
         raise ValueError("has no JSON result of iperf3; run iperf3 with -J or --json-stream")
     never_began += [
         f"{path}: the test at line {line} never began ({error}), and is not stored"
         for line, error in errors
-        if _SERVER_STOPPED not in error
+        if _SERVER_STOPPED not in error or not began
     ]
 
 

@@ -2,10 +2,13 @@
 
 Figures come from the streams and not from the sums. With --bidir, versions 3.7 to 3.10 give both
 directions' sums the same keys, and a UDP `sum` has the sender's bytes over the receiver's time.
+
+An import is known again by a digest of its report's `repr`, so a new field stays out of that.
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from socklab.hosts.process import one_line
@@ -31,6 +34,10 @@ class Interval:
     cwnd_bytes: float | None
     srtt_us: float | None
     jitter_ms: float | None
+    datagrams: int | None = field(default=None, repr=False)
+    """How far the sequence numbers advanced."""
+    gaps: int | None = field(default=None, repr=False)
+    """It is negative if more datagrams of earlier intervals came late than went missing."""
 
 
 @dataclass(frozen=True)
@@ -95,9 +102,17 @@ class Report:
     error: str | None
     of_server: "Report | None"
     """The server's own report, which a client has with --get-server-output."""
+    interrupted: bool = field(default=False, repr=False)
+    """The two sides then never exchanged their counts, and each stopped counting at another time."""
+    buffers: tuple[float | None, float | None] = field(default=(None, None), repr=False)
+    """The sizes of the send buffer and the receive buffer, as the kernel reported them."""
 
     def is_at_least(self, *version: int) -> bool:
-        return tuple(map(int, re.findall(r"\d{1,9}", self.version)[:2])) >= version
+        return version_of(self.version) >= version
+
+
+def version_of(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", text)[:2]))
 
 
 def error_of(document: Document) -> str | None:
@@ -125,6 +140,11 @@ def _report(document: Document) -> Report:
     if started_s > _LAST_SECOND:
         raise ValueError("its timestamp is not a time")
     error = error_of(document) or (None if end.get("streams") else "the result ends before its summary")
+    directions = _directions(document, is_client, options, finished=not error)
+    endless = start["test_start"].get("duration") == 0 and not (options.bytes or options.blocks)
+    # iperf3 prints a summary after a signal, and none after a failure. After SIGKILL it prints nothing.
+    stopped_by_user = bool(end.get("streams")) or not error_of(document)
+    as_planned = endless and stopped_by_user and all(each.intervals for each in directions.values())
     congestion = _text(end.get("sender_tcp_congestion")) or None
     embedded = document.get("server_output_json") if is_client else None
     of_server = read_report(embedded) if embedded else None
@@ -137,11 +157,13 @@ def _report(document: Document) -> Report:
         host=next(iter(system.split()[1:]), "") or _text(connection.get("local_host")) or "unknown",
         peer=_text(peer).removeprefix("::ffff:") or "unknown",
         options=options,
-        directions=_directions(document, is_client, options, finished=not error),
+        directions=directions,
         congestion=congestion,
         cpu_percent=_number(end.get("cpu_utilization_percent") or {}, "host_total"),
-        error=error,
+        error=None if as_planned else error,
         of_server=of_server if of_server and not (of_server.error or of_server.is_client) else None,
+        interrupted=bool(error),
+        buffers=(_number(start, "sndbuf_actual"), _number(start, "rcvbuf_actual")),
     )
 
 
@@ -188,11 +210,11 @@ def _directions(
     directions = {}
     for way in ways:
         sends = (way == "forward") == is_client
-        if not finished:  # what an interrupted test has in its summary is partly zeros
-            directions[way] = Direction(sends, ())
-            continue
         mark = sends if len(ways) > 1 else None
         intervals = _intervals(document.get("intervals") or [], mark)
+        if not finished:
+            directions[way] = _interrupted(intervals, sends)
+            continue
         streams = [s for s in end["streams"] if _is_marked(s["udp" if options.udp else "sender"], mark)]
         if len(streams) != options.streams:
             raise ValueError(f"its summary has {len(streams)} of {options.streams} streams")
@@ -220,17 +242,41 @@ def _is_marked(stream: Document, sends: bool | None) -> bool:
 def _intervals(listed: list[Document], sends: bool | None) -> tuple[Interval, ...]:
     """Only `end` is used. After -O, the first `start` and `seconds` can include omitted time."""
     found: list[Interval] = []
-    for each in listed:
+    for each, before in zip(listed, [None, *listed], strict=False):
         streams = [s for s in each["streams"] if _is_marked(s, sends) and not s.get("omitted")]
-        if not streams:
+        if not streams or each == before:  # when its peer is interrupted, a side repeats its last interval
             continue
         end_s = _seconds(streams[0], "end")
         if end_s < (found[-1].end_s if found else 0):
             raise ValueError("its intervals are not in order")
         moved = int(sum(_required(stream, "bytes") for stream in streams))
-        gauges = (_mean(streams, key) for key in ("snd_cwnd", "rtt", "jitter_ms"))
-        found.append(Interval(end_s, moved, _total(streams, "retransmits"), *gauges))
+        cwnd_bytes, srtt_us, jitter_ms = (_mean(streams, key) for key in ("snd_cwnd", "rtt", "jitter_ms"))
+        again, datagrams = _total(streams, "retransmits"), _total(streams, "packets")
+        found.append(Interval(end_s, moved, again, cwnd_bytes, srtt_us, jitter_ms, datagrams, _gaps(streams)))
     return tuple(found)
+
+
+def _gaps(streams: list[Document]) -> int | None:
+    values = [stream.get("lost_packets") for stream in streams]
+    known = [each for each in values if isinstance(each, int) and abs(each) < _LARGEST]
+    return sum(known) if len(known) == len(values) else None
+
+
+def sum_of(values: Iterable[int | None]) -> int | None:
+    """None unless every part is known."""
+    parts = list(values)
+    return None if None in parts else sum(filter(None, parts))
+
+
+def _interrupted(intervals: tuple[Interval, ...], sends: bool) -> Direction:
+    """Its summary has zeros for the other side, and may have bytes that came after its own end."""
+    if not intervals:
+        return Direction(sends, ())
+    moved = Amount(sum(each.bytes for each in intervals), intervals[-1].end_s)
+    if sends:
+        return Direction(sends, intervals, moved, retransmits=sum_of(each.retransmits for each in intervals))
+    gaps = sum_of(each.gaps for each in intervals)
+    return Direction(sends, intervals, received=moved, gaps=gaps and max(gaps, 0))
 
 
 def _tcp(streams: list[Document], intervals: tuple[Interval, ...], sends: bool, is_client: bool) -> Direction:

@@ -11,7 +11,7 @@ from socklab.settings.quantities import SECOND_NS
 from socklab.tools.base import Job, Measured, Tool, missed_rate, unsupported
 from socklab.tools.iperf3.documents import documents
 from socklab.tools.iperf3.figures import figures
-from socklab.tools.iperf3.report import Report, error_of, read_report
+from socklab.tools.iperf3.report import Report, error_of, read_report, version_of
 from socklab.workloads.flood import Flood
 from socklab.workloads.stream import Stream
 
@@ -20,6 +20,8 @@ _LARGEST_BLOCK = 1 << 20
 _LONGEST_OMIT_S = 60
 _SLOW_START_ROUND_TRIPS = 15
 """Doubling ten segments this often fills any window that Linux allows by default."""
+_THREADED = (3, 16)
+"""From this version on, both ends have a thread for each stream."""
 _SHARED = ("flows", "send_buffer", "recv_buffer", "tos")
 
 
@@ -55,6 +57,11 @@ class Iperf3(Tool):
         if copies and (copies != {"sendfile"} or sender.direction != "forward"):
             remedy = 'Set zerocopy = "sendfile" with direction = "forward", or leave it out.'
             yield unsupported("iperf3 avoids the copy only with sendfile in the client", remedy)
+
+    def threads(self, role: str, settings: Settings, version: str) -> int:
+        if version_of(version.removeprefix("iperf3")) < _THREADED:
+            return 1
+        return settings.flows * (2 if settings.direction == "both" else 1)
 
     def listens_on(self, settings: Settings) -> str:
         return "tcp"  # its control connection comes first

@@ -13,6 +13,8 @@ from socklab.tools.sockperf.log import WARMUP_NS, Log
 _INTERVALS = 100
 _SHORTEST_INTERVAL_NS = 1_000_000
 _RFC3550_GAIN = 16
+_TICK_ROUNDING = 1e-4
+"""sockperf rounds the gap between two requests down to whole ticks, which shortens it by less than this."""
 
 
 def warmup_ns(settings: Settings) -> int:
@@ -23,11 +25,13 @@ def figures(log: Log, settings: Settings) -> Measured:
     """sockperf runs for whole seconds, so the time that was asked for is cut out of its log."""
     begin_ns = warmup_ns(settings) - WARMUP_NS
     end_ns = begin_ns + (settings.duration_ns or 0)
-    # Its counts of missing replies cannot be divided by time, so with any of those the whole log counts.
-    whole = bool(log.dropped or log.duplicates or log.reordered)
-    chosen = slice(None) if whole else slice(*np.searchsorted(log.sent_ns, [begin_ns, end_ns]))
+    # Its counts of such replies cannot be divided by time, so with any of those the whole log counts.
+    whole = bool(log.duplicates or log.reordered)
+    chosen = slice(0, len(log.sent_ns)) if whole else slice(*np.searchsorted(log.sent_ns, [begin_ns, end_ns]))
     sent_ns, replied_ns = log.sent_ns[chosen], log.replied_ns[chosen]
-    stopped = not whole and log.replied_ns[-1] < end_ns
+    lost = _lost(log, chosen, settings)
+    # When the first request that is not in the log was due.
+    stopped = (log.sent_ns[-1] + 1e9 / settings.rate if settings.rate else log.replied_ns[-1]) < end_ns
     if len(sent_ns) < 2 or (stopped and not settings.rate and settings.transport == "udp"):
         reason = f"sockperf logged round trips for only {log.replied_ns[-1] / 1e9:.3f} of {end_ns / 1e9:g} s"
         if len(sent_ns) < 2 and not stopped:
@@ -39,7 +43,7 @@ def figures(log: Log, settings: Settings) -> Measured:
     sent_ns, replied_ns = sent_ns - sent_ns[0], replied_ns - sent_ns[0]
     # It times from the send call. In paced, our `rtt` begins when the request was due.
     name, histogram = "service" if settings.rate else "rtt", Histogram.of(delays)
-    row = _counts(log, sent_ns, replied_ns, settings) | distribution(name, histogram)
+    row = _counts(log, lost, sent_ns, replied_ns, settings) | distribution(name, histogram)
     row["warmed_ns"] = WARMUP_NS if whole else warmup_ns(settings)
     series = _series(replied_ns, None if settings.rate else delays, settings)
     measured = Measured(Trial(row, histograms={name: histogram}, series=series))
@@ -49,13 +53,15 @@ def figures(log: Log, settings: Settings) -> Measured:
     else:
         row |= _jitter(delays, histogram)
         _add_samples(measured, sent_ns, delays, settings.max_samples)
-    if whole:
-        reason = (
-            f"{log.dropped} of {row['sent']} round trips were lost, {log.reordered} came out of order and "
-            f"{log.duplicates} twice; sockperf times none of those, and the figures cover its whole run"
-        )
+    if lost or whole:
+        reason = f"{lost} of {row['sent']} round trips were lost"
+        if whole:
+            reason += (
+                f", {log.reordered} came out of order and {log.duplicates} twice; sockperf times none of "
+                "those, and the figures cover its whole run"
+            )
         measured.faults.append(degraded("messages_lost", reason, "Look for drops on the path."))
-    elif stopped:
+    if stopped:
         reason = f"sockperf's log ends after {replied_ns[-1] / 1e9:.3f} s of the measured time"
         measured.faults.append(degraded("too_short", reason, "Look for a stall, or raise duration."))
     return measured
@@ -68,9 +74,25 @@ _NO_SCHEDULE = TrialWarning(
 )
 
 
-def _counts(log: Log, sent_ns: Integers, replied_ns: Integers, settings: Settings) -> Row:
+def _lost(log: Log, chosen: slice, settings: Settings) -> int:
+    """The requests among the chosen ones that had no reply.
+
+    sockperf stops receiving at its timer, so its own count also has the replies that were still on their
+    way. A lost request shows as a hole in the log: all later ones leave a gap later than their place in it
+    says. A sender that is merely late catches up with its schedule.
+    """
+    if settings.transport != "udp" or not (log.dropped and settings.rate):
+        return 0
+    gap_ns = 10**9 // round(settings.rate) * (1 - _TICK_ROUNDING)
+    behind_ns = log.sent_ns - np.arange(len(log.sent_ns)) * gap_ns
+    for_good_ns = np.minimum.accumulate(behind_ns[::-1])[::-1]
+    holes = int(np.rint(np.diff(for_good_ns) / gap_ns)[chosen].sum())
+    return min(max(holes - log.reordered, 0), log.dropped)
+
+
+def _counts(log: Log, lost: int, sent_ns: Integers, replied_ns: Integers, settings: Settings) -> Row:
     received = len(sent_ns) + log.reordered
-    sent, elapsed_ns = received + log.dropped, float(replied_ns[-1])
+    sent, elapsed_ns = received + lost, float(replied_ns[-1])
     row: Row = {}
     if settings.rate:  # between the first message and the last, there is one gap fewer than messages
         sending_ns = max(float(sent_ns[-1]), 1) * sent / (sent - 1)
@@ -80,8 +102,8 @@ def _counts(log: Log, sent_ns: Integers, replied_ns: Integers, settings: Setting
     return row | {
         "sent": sent,
         "received": received,
-        "lost": log.dropped,
-        "loss_ratio": log.dropped / sent,
+        "lost": lost,
+        "loss_ratio": lost / sent,
         "duplicates": log.duplicates,
         "reordered": log.reordered,
         "bytes_sent": sent * settings.size,

@@ -58,8 +58,8 @@ class Sockperf(Tool):
         if ":" in job.bound:
             yield unsupported("socklab runs sockperf only over IPv4", 'Set family = "ipv4".')
 
-    def client_threads(self, settings: Settings) -> int:
-        return 2 if settings.rate else 1
+    def threads(self, role: str, settings: Settings, version: str) -> int:
+        return 2 if settings.rate and role == "sender" else 1
 
     def listens_on(self, settings: Settings) -> str:
         return settings.transport
@@ -91,10 +91,9 @@ class Sockperf(Tool):
             reason = "the kernel granted sockperf a smaller buffer than was asked for"
             remedy = "Raise net.core.rmem_max and net.core.wmem_max."
             measured.faults.append(degraded("buffer_capped", reason, remedy))
-        cpus = job.sender.cpus
-        if job.sender.rate and (cpus == "auto" or (isinstance(cpus, list) and len(set(cpus)) < 2)):
+        if job.sender.rate and job.sender_cpus < 2:
             cause = "sockperf's sending thread spins on the CPU of its receiving thread, which delays replies"
-            remedy = "Name two CPUs in sender.cpus."
+            remedy = "Give the sender two CPUs that the receiver does not use."
             measured.warnings.append(
                 TrialWarning(code="spinners_outnumber_cores", cause=cause, remedy=remedy)
             )
