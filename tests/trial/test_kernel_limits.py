@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import subprocess
 
 import pytest
 
@@ -128,8 +129,10 @@ def test_an_io_uring_flood_keeps_its_order_when_the_send_buffer_fills(trial, lab
     lab.a.shape("100mbit", burst="4kb")
     sender = {"engine": "uring", "batch": 32, "send_buffer": 16_000}
     shape = {"workload": "flood", "size": 1000, "count": 1600, "recv_buffer": roomy, "drain": "30s"}
-    # A veth pair reorders what is sent from two CPUs, and the shaper's timer runs on either.
-    lab.b.run("sh", "-c", "echo 1 >/sys/class/net/data0/queues/rx-0/rps_cpus")
+    # A veth pair queues each frame on the CPU that sent it, and the shaper sends from either CPU. Steering
+    # must therefore act on the first hop, which ends at the bridge. Later hops then run on the same CPU.
+    steer = f"mount -t sysfs sysfs /sys && echo 1 >/sys/class/net/data-{lab.a.number}/queues/rx-0/rps_cpus"
+    subprocess.run([tool("unshare", "util-linux"), "--mount", "sh", "-c", steer], check=True)
     row = across(trial, lab, **shape, sender=sender).row
     assert went_well(row)
     assert counts(row, "sent", "reordered") == (1600, 0)
