@@ -127,9 +127,14 @@ def make_plan(request: Request) -> Plan:
         plan.inventory.host(name)
     cases = plan.scenario.cases()
     if plan.backend and not any("backend" in case.roles for case in cases):
-        raise InputError(f"backend host {plan.backend}: only the tiered workload has a backend; leave it out")
+        raise InputError(
+            f'backend host {plan.backend}: only the tiered workload has a backend; set workload = "tiered", '
+            "or leave it out"
+        )
     if plan.proxy and not any("proxy" in case.host_roles for case in cases):
-        raise InputError(f"proxy host {plan.proxy}: no case has a proxy.command to run there; leave it out")
+        raise InputError(
+            f"proxy host {plan.proxy}: no case has a proxy.command to run there; give one, or leave it out"
+        )
     for case in cases:
         check_placement(case, len(plan.senders), len(plan.receivers))
         if case.has_host_keys:

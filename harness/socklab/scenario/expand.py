@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from socklab.scenario.case import Case, overlay
+from socklab.scenario.remedies import remedy
 from socklab.scenario.table import BadKeyError
 from socklab.settings.kinds import nearest, word
 
@@ -42,7 +43,7 @@ def expand(
             "repetitions", f"{trials:,} trials are more than the limit of {MAX_TRIALS:,}; use fewer"
         )
     cases: dict[str, Case] = {}
-    idle: dict[str, str] = {}
+    idle: dict[str, tuple[Case, str]] = {}
     acting: set[str] = set()
     for number, row in enumerate(rows, start=1):
         for case in _crossed(overlay(overlay({}, shared), row.given), row, sweep):
@@ -54,14 +55,16 @@ def expand(
             for path in case.given:
                 place = f"case[{number}].{path}" if path in row.given else path
                 if path in case.idle:
-                    idle.setdefault(place, case.idle[path])
+                    idle.setdefault(place, (case, path))
                 elif path not in sweep or path in row.given or _differs(case, path):
                     acting.add(place)
     if not cases:
         raise BadKeyError("exclude", "drops every case; remove a rule")
-    for place, why in idle.items():
+    for place, (case, path) in idle.items():
         if place not in acting:
-            raise BadKeyError(place, f"cannot act on any case that it is set for: {why}; remove it")
+            raise BadKeyError(
+                place, f"cannot act on any case that it is set for: {case.idle[path]}; {remedy(case, path)}"
+            )
     return list(cases.values())
 
 

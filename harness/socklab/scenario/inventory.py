@@ -196,12 +196,21 @@ def _entry(name: str, table: object, folder: Path) -> HostEntry:
         raise ValueError(f"{where}.{first['loc'][0]}: {_cause(first)}") from None
     unused = {"module": "agent", "standalone": "python"}.get(entry.launcher)
     if unused in fields:
-        raise ValueError(f'{where}.{unused}: has no effect with launcher = "{entry.launcher}"; remove one')
+        raise ValueError(
+            f'{where}.{unused}: has no effect with launcher = "{entry.launcher}"; '
+            "leave launcher out to use it"
+        )
     if entry.agent and entry.python:
-        raise ValueError(f"{where}.python: has no effect together with a prebuilt agent; remove one")
+        raise ValueError(
+            f"{where}.python: has no effect together with a prebuilt agent; "
+            "leave agent out to run the module in this Python"
+        )
     for key in ("client", "agent_dir"):
         if entry.ssh == LOCAL and key in fields:
-            raise ValueError(f"{where}.{key}: has no effect on this machine, which needs no SSH; remove it")
+            raise ValueError(
+                f"{where}.{key}: has no effect on this machine, which needs no SSH; "
+                "set ssh to the host that is meant, or remove it"
+            )
     return entry
 
 
