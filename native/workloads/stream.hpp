@@ -107,14 +107,13 @@ class StreamCounter {
   bool any_closed_ = false;
 };
 
-// Follows the sending end's TCP state: the retransmits and limits of every flow, and a series for up to 64.
+// Follows the sending end's TCP state: the retransmits and limits of every flow, and their series.
 class TcpWatch {
  public:
   explicit TcpWatch(const Job& job) : job_(job) {}
 
   void sample(Nanos now_ns) {
-    constexpr std::size_t kMostFlows = 64;
-    if (begun_ && (job_.flows.size() > kMostFlows || now_ns < next_ns_)) [[likely]]
+    if (now_ns < next_ns_) [[likely]]
       return;
     const std::uint64_t before = sum_.retransmits;
     Interval state = read();
@@ -123,8 +122,11 @@ class TcpWatch {
     } else {
       first_ = sum_;
     }
-    if (job_.flows.size() <= kMostFlows) job_.counters.series.at(now_ns).absorb(state);
-    next_ns_ = now_ns + job_.counters.series.interval_ns();
+    job_.counters.series.at(now_ns).absorb(state);
+    // Each flow takes a system call, so many flows are read less often.
+    constexpr Nanos kFlowsPerInterval = 64;
+    next_ns_ =
+        now_ns + (job_.counters.series.interval_ns() * (1 + (std::ssize(job_.flows) / kFlowsPerInterval)));
   }
 
   // Called when the last message has been posted: what limits the drain does not limit the stream.
@@ -208,7 +210,10 @@ class Stream {
       phases.close();
       watch.note_limits();
       // Each flow ends as soon as it can, so that the first end to arrive tells when the path began to empty.
-      for (finish(); busy_ > 0 && !job_.group.stopping(); finish()) reap(kTick);
+      for (finish(); busy_ > 0 && !job_.group.stopping(); finish()) {
+        now_ns = reap(kTick);
+        if (phases.measured()) watch.sample(now_ns);
+      }
     }
     while (open_ > 0 && !job_.group.stopping()) {
       now_ns = reap(kTick);

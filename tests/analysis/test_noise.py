@@ -57,21 +57,3 @@ def test_a_steady_trial_with_a_heavy_tail_is_seldom_warned_of():
         rtt = 10_000 * (1 + rng.lognormal(0, spread, 1000) + rng.pareto(2, 1000) * spread)
         warned += bool(codes(rtt=rtt, rtt_mean_ns=rtt.reshape(10, -1).mean(axis=1)))
     assert warned <= 3
-
-
-@pytest.mark.parametrize(
-    ("arrived", "retransmits", "expected"),
-    [
-        ([13, 13, 360, *[13] * 97], 5, ["held_back"]),
-        ([13, 13, 360, *[13] * 97], 0, []),
-        ([13, *[0] * 18, 485, *[13] * 80], 5, ["held_back"]),
-        ([13] * 100, 5, []),
-        ([*[13] * 30, *[0] * 40, *[13] * 30], 5, []),
-        ([64, 0, 0, 0, 0] * 20, 5, []),
-    ],
-    ids=["burst", "no-loss", "after-a-gap", "even", "stall", "coarse"],
-)
-def test_a_burst_from_behind_a_lost_segment_is_named(arrived, retransmits, expected):
-    series = {"bytes": np.array(arrived), "interval_ns": np.full(100, 10**7)}
-    found = noise_warnings(Trial(ROW | {"retransmits": retransmits}, series=series))
-    assert [warning["code"] for warning in found] == expected

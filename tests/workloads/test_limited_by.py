@@ -25,7 +25,7 @@ def endpoint(role, cpu=0.1, srtt=0.1, **tcp_limits):
             "tcp_limits": {"busy_ns": SECOND} | tcp_limits,
         }
     ]
-    return Endpoint(role, 0, None, case.settings(role), background=False, result=result)
+    return Endpoint(role, 0, object(), case.settings(role), background=False, result=result)
 
 
 def limit(sender, receiver_cpu=0.1, goodput_bps=50e6, faults=(), proxy=None):
@@ -53,3 +53,8 @@ def limit(sender, receiver_cpu=0.1, goodput_bps=50e6, faults=(), proxy=None):
 )
 def test_the_limit_that_the_counters_show(sender, others, expected):
     assert limit(sender, **others) == expected
+
+
+def test_a_send_buffer_that_waits_for_delayed_acks_on_loopback_is_the_limit(trial):
+    row = trial(workload="stream", send_buffer="4 KiB", warmup="100ms", duration="300ms").row
+    assert row["limited_by"] == "send_buffer"

@@ -1,4 +1,4 @@
-"""The time that a rate is taken over, when an agent starts late."""
+"""The time that a rate is taken over, with several senders, a late start or a low rate."""
 
 import threading
 import time
@@ -10,6 +10,7 @@ import pytest
 from lab import tool, wait_until
 from lab.relays import relayed
 from lab.taps import Tap, at, codes, counts, tcp_bytes_queued
+from socklab.hosts import open_hosts
 from socklab.trial import Placement
 
 
@@ -38,6 +39,51 @@ def test_senders_that_do_not_overlap_do_not_add_their_rates(trial, local, worklo
     assert series["messages"].sum() == 40
     assert series["time_ns"][np.flatnonzero(series["messages"])[-1]] > 200e6
     assert "start_skew" not in codes(row)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"workload": "rpc", "count": 50},
+        {"workload": "paced", "rate": 500, "arrivals": "poisson", "duration": "100ms"},
+        {"workload": "flood", "count": 50},
+        {"workload": "stream", "warmup": "20ms", "duration": "200ms"},
+        {"workload": "stream", "direction": "both", "count": 50},
+    ],
+    ids=["rpc", "paced", "flood", "stream", "both"],
+)
+def test_the_rates_of_several_senders_add_up_over_one_span(trial, settings):
+    done = trial(senders=3, **settings)
+    row, senders = done.row, [role for role in done.roles if role["role"] == "sender"]
+    assert {role["elapsed_ns"] for role in senders} == {row["elapsed_ns"]}
+    for rate in ("messages_per_s", "goodput_bps", "offered_per_s", "reverse_goodput_bps"):
+        assert sum(role.get(rate) or 0 for role in senders) == pytest.approx(row.get(rate) or 0)
+    assert 1 / 3 <= row["fairness"] <= 1 + 1e-9
+
+
+def test_a_slow_senders_rate_leaves_out_what_waited_in_its_buffer(trial, lab, idle):
+    lab.a.shape("2mbit", burst="4kb")
+    lab.add_host("c").shape("40mbit")
+    with open_hosts(["a", "b", "c"], lab.inventory) as hosts:
+        placement = Placement([hosts["a"], hosts["c"]], [hosts["b"]])
+        slow, fast, _ = trial(on=placement, workload="stream", warmup="500ms", duration="1s").roles
+    assert slow["goodput_bps"] < 2.4e6
+    if idle:
+        assert [slow["goodput_bps"], fast["goodput_bps"]] == pytest.approx([1.91e6, 38.3e6], rel=0.03)
+
+
+@pytest.mark.parametrize("workload", ["paced", "flood"])
+@pytest.mark.parametrize(
+    ("bps", "settings"),
+    [(1000, {}), (10_000, {}), (1000, {"count": 1, "sender": {"threads": 2}})],
+    ids=["one", "two", "threads"],
+)
+def test_a_rate_of_a_message_or_two_a_trial_is_not_rounded_up(trial, workload, bps, settings):
+    done = trial(workload=workload, size=1024, rate=f"{bps} bit/s", **settings)
+    row = done.row
+    assert row["offered_per_s"] * 8192 == pytest.approx(bps)
+    # A last message that is late lengthens the span.
+    assert 0.5 * bps < row["goodput_bps"] <= bps * 1.000001
 
 
 def test_a_late_start_is_not_taken_for_replies_that_fall_behind(trial, local):

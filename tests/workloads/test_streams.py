@@ -32,6 +32,16 @@ def test_goodput_lies_between_what_the_controller_saw_and_what_a_shaper_allows(t
     assert np.nanmin(done.series["srtt_ns"]) > 0
 
 
+@pytest.mark.parametrize("flows", [1, 70])
+def test_tcps_state_is_known_in_every_interval_although_the_sender_blocks(trial, flows):
+    buffers = {"send_buffer": "64 KiB", "recv_buffer": "64 KiB"}
+    done = trial(
+        workload="stream", flows=flows, duration="300ms", work="20ms" if flows == 1 else 0, **buffers
+    )
+    assert (done.series["cwnd_bytes"] > 0).all() and (done.series["srtt_ns"] > 0).all()
+    assert 0 <= done.series["retransmits"].sum() <= done.row["retransmits"]
+
+
 def test_retransmits_cover_what_was_dropped(trial, lab, a_to_b):
     dropped = lab.drop(lab.a, lab.b, "meta l4proto tcp ip length > 500", numbers=[3, 9, 15])
     done = trial(on=a_to_b, workload="stream", count=100, verify=True)

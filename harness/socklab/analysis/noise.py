@@ -11,14 +11,13 @@ from socklab.results.metrics import COSTED_ROLES
 from socklab.results.stored import MEASURED
 from socklab.results.trial import Trial, TrialWarning
 
-NOISE_CODES = ("steal", "other_load", "cpu_throttled", "drift", "held_back", "two_modes")
+NOISE_CODES = ("steal", "other_load", "cpu_throttled", "drift", "two_modes")
 
 _SHORTEST_NS = 250_000_000  # the kernel counts host load in ticks of up to 10 ms
 _STEAL_PERCENT = 5.0
 _OTHER_PERCENT = 25.0
 _DRIFT_FACTOR = 1.25
 _FEWEST_INTERVALS = 9
-_BURST_SHARE = 0.03
 _FEWEST_SAMPLES = 500
 _BINS_PER_DOUBLING = 12
 _MODE_SHARE = 0.2
@@ -31,7 +30,7 @@ def noise_warnings(trial: Trial) -> list[TrialWarning]:
     """The warnings that this trial's own measurements call for."""
     if trial.row.get("status") not in MEASURED:
         return []
-    return [*_steal(trial), *_other_load(trial), *_drift(trial), *_held_back(trial), *_two_modes(trial)]
+    return [*_steal(trial), *_other_load(trial), *_drift(trial), *_two_modes(trial)]
 
 
 def _worst_role(trial: Trial, column: str, of_hosts: dict[str, float], threshold: float) -> str | None:
@@ -109,20 +108,6 @@ def _drift(trial: Trial) -> Iterator[TrialWarning]:
             code="drift",
             cause=f"{what} moved by {change:+.0%} from the first third of the trial to the last",
             remedy="lengthen `warmup`; look for a growing queue, frequency scaling or a job that began",
-        )
-
-
-def _held_back(trial: Trial) -> Iterator[TrialWarning]:
-    """TCP holds back what follows a lost segment, and then delivers it all at once."""
-    arrived = np.asarray(trial.series.get("bytes", ()), dtype=float)
-    if not trial.row.get("retransmits") or len(arrived) < _FEWEST_INTERVALS:
-        return
-    if (share := (arrived.max() - np.quantile(arrived, 0.9)) / arrived.sum()) > _BURST_SHARE:
-        yield TrialWarning(
-            code="held_back",
-            cause=f"{share:.0%} of the bytes came in one burst, as when they have waited behind a lost "
-            "segment; the goodput allows for that, but the time series does not show the rate of the path",
-            remedy="lengthen `duration`, so that one loss weighs less",
         )
 
 

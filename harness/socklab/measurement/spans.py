@@ -44,6 +44,22 @@ def sending_ns(source: Endpoint) -> int:
     return int(max(o["end_ns"] for o in outputs) - min(o["begin_ns"] for o in outputs)) if outputs else 0
 
 
+def scheduled_ns(source: Endpoint) -> float:
+    """The time that an open loop's messages stand for, each with the gap that follows it.
+
+    At a low rate, the last gap reaches far past the end of the trial. Cutting it off would raise the rate.
+    """
+    settings, sent_ns = source.settings, sending_ns(source)
+    if not (settings.rate and sent_ns and source.result):
+        return sent_ns
+    gap_ns = 1e9 / settings.rate
+    if settings.arrivals != "uniform":
+        return max(sent_ns, gap_ns)
+    # With `count`, each thread ends after a gap of its own, in which the other threads have had their turns.
+    others_ns = (settings.threads - 1) * gap_ns if settings.count else 0
+    return max(sent_ns - others_ns, (source.result.output("sent") + source.result.output("unsent")) * gap_ns)
+
+
 def warmed_ns(source: Endpoint) -> int | None:
     """From the agent's start to the end of its warm-up."""
     if source.result is None or not (threads := _threads([source])):
@@ -129,4 +145,4 @@ def open_loop_ns(senders: list[Endpoint], arrivals: Iterable[list[Peer]]) -> flo
 
     Each list of `arrivals` is on one clock.
     """
-    return max([*map(_arrival_ns, arrivals), *map(sending_ns, senders)], default=0)
+    return max([*map(_arrival_ns, arrivals), *map(scheduled_ns, senders)], default=0)

@@ -125,7 +125,7 @@ class Traffic:
         if not offered or not (results := results_of(senders)):
             return
         sent = sum(result.output("sent") for result in results)
-        self.row["offered_per_s"] = quotient(sent * 1e9, max(map(spans.sending_ns, senders)))
+        self.row["offered_per_s"] = quotient(sent * 1e9, max(map(spans.scheduled_ns, senders)))
         if self.selection.group.settings.rate:
             unsent = sum(result.output("unsent") for result in results)
             self.row |= {"scheduled": sent + unsent, "unsent": unsent}
@@ -134,6 +134,24 @@ class Traffic:
         self.row |= distribution(name, delays.histogram)
         if delays.histogram.count:
             self.histograms[name] = delays.histogram
+
+
+def part_of(total: Row, own: Row) -> Row:
+    """One endpoint's columns with its rates taken over the span of all, so that they add up to the total."""
+    counts = {"messages_per_s": "received", "goodput_bps": "bytes_received", "offered_per_s": "sent"}
+    rates = {
+        rate: None
+        if own[count] is None
+        else quotient(total.get(rate) and total[rate] * own[count], total[count])
+        for rate, count in counts.items()
+        if rate in own
+    }
+    return own | rates | {"elapsed_ns": total["elapsed_ns"]}
+
+
+def fairness(shares: Sequence[float]) -> float | None:
+    """Jain's index, which is 1 if all shares are equal."""
+    return quotient(sum(shares) ** 2, len(shares) * sum(share**2 for share in shares))
 
 
 def all_peers(*arrivals: dict[Endpoint, list[Peer]]) -> list[Peer]:

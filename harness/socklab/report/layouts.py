@@ -109,6 +109,13 @@ def _limits(case: CaseSummary) -> str | None:
     return ", ".join(parts) or None
 
 
+def _fairness(case: CaseSummary) -> float | None:
+    """A single flow has no other to be fair to."""
+    alone = case.setting("flows") == 1 and "," not in (case.setting("sender_host") or "")
+    return None if alone else case.figure("fairness")
+
+
+_FAIRNESS = computed("fairness", _fairness, "number")
 _LATENCY: Layout = {
     "Round-trip latency": [
         *_round_trips("mean", "p50", "p99"),
@@ -116,6 +123,7 @@ _LATENCY: Layout = {
         figure(_RATE, "round\ntrips/s"),
         _LOSS,
         _ERRORS,
+        _FAIRNESS,
         *_ratios(LATENCY.name, "mean\nvs baseline"),
         vs_baseline(JITTER, "jitter\nvs baseline"),
         published_vs_baseline(JITTER, JITTER_CUT),
@@ -129,6 +137,7 @@ _PACED: Layout = {
         _LOSS,
         _ERRORS,
         unless_zero("unsent"),
+        _FAIRNESS,
     ],
     "The two parts of that latency: service time (from the actual send) and send lag": _delays(
         *(f"{part}_{statistic}" for part in ("service", "send_lag") for statistic in ("p50", "p99", "max"))
@@ -149,6 +158,7 @@ _FLOOD: Layout = {
         *_ratios(_RATE),
         figure("link_share"),
         computed("share\nreceived", lambda c: ratio(c.figure("received"), c.figure("sent")), "ratio"),
+        _FAIRNESS,
         figure("dequeue_mean"),
         figure("jitter_rfc3550", "RFC 3550\njitter"),
     ],
@@ -186,7 +196,7 @@ _STREAM: Layout = {
         unless_zero("link_dropped", "dropped by\nthe link"),
         *_cpu(sender="sender", receiver="receiver"),
         unless_zero("retransmits"),
-        computed("fairness", lambda c: c.figure("fairness") if c.setting("flows") != 1 else None, "number"),
+        _FAIRNESS,
         figure("zerocopy_copied_share"),
     ],
     "Streams as published": [
@@ -202,6 +212,7 @@ _RPC: Layout = {
         *_round_trips("p50", "p99", "p999"),
         _LOSS,
         _ERRORS,
+        _FAIRNESS,
         *_cpu(sender="client", proxy="proxy", receiver="server"),
     ],
     "Calls as published": [
@@ -215,6 +226,7 @@ _CONNECT: Layout = {
         figure(_RATE, "connections/s"),
         *_ratios(_RATE),
         *_delays("connect_p50", "connect_p99", "rtt_p50", "rtt_p99"),
+        _FAIRNESS,
         _ERRORS,
     ]
 }
@@ -223,6 +235,7 @@ _TIERED: Layout = {
         figure(_RATE, "pages/s"),
         *_ratios(_RATE),
         *_round_trips("p99"),
+        _FAIRNESS,
         *_cpu(receiver="front", backend="backend"),
         figure("pages_per_cpu_unit", "pages/s per\nCPU unit", note=_CPU_UNIT_NOTE),
         *_ratios("pages_per_cpu_unit", "per CPU unit\nvs baseline"),

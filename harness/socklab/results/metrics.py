@@ -207,7 +207,8 @@ _ROWS = [
          "In `flood`, the delivered bits as a share of the link's speed, counting UDP, IP and Ethernet "
          "framing, preamble, gap and fragments."),
     _row("fairness", "number", "higher", "geometric", "fairness (Jain)",
-         "In `stream`, Jain's index of the bytes of each flow. It runs from 1/flows to 1."),
+         "Jain's index of the messages of each sender, or in `stream` of the bytes of each flow. With n of "
+         "them, it runs from 1/n to 1."),
     _row("dequeue_mean", "number", "higher", "geometric", "mean dequeue",
          "The mean number of messages that the receiver got from one call, or from one look at its "
          "completion queue. `stream` has no such figure."),

@@ -7,7 +7,7 @@ from socklab.hosts import Host
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
 from socklab.measurement.fault import Fault, status_of
-from socklab.measurement.traffic import Selection
+from socklab.measurement.traffic import Selection, fairness
 from socklab.results.metrics import BY_COLUMN
 from socklab.results.trial import Row, Trial, TrialWarning
 from socklab.trial import (
@@ -97,6 +97,11 @@ def _figures(group: Group[Host]) -> Trial:
         row["slices"] = max(1, *(result.head["slices"] for result in results_of(group.endpoints)))
         row["strays"] = sum(_strays(endpoint) or 0 for endpoint in group.endpoints)
         row |= cost.dequeue_columns(threads_of(group.receivers))
+    if len(group.senders) > 1:
+        counts = [
+            workload_of(group).measure(Selection(group, each)).row["received"] for each in group.senders
+        ]
+        row["fairness"] = None if None in counts else fairness(counts)
     row |= workload_of(group).columns(group, row)
     if "link_share" in row:
         row["link_share"] = link_speed.link_share(group, row["messages_per_s"])
@@ -163,10 +168,16 @@ def _role(group: Group[Host], endpoint: Endpoint[Host], total: Row) -> Row:
     if endpoint.program:
         return row | {"launcher": None, "threads": None} | programs.role_columns(endpoint)
     if endpoint.role == "sender":
-        row |= workload.measure(Selection(group, sender=endpoint)).row if len(group.senders) > 1 else total
+        row |= (
+            workload.measure_part(Selection(group, sender=endpoint), total)
+            if len(group.senders) > 1
+            else total
+        )
     elif endpoint.role == "receiver":
         row |= (
-            workload.measure(Selection(group, receiver=endpoint)).row if len(group.receivers) > 1 else total
+            workload.measure_part(Selection(group, receiver=endpoint), total)
+            if len(group.receivers) > 1
+            else total
         )
     if endpoint.result:
         threads = endpoint.result.threads

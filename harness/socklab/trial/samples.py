@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from socklab.measurement.agent_result import INTERVAL_FIELDS, SAMPLE_FIELDS
+from socklab.measurement.agent_result import INTERVAL_FIELDS, SAMPLE_FIELDS, Thread
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.results.histogram import Integers
 from socklab.results.trial import Columns
@@ -51,19 +51,13 @@ def time_series(group: Group, elapsed_ns: int) -> Columns:
     # A sliver at the end would show a wild rate, so it joins the interval before it.
     count = max(1, round(elapsed_ns / interval_ns))
     sums = {name: np.zeros(count, dtype=np.int64) for name in INTERVAL_FIELDS}
-    gauged_threads = np.zeros(count, dtype=np.int64)
     for endpoint, thread in threads:
         fields: dict[str, Integers] = dict(zip(INTERVAL_FIELDS, thread["series"].T, strict=True))
         middles_ns = (2 * np.arange(len(thread["series"])) + 1) * thread["interval_ns"] // 2
         places = np.minimum((middles_ns + lateness_ns.get(endpoint, 0)) // interval_ns, count - 1)
-        for name in ("messages", "bytes", "warmup_bytes", "delay_sum_ns", "retransmits"):
+        for name in ("messages", "bytes", "warmup_bytes", "delay_sum_ns"):
             np.add.at(sums[name], places, fields[name])
         np.maximum.at(sums["delay_max_ns"], places, fields["delay_max_ns"])
-        read = np.flatnonzero(fields["gauged"])
-        where, first = np.unique(places[read], return_index=True)
-        gauged_threads[where] += 1
-        for name in ("gauged", "cwnd_bytes", "srtt_ns"):
-            sums[name][where] += fields[name][read[first]]
 
     times = np.arange(count) * interval_ns
     size = group.settings.size if one_way else group.settings.response_size
@@ -82,8 +76,30 @@ def time_series(group: Group, elapsed_ns: int) -> Columns:
         replies = np.where(sums["messages"] > 0, sums["messages"], np.nan)
         columns["rtt_mean_ns"] = sums["delay_sum_ns"] / replies
         columns["rtt_max_ns"] = np.where(sums["messages"] > 0, sums["delay_max_ns"], np.nan)
-    elif gauged_threads.any():
-        flows = np.where(gauged_threads > 0, sums["gauged"], np.nan)
-        columns["retransmits"] = np.where(gauged_threads > 0, sums["retransmits"], np.nan)
-        columns |= {name: sums[name] / flows for name in ("cwnd_bytes", "srtt_ns")}  # the mean flow's
+    else:
+        columns |= _tcp_state([thread for _, thread in threads], np.append(times, elapsed_ns))
     return columns
+
+
+def _tcp_state(threads: list[Thread], edges_ns: Integers) -> Columns:
+    """The retransmissions of all flows, and the window and round trip of the mean flow.
+
+    A thread that is blocked in a send reads no state, and waking it would change how full its buffer is.
+    The intervals between two of its readings are therefore interpolated.
+    """
+    middles_ns = (edges_ns[:-1] + edges_ns[1:]) / 2
+    sums = {name: np.zeros(len(middles_ns)) for name in ("gauged", "cwnd_bytes", "srtt_ns", "retransmits")}
+    for thread in threads:
+        fields: dict[str, Integers] = dict(zip(INTERVAL_FIELDS, thread["series"].T, strict=True))
+        if not len(read := np.flatnonzero(fields["gauged"])):
+            continue
+        for name in ("gauged", "cwnd_bytes", "srtt_ns"):
+            sums[name] += np.interp(middles_ns, (read + 0.5) * thread["interval_ns"], fields[name][read])
+        counted = np.cumsum(fields["retransmits"][read])
+        so_far = np.floor(np.interp(edges_ns[1:], (read + 1) * thread["interval_ns"], counted, left=0))
+        so_far[-1] = counted[-1]
+        sums["retransmits"] += np.diff(so_far, prepend=0)
+    if not sums["gauged"].any():
+        return {}
+    means: Columns = {name: sums[name] / sums["gauged"] for name in ("cwnd_bytes", "srtt_ns")}
+    return {"retransmits": sums["retransmits"], **means}

@@ -48,6 +48,9 @@ def add_stages(group: Group, trial: Trial) -> None:
             del samples[f"{name}_ns"]
             continue
         trial.row |= distribution(name, histogram)
+        if name in _JOINED and len(samples["rtt_ns"]) < (trial.row["received"] or 0):
+            # A random sample tells the mean and the percentiles, but most likely lacks the extremes.
+            trial.row |= dict.fromkeys((f"{name}_min_ns", f"{name}_max_ns"))
     kept = len(samples["rtt_ns"])
     stamped = trial.histograms["stage_wire"].count if "stage_wire" in trial.histograms else 0
     trial.samples = samples if kept else {}

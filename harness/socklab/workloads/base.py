@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.fault import Fault
-from socklab.measurement.traffic import Selection, Traffic
+from socklab.measurement.traffic import Selection, Traffic, part_of
 from socklab.measurement.warmup import Reports
 from socklab.results.trial import Row, TrialWarning
 from socklab.settings import Settings
@@ -50,6 +50,10 @@ class Workload(Presentation, ABC):
     """Settings that act in it only under a further condition."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Defaults that differ from the declared ones."""
+    instead: ClassVar[Mapping[str, str]] = {
+        "direction": "to send the other way, swap the hosts of --sender and --receiver"
+    }
+    """For settings that do not act in it, how to get what they ask for without leaving the workload."""
     self_test: ClassVar[Mapping[str, Any]] = {}
     """The settings with which `doctor --selftest` and the test suite run it on every engine."""
 
@@ -115,6 +119,10 @@ class Workload(Presentation, ABC):
     @abstractmethod
     def measure(self, selection: Selection) -> Traffic:
         """Counts, rates and delays. An endpoint that died has no result."""
+
+    def measure_part(self, selection: Selection, total: Row) -> Row:
+        """The columns of one of several senders or receivers. Their rates add up to those of the `total`."""
+        return part_of(total, self.measure(selection).row)
 
     @abstractmethod
     def observed_ns(self, group: Group, row: Row) -> int:

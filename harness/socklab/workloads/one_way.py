@@ -1,5 +1,6 @@
 """What the workloads have in common in which nothing is answered."""
 
+from socklab.measurement import spans
 from socklab.measurement.endpoints import Group, results_of
 from socklab.results.trial import Row
 from socklab.workloads.base import Workload
@@ -15,4 +16,6 @@ class OneWay(Workload):
         seen = (
             max(p["last_ns"] for p in peers) - min(p["first_ns"] for p in peers) for peers in ends if peers
         )
-        return int(max([row["elapsed_ns"], *seen]))
+        # At a low rate, `elapsed_ns` reaches past the end of the trial.
+        spent = map(spans.sending_ns, group.senders) if group.settings.rate else [row["elapsed_ns"]]
+        return int(max([*spent, *seen]))

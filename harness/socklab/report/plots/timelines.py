@@ -104,7 +104,8 @@ def _timelines(request: Request, ax: Axes, read: Read, needs: str) -> Timelines:
         ends = (series["time_ns"] + series["interval_ns"]).groupby(series["trial"]).max()
         begins = series["trial"].map(ends.cumsum() - ends)
         series = series.assign(x=begins + series["time_ns"] + series["interval_ns"] / 2, y=read(series))
-        if series["y"].notna().any():
+        # An interval without a value, such as one between two replies, would break the line.
+        if len(series := series[series["y"].notna()]):
             found.append((name, series))
     return canvas.first(ax, found, canvas.MOST_LINES, needs)
 

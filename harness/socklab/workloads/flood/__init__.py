@@ -27,6 +27,12 @@ class Flood(OneWay):
     )
     conditions = {"send_buffer": role("sender"), "recv_buffer": role("receiver")}
     defaults = {"transport": "udp", "size": 1024}
+    instead = {
+        **OneWay.instead,
+        "depth": "to send several datagrams at once, set batch",
+        "timeout": "to wait longer for the last datagrams, set drain",
+        "response_size": 'to have each datagram answered, set workload = "paced" and transport = "udp"',
+    }
     self_test = {"rate": 3000, "flows": 2, "batch": 4}
     open_loop = True
     least_auto_receiver_threads = 2  # the receiver designs differ only from two threads on

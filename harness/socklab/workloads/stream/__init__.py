@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
 from socklab.measurement.fault import Fault
-from socklab.measurement.traffic import Selection, Traffic, all_peers, quotient
+from socklab.measurement.traffic import Selection, Traffic, all_peers, fairness, quotient
 from socklab.measurement.warmup import LONGEST_NS, Reports
 from socklab.results.trial import Row, TrialWarning
 from socklab.settings import Settings
@@ -28,6 +26,12 @@ _SINK = Scope(
 )
 
 
+def _bytes_per_ns(selection: Selection, way: str) -> float | None:
+    if not (delivery := goodput.delivery(selection.group, way)):
+        return None
+    return delivery.bytes_per_ns * (delivery.share(selection.sender) if selection.sender else 1)
+
+
 class Stream(OneWay):
     name = "stream"
     transports = RELIABLE_TRANSPORTS
@@ -39,6 +43,13 @@ class Stream(OneWay):
         "skip_copy": _SINK,
     }
     defaults = {"size": 65536}
+    instead = {
+        "rate": 'to limit a stream, set link.rate; to send at a rate, set workload = "flood" or "paced"',
+        "batch": "to send more in each call, raise size",
+        "response_size": 'to send in both directions, set direction = "both"',
+        "gso": "TCP uses the interface's own offload, so set offload.gso",
+        "gro": "TCP uses the interface's own offload, so set offload.gro",
+    }
     self_test = {"flows": 2, "direction": "both"}
     counts_bytes = True
     ends_by_itself = True
@@ -70,24 +81,27 @@ class Stream(OneWay):
         # A receiver does not count by sender what it sends back.
         known = group.settings.direction == "forward" or len(selection.senders) == len(group.senders)
         traffic.add_counts(ends, ends, received=traffic.bytes // group.settings.size, sent_is_known=known)
-        rates = {way: goodput.bytes_per_ns(group, way, selection.sender) for way in sources(group)}
-        total = sum(filter(None, rates.values())) if all(rates.values()) else None
+        rates = {way: _bytes_per_ns(selection, way) for way in sources(group)}
+        total = None if None in rates.values() else sum(filter(None, rates.values()))
         traffic.add_rates(quotient(traffic.bytes, total), group.settings.size)
         for way in ("forward", "reverse"):
             traffic.row[f"{way}_goodput_bps"] = (rate := rates.get(way)) and rate * 8e9
         return traffic
 
+    def measure_part(self, selection: Selection, total: Row) -> Row:
+        """Its count includes what waited in its buffers, so its rate comes from what arrived in the span."""
+        return self.measure(selection).row | {"elapsed_ns": total["elapsed_ns"]}
+
     def columns(self, group: Group, row: Row) -> Row:
         threads = threads_of(group.agents)
-        shares = np.array([count for t in threads_of(sinks(group)) for count in t["flow_bytes"]], dtype=float)
+        shares = [float(count) for t in threads_of(sinks(group)) for count in t["flow_bytes"]]
         retransmits = [thread["retransmits"] for thread in threads if "retransmits" in thread]
         copied, notified = (
             sum(thread["counters"].get(f"zerocopy_{key}", 0) for thread in threads)
             for key in ("copied", "notified")
         )
-        jains_index = quotient(float(shares.sum() ** 2), float(len(shares) * (shares**2).sum()))
         return {
-            "fairness": jains_index,
+            "fairness": fairness(shares),
             "retransmits": sum(retransmits) if retransmits else None,
             "zerocopy_copied_share": quotient(copied, notified),
         }

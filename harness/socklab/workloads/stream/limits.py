@@ -59,11 +59,13 @@ def _limit(sources: list[Endpoint], sinks: list[Endpoint], goodput_bps: float) -
     # The kernel's count misses the time between a burst of ACKs and the sender's waking.
     buffers = 2 * head["options_after"]["send_buffer"]["effective"] * flows
     in_flight = goodput_bps / 8e9 * head["min_rtt_ns"]
-    buffer_full = cwnd_bytes > buffers and in_flight > _BUFFER_IN_FLIGHT * buffers
+    # Within one host there is no link to fill, and the smoothed round trip is that of delayed ACKs.
+    one_host = all(source.host is sink.host for source in sources for sink in sinks)
+    buffer_full = cwnd_bytes > buffers and (one_host or in_flight > _BUFFER_IN_FLIGHT * buffers)
     if not buffer_full and max(window_ns, buffer_ns) < _WAITING * busy_ns:
         return "congestion_window" if busy_ns >= _BUSY * flows * sending_ns else None
     # Before a queue that stands, or a reader that spins and may be too slow, a larger buffer need not help.
-    queued = head["srtt_ns"] > _QUEUED * head["min_rtt_ns"] + SHORT_PATH_NS
+    queued = not one_host and head["srtt_ns"] > _QUEUED * head["min_rtt_ns"] + SHORT_PATH_NS
     if queued or any(endpoint.spins and endpoint.settings.work_ns for endpoint in sinks):
         return None
     return "receive_window" if window_ns > max(buffer_ns, _WAITING * busy_ns) else "send_buffer"

@@ -65,7 +65,7 @@ def levelled_off(reports: list[Report], rtt_ns: float) -> bool:
 def find_faults(group: Group) -> Iterator[Fault]:
     min_rtt_ns = spans.min_rtt_ns(group.agents)
     for direction, sources in directions.sources(group).items():
-        for delivery in filter(None, goodput.deliveries(group, direction)):
+        if delivery := goodput.delivery(group, direction):
             long_path = min_rtt_ns >= SHORT_PATH_NS
             if long_path and (sign := _sign_of_slow_start(sources[0], delivery, min_rtt_ns)):
                 yield warmup_too_short(sources[0], sign)
@@ -84,7 +84,7 @@ def _sign_of_slow_start(source: Endpoint, delivery: goodput.Delivery, min_rtt_ns
     if had_time and _lost_in_warm_up(source):
         return None
     # At its fastest, a window doubles in each round trip.
-    window = delivery.most_within(min_rtt_ns) / source.settings.flows
+    window = delivery.most_within(min_rtt_ns) / (source.settings.flows * len(delivery.by_sender))
     needed_ns = (math.log2(max(1, window / (INITIAL_WINDOW_SEGMENTS * SEGMENT_BYTES))) + 1) * min_rtt_ns
     if needed_ns - warmed_ns > _TOLERANCE * delivery.span_ns:
         return f"TCP was in slow start for at least the first {needed_ns / 1e6:,.0f} ms"
