@@ -13,6 +13,7 @@ from socklab.results.metrics import BY_COLUMN
 from socklab.results.trial import Row, Trial
 from socklab.runner.preparation import Preparation
 from socklab.runner.schedule import Step
+from socklab.runner.stop_signals import DeferredStop
 from socklab.scenario import Case
 from socklab.settings.host import Value
 from socklab.tools import run_tool_trial
@@ -100,7 +101,8 @@ def run_batch(
     unshaped: set[str],
     warn: Callable[[str], None],
 ) -> Generator[tuple[Step, Trial], None, None]:
-    """Yields each trial as soon as it is whole. `unshaped` is as in `run_interleaved`.
+    """Yields each trial as soon as it is whole, and before the hosts are put back. `unshaped`
+    is as in `run_interleaved`.
 
     Raises HostError after the last trial if a host could not be put back.
     """
@@ -113,16 +115,15 @@ def run_batch(
         in_place: dict[object, Change] = {}
         for each in ready.values():
             stack.enter_context(each.active(in_place, warn))
-        trials = stack.enter_context(closing(_measure(batch, ready, seed, unshaped)))
-        if not any(case.has_host_keys for case in batch.cases):
-            yield from trials
-            return
-        finished = list(trials)
-    preparing_ns = time.monotonic_ns() - began_ns - sum(trial.row["wall_ns"] for _, trial in finished)
-    for step, trial in finished:
-        ready[step.case.name].complete(trial)
-        trial.row["wall_ns"] += preparing_ns // len(finished)
-        yield step, trial
+        preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.steps)
+        for finished in stack.enter_context(closing(_measure(batch, ready, seed, unshaped))):
+            with DeferredStop() as deferred:  # which lasts while the caller stores these trials
+                for step, trial in finished:
+                    began_ns = time.monotonic_ns()
+                    deferred.until_second_ctrl_c(ready[step.case.name].tear_down)
+                    ready[step.case.name].complete(trial)
+                    trial.row["wall_ns"] += preparing_ns + time.monotonic_ns() - began_ns
+                    yield step, trial
     for each in ready.values():
         if each.stuck:
             raise each.stuck
@@ -130,7 +131,9 @@ def run_batch(
 
 def _measure(
     batch: Batch, ready: Mapping[str, Preparation], seed: int, unshaped: set[str]
-) -> Generator[tuple[Step, Trial], None, None]:
+) -> Generator[list[tuple[Step, Trial]], None, None]:
+    """Yields the trials that have ended together."""
+
     def member(case: Case, *, only_beside_others: bool = False) -> Member:
         return Member(ready[case.name].case, ready[case.name].placement, only_beside_others)
 
@@ -140,7 +143,7 @@ def _measure(
         run = run_trial if alone.case.value("tool") == "socklab" else run_tool_trial
         trial = run(alone.case, alone.placement, first.repetition)
         trial.row["wall_ns"] = time.monotonic_ns() - began_ns
-        yield first, trial
+        yield [(first, trial)]
         return
     steps = {member(step.case): step for step in batch.steps}
     again = [member(batch.baseline, only_beside_others=True)] if batch.baseline else []
@@ -154,7 +157,7 @@ def _measure(
                 ended.trial.row["wall_ns"] = ended.wall_ns + sum(each.wall_ns for each in beside) // len(own)
                 if beside and beside[0].trial and beside[0].trial.row["status"] == "ok":
                     ended.trial.row["baseline_figures"] = _figures(beside[0].trial.row)
-                yield steps[ended], ended.trial
+            yield [(steps[ended], ended.trial) for ended in own if ended.trial]
 
 
 def _figures(row: Row) -> Row:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import shlex
+import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -191,6 +192,7 @@ class Runner:
         """A trial that lost a host says nothing about its case: it goes into `retries`, and runs again."""
         lost: list[Host] = []
         disturbed: list[tuple[Step, Trial]] = []
+        stored_ns = time.monotonic_ns()
         with closing(
             run_batch(batch, self._placement, self._plan.seed, self._controls, self._warn_once)
         ) as finished:
@@ -203,6 +205,8 @@ class Runner:
                     disturbed.append((step, trial))
                 else:
                     self._store(step, trial)
+                stored_ns = time.monotonic_ns()
+        self._log.wall_ns += time.monotonic_ns() - stored_ns  # putting the hosts back is in no trial's row
         if not disturbed:
             return
         try:

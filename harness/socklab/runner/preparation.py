@@ -10,6 +10,7 @@ from socklab.hosts import Host
 from socklab.hosts.addresses import family_of, first_of
 from socklab.hosts.link import PrivateLink
 from socklab.hosts.tuning import Change, Refused
+from socklab.hosts.undo import LOST_CONTACT
 from socklab.measurement.fault import Fault
 from socklab.results.trial import Trial
 from socklab.runner.host_changes import HostChanges, RoleHost
@@ -20,7 +21,7 @@ from socklab.trial import Placement, add_findings, link_report
 
 
 class Preparation:
-    """Within `active`, run the trial with `case` and `placement`. After it, `complete` the trial."""
+    """Within `active`, run the trial with `case` and `placement`, `tear_down`, and `complete` the trial."""
 
     def __init__(self, case: Case, placement: Placement, seed: int, repetition: int) -> None:
         self.case, self.placement = case, placement
@@ -29,6 +30,9 @@ class Preparation:
         self._seed = int.from_bytes(hashlib.sha256(f"{seed} {repetition}".encode()).digest()[:7])
         self._roles: list[RoleHost] = []
         self._link: PrivateLink | None = None
+        self._link_closer = contextlib.ExitStack()
+        self._keepers: list[Host] = []
+        """The hosts that have undo commands recorded for this trial."""
         self._changes: HostChanges | None = None
         self._commands: UserCommands | None = None
         self._later_faults: list[Fault] = []
@@ -40,10 +44,10 @@ class Preparation:
         `in_place` has the changes that the other cases of the batch have made, and gains this one's.
         """
         self._in_place, self._warn = in_place, warn
-        hosts = [host for _, host in self.placement.of_roles(self.case.host_roles)]
-        with contextlib.ExitStack() as stack:
+        self._hosts = list(dict.fromkeys(host for _, host in self.placement.of_roles(self.case.host_roles)))
+        with contextlib.ExitStack() as stack, self._link_closer:
             try:
-                for host in hosts:
+                for host in self._hosts:
                     host.finish_undoing()
                 faults = self._prepare(stack) if self.case.has_host_keys else []
             except Refused as refusal:
@@ -52,56 +56,59 @@ class Preparation:
                 faults = [Fault("failed", str(error))]
             self.placement = replace(self.placement, obstacles=tuple(faults))
             yield
-            if self._commands:
-                self._attempt(self._tear_down)
 
     def _prepare(self, stack: contextlib.ExitStack) -> list[Fault]:
         machine = self.placement.senders[0] if self.case.link else None
         if machine:
             mtus = [self.case.host_settings(role).mtu or DEFAULT_LINK_MTU for role in ("sender", "receiver")]
             self._link = PrivateLink(self.case.link if self.case.emulates_link else None, mtus, self._seed)
-            stack.callback(self._link.close)
+            self._link_closer.callback(self._link.close)
             self._link.connect(machine.entry)
             self.placement = Placement(self._link.hosts[:1], self._link.hosts[1:])
         self.case = with_port_chosen(self.case, self.placement.receivers)
         self._roles = _role_hosts(self.case, self.placement)
         self._changes = HostChanges(self.case, self._roles, machine, self._in_place)
         self._commands = UserCommands(self.case, self._roles)
-        stack.callback(self._attempt, self._changes.undo, outlives_link=True)
-        for host in dict.fromkeys(role.host for role in self._roles):
+        stack.callback(self._attempt, self._changes.undo)
+        for host in self._hosts:
             stack.callback(self._attempt, host.undo)
         self._changes.apply(self._warn)
         env = {(role.role, role.host.name): self._commands.env(role) for role in self._roles}
         self.placement = replace(self.placement, env=env)
         faults = self._commands.set_up()
+        self._keepers = [host for host in self._hosts if host.keeps_changes()]
         self._refresh_after_commands()
         return faults
 
-    def _tear_down(self) -> None:
-        assert self._commands
-        self._later_faults += self._commands.tear_down()
-        if not self._link:
-            self._refresh_after_commands()
+    def tear_down(self) -> None:
+        for host in self._keepers:
+            if not host.keeps_changes():
+                self._later_faults.append(Fault("failed", f"host {host.name}: {LOST_CONTACT}"))
+        self._attempt(self._run_teardown, ends_with_link=True)
+
+    def _run_teardown(self) -> None:
+        if self._commands:
+            self._later_faults += self._commands.tear_down()
+            if not self._link:
+                self._refresh_after_commands()
 
     def _refresh_after_commands(self) -> None:
         """A command may have changed what the checks of a trial rely on, such as the MTU or a qdisc."""
         for host in dict.fromkeys(role.host for role in self._roles) if self.case.runs_commands else ():
             host.refresh_facts()
 
-    def _attempt(self, step: Callable[[], None], *, outlives_link: bool = False) -> None:
-        """A host that was lost puts itself back, and the runner repeats the trial.
-
-        What was done inside a private link ends with it, but a machine-wide setting does not.
-        """
+    def _attempt(self, step: Callable[[], None], *, ends_with_link: bool = False) -> None:
+        """A host that was lost puts itself back, and the next trial on it finds out that it is gone."""
         try:
             step()
         except HostError as error:
             self._later_faults.append(Fault("failed", str(error)))
-            if (outlives_link or not self._link) and all(role.host.alive() for role in self._roles):
+            if not (ends_with_link and self._link) and all(host.alive() for host in self._hosts):
                 self.stuck = self.stuck or error
                 self._warn(str(error))  # after Ctrl-C, nothing else would report it
 
     def complete(self, trial: Trial) -> None:
+        self._link_closer.close()  # the link reports as it ends
         faults, warnings = list(self._later_faults), []
         if self._changes and self._commands:
             faults += [] if self.placement.obstacles else self._changes.flaws()
