@@ -41,11 +41,11 @@ def check(trials, **budget):
 def test_trials_without_a_percentile_are_named_and_fail_the_comparison(tmp_path):
     frozen = [NO_TAIL if number in (2, 5) else value for number, value in enumerate(QUIET)]
     old, new = store(tmp_path, {"a": QUIET}).folder, store(tmp_path, {"a": frozen}, night=1).folder
-    p50, p99 = socklab.compare(old, new).changes
+    p50, p99 = socklab.compare(old, new, effect="100%").changes
     assert (p50.verdict, p99.verdict) == ("same", "inconclusive")
     assert "rtt_p99 has no value in trials 2 and 5 of the newer run" in p99.note
     assert CliRunner().invoke(cli, ["compare", str(old), str(new)]).exit_code == 1
-    backwards = socklab.compare(new, old)
+    backwards = socklab.compare(new, old, effect="100%")
     assert (backwards.changes[1].verdict, backwards.failures) == ("inconclusive", [])
 
 
@@ -59,7 +59,7 @@ def test_the_trials_that_are_left_can_only_be_worse(tmp_path, compare, bad, fact
 @pytest.mark.parametrize("compare", [within, between])
 def test_degraded_trials_neither_win_nor_hide_a_loss(tmp_path, compare):
     assert compare(tmp_path / "all", QUIET, [*map(degraded, scaled(0.5))]).verdict == "inconclusive"
-    hiding = [*scaled(1.5)[:4], *map(degraded, scaled(0.5)[4:])]
+    hiding = [*scaled(2)[:4], *map(degraded, scaled(0.5)[4:])]
     assert compare(tmp_path / "some", QUIET, hiding).verdict == "worse"
     capped = [degraded(value, "buffer_capped") for value in scaled(0.5)]
     assert compare(tmp_path / "capped", QUIET, capped).verdict == "better"
@@ -68,10 +68,10 @@ def test_degraded_trials_neither_win_nor_hide_a_loss(tmp_path, compare):
 
 @pytest.mark.parametrize("compare", [within, between])
 def test_a_stalled_trial_does_not_rescue_a_regression(tmp_path, compare):
-    found = compare(tmp_path / "new", QUIET, [*scaled(1.5)[:5], 2_000_000, 900_000])
+    found = compare(tmp_path / "new", QUIET, [*scaled(2)[:5], 2_000_000, 900_000])
     assert found.verdict == "worse" and 1 < found.ci_low < found.ratio
-    found = compare(tmp_path / "old", [*QUIET[:6], 2_000_000], scaled(1.5))
-    assert (found.verdict, found.ratio) == ("worse", pytest.approx(1.5, rel=0.01))
+    found = compare(tmp_path / "old", [*QUIET[:6], 2_000_000], scaled(2))
+    assert (found.verdict, found.ratio) == ("worse", pytest.approx(2, rel=0.01))
     assert compare(tmp_path / "alone", QUIET, [*QUIET[:6], 2_000_000]).verdict == "inconclusive"
 
 
@@ -144,4 +144,4 @@ def test_a_case_that_the_newer_run_never_reached_fails_the_comparison(tmp_path):
     old = store(tmp_path, {"a": QUIET, "b": QUIET})
     trials = [trial("a", n, spread(20_000)) for n in range(3)]
     new = stored(tmp_path, trials, about={"b": {}}, state="interrupted")
-    assert socklab.compare(old.folder, new.folder).failures == ["b: never ran in the newer run"]
+    assert socklab.compare(old.folder, new.folder).failures[0] == "b: never ran in the newer run"

@@ -45,9 +45,10 @@ def test_intervals_are_those_of_scipy_with_bonferronis_correction(tmp_path):
     paired = socklab.compare(old.folder, metrics="rtt_p50").changes[0]
     expected = stats.ttest_rel(np.log(slow), np.log(ROUNDS)).confidence_interval(1 - 0.05 / 2)
     assert (paired.ci_low, paired.ci_high) == pytest.approx(np.exp(expected))
-    new = store(tmp_path, {"base": QUIET[:4]}, night=1)
+    new = store(tmp_path, {"base": QUIET[:4] * [1, 1, 1, 50]}, night=1)
     welch = socklab.compare(old.folder, new.folder, metrics="rtt_p50").changes[0]
-    expected = stats.ttest_ind(np.log(QUIET[:4]), np.log(ROUNDS), equal_var=False).confidence_interval()
+    expected = stats.ttest_ind(np.log(QUIET[:4] * [1, 1, 1, 50]), np.log(ROUNDS), equal_var=False)
+    expected = expected.confidence_interval()
     assert (welch.ci_low, welch.ci_high) == pytest.approx(np.exp(expected))
 
 
@@ -98,7 +99,7 @@ def test_a_slowdown_of_all_cases_shows_in_the_figures_and_not_in_the_ratios(tmp_
     old = store(tmp_path, {"a": QUIET, "b": QUIET[::-1] * 2, "gone": QUIET}, tags={"commit": "1a"})
     new = store(
         tmp_path,
-        {"a": QUIET * 1.3, "b": QUIET[::-1] * 2.6, "added": QUIET},
+        {"a": QUIET * 2, "b": QUIET[::-1] * 4, "added": QUIET},
         night=1,
         tags={"commit": "2b"},
         hosts={"local": {"kernel": "6.8", "load_average": 3.0}},
@@ -116,7 +117,7 @@ def test_a_slowdown_of_all_cases_shows_in_the_figures_and_not_in_the_ratios(tmp_
     ]
     result = command(old.folder, new.folder)
     assert result.exit_code == 1
-    for words in ("Drift cannot be excluded", "Only the older run has: gone", "sender.kernel", "1.30×"):
+    for words in ("No other runs were used", "Only the older run has: gone", "sender.kernel", "2.00×"):
         assert words in result.stdout
     assert command(new.folder, old.folder).exit_code == 0
 
@@ -129,17 +130,15 @@ def test_a_case_is_found_again_by_its_traffic_or_else_by_its_name(tmp_path):
     new = store(tmp_path, {"x size=64": case("1", 1), "y": case("9", 2), "twin": case("1", 3)}, night=1)
     changes = socklab.compare(old.folder, new.folder, metrics="rtt_p50").changes
     assert [(c.case, c.against) for c in changes] == [("x size=64", "x"), ("y", "y"), ("twin", "twin")]
-    assert {change.verdict for change in changes} == {"same"}
+    assert [change.ratio for change in changes] == pytest.approx([1, 1, 1])
 
 
 def test_the_drift_of_earlier_runs_is_allowed_for(tmp_path):
     drift = np.array([1, 1.1, 0.92, 1.07, 0.9, 1.05, 0.95, 1.09, 0.93, 1.0, 1.12, 2.0])
     folders = store_history(tmp_path / "all", drift[:, None, None] * QUIET)
-    alone = store_history(tmp_path / "alone", drift[9:11, None, None] * QUIET)
-    assert verdicts(socklab.compare(*alone)) == {"case0": "worse"}
     learnt = socklab.compare(folders[9], folders[10])
     assert verdicts(learnt) == {"case0": "inconclusive"}
-    assert "allow for the drift" in learnt.notes[0] and len(learnt.notes) == 1
+    assert "allow for the drift" in learnt.notes[0] and learnt.history == [*folders[:10], folders[11]]
     assert verdicts(socklab.compare(folders[9], folders[11])) == {"case0": "worse"}
 
 

@@ -130,7 +130,7 @@ def test_a_ratio_between_runs_is_the_quotient_of_the_figures_beside_it(tmp_path)
     old = store_history(tmp_path / "main", levels * QUIET)[0]
     store_history(tmp_path / "branch", 1.5 * levels * QUIET)
     noisy = store(tmp_path / "branch", {"case0": 1.5 * QUIET * [0.3, 2.5, 1, 0.5, 2, 0.6, 1.7]}, night=9)
-    stalled = store(tmp_path / "stalled", {"case0": [*QUIET[:6] / 1.5, 2_000_000]})
+    stalled = store(tmp_path / "stalled", {"case0": [*QUIET[:6] / 2, 2_000_000]})
     for runs, basis in [((old, noisy.folder), "repeated runs"), ((stalled.folder, old), "trimmed trials")]:
         (change,) = socklab.compare(*runs, metrics="rtt_p50").changes
         assert (change.basis, change.ratio) == (basis, pytest.approx(change.value / change.against_value))

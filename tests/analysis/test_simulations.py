@@ -87,7 +87,7 @@ def test_a_slowdown_of_every_case_alike_is_worse_between_runs(rng):
     found = []
     for _ in range(200):
         old, new = nights_of(rng, 2, cases=4)
-        comparison = compare_between(in_memory(old), in_memory(new * 1.3), "rtt_p50")
+        comparison = compare_between(in_memory(old), in_memory(new * 2, night=1), "rtt_p50")
         assert comparison.regressed
         found += [change.verdict == "worse" for change in comparison.changes]
     assert share("cases found worse", found) >= 0.95

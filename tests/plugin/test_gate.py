@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+import socklab
 from socklab.results import writer
 
 MAIN = ("--socklab-out=main",)
@@ -32,7 +33,7 @@ def passes(pytester, monkeypatch, inner, script_trials):
     return run
 
 
-@pytest.mark.parametrize("factor", [9, 1.5])
+@pytest.mark.parametrize("factor", [9, 1.7])
 def test_a_slower_branch_fails_every_time(passes, factor):
     assert [(passes(MAIN), passes(BRANCH, factor)) for _ in range(6)] == [(True, False)] * 6
     assert passes(BRANCH)
@@ -40,8 +41,8 @@ def test_a_slower_branch_fails_every_time(passes, factor):
 
 def test_a_run_that_failed_the_gate_does_not_become_its_baseline(passes):
     assert passes(MAIN)
-    assert [passes(ROLLING, 1.5) for _ in range(7)] == [False] * 7
-    assert passes(MAIN, 1.5) and passes(ROLLING, 1.5)  # a run without a baseline accepts the new level
+    assert [passes(ROLLING, 1.7) for _ in range(7)] == [False] * 7
+    assert passes(MAIN, 1.7) and passes(ROLLING, 1.7)  # a run without a baseline accepts the new level
 
 
 def test_a_baseline_whose_trials_failed_hides_no_regression(passes):
@@ -59,7 +60,7 @@ def test_a_gate_that_requires_a_verdict_fails_without_one(passes, inner, script_
     assert passes(MAIN)
     assert passes((*BRANCH, "--socklab-effect=0.1%"), 1 / 1.02)
     assert not passes(demanding, 1 / 0.985)
-    assert passes(demanding, 0.5)
+    assert passes(demanding, 0.4)
     result = inner(*demanding, new="socklab_run(repetitions=5)")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*there is no verdict: * has no run of this test*"])
@@ -90,3 +91,63 @@ def test_a_failed_gate_says_what_was_observed(inner, script_trials):
     slowed_by(80_000)
     said = "*against the baseline run: The receiver took 90 µs of CPU time a message, against 10 µs."
     inner(*BRANCH).stdout.fnmatch_lines([said])
+
+
+def steady(**columns):
+    return lambda row: (
+        {"rtt_p50_ns": 20_000 + row["repetition"], "rtt_p99_ns": 40_000, "received": 100} | columns
+    )
+
+
+def opening(pytester, test, out="results"):
+    return " ".join(str(socklab.load(max(pytester.path.glob(f"{out}/*test_{test}*")))).split())
+
+
+def test_errors_fail_a_test_unless_a_budget_allows_them(inner, pytester, script_trials):
+    script_trials(steady(errors=900))
+    result = inner(
+        "--junitxml=junit.xml",
+        bare="socklab_run()",
+        latency="socklab_run().require(rtt_p50='< 1s')",
+        scenario="socklab_run(budget={'rtt_p50': '< 1s'})",
+        allowed="socklab_run().require(errors='<= 900').require(rtt_p50='< 1s')",
+    )
+    result.assert_outcomes(passed=1, failed=3)
+    assert (pytester.path / "junit.xml").read_text().count("<failure") == 3
+    assert opening(pytester, "bare").startswith("The run failed its pytest test: pingpong: 6,300 of 7,000")
+    assert opening(pytester, "latency").startswith("The run failed require()")
+    assert "The run failed" not in opening(pytester, "allowed")
+
+
+def test_a_run_that_is_worse_than_its_baseline_says_so_first(passes, pytester):
+    assert passes(MAIN) and not passes(BRANCH, 9)
+    assert opening(pytester, "echo", "branch").startswith("The run failed its pytest test: worse than")
+
+
+def test_the_history_of_a_baseline_can_be_chosen(passes, pytester):
+    assert all(passes(MAIN) for _ in range(5))
+    assert not passes(BRANCH, 1.3)
+    assert passes((*BRANCH, f"--socklab-history={min(pytester.path.glob('main/*'))}"), 1.3)
+
+
+@pytest.mark.parametrize("option", ["--socklab-strict", "--socklab-require-verdict"])
+def test_a_demanding_gate_fails_on_one_trial_and_on_a_skip(option, inner, script_trials):
+    script_trials(
+        lambda row: {"status": "unsupported", "reason": "no"} if row["size"] == 99 else steady()(row)
+    )
+    tests = {
+        "once": "socklab_run(repetitions=1, sweep={'size': [64, 65]}).require(rtt_p50='< 2x baseline')",
+        "skip": "socklab_run(size=99)",
+    }
+    inner("-Wignore", **tests).assert_outcomes(passed=1, skipped=1)
+    inner(option).assert_outcomes(failed=2)
+
+
+def test_a_baseline_does_not_pass_what_it_could_not_compare(inner, script_trials):
+    script_trials(steady())
+    inner(*MAIN, echo="socklab_run()").assert_outcomes(passed=1)
+    assert inner(*BRANCH, echo="socklab_run()", added="socklab_run()").ret == pytest.ExitCode.OK
+    assert inner(*BRANCH, renamed="socklab_run()").ret == pytest.ExitCode.TESTS_FAILED
+    inner(*BRANCH, echo="socklab_run(sweep={'size': [128, 256]})").assert_outcomes(failed=1)
+    script_trials(steady(status="unsupported", reason="no io_uring"))
+    inner(*BRANCH, echo="socklab_run()").assert_outcomes(failed=1)

@@ -129,7 +129,7 @@ def test_a_test_that_is_worse_than_its_baseline_run_fails(inner, script_trials):
             "setting work *(none) *40ms",
             "test_added *none found*",
             "test_echo *rtt_min *worse: 2,001× slower (* to *)",
-            "Drift cannot be excluded*",
+            "No other runs were used*",
         ]
     )
 

@@ -71,7 +71,7 @@ def test_the_commands_and_their_options():
         "list": "",
         "show": "--format",
         "plot": "--kind --metric --x --case -o --output",
-        "compare": "--by --metric --effect --strict --json --markdown",
+        "compare": "--by --metric --effect --history --no-history --strict --json --markdown",
         "explain": "--case --json",
         "report": "-o --output --title",
         "nightly": "--tag --dry-run --report-only --json",

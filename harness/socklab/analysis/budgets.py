@@ -2,15 +2,16 @@
 
 A budget passes or fails by the case's figure. A delay must also be within an absolute budget in the typical
 trial. If the 95% interval reaches across the limit, the outcome is "inconclusive" whether it passed or not.
-A trial that failed, has no value or is degraded can never help a case to pass.
+A trial that failed, has no value or is degraded can never help a case to pass. Errors break every
+budget, unless one of its bounds says how many are allowed.
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from socklab.analysis import flaws
+from socklab.analysis import flaws, shortfalls
 from socklab.analysis.figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure, of_trials
 from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, Interval
 from socklab.analysis.ratios import (
@@ -25,6 +26,8 @@ from socklab.analysis.ratios import (
 )
 from socklab.errors import BudgetError, InputError
 from socklab.results import StoredRun
+from socklab.results.checks import record_check
+from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric, metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
@@ -36,8 +39,9 @@ if TYPE_CHECKING:
 
 Outcome = Literal["met", "broken", "inconclusive"]
 
-_DEGRADED = "inconclusive: every trial was degraded"
 _NOT_FAILED = "the trials that did not fail"
+_MORE_ROUNDS = "inconclusive: more repetitions would tell on which side of the limit it lies"
+_ONE_TRIAL = "inconclusive: one trial gives no interval, so raise `repetitions`"
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class BudgetCheck:
     """Which figure of the case `value` is."""
     typical: Interval | None = None
     """If `value` is of all messages, it has no interval, and this is the typical trial with its interval."""
+    discounted: bool = False
+    """Whether the figure is within the limit, but does not count for the reason that `note` gives."""
 
     @property
     def interval(self) -> str | None:
@@ -78,7 +84,7 @@ class BudgetCheck:
     def __str__(self) -> str:
         result = f"{'breaks' if self.broken else 'meets'} the budget {self.budget}"
         found = "has no figure, which" if self.value is None else f"is {self.figure}, which"
-        if self.broken and self.basis == _NOT_FAILED:
+        if self.discounted:
             return f"{self.case}: breaks the budget {self.metric} {self.budget}, because {self.note}"
         return f"{self.case}: {self.metric} {found} {result}{f'; {self.note}' if self.note else ''}"
 
@@ -93,6 +99,11 @@ def check_budgets(
     cases = by_case(rows)
     possible = [case for case, trials in cases.items() if any(t["status"] != "unsupported" for t in trials)]
     compared = [case for case in possible if baseline_of(case, baseline) != case]
+    own = {bound.metric for bound in bounds}
+    bounded = {case: own | (shortfalls.bounded_metrics(run, case) if run else set()) for case in possible}
+    for case in possible:
+        if "errors" not in bounded[case] and shortfalls.with_errors(cases[case]):
+            checks.append(_unbudgeted_errors(case, cases[case]))
     for bound in bounds:
         name = metric(bound.metric).name
         # If all cases are baselines, a relative budget has nothing to check, and must not pass silently.
@@ -102,7 +113,7 @@ def check_budgets(
                 note = "a relative budget needs a measured case beside the baseline"
                 checks.append(BudgetCheck(case, name, bound.text, "times", note=note))
             else:
-                checks.append(_check(case, cases[case], cases.get(against, []), bound, run))
+                checks.append(_check(case, cases[case], cases.get(against, []), bound, run, bounded[case]))
     return checks
 
 
@@ -118,6 +129,19 @@ def check_run(run: StoredRun, budget: Mapping[str, Any] | None = None) -> list[B
     return check_budgets(run.rows, baselines(run.manifest), budget, run)
 
 
+def error_failures(run: StoredRun, rows: Sequence[TrialRow]) -> list[str]:
+    """A line for each case with more errors than a budget of the run allows. Without one, that is any."""
+    lines = []
+    for case, trials in by_case(rows).items():
+        if not shortfalls.with_errors(trials):
+            continue
+        if "errors" not in shortfalls.bounded_metrics(run, case):
+            lines.append(f"{case}: {shortfalls.error_count(trials)}; {shortfalls.ALLOW_ERRORS}")
+        else:
+            lines += [str(c) for c in check_run(run) if c.broken and (c.case, c.metric) == (case, "errors")]
+    return lines
+
+
 def require(
     run: StoredRun,
     budget: Mapping[str, Any],
@@ -128,39 +152,47 @@ def require(
 ) -> list[BudgetCheck]:
     """Raises BudgetError unless every case, or the one named, ran without a failure and meets the budget.
 
-    With `decided`, an inconclusive check raises it too. `explain` adds lines about the cases that broke it.
+    With `decided`, an inconclusive check or an unsupported case raises it too. `explain` adds lines about
+    the cases that broke it. A failure is stored in the run.
     """
+    from socklab.scenario.budget import parse_budgets
+
     __tracebackhide__ = True
-    if not budget:
+    if not (bounds := parse_budgets(budget)):
         raise InputError('require() needs a budget, such as rtt_p99="< 50us".')
-    wanted = set(run.cases if case is None else [run.case_name(case)])
+    named = None if case is None else run.case_name(case)
+    wanted = set(run.cases if named is None else [named])
     rows = [row for row in run.rows if row["case"] in wanted]
     checks = [check for check in check_run(run, budget) if check.case in wanted]
-    problems = [
-        str(check) for check in checks if check.broken or (decided and check.outcome == "inconclusive")
-    ] + failures(rows)
+    problems = [str(c) for c in checks if c.broken or (decided and c.outcome == "inconclusive")]
+    problems += shortfalls.failures(rows) + shortfalls.unfinished(run)
     problems += [f"{name}: never ran" for name in sorted(wanted - {row["case"] for row in rows})]
+    if all(bound.metric != "errors" for bound in bounds):
+        # Errors must be within the budget that allows them, also in a baseline that the case is divided by.
+        against = baselines(run.manifest) if any(bound.relative for bound in bounds) else {}
+        related = wanted | {baseline_of(name, against) for name in wanted}
+        related -= {check.case for check in checks if check.metric == "errors"}
+        problems += error_failures(run, [row for row in run.rows if row["case"] in related])
+    unsupported = flaws.with_status(rows, "unsupported")
     if not checks and not problems:
-        reasons = dict.fromkeys(str(row["reason"]) for row in flaws.with_status(rows, "unsupported"))
-        problems = [
-            f"nothing could be checked against the budget: {'; '.join(reasons) or 'the case is the baseline'}"
-        ]
+        reasons = "; ".join(dict.fromkeys(str(row["reason"]) for row in unsupported))
+        problems = [f"nothing could be checked against the budget: {reasons or 'the case is the baseline'}"]
+    elif not problems and (idle := [b.metric for b in bounds if all(c.metric != b.metric for c in checks)]):
+        problems = [f"{named} is the baseline, so the relative budget on {idle[0]} checks nothing"]
+    elif decided:
+        problems += dict.fromkeys(f"{row['case']}: unsupported: {row['reason']}" for row in unsupported)
+    stored = GateCheck(
+        gate="require", budget={bound.metric: bound.text for bound in bounds}, case=named, problems=problems
+    )
+    # Other gates must know of a budget that allows this run's errors.
+    record_check(run, stored, keep="errors" in stored["budget"] and bool(shortfalls.with_errors(rows)))
     if problems:
-        problems += explain({check.case for check in checks if check.broken and check.value is not None})
-        raise BudgetError("\n".join([*problems, f"run: {run.folder}"]))
+        causes = explain({check.case for check in checks if check.broken and check.value is not None})
+        raise BudgetError("\n".join([*problems, *causes, f"run: {run.folder}"]))
     for check in checks:
-        if check.outcome == "inconclusive" and (check.interval or check.note == _DEGRADED):
+        if check.outcome == "inconclusive" and (check.interval or check.unit == "times"):
             warnings.warn(str(check), stacklevel=3)
     return checks
-
-
-def failures(rows: Sequence[TrialRow]) -> list[str]:
-    """A line for each case with failed trials."""
-    lines = []
-    for case, trials in by_case(rows).items():
-        if reasons := [row.get("reason") for row in trials if row["status"] == "failed"]:
-            lines.append(f"{case}: {len(reasons)} of {len(trials)} trials failed: {reasons[0]}")
-    return lines
 
 
 def overdue(row: TrialRow, bound: "Budget") -> bool:
@@ -171,9 +203,21 @@ def overdue(row: TrialRow, bound: "Budget") -> bool:
     return bool(row.get("late") and timeout_ns and timeout_ns >= bound.limit)
 
 
+def _unbudgeted_errors(case: str, trials: list[TrialRow]) -> BudgetCheck:
+    worst = max(number(row, "errors") or 0 for row in shortfalls.with_errors(trials))
+    note = f"{shortfalls.error_count(trials)}; {shortfalls.ALLOW_ERRORS}"
+    return BudgetCheck(case, "errors", "== 0", "count", worst, note=note, basis="worst trial")
+
+
 def _check(
-    case: str, trials: list[TrialRow], baseline: list[TrialRow], bound: "Budget", run: StoredRun | None
+    case: str,
+    trials: list[TrialRow],
+    baseline: list[TrialRow],
+    bound: "Budget",
+    run: StoredRun | None,
+    bounded: Collection[str],
 ) -> BudgetCheck:
+    """`bounded` names every metric on which the case has a budget."""
     wanted = metric(bound.metric)
     blank = BudgetCheck(case, wanted.name, bound.text, "times" if bound.relative else wanted.unit)
     sides = {"": trials} | ({" of the baseline": baseline} if bound.relative else {})
@@ -194,10 +238,20 @@ def _check(
     for whose, rows in sides.items():
         if failed := flaws.with_status(rows, "failed"):
             note = f"{flaws.trial_numbers(failed)}{whose} failed"
-            return replace(check, outcome="broken", broken=True, note=note, basis=_NOT_FAILED)
-    if degraded := [row for row in trials if flaws.may_flatter(row)]:
-        if not rounds(others := flaws.without_degraded(trials), wanted):
-            return replace(check, outcome="inconclusive", note=_DEGRADED)
+            return replace(
+                check, outcome="broken", broken=True, note=note, basis=_NOT_FAILED, discounted=True
+            )
+    if bound.relative and "misses" not in bounded and flaws.serves_less(trials, baseline):
+        note = "more of its replies are errors or misses than the baseline's, and those cost a server less"
+        return replace(check, outcome="broken", broken=True, note=note, discounted=True)
+    # Errors have a check of their own, whether or not the budget names them.
+    harmless = flaws.excused([*bounded, "errors"])
+    if degraded := [row for row in trials if flaws.may_flatter(row, harmless)]:
+        if not rounds(others := flaws.without_degraded(trials, harmless), wanted):
+            note = f"every trial was degraded, which can improve a figure: {degraded[0].get('reason')}"
+            if any(each["code"] == "messages_lost" for each in degraded[0].get("warnings") or []):
+                note += '; to allow some loss, give `loss_ratio` a budget such as "< 0.1%"'
+            return replace(check, outcome="inconclusive", broken=True, note=note, discounted=True)
         if (without := _check_trials(blank, others, baseline, bound)).broken:
             return replace(without, note=f"the degraded {flaws.trial_numbers(degraded)} had a better figure")
     return check
@@ -234,14 +288,14 @@ def _check_trials(
     check = replace(blank, value=figure.value, low=figure.low, high=figure.high, broken=broken, basis=basis)
     # If every trial is over the limit, the budget is broken even when few trials make the interval wide.
     unanimous = broken and not bound.relative and len(own) > 1 and not any(map(bound.allows, own.values()))
+    several = len(own) > 1 and (not bound.relative or len(rounds(baseline, wanted)) > 1)
     if figure.low is None or figure.high is None:
-        clear = len(own) > 1
+        clear = several
     else:
         clear = not figure.low < bound.limit < figure.high
     if unanimous or clear:
         return replace(check, outcome="broken" if broken else "met")
-    note = "inconclusive: more repetitions would tell on which side of the limit it lies"
-    return replace(check, outcome="inconclusive", note=note)
+    return replace(check, outcome="inconclusive", note=_MORE_ROUNDS if several else _ONE_TRIAL)
 
 
 def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: "Budget") -> BudgetCheck:

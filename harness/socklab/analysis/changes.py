@@ -91,6 +91,10 @@ class Comparison:
     #: Between runs: why the newer run cannot be called free of regressions.
     failures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: What got no verdict at all. Like an inconclusive verdict, it fails a gate that demands verdicts.
+    unjudged: list[str] = field(default_factory=list)
+    #: Between two runs: the runs from which the machine's drift was learnt.
+    history: list[Path] = field(default_factory=list)
     #: How long one round of the newer run took, in seconds.
     round_s: float | None = None
     #: The tag by which the runs were grouped, if they were.
@@ -131,5 +135,7 @@ class Comparison:
             "only_new": self.only_new,
             "failures": self.failures,
             "notes": self.notes,
+            "unjudged": self.unjudged,
+            "history": [*map(str, self.history)],
             **({"by": self.by, "groups": groups} if groups else {}),
         }

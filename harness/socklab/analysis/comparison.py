@@ -7,15 +7,22 @@ from functools import partial
 from statistics import fmean
 
 from socklab.analysis import flaws
-from socklab.analysis.budgets import failures
+from socklab.analysis.between_runs import ratio_between
+from socklab.analysis.budgets import error_failures
 from socklab.analysis.changes import Change, Comparison
-from socklab.analysis.comparison_notes import capacity_notes, drift_notes, lost_capacities, noise_notes
+from socklab.analysis.comparison_notes import (
+    capacity_notes,
+    drift_notes,
+    history_notes,
+    lost_capacities,
+    noise_notes,
+)
 from socklab.analysis.differences import differences, version_note, version_of
-from socklab.analysis.drift import Allowance, Drift
+from socklab.analysis.drift import Drift
 from socklab.analysis.figures import case_figure
 from socklab.analysis.history import identities
 from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, Estimate
-from socklab.analysis.pairs import Pair, Side
+from socklab.analysis.pairs import Pair, Side, why_unjudged
 from socklab.analysis.ratios import (
     Operands,
     Ratio,
@@ -28,8 +35,9 @@ from socklab.analysis.ratios import (
     paired_logs,
     paired_ratio,
     rounds,
-    unpaired_ratio,
 )
+from socklab.analysis.repeats import Sources, are_copies
+from socklab.analysis.shortfalls import failures, unfinished
 from socklab.errors import InputError
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric, metric
@@ -45,7 +53,9 @@ REMEASURED = (
     "A case is compared with the baseline's figures from its own batch."
 )
 GAPS = "some trials have no figure"
-_COLUMNS = ("trial", "workload", "reason", "warnings", "baseline_figures")
+SERVES_LESS = "more of its replies are errors or misses"
+_SAME_RUN = "The two runs are the same run, or one is a copy of the other."
+_COLUMNS = ("trial", "workload", "reason", "warnings", "baseline_figures", *flaws.REPLY_COLUMNS)
 
 
 def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMALLEST_EFFECT) -> Comparison:
@@ -60,30 +70,46 @@ def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMAL
     notes = [] if len(run.cases) > 1 else ["This run has one case, so there is nothing to compare it with."]
     notes += [REMEASURED] if any(row.get("baseline_figures") for row in rows) else []
     notes += noise_notes(rows)
-    return Comparison(changes, new=run.folder, effect=effect, notes=notes, round_s=round_seconds(run))
+    unjudged = [*unfinished(run), *failures(rows), *error_failures(run, rows), *_unjudged(pairs)]
+    return Comparison(changes, run.folder, effect, notes=notes, unjudged=unjudged, round_s=round_seconds(run))
 
 
 def compare_between(
-    old: StoredRun, new: StoredRun, metrics: Metrics = None, effect: float = SMALLEST_EFFECT
+    old: StoredRun,
+    new: StoredRun,
+    metrics: Metrics = None,
+    effect: float = SMALLEST_EFFECT,
+    history: Sources = None,
 ) -> Comparison:
-    """Each case of `new` over the same case of `old`, allowing for the drift that their history shows."""
+    """Each case of `new` over the same case of `old`, allowing for the drift that their `history` shows."""
     old_ids, new_ids = identities(old.manifest["cases"]), identities(new.manifest["cases"])
     matches, chosen = matching_cases(old_ids, new_ids), chosen_metrics(metrics)
     old_rows, new_rows = rows_to_compare([old, new], chosen)
     pairs = _pairs(sides_of(new, new_rows), sides_of(old, old_rows), matches, chosen)
-    rules, drift = _rules(pairs, effect, old, new), Drift(old, new, list({pair.metric for pair in pairs}))
+    rules, drift = (
+        _rules(pairs, effect, old, new),
+        Drift(old, new, list({pair.metric for pair in pairs}), history),
+    )
     allowances = [drift.allowance(old_ids[p.other.case], new_ids[p.this.case], p.metric) for p in pairs]
     changes = [
-        _judged(pair, partial(_between, metric=pair.metric, rules=rules, allowance=allowance))
+        _judged(pair, partial(ratio_between, pair=pair, rules=rules, allowance=allowance))
         for pair, allowance in zip(pairs, allowances, strict=True)
     ]
     versions = version_of(old.manifest), version_of(new.manifest)
     notes = [*capacity_notes(old.manifest, new.manifest)]
     notes += [version_note(*versions)] if versions[0] != versions[1] else []
-    notes += drift_notes([each for each, change in zip(allowances, changes, strict=True) if change.trials])
+    applied = [each for each, change in zip(allowances, changes, strict=True) if change.trials]
+    learnt_from = frozenset().union(*(each.runs for each in applied))
+    used = [night.folder for night in drift.chosen.nights if night.folder in learnt_from]
+    same_run = [_SAME_RUN] if are_copies(old, new) else []
+    notes += [*drift_notes(applied), *history_notes(used, drift.chosen), *same_run]
     missing = dict.fromkeys(filter(None, (pair.missing_in_newer_run() for pair in pairs)))
-    problems = [*failures(new_rows), *missing, *lost_capacities(old.manifest, new.manifest)]
+    problems = [*failures(new_rows), *error_failures(new, new_rows), *missing]
+    problems += [*lost_capacities(old.manifest, new.manifest), *unfinished(new, "the newer run")]
     matched = set(matches.values())
+    only_old = [case for case in old.cases if case not in matched]
+    only_new = [case for case in new.cases if case not in matches]
+    alone = [f"{case}: only one of the runs has it" for case in (*only_old, *only_new)]
     return Comparison(
         changes,
         new=new.folder,
@@ -91,8 +117,10 @@ def compare_between(
         effect=effect,
         relative=list(_relative(pairs, baselines(new.manifest), rules)),
         differences=differences(old.manifest, new.manifest),
-        only_old=[case for case in old.cases if case not in matched],
-        only_new=[case for case in new.cases if case not in matches],
+        only_old=only_old,
+        only_new=only_new,
+        unjudged=[*same_run, *alone, *_unjudged(pairs)],
+        history=used,
         failures=problems + ([] if any(change.trials for change in changes) else [NOTHING_SHARED]),
         notes=[*notes, *noise_notes([*old_rows, *new_rows])],
         round_s=round_seconds(new),
@@ -171,24 +199,19 @@ def _rules(pairs: Sequence[Pair], effect: float, *runs: StoredRun) -> Rules:
     return Rules(ALPHA / max(comparisons, 1), effect, adaptive)
 
 
-def _between(new: Rounds, old: Rounds, metric: Metric, rules: Rules, allowance: Allowance) -> Ratio:
-    ratio = unpaired_ratio([*new.values()], [*old.values()], metric, rules, allowance.scatter)
-    if ratio.verdict == "inconclusive" and ratio.trials and (repeats := allowance.repeats):
-        # Noisy trials in one run must not hide a regression that the repeats of the run have established.
-        note = f"the figures and the ratio are those of all {repeats.runs} repeats of the run"
-        levels = Operands(math.exp(repeats.new.mean), math.exp(repeats.old.mean), "repeated runs", note)
-        repeated = log_ratio(levels, repeats.new.minus(repeats.old), ratio.trials, metric, rules)
-        if repeated.verdict == "worse":
-            return repeated
-    return ratio
+def _unjudged(pairs: Sequence[Pair]) -> list[str]:
+    empty = (pair for pair in pairs if not (pair.new or pair.old))
+    found = ((p.this.case, why_unjudged(p.metric, [*p.this.trials, *p.other.trials])) for p in empty)
+    return list(dict.fromkeys(f"{case}: {why}" for case, why in found if why))
 
 
 def _judged(pair: Pair, divide: Callable[[Rounds, Rounds], Ratio]) -> Change:
     """The change, with a verdict that no failed, empty or degraded trial has made more favourable."""
     ratio, sides = divide(pair.new, pair.old), (pair.this, pair.other)
-    suspects = (row for side in sides if not side.all_ok for row in side.trials)
-    if ratio.verdict != "worse" and any(map(flaws.may_flatter, suspects)):
-        own, others = (flaws.without_degraded(side.trials) for side in sides)
+    if flaws.serves_less(pair.this.trials, pair.other.trials):
+        ratio = withheld(ratio, SERVES_LESS)
+    if ratio.verdict != "worse" and any(side.may_flatter() for side in sides):
+        own, others = (side.not_degraded() for side in sides)
         new, old = rounds(own, pair.metric), pair.old_beside(own, others)
         without = divide(new, old if len(old) > 1 else pair.old)
         if without.verdict == "worse":

@@ -7,16 +7,19 @@ from statistics import fmean
 from typing import NamedTuple
 
 from socklab.analysis import flaws
+from socklab.analysis.budgets import error_failures
 from socklab.analysis.changes import Change, Comparison, Group, GroupChange
-from socklab.analysis.comparison import GAPS, Metrics, chosen_metrics, withheld
+from socklab.analysis.comparison import GAPS, SERVES_LESS, Metrics, chosen_metrics, withheld
 from socklab.analysis.comparison_notes import lost_capacities, noise_notes
 from socklab.analysis.figures import case_figure
 from socklab.analysis.group_cases import GroupCase, cases_of, counterparts
 from socklab.analysis.group_notes import group_differences, group_notes
 from socklab.analysis.groups import Grouping, group_runs, some
 from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, geometric_mean
+from socklab.analysis.pairs import newly_unsupported, why_unjudged
 from socklab.analysis.ratios import Ratio, Rules
 from socklab.analysis.run_ratios import ratio_of_runs
+from socklab.analysis.shortfalls import unfinished
 from socklab.results.metrics import Metric
 from socklab.workloads import headline_metrics
 
@@ -52,6 +55,7 @@ def compare_by_tag(
 
     pairs: list[_Pair] = []
     only_old, only_new, notes, failures = [], [], [], [*grouping.unreadable]
+    unjudged = []
     for value in others:
         matches, label = counterparts(cases[value], cases[first]), grouping.label(value)
         own = [_Pair(value, m, *both) for both in matches.items() for m in chosen or _headline(*both)]
@@ -66,6 +70,14 @@ def compare_by_tag(
         failures += [f"{label}: {title(case)}: {text}" for case in cases[value] for text in _failed(case)]
         failures += [f"{label}: {title(pair.this)}: {text}" for pair in own for text in _missing(pair)]
         failures += [f"{label}: {text}" for text in _lost_capacities(grouping, value, first)]
+        for run in grouping.runs[value]:
+            failures += [f"{label}: {text}" for text in unfinished(run, run.folder.name)]
+        for side in (side for case in cases[value] for side in case.sides):
+            failures += [f"{label}: {text}" for text in error_failures(side.run, side.trials)[:1]]
+        unjudged += [f"{label}: {name}: only one of the groups has it" for name in (*lacking, *added)]
+        for pair in (pair for pair in own if not max(pair.runs)):
+            if why := why_unjudged(pair.metric, [*pair.this.trials, *pair.other.trials]):
+                unjudged.append(f"{label}: {title(pair.this)}: {why}")
         if not any(min(pair.runs) for pair in own):
             failures.append(f"{label}: nothing was compared, because no case has a figure in both groups.")
     rules = Rules(ALPHA / max(sum(min(pair.runs) > 1 for pair in pairs), 1), effect)
@@ -81,6 +93,7 @@ def compare_by_tag(
         only_new=list(dict.fromkeys(only_new)),
         failures=list(dict.fromkeys(failures)),
         notes=[*_single_runs(grouping), *notes, *group_notes(grouping), *noise_notes(trials)],
+        unjudged=list(dict.fromkeys(unjudged)),
         by=tag,
         groups=[Group(value, [run.folder for run in runs]) for value, runs in grouping.runs.items()],
     )
@@ -95,7 +108,9 @@ def _judged(pair: _Pair, rules: Rules) -> Ratio:
     metric, cases = pair.metric, (pair.this, pair.other)
     old = pair.other.values(metric)
     ratio = ratio_of_runs(pair.this.values(metric), old, metric, rules)
-    if ratio.verdict != "worse" and any(flaws.may_flatter(row) for case in cases for row in case.trials):
+    if flaws.serves_less(pair.this.trials, pair.other.trials):
+        ratio = withheld(ratio, SERVES_LESS)
+    if ratio.verdict != "worse" and any(side.may_flatter() for case in cases for side in case.sides):
         own, others = (case.values_not_degraded(metric) for case in cases)
         without = ratio_of_runs(own, others if len(others) > 1 else old, metric, rules)
         if without.verdict == "worse":
@@ -179,6 +194,8 @@ def _missing(pair: _Pair) -> Iterator[str]:
         return
     if not this:
         yield "never ran"
+    if lost := newly_unsupported(this, other):
+        yield lost
     new, old = (len(flaws.without_value(trials, pair.metric)) for trials in (this, other))
     if new * len(other) > old * len(this):
         yield (

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from socklab.analysis.drift import Allowance
+from socklab.analysis.groups import some
 from socklab.analysis.noise import NOISE_CODES
+from socklab.analysis.repeats import Chosen
 from socklab.analysis.steps import SHORT_HISTORY
 from socklab.results.manifest import Manifest
 from socklab.results.stored import MEASURED
@@ -28,18 +31,26 @@ def capacity_notes(old: Manifest, new: Manifest) -> Iterator[str]:
 
 
 def drift_notes(allowances: Sequence[Allowance]) -> Iterator[str]:
-    scatters = [allowance.scatter for allowance in allowances if not allowance.repeats]
-    if repeats := max((each.repeats.runs for each in allowances if each.repeats), default=0):
+    scatters = [allowance.scatter for allowance in allowances]
+    if (repeats := max((each.repeats.runs for each in allowances if each.repeats), default=0)) > 1:
         yield f"A difference has repeated in {repeats} runs, so it is not treated as drift."
     if known := [math.expm1(math.sqrt(scatter.variance)) for scatter in scatters if scatter]:
         yield f"The intervals allow for the drift between earlier runs (up to {max(known):.1%})."
     if None in scatters:
         yield (
-            f"{'For some cases, drift' if known else 'Drift'} cannot be excluded. To learn how much a "
-            f"machine varies between runs, socklab needs {SHORT_HISTORY} or more repeats of the older run "
-            "in its folder, with the same hosts and version of socklab. Repeat the older run, or put both "
-            "variants into one scenario."
+            f"{'For some cases, no' if known else 'No'} other runs were used, so the intervals allow for as "
+            "much drift as a shared machine has. To find smaller differences, store "
+            f"{SHORT_HISTORY} runs of the older variant in one folder, or put both variants into one run."
         )
+
+
+def history_notes(used: Sequence[Path], chosen: Chosen) -> Iterator[str]:
+    """Names every run that had a part in the verdicts, and those that could not be used."""
+    for parent in dict.fromkeys(run.parent for run in used):
+        yield f"Runs used from {parent}: {', '.join(run.name for run in used if run.parent == parent)}."
+    if chosen.unfit:
+        yield f"Not used, because the scenario, the hosts or socklab's version differ: {some(chosen.unfit)}."
+    yield from (f"A run could not be used: {error}" for error in dict.fromkeys(chosen.unreadable))
 
 
 def noise_notes(rows: Sequence[TrialRow]) -> Iterator[str]:

@@ -1,15 +1,51 @@
 """Finds the trials that could make a case look too good: those without a value, and degraded ones."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 
 from socklab.results.metrics import Metric
 from socklab.results.stored import MEASURED
-from socklab.results.trial import TrialRow, number
+from socklab.results.trial import TrialRow, cell, number
 
 #: A trial that is degraded by these alone ran with other options than were asked for, but measured in full.
 HARMLESS = frozenset({"buffer_capped", "option_altered"})
 
+#: For a cause of degraded trials, the metrics by which a budget says how much of it is acceptable.
+_BOUNDED_BY = {"messages_lost": {"lost", "loss_ratio"}, "error_replies": {"errors"}}
+#: The columns that `serves_less` reads.
+REPLY_COLUMNS = ("received", "errors", "misses", "replies")
+
 _MOST_NAMED = 8
+_FEWER_SERVED = 0.01  # a smaller share of the replies is too few to move a rate or a percentile up to p99
+_CHANCE = 2.0  # in standard errors of the difference between two shares
+
+
+def excused(bounded: Iterable[str]) -> frozenset[str]:
+    """The causes of degraded trials that do not count against a case whose budget bounds these metrics."""
+    names = set(bounded)
+    return HARMLESS | {code for code, metrics in _BOUNDED_BY.items() if metrics & names}
+
+
+def serves_less(trials: Sequence[TrialRow], others: Sequence[TrialRow]) -> bool:
+    """Whether a greater share of these trials' replies are errors or misses, which cost a server less."""
+    (bad, total), (other_bad, other_total) = _unserved(trials), _unserved(others)
+    if not (bad and total and other_total):
+        return False
+    both = min((bad + other_bad) / (total + other_total), 1)
+    chance = _CHANCE * math.sqrt(both * (1 - both) * (1 / total + 1 / other_total))
+    share, other_share = bad / total, other_bad / other_total
+    return share - other_share > max(chance, _FEWER_SERVED * (1 - other_share))
+
+
+def _unserved(trials: Sequence[TrialRow]) -> tuple[float, float]:
+    """The replies that brought nothing, and all replies. A 404 or a 304 brings nothing even if expected."""
+    bad = total = 0.0
+    for row in (row for row in trials if row["status"] in MEASURED):
+        errors, kinds = number(row, "errors") or 0, cell(row, "replies") or {}
+        empty = sum(count for kind, count in kinds.items() if kind.isdecimal() and int(kind) >= 300)
+        bad += max(errors, empty) + (number(row, "misses") or 0)
+        total += errors + (number(row, "received") or 0)
+    return bad, total
 
 
 def with_status(trials: Sequence[TrialRow], status: str) -> list[TrialRow]:
@@ -31,9 +67,9 @@ def may_flatter(row: TrialRow, harmless: Collection[str] = HARMLESS) -> bool:
     return not causes or any(code not in harmless for code in causes)
 
 
-def without_degraded(trials: Sequence[TrialRow]) -> list[TrialRow]:
+def without_degraded(trials: Sequence[TrialRow], harmless: Collection[str] = HARMLESS) -> list[TrialRow]:
     """Leaves out the trials that are degraded in a way that can improve a figure."""
-    return [row for row in trials if not may_flatter(row)]
+    return [row for row in trials if not may_flatter(row, harmless)]
 
 
 def trial_numbers(trials: Sequence[TrialRow]) -> str:

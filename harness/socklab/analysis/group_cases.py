@@ -32,7 +32,7 @@ class GroupCase:
         return [[*own.values()] for side in self.sides if (own := side.values(metric))]
 
     def values_not_degraded(self, metric: Metric) -> list[list[float]]:
-        found = (rounds(flaws.without_degraded(side.trials), metric) for side in self.sides)
+        found = (rounds(side.not_degraded(), metric) for side in self.sides)
         return [[*own.values()] for own in found if own]
 
     def has_gaps(self, metric: Metric) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from socklab.errors import InputError, StoreError, near_miss
 from socklab.results import StoredRun
 from socklab.results.folder import run_folders
+from socklab.results.manifest import Manifest
 
 _MOST_NAMED = 4
 
@@ -33,7 +34,7 @@ def group_runs(sources: Iterable[str | os.PathLike[str]], tag: str) -> Grouping:
     found = Grouping(tag)
     folders: set[Path] = set()
     origins: set[Hashable] = set()
-    opened = [each for source in sources for each in _opened(Path(source), found.unreadable)]
+    opened = [each for given in sources for each in _opened(Path(given), found.unreadable)]
     if not opened:
         raise StoreError("\n".join(found.unreadable)) if found.unreadable else InputError("No run was given.")
     _require_tag([run for run, _ in opened], tag)
@@ -49,10 +50,10 @@ def group_runs(sources: Iterable[str | os.PathLike[str]], tag: str) -> Grouping:
         folders.add(run.folder.resolve())
         if value is None:
             found.untagged.append(run)
-        elif (origin := (value, _origin(run))) in origins:
+        elif (source := (value, origin(run.manifest))) in origins:
             found.copies.append(run)
         elif _readable(run, None if named else found.unreadable):
-            origins.add(origin)
+            origins.add(source)
             found.runs.setdefault(str(value), []).append(run)
     _require_two_groups(found)
     found.unreadable = list(dict.fromkeys(found.unreadable))
@@ -98,9 +99,8 @@ def _tags(run: StoredRun) -> dict[str, str]:
     return run.manifest.get("tags") or {}
 
 
-def _origin(run: StoredRun) -> Hashable:
+def origin(manifest: Manifest) -> Hashable:
     """What a run shares with its copies. A copy would pass for a repeat that agrees perfectly."""
-    manifest = run.manifest
     own = (manifest.get("id"), manifest["started"], str(manifest.get("seed")))
     return (manifest.get("imported") or {}).get("digest") or own
 

@@ -1,13 +1,16 @@
 """The two sets of trials that one verdict compares, and what is wrong with any of those trials."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Collection
+from functools import cached_property, partial
 
 from socklab.analysis import flaws
 from socklab.analysis.ratios import Rounds, as_measured_beside, baseline_rounds, rounds
+from socklab.analysis.shortfalls import harmless_in
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric
+from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow
+from socklab.workloads import headline_metrics
 
 
 class Side:
@@ -23,9 +26,38 @@ class Side:
             self._values[metric.column] = rounds(self.trials, metric)
         return self._values[metric.column]
 
+    @cached_property
+    def harmless(self) -> Collection[str]:
+        return harmless_in(self.run, self.case)
+
+    def may_flatter(self) -> bool:
+        return not self.all_ok and any(flaws.may_flatter(row, self.harmless) for row in self.trials)
+
+    def not_degraded(self) -> list[TrialRow]:
+        return flaws.without_degraded(self.trials, self.harmless)
+
     def flawless(self, metric: Metric) -> bool:
         """Whether it has trials, and each of them is ok and has a value."""
         return self.all_ok and len(self.values(metric)) == len(self.trials)
+
+
+def newly_unsupported(new: list[TrialRow], old: list[TrialRow]) -> str | None:
+    """A build that has lost a feature must not pass for having nothing to compare."""
+    now, before = (flaws.with_status(trials, "unsupported") for trials in (new, old))
+    if len(now) * len(old) <= len(before) * len(new):
+        return None
+    return f"it was measured before, and is now unsupported: {now[0].get('reason')}"
+
+
+def why_unjudged(metric: Metric, trials: list[TrialRow]) -> str | None:
+    """For a metric without a value in any of these trials. A workload that never has it needs no verdict."""
+    measured = [row for row in trials if row["status"] in MEASURED]
+    if not measured:
+        return "no trial was measured"
+    own = headline_metrics(measured[0]["workload"])
+    delays = {each.histogram.delay for each in own if each.histogram}
+    expected = metric in own or (metric.histogram and metric.histogram.delay in delays)
+    return f"no trial has a value for {metric.name}" if expected else None
 
 
 class Pair:
@@ -72,6 +104,8 @@ class Pair:
             return None
         if not this.trials:
             return f"{this.case}: never ran in the newer run"
+        if lost := newly_unsupported(this.trials, other.trials):
+            return f"{this.case}: {lost}"
         new, old = (len(flaws.without_value(side.trials, self.metric)) for side in (this, other))
         if new * len(other.trials) <= old * len(this.trials):
             return None

@@ -52,13 +52,6 @@ class Rules:
         return margin * (1 + 2 / estimate.freedom)
 
 
-class Scatter(NamedTuple):
-    """The variance of a case's log figure from run to run, and its degrees of freedom."""
-
-    variance: float
-    freedom: int
-
-
 class Operands(NamedTuple):
     """The two figures whose quotient a ratio is. `note` explains them unless they are the usual ones."""
 
@@ -151,29 +144,29 @@ def paired_ratio(case: Rounds, baseline: Rounds, metric: Metric, rules: Rules) -
 
 
 def unpaired_ratio(
-    new: Sequence[float], old: Sequence[float], metric: Metric, rules: Rules, scatter: Scatter | None = None
+    new: Sequence[float], old: Sequence[float], metric: Metric, rules: Rules, drift: float = 0
 ) -> Ratio:
-    """`new` over `old`. With `scatter`, the interval also covers the drift between two runs."""
+    """`new` over `old`. `drift` is the least margin of the log ratio, which two runs need."""
     trials = min(len(new), len(old))
     if not trials:
         note = f"no trial measured {metric.name}" + (" on one side" if new or old else "")
         return Ratio(_typical(new, old) if min([*new, *old], default=1) > 0 else _means(new, old), note=note)
     if min(*new, *old) <= 0:
-        return _ratio_with_zeros(new, old, metric, rules)
+        return _ratio_with_zeros(new, old, metric, rules, drift)
     after, before = logs(new), logs(old)
     estimate = Estimate.of(after).minus(Estimate.of(before))
-    ratio = log_ratio(_typical(new, old), estimate, trials, metric, rules, scatter)
+    ratio = log_ratio(_typical(new, old), estimate, trials, metric, rules, drift)
     if ratio.verdict != "inconclusive" or not rules.robust:
         return ratio
     extremes = [min(after) - max(before), max(after) - min(before)]
     chance = 1 / math.comb(len(new) + len(old), trials)
-    if shown := _all_worse(ratio, extremes, chance, metric, rules, _drift(scatter, rules)):
+    if shown := _all_worse(ratio, extremes, chance, metric, rules, drift):
         return shown
     estimate = Estimate.trimmed(after).minus(Estimate.trimmed(before))
     if not _leans_worse(estimate, metric, rules):
         return ratio
     operands = _trimmed(trim(sorted(new)), trim(sorted(old)))
-    return _despite_stalls(ratio, log_ratio(operands, estimate, trials, metric, rules, scatter))
+    return _despite_stalls(ratio, log_ratio(operands, estimate, trials, metric, rules, drift))
 
 
 def log_ratio(
@@ -182,10 +175,10 @@ def log_ratio(
     trials: int,
     metric: Metric,
     rules: Rules,
-    scatter: Scatter | None = None,
+    drift: float = 0,
 ) -> Ratio:
     """Judges the ratio of the `operands`, whose logarithm is `estimate`."""
-    margin, least = rules.margin(estimate), _drift(scatter, rules)
+    margin, least = rules.margin(estimate), drift
     if margin is not None:
         if margin < _NO_SCATTER and _is_percentile(metric):  # no trial left its histogram bucket
             least = max(least, math.log1p(WIDEST_BUCKET))
@@ -260,10 +253,6 @@ def _means(new: Sequence[float], old: Sequence[float]) -> Operands:
     return Operands(after, before, MEAN_TRIAL, note if new and old and any([*new, *old]) else "")
 
 
-def _drift(scatter: Scatter | None, rules: Rules) -> float:
-    return (rules.margin(Estimate(0, 2 * scatter.variance, scatter.freedom)) or 0) if scatter else 0
-
-
 def _all_worse(
     ratio: Ratio,
     differences: Sequence[float],
@@ -307,19 +296,22 @@ def _width(interval: Interval) -> float:
     return math.log(interval.high / interval.value) if interval.high and interval.value else math.inf
 
 
-def _ratio_with_zeros(new: Sequence[float], old: Sequence[float], metric: Metric, rules: Rules) -> Ratio:
+def _ratio_with_zeros(
+    new: Sequence[float], old: Sequence[float], metric: Metric, rules: Rules, drift: float
+) -> Ratio:
     """Zero has no logarithm, so counts such as losses are judged by the difference of their means."""
     trials, base, means = min(len(new), len(old)), Estimate.of(old).mean, _means(new, old)
     if trials > 1 and not any([*new, *old]):
         return Ratio(means, Interval(1.0, 1.0, 1.0), "same", trials, "zero on both sides")
     difference = Estimate.of(new).minus(Estimate.of(old))
     margin = rules.margin(difference)
+    smallest = max(rules.effect * abs(base), math.expm1(drift) * min(base, base + difference.mean))
     verdict: Verdict = "inconclusive"
-    if margin is not None and abs(difference.mean) > max(margin, rules.effect * abs(base)):
+    if margin is not None and abs(difference.mean) > max(margin, smallest):
         verdict = "better" if (difference.mean > 0) == (metric.direction == "higher") else "worse"
     ratio = Interval(1 + difference.mean / base if base > 0 else None)
     least = min(old) - max(new) if metric.direction == "higher" else min(new) - max(old)
     by_chance = 2 / math.comb(len(new) + len(old), trials) > rules.alpha
-    if verdict == "inconclusive" and least > rules.effect * abs(base) and not by_chance:
+    if verdict == "inconclusive" and least > smallest and not by_chance:
         return Ratio(means, ratio, "worse", trials, _ALL_WORSE)
     return Ratio(means, ratio, verdict, trials)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from socklab.analysis import changes
-from socklab.analysis.comparison import compare_between, compare_within, smallest_effect
+from socklab.analysis.comparison import chosen_metrics, compare_between, compare_within, smallest_effect
 from socklab.errors import InputError
 from socklab.report.comparison import comparison_tables
 from socklab.results import StoredRun
@@ -36,11 +36,16 @@ def compare(
     by: str | None = None,
     metrics: str | Iterable[str] | None = None,
     effect: float | str = "5%",
+    history: Run | str | os.PathLike[str] | Iterable[Run | str | os.PathLike[str]] | None = None,
 ) -> Comparison:
     """Compares each case of one run with its baseline, or each case of `new` with the same case of `old`.
 
     A run is a `Run` or its folder. `metrics` default to those of each case's workload, and `effect` is the
     smallest difference that is called better or worse.
+
+    Between two runs, `history` names the runs, or folders of runs, that show how much the machine drifts.
+    By default they are those stored beside the two runs, and `[]` means none. `Comparison.history` lists
+    the runs that were used.
 
     With `by`, `old` is a folder of runs, or a list of runs and such folders. The runs are grouped by their
     value of that tag, and each group is compared with the first. A verdict needs two runs in each group.
@@ -49,15 +54,23 @@ def compare(
     are geometric means of the trials, so a delay can differ from the one in `Run.summary()`.
     """
     share = smallest_effect(effect)
+    chosen = chosen_metrics(metrics)
+    if history is not None and (by is not None or new is None):
+        raise InputError("A history can be chosen only for a comparison of two runs.")
     if by is not None:
         from socklab.analysis.comparison_by_tag import compare_by_tag
 
         sources = list(old) if isinstance(old, Iterable) and not isinstance(old, str) else [old]
-        found = compare_by_tag(sources if new is None else [*sources, new], by, metrics, share)
+        found = compare_by_tag(sources if new is None else [*sources, new], by, chosen, share)
     elif not isinstance(old, str | os.PathLike):
         raise InputError('To compare a list of runs, name the tag that groups them, as in by="kernel".')
     elif new is None:
-        found = compare_within(StoredRun.open(old), metrics, share)
+        found = compare_within(StoredRun.open(old), chosen, share)
     else:
-        found = compare_between(StoredRun.open(old), StoredRun.open(new), metrics, share)
+        earlier = [history] if isinstance(history, str | os.PathLike) else history
+        found = compare_between(StoredRun.open(old), StoredRun.open(new), chosen, share, earlier)
+    compared = {change.metric for change in found.changes if change.trials}
+    for name in (each.name for each in chosen if compared and each.name not in compared):
+        lacking = found.unjudged if found.old is None else found.failures
+        lacking.append(f"{name} was not compared, because no case has a figure for it on both sides.")
     return Comparison(**vars(found))

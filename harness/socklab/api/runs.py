@@ -116,7 +116,10 @@ class Run:
     def require(
         self, budget: Mapping[str, str] | None = None, /, case: str | None = None, **bounds: Any
     ) -> Self:
-        """Fails unless every case, or the one named, meets bounds like `rtt_p99="< 50us"`."""
+        """Fails unless every case, or the one named, meets bounds like `rtt_p99="< 50us"`.
+
+        A failure is stored in the run, and every view of the run then opens with it.
+        """
         __tracebackhide__ = True
         explain = partial(first_lines, self._stored)
         budgets.require(

@@ -32,7 +32,14 @@ if TYPE_CHECKING:
     show_default=True,
     help="The smallest difference that is reported as better or worse.",
 )
-@click.option("--strict", is_flag=True, help="Exit with 1 unless every verdict is same or better.")
+@click.option(
+    "--history",
+    multiple=True,
+    metavar="RUN_OR_DIR",
+    help="Learn the machine's drift from these runs instead of those beside the two runs. Can be repeated.",
+)
+@click.option("--no-history", is_flag=True, help="Read no runs but the two that are compared.")
+@click.option("--strict", is_flag=True, help="Exit with 1 unless every case is shown to be same or better.")
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as one JSON object.")
 @click.option("--markdown", is_flag=True, help="Print the comparison as Markdown, such as for a CI summary.")
 def compare(
@@ -40,6 +47,8 @@ def compare(
     by: str | None,
     metrics: tuple[str, ...],
     effect: str,
+    history: tuple[str, ...],
+    no_history: bool,
     strict: bool,
     as_json: bool,
     markdown: bool,
@@ -49,20 +58,23 @@ def compare(
     Give one run, or the older and then the newer of two. With --by, give any number of runs and folders of
     runs.
 
-    With two runs or with --by, the exit status is 1 if a case is worse or has failed in the newer run or in
-    a later group, or if nothing could be compared. With one run it is 0, unless you give --strict.
+    With two runs or with --by, the exit status is 1 if a case is worse, has failed or has errors in the newer
+    run or in a later group, or if nothing could be compared. With one run it is 0, unless you give --strict.
     """
     from socklab.api.comparing import compare
 
     if as_json and markdown:
         raise InputError("--json and --markdown cannot be combined; choose one of them.")
+    if history and no_history:
+        raise InputError("--history and --no-history cannot be combined; choose one of them.")
+    earlier = history if history or no_history else None
     if by is None and len(runs) > 2:
         raise InputError(f"{len(runs)} runs were given. Name one or two, or group them with --by TAG.")
     with unreadable_run_as_bad_input():
         if by is None:
-            comparison = compare(*runs, metrics=metrics, effect=effect)
+            comparison = compare(*runs, metrics=metrics, effect=effect, history=earlier)
         else:
-            comparison = compare(runs, by=by, metrics=metrics, effect=effect)
+            comparison = compare(runs, by=by, metrics=metrics, effect=effect, history=earlier)
     if as_json:
         click.echo(json.dumps(comparison.to_json(), allow_nan=False))
     else:
@@ -78,5 +90,5 @@ def _why_not_passed(comparison: "Comparison") -> str | None:
     if not any(change.trials for change in comparison.changes):
         return "nothing was compared"
     worse = [change for change in comparison.changes if change.verdict == "worse"]
-    lacking = [*worse, *comparison.undecided]
-    return "; ".join(f"{c.title}: {c.metric} is {c.verdict}" for c in lacking) or None
+    lacking = [f"{c.title}: {c.metric} is {c.verdict}" for c in (*worse, *comparison.undecided)]
+    return "; ".join([*lacking, *comparison.unjudged]) or None

@@ -111,7 +111,11 @@ class _RunCommand(click.Command):
 @click.option(
     "--dry-run", is_flag=True, help="Check the input and list the cases without connecting to any host."
 )
-@click.option("--strict", is_flag=True, help="Also exit with status 1 if a trial is degraded or unsupported.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Also exit with status 1 if a trial is degraded or unsupported, or a budget is inconclusive.",
+)
 @click.option(
     "--json",
     "as_json",

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from socklab.analysis import budgets
+from socklab.analysis import shortfalls
 from socklab.analysis.differences import host_pair
 from socklab.analysis.history import JOB_TAG, list_nights
 from socklab.errors import Error, InputError, StoreError
@@ -83,7 +83,7 @@ def judge_job(job: Job, definition: Definition) -> None:
     try:
         run = StoredRun.open(job.folder)
         job.statuses.update(row["status"] for row in run.rows)
-        job.failures += [*failures(run, strict=bool(definition.strict)), *budgets.failures(run.rows)]
+        job.failures += [*failures(run, strict=bool(definition.strict)), *shortfalls.failures(run.rows)]
     except StoreError as problem:
         job.failures.append(str(problem))
         return

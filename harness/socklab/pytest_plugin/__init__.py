@@ -6,7 +6,7 @@ pytest, and has no hook that runs per test. The rest loads when a test first mea
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -29,6 +29,10 @@ _REPEATABLE = {
     "set": ("KEY=VALUE", "fix a scenario key in every test"),
     "tag": ("KEY=VALUE", "store a tag with every run"),
     "allow": ("WHAT", "let scenarios change the hosts' settings, or run commands on them"),
+    "history": (
+        "RUN_OR_DIR",
+        "learn the machine's drift from these runs only",
+    ),
     "metric": ("NAME", "a metric to report and to compare with the baseline run"),
 }
 
@@ -47,7 +51,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--socklab-effect", metavar="SHARE", default="5%", help="the smallest regression that fails"
     )
-    group.addoption("--socklab-strict", action="store_true", help="fail on degraded and unsupported trials")
+    group.addoption(
+        "--socklab-strict",
+        action="store_true",
+        help="fail on degraded and unsupported trials, and on inconclusive budgets",
+    )
     group.addoption(
         "--socklab-require-verdict", action="store_true", help="fail on an inconclusive comparison or budget"
     )
@@ -61,7 +69,10 @@ def pytest_configure(config: pytest.Config) -> None:
         from socklab.pytest_plugin import collecting
 
         config.pluginmanager.register(collecting, "socklab-collecting")
-    if any(config.getoption(f"socklab_{name}") for name in ("hosts", "baseline", "set", "tag", "metric")):
+    if any(
+        config.getoption(f"socklab_{name}")
+        for name in ("hosts", "baseline", "set", "tag", "metric", "history")
+    ):
         from socklab.pytest_plugin.options import options_of
 
         options_of(config)  # a mistake on the command line is reported once, and before anything runs
@@ -79,9 +90,28 @@ def socklab_run(request: pytest.FixtureRequest) -> Callable[..., Run]:
     return Measurer(request.node)
 
 
+def _reports(terminal: pytest.TerminalReporter | None) -> list[Any]:
+    """Those of the tests that measured something."""
+    reports = (report for group in (terminal.stats.values() if terminal else ()) for report in group)
+    return [report for report in reports if getattr(report, "socklab", None)]
+
+
+def _compared_nothing(reports: list[Any]) -> bool:
+    """A new test may lack a baseline run. If all tests lack one, the baseline is the wrong one."""
+    return {entry["compared"] for report in reports for entry in report.socklab} == {False}
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.exitstatus == pytest.ExitCode.OK and _compared_nothing(_reports(terminal)):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    reports = [report for group in terminalreporter.stats.values() for report in group]
-    if measured := [report for report in reports if getattr(report, "socklab", None)]:
+    if measured := _reports(terminalreporter):
         from socklab.pytest_plugin.session_summary import write_summary
 
         write_summary(terminalreporter, measured)
+        if _compared_nothing(measured):
+            text = "The session fails, because no test could be compared with a baseline run."
+            terminalreporter.write_line(text, red=True)

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Final
 
+from socklab.analysis.budgets import error_failures
 from socklab.analysis.differences import host_pair
 from socklab.analysis.history import identities, list_nights
 from socklab.errors import InputError, StoreError
 from socklab.results import StoredRun
-from socklab.results.folder import MANIFEST, cannot_write, write_manifest
+from socklab.results.folder import MANIFEST, cannot_write, read_manifest, write_manifest
 
 #: The tag that names the test which made a run.
 TEST_TAG = "test"
@@ -48,14 +49,16 @@ def reject(run: StoredRun, baseline: StoredRun) -> None:
     """Keeps a run that failed its test from becoming the next baseline, against which a rerun would pass."""
     if run.folder.resolve().parent == baseline.folder.resolve().parent:
         try:
-            write_manifest(run.folder, run.manifest | {_REJECTED: baseline.folder.name})
+            write_manifest(run.folder, read_manifest(run.folder) | {_REJECTED: baseline.folder.name})
         except OSError as error:
             raise StoreError(cannot_write(run.folder, error)) from error
 
 
 def _usable(run: StoredRun) -> bool:
-    statuses = set(run.read(["status"])["status"])
-    return _REJECTED not in run.manifest and "failed" not in statuses and statuses != {"unsupported"}
+    rows = run.read_rows(["errors", "received"])
+    statuses = {row["status"] for row in rows}
+    measured = "failed" not in statuses and statuses != {"unsupported"}
+    return _REJECTED not in run.manifest and measured and not error_failures(run, rows)
 
 
 def _same_test(old: StoredRun, new: StoredRun) -> bool:

@@ -8,19 +8,21 @@ from typing import Any
 
 import pytest
 
-from socklab.analysis import budgets
+from socklab.analysis import budgets, shortfalls
 from socklab.analysis.changes import Comparison
 from socklab.analysis.comparison import NOTHING_SHARED, compare_between
 from socklab.analysis.explanations import Explainer
 from socklab.api.explaining import first_lines
 from socklab.api.running import hosts_by_role
-from socklab.api.runs import Run, load
+from socklab.api.runs import Run
 from socklab.errors import Error
 from socklab.pytest_plugin.baselines import TEST_TAG, reject
 from socklab.pytest_plugin.options import options_of
 from socklab.pytest_plugin.session_summary import record
 from socklab.report.comparison import comparison_tables
 from socklab.results import StoredRun
+from socklab.results.checks import record_check
+from socklab.results.manifest import GateCheck
 from socklab.runner.execute import Runner
 from socklab.runner.outcome import failures
 from socklab.runner.permission import read_permissions
@@ -34,7 +36,7 @@ _LONGEST_NAME = 120
 
 
 class _DecidedRun(Run):
-    """Its `require` fails on an inconclusive budget too."""
+    """Its `require` fails on an inconclusive budget or an unsupported case too."""
 
     _demands_verdicts = True
 
@@ -56,14 +58,15 @@ class Measurer:
         try:
             folder = Runner(make_plan(self._request(scenario, arguments)), progress_for_screen()).run()
             run = StoredRun.open(folder)
-            problems = self._judge(run)
+            problems, details = self._judge(run)
+            record_check(run, GateCheck(gate="pytest", problems=problems))
         except Error as problem:
             raise problem.with_traceback(None) from None  # socklab's own frames say nothing to the reader
-        if run.rows and all(row["status"] == "unsupported" for row in run.rows) and not self._options.strict:
-            pytest.skip("; ".join(dict.fromkeys(f"unsupported: {row['reason']}" for row in run.rows)))
         if problems:
-            pytest.fail("\n".join([*problems, f"run: {folder}"]), pytrace=False)
-        return _DecidedRun(run) if self._options.require_verdict else load(folder)
+            pytest.fail("\n".join([*problems, *details, f"run: {folder}"]), pytrace=False)
+        if _unsupported(run):
+            pytest.skip("; ".join(dict.fromkeys(f"unsupported: {row['reason']}" for row in run.rows)))
+        return _DecidedRun(run) if self._options.require_verdict or self._options.strict else Run(run)
 
     def _request(self, source: Source, arguments: dict[str, Any]) -> Request:
         options = self._options
@@ -92,41 +95,54 @@ class Measurer:
         name += f" #{self._calls}" if self._calls > 1 else ""
         return load_scenario(scenario, {"name": name[-_LONGEST_NAME:]})
 
-    def _judge(self, run: StoredRun) -> list[str]:
-        """Why the test must fail. The figures go to the summary and to JUnit either way."""
+    def _judge(self, run: StoredRun) -> tuple[list[str], list[str]]:
+        """Why the test must fail, and what explains it. The figures are recorded either way."""
         options = self._options
-        problems = [*budgets.failures(run.rows), *failures(run, strict=options.strict)]
-        if problems:
-            broken = (check for check in budgets.check_run(run) if check.broken and check.value is not None)
-            problems += first_lines(run, {check.case for check in broken})
-        if options.strict:
-            flawed = (row for row in run.rows if row["status"] in ("degraded", "unsupported"))
-            problems += dict.fromkeys(f"{row['case']}: {row['status']}: {row['reason']}" for row in flawed)
-        if options.require_verdict:
-            checks = budgets.check_run(run)
-            problems += [
-                str(check) for check in checks if check.outcome == "inconclusive" and not check.broken
-            ]
+        demanding = options.strict or options.require_verdict
+        problems: list[str] = []
+        if demanding or not _unsupported(run):
+            problems += [*shortfalls.failures(run.rows), *failures(run, strict=options.strict)]
+        checks = budgets.check_run(run)
+        details = first_lines(run, {c.case for c in checks if c.broken and c.value is not None})
+        if demanding:
+            statuses = ("degraded", "unsupported") if options.strict else ("unsupported",)
+            flawed = (row for row in run.rows if row["status"] in statuses)
+            problems += [f"{row['case']}: {row['status']}: {row['reason']}" for row in flawed]
+            problems += [str(check) for check in checks if check.outcome == "inconclusive"]
         comparison: Comparison | None = None
         if options.baselines and (old := options.baselines.find(run)):
-            comparison = compare_between(old, run, options.metrics, options.effect)
-            lost = [line for line in comparison.failures if line != NOTHING_SHARED and line not in problems]
-            if comparison.regressed or lost or (options.require_verdict and comparison.undecided):
+            comparison = compare_between(old, run, options.metrics, options.effect, options.history)
+            if problem := self._against_baseline(run, comparison, problems):
                 reject(run, old)
-                what = "missing figures that are in" if lost else "inconclusive against"
-                what = "worse than" if comparison.regressed else what
-                problems.append(f"{what} the baseline run {old.folder}")
+                problems.append(f"{problem} the baseline run {old.folder}")
                 worse = {change.case for change in comparison.changes if change.verdict == "worse"}
                 for case in Explainer(run, old).of_comparison(comparison, worse):
-                    problems += case.first_lines("against the baseline run")
-                problems += [table.terminal() for table in comparison_tables(comparison)]
-            elif (options.strict or options.require_verdict) and not any(
-                change.trials for change in comparison.changes
-            ):
+                    details += case.first_lines("against the baseline run")
+                details += [table.terminal() for table in comparison_tables(comparison)]
+                details += comparison.unjudged
+            elif demanding and not any(change.trials for change in comparison.changes):
                 problems.append(f"nothing could be compared with the baseline run {old.folder}")
         elif options.baselines and options.require_verdict:
             problems.append(
                 f"there is no verdict: {options.baselines.path} has no run of this test on these hosts"
             )
         record(self._item, run, options, comparison, self._calls)
-        return problems
+        return list(dict.fromkeys(problems)), details
+
+    def _against_baseline(self, run: StoredRun, comparison: Comparison, known: list[str]) -> str | None:
+        """How the run fails against its baseline run, as the start of a sentence."""
+        # The test may yet allow its errors with `require()`, so they are judged when it ends.
+        elsewhere = {NOTHING_SHARED, *known, *budgets.error_failures(run, run.rows)}
+        if comparison.regressed:
+            return "worse than"
+        if any(line not in elsewhere for line in comparison.failures):
+            return "missing figures that are in"
+        if not comparison.changes:
+            return "no case is also in"
+        if self._options.require_verdict and (comparison.undecided or comparison.unjudged):
+            return "inconclusive against"
+        return None
+
+
+def _unsupported(run: StoredRun) -> bool:
+    return bool(run.rows) and all(row["status"] == "unsupported" for row in run.rows)

@@ -7,7 +7,8 @@ from typing import Any
 import pytest
 
 from socklab.analysis.comparison import chosen_metrics, smallest_effect
-from socklab.errors import Error
+from socklab.analysis.repeats import checked_sources
+from socklab.errors import Error, InputError
 from socklab.pytest_plugin.baselines import Baselines
 from socklab.results.metrics import Metric
 from socklab.runner.permission import read_permissions
@@ -29,6 +30,7 @@ class Options:
     strict: bool
     require_verdict: bool
     baselines: Baselines | None
+    history: list[Path] | None
 
 
 _KEY = pytest.StashKey[Options]()
@@ -45,6 +47,11 @@ def options_of(config: pytest.Config) -> Options:
 
 def _read(config: pytest.Config) -> Options:
     inventory, baseline = load_inventory(_path(config, "hosts")), _path(config, "baseline")
+    history = [
+        config.invocation_params.dir / Path(p).expanduser() for p in config.getoption("socklab_history")
+    ]
+    if history and not baseline:
+        raise InputError("--socklab-history needs --socklab-baseline.")
     return Options(
         inventory=inventory,
         hosts=_hosts(config, inventory),
@@ -59,6 +66,7 @@ def _read(config: pytest.Config) -> Options:
         strict=config.getoption("socklab_strict"),
         require_verdict=config.getoption("socklab_require_verdict"),
         baselines=Baselines(baseline) if baseline else None,
+        history=checked_sources(history) or None,
     )
 
 

@@ -1,23 +1,29 @@
 """The figures of each test: as JUnit properties, and in the table at the end of the session."""
 
+import os
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pytest
 
+from socklab.analysis.budgets import error_failures
 from socklab.analysis.changes import Change, Comparison
 from socklab.analysis.figures import of_trials
 from socklab.analysis.intervals import Interval
 from socklab.analysis.ratios import by_case
+from socklab.analysis.shortfalls import with_errors
 from socklab.pytest_plugin.options import Options
 from socklab.report.ratio_text import interval_text, ratio_text
 from socklab.report.table import Column, Table, printable, text_columns
 from socklab.results import StoredRun
+from socklab.results.checks import record_check
+from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, show_mean
 from socklab.workloads import headline_metrics
 
 _RECORDS = pytest.StashKey[list[dict[str, Any]]]()
+_RUNS = pytest.StashKey[list[StoredRun]]()
 _HOOK_NAME = "socklab-summary"
 _WIDTH = 132  # a row that wraps is easier to read than a table in two parts
 
@@ -30,7 +36,18 @@ class _ReportHook:
         report = yield
         if records := item.stash.get(_RECORDS, None):
             report.socklab, item.stash[_RECORDS] = records, []
+        if report.when == "call" and (runs := item.stash.get(_RUNS, None)):
+            item.stash[_RUNS] = []
+            if report.passed and (problems := [line for run in runs for line in _errors(run)]):
+                report.outcome, report.longrepr = "failed", "\n".join(problems)
         return report
+
+
+def _errors(run: StoredRun) -> list[str]:
+    """Only once the test has ended is it known that no `require()` allows the run's errors."""
+    if problems := error_failures(run, run.rows):
+        record_check(run, GateCheck(gate="pytest", problems=problems))
+    return [*problems, f"run: {run.folder}"] if problems else []
 
 
 def record(item: pytest.Item, run: StoredRun, options: Options, found: Comparison | None, call: int) -> None:
@@ -40,6 +57,9 @@ def record(item: pytest.Item, run: StoredRun, options: Options, found: Compariso
     prefix = "socklab" if call == 1 else f"socklab{call}"
     changes = {(change.case, change.metric): change for change in found.changes} if found else {}
     properties: dict[str, object] = {f"{prefix}.run": str(run.folder)}
+    if found:
+        properties[f"{prefix}.baseline"] = str(found.old)
+        properties[f"{prefix}.history"] = os.pathsep.join(map(str, found.history)) or None
     rows = []
     for case, metric, figure in _figures(run, options.metrics):
         change, name = changes.get((case, metric.name)), f"{prefix}.{case}.{metric.column}"
@@ -58,8 +78,11 @@ def record(item: pytest.Item, run: StoredRun, options: Options, found: Compariso
     notes = [*dict.fromkeys(f"{row['case']}: {row['status']}: {row['reason']}" for row in flawed)]
     notes += dict.fromkeys(f"{c.case}: {c.note}" for c in changes.values() if c.note and c.trials > 1)
     shared = [*found.notes, *found.failures] if found else []
-    entry = {"rows": rows, "notes": notes, "shared": shared, "out": str(run.folder.parent)}
-    item.stash.setdefault(_RECORDS, []).append(entry)
+    entry: dict[str, Any] = {"rows": rows, "notes": notes, "shared": shared, "out": str(run.folder.parent)}
+    compared = any(change.trials for change in changes.values()) if options.baselines else None
+    item.stash.setdefault(_RECORDS, []).append(entry | {"compared": compared})
+    if with_errors(run.rows):
+        item.stash.setdefault(_RUNS, []).append(run)
 
 
 def write_summary(terminal: pytest.TerminalReporter, reports: Sequence[Any]) -> None:

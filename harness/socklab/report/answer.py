@@ -6,9 +6,10 @@ from socklab.analysis.answer import Standing, gain, standings
 from socklab.analysis.changes import Change
 from socklab.analysis.intervals import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
-from socklab.report.problems import Notice
+from socklab.report.problems import Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
 from socklab.report.wording import counted, listed, quoted, some_of
+from socklab.results.checks import failed_checks
 from socklab.results.manifest import SearchResult
 from socklab.results.metrics import METRICS
 from socklab.results.units import MISSING, digits, show
@@ -20,6 +21,7 @@ _VERDICTS = {"better": "better", "worse": "worse", "same": "the same", "inconclu
 
 def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
     """Plain text, which holds the user's labels as they are. `warnings` are those of `warnings_of`."""
+    gates = _failed_gates(summary)
     found = [_capacities(summary.searches)] if summary.searches else _findings(summary)
     failures, doubts = listed(_failures(summary)), listed(_doubts(summary, warnings))
     if failures and doubts and len(found) > 1:
@@ -29,8 +31,18 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
         trouble = [failures or (f"no trial failed, but {doubts}" if measured else doubts)]
         trouble += [f"in addition, {doubts}"] if failures and doubts else []
     else:
-        trouble = [_all_well(summary)] if summary.run.rows else []
-    return [f"{text[0].upper()}{text[1:]}." for text in [*found, *trouble]]
+        trouble = [_all_well(summary)] if summary.run.rows and not gates else []
+    return [f"{text[0].upper()}{text[1:]}." for text in [*gates, *found, *trouble]]
+
+
+def _failed_gates(summary: Summary) -> list[str]:
+    """The first problem of the first gate that failed. `problems_of` has them all."""
+    checks = failed_checks(summary.run.manifest)
+    if not checks:
+        return []
+    more = sum(len(check["problems"]) for check in checks) - 1
+    text = f"the run failed {gate_name(checks[0])}: {checks[0]['problems'][0].rstrip('.')}"
+    return [text + (f" (and {counted(more, 'other problem')})" if more else "")]
 
 
 def _findings(summary: Summary) -> list[str]:

@@ -9,6 +9,8 @@ from functools import lru_cache
 from socklab.analysis.differences import version_of
 from socklab.analysis.summary import Summary
 from socklab.report.table import Tone, outcome_cell
+from socklab.results.checks import failed_checks
+from socklab.results.manifest import GateCheck
 from socklab.results.trial import TrialRow, TrialWarning
 
 _MOST_NAMED = 4
@@ -38,12 +40,21 @@ def count_trials(summary: Summary) -> str:
 def problems_of(summary: Summary) -> list[Notice]:
     """The most serious come first."""
     return [
+        *(
+            Notice("check failed", gate_name(check), _sentence(problem), "bad")
+            for check in failed_checks(summary.run.manifest)
+            for problem in check["problems"]
+        ),
         *_unfinished(summary),
         *_statuses(summary, "failed"),
         *(Notice("budget broken", "", str(check), "bad") for check in summary.budget_checks if check.broken),
         *_statuses(summary, "degraded"),
         *_statuses(summary, "unsupported"),
     ]
+
+
+def gate_name(check: GateCheck) -> str:
+    return "require()" if check["gate"] == "require" else "its pytest test"
 
 
 def warnings_of(summary: Summary) -> list[Notice]:

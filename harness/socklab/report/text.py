@@ -62,7 +62,9 @@ def markdown_list(found: list[Notice]) -> str:
 
 
 def _json(run: StoredRun) -> str:
-    return json.dumps({"format": FORMAT, "run": str(run.folder), "trials": run.rows}, allow_nan=False)
+    checks = {"checks": stored} if (stored := run.manifest.get("checks")) else {}
+    document = {"format": FORMAT, "run": str(run.folder), **checks, "trials": run.rows}
+    return json.dumps(document, allow_nan=False)
 
 
 def _csv(run: StoredRun) -> str:

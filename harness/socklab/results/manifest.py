@@ -89,6 +89,15 @@ class Origin(TypedDict, total=False):
     digest: str
 
 
+class GateCheck(TypedDict):
+    """What the `gate`, which is "require" or "pytest", found. It passed if it has no problems."""
+
+    gate: str
+    problems: list[str]
+    budget: NotRequired[dict[str, str]]
+    case: NotRequired[str | None]
+
+
 class Manifest(TypedDict, total=False):
     """A stored manifest has `format`, `name`, `started`, `state` and `cases`. Any other key may be absent."""
 
@@ -121,6 +130,7 @@ class Manifest(TypedDict, total=False):
     search: list[SearchResult]
     precision: PrecisionResult
     failed_against: str
+    checks: list[GateCheck]
     imported: Origin
 
 
@@ -131,6 +141,9 @@ def problem_with(manifest: dict[str, Any]) -> str | None:
     for case in manifest["cases"]:
         if key := _bad_key(case if isinstance(case, dict) else {}, CaseEntry, required=("case",)):
             return f"the {key!r} of one of its cases is missing or of the wrong type"
+    for check in manifest.get("checks") or []:
+        if key := _bad_key(check if isinstance(check, dict) else {}, GateCheck, ("gate", "problems")):
+            return f"the {key!r} of one of its checks is missing or of the wrong type"
     return None
 
 

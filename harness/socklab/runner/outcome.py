@@ -16,7 +16,7 @@ def failures(run: StoredRun, *, strict: bool = False) -> list[str]:
     ]
     if not any(statuses[status] for status in (*MEASURED, "failed")):
         lines.append("no case could run")
-    lines += [str(check) for check in check_run(run) if check.broken]
+    lines += [str(check) for check in check_run(run) if check.broken or (strict and check.outcome != "met")]
     lines += [
         f"{found['case']}: no rate met the budget: {found['note']}"
         for found in run.manifest.get("search", [])
