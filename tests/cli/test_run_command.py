@@ -97,7 +97,7 @@ def test_a_dry_run_lists_the_cases_and_reaches_no_host(command, monkeypatch):
     assert not Path("results").exists()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_a_run_cleanly_with_its_finished_trials(tmp_path, number):
     (tmp_path / "mine.toml").write_text(
         'warmup = 0\n[[case]]\nlabel = "quick"\ncount = 10\nrepetitions = 1\n'
@@ -109,7 +109,7 @@ def test_a_signal_ends_a_run_cleanly_with_its_finished_trials(tmp_path, number):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     ) as process:
         try:
             wait_until(

@@ -33,12 +33,18 @@ def unreadable_run_as_bad_input() -> Iterator[None]:
 
 @contextmanager
 def sigterm_as_interrupt() -> Iterator[None]:
-    """Makes SIGTERM, which cron and systemd send, stop a run as cleanly as Ctrl-C does."""
+    """Makes SIGTERM, from cron or systemd, and SIGHUP, from a lost terminal, stop a run as Ctrl-C does."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in signal.Signals
+        if number.name == "SIGTERM"
+        or (number.name == "SIGHUP" and signal.getsignal(number) != signal.SIG_IGN)  # as under nohup
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous_handler)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
