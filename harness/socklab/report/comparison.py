@@ -189,11 +189,16 @@ def change_points_table(title: str, points: Sequence[ChangePoint]) -> Table:
                 night.started[:10] + (f", socklab {point.versions[1]}" if point.versions else ""),
             ]
         )
-        notes.append(f"At {night.folder.name} ({night.hosts}): {_listed(point.differences)}")
+        unknown = "a run was deleted or is damaged, so what changed is not known"
+        changed = unknown if point.lacks_run else _listed(point.differences)
+        notes.append(f"At {night.folder.name} ({night.hosts}): {changed}")
         if point.versions:
             notes.append(f"At {night.folder.name}, {version_note(*point.versions)}")
         if point.verdict == "inconclusive":
-            notes.append(f"At {night.folder.name}, most trials became degraded, which can improve a figure.")
+            notes.append(
+                f"At {night.folder.name}, most trials became degraded, or more replies were errors or "
+                "misses. That can improve a figure."
+            )
         if point.accepted:
             notes.append(f"Accepted at {night.folder.name}: {point.accepted.reason}")
     notes += basis_notes([point.series.key.metric for point in points])
