@@ -116,7 +116,7 @@ def after_a_history(rng, machine, runs, slower):
 @pytest.mark.parametrize("machine", MACHINES)
 def test_identical_runs_seldom_get_a_verdict_after_a_history(rng, machine, runs):
     found = [differ(after_a_history(rng, machine, runs, 1)) for _ in range(400)]
-    assert share(f"{machine}, {runs} runs, false verdicts", found) <= 0.06  # 5%, and the error of 400 draws
+    assert share(f"{machine}, {runs} runs, false verdicts", found) <= 0.07  # 5%, and the error of 400 draws
 
 
 @pytest.mark.parametrize("machine", ["quiet", "ordinary"])

@@ -11,7 +11,16 @@ from pathlib import Path
 HERE = Path(__file__).parent
 GROUPS = (
     *("latency", "fast_path", "datagrams", "streams", "calls", "stamping", "overhead", "link", "servers"),
-    *("verdicts", "other_verdicts", "slicing", "misbehaving", "explaining", "history", "large_runs"),
+    *(
+        "verdicts",
+        "other_verdicts",
+        "between_runs",
+        "slicing",
+        "misbehaving",
+        "explaining",
+        "history",
+        "large_runs",
+    ),
 )
 
 

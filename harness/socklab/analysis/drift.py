@@ -30,8 +30,8 @@ _LEAST_FREEDOM = 2
 # A few runs in a row often agree by luck. So a history of fewer than ten runs is filled up with assumed runs,
 # which scatter as a median does on a shared virtual machine. Each counts for less than a real run.
 _LONG_HISTORY, _ASSUMED_WEIGHT, _ASSUMED_SCATTER = 10, 0.4, 0.045
-# The runs of a tail have outliers that a history has seldom seen yet, and that it clips when it has.
-_TAIL_VARIANCE = 2.5
+# Drift has outliers, which the scatter of more than five runs clips. A tail has the most, and the widest.
+_CLIPPED_VARIANCE, _TAIL_VARIANCE = 1.4, 3.0
 
 
 class Scatter(NamedTuple):
@@ -147,7 +147,7 @@ def scatter_within(groups: Sequence[Sequence[float]], metric: Metric) -> Scatter
     variance = max(squares / freedom, (squares + weight * _ASSUMED_SCATTER**2) / (freedom + weight))
     if is_tail(metric):
         return Scatter(_TAIL_VARIANCE * variance, freedom)
-    return Scatter(variance, freedom + weight)
+    return Scatter(variance * (_CLIPPED_VARIANCE if freedom >= steps.SHORT_HISTORY else 1), freedom + weight)
 
 
 def _levels(values: Sequence[float], metric: Metric) -> list[list[float]]:

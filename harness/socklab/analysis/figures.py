@@ -60,7 +60,8 @@ def of_messages(run: StoredRun, case: str, column: str) -> float | None:
         return None if low is None or high is None else high - low
     if source.statistic in PERCENTILES:
         return merged.percentile_ns(PERCENTILES[source.statistic])
-    return {"min": merged.min_ns, "mean": merged.mean_ns, "max": merged.max_ns}[source.statistic]
+    # A histogram may hold only a sample of the messages, so an extreme comes from the trials' own columns.
+    return merged.mean_ns if source.statistic == "mean" else None
 
 
 def of_trials(trials: Sequence[TrialRow], metric: Metric) -> Figure:

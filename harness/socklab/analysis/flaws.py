@@ -28,7 +28,7 @@ def excused(bounded: Iterable[str]) -> frozenset[str]:
 
 def serves_less(trials: Sequence[TrialRow], others: Sequence[TrialRow]) -> bool:
     """Whether a greater share of these trials' replies are errors or misses, which cost a server less."""
-    (bad, total), (other_bad, other_total) = _unserved(trials), _unserved(others)
+    (bad, total), (other_bad, other_total) = unserved(trials), unserved(others)
     if not (bad and total and other_total):
         return False
     both = min((bad + other_bad) / (total + other_total), 1)
@@ -37,7 +37,7 @@ def serves_less(trials: Sequence[TrialRow], others: Sequence[TrialRow]) -> bool:
     return share - other_share > max(chance, _FEWER_SERVED * (1 - other_share))
 
 
-def _unserved(trials: Sequence[TrialRow]) -> tuple[float, float]:
+def unserved(trials: Sequence[TrialRow]) -> tuple[float, float]:
     """The replies that brought nothing, and all replies. A 404 or a 304 brings nothing even if expected."""
     bad = total = 0.0
     for row in (row for row in trials if row["status"] in MEASURED):

@@ -60,17 +60,21 @@ def compare(
     if by is not None:
         from socklab.analysis.comparison_by_tag import compare_by_tag
 
-        sources = list(old) if isinstance(old, Iterable) and not isinstance(old, str) else [old]
+        sources = _listed(old)
         found = compare_by_tag(sources if new is None else [*sources, new], by, chosen, share)
     elif not isinstance(old, str | os.PathLike):
         raise InputError('To compare a list of runs, name the tag that groups them, as in by="kernel".')
     elif new is None:
         found = compare_within(StoredRun.open(old), chosen, share)
     else:
-        earlier = [history] if isinstance(history, str | os.PathLike) else history
+        earlier = None if history is None else _listed(history)
         found = compare_between(StoredRun.open(old), StoredRun.open(new), chosen, share, earlier)
     compared = {change.metric for change in found.changes if change.trials}
     for name in (each.name for each in chosen if compared and each.name not in compared):
         lacking = found.unjudged if found.old is None else found.failures
         lacking.append(f"{name} was not compared, because no case has a figure for it on both sides.")
     return Comparison(**vars(found))
+
+
+def _listed(runs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str | os.PathLike[str]]:
+    return list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
