@@ -1,6 +1,7 @@
 // The agent's main thread. It only ever waits for input, so the end of input is always seen at once.
 #include "agent/serve.hpp"
 
+#include <chrono>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -8,6 +9,7 @@
 #include "agent/program.hpp"
 #include "agent/registry.hpp"
 #include "agent/trial.hpp"
+#include "platform/lock.hpp"
 #include "transports/socket_options.hpp"
 
 namespace socklab {
@@ -59,6 +61,17 @@ Json capabilities() {
   return all;
 }
 
+// A run that has no ticket yet gets the time of its arrival.
+void ask_for_lock(const Json& frame) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  const auto ticket = frame.value<std::int64_t>("ticket", now / std::chrono::microseconds(1));
+  const std::string path = text_of(frame, "path");
+  const std::optional<std::string> holder = os::is_first_in_queue(path, ticket)
+                                                ? os::lock_host(path, text_of(frame, "holder"))
+                                                : os::lock_holder(path);
+  answer(holder ? "busy" : "locked", {{"holder", holder.value_or("")}, {"ticket", ticket}});
+}
+
 void handle_frame(const Json& frame) {
   const std::string type = frame["type"];
   if (frame.contains("lease_ns")) os::exit_after(frame["lease_ns"]);
@@ -71,8 +84,9 @@ void handle_frame(const Json& frame) {
     const Address peer = Address::parse(text_of(frame, "peer"), kAnyPort);
     answer("route", {{"route", find_route(text_of(frame, "address"), peer)}});
   } else if (type == "lock") {
-    const auto holder = os::lock_host(text_of(frame, "path"), text_of(frame, "holder"));
-    answer(holder ? "busy" : "locked", holder ? Json{{"holder", *holder}} : Json::object());
+    ask_for_lock(frame);
+  } else if (type == "unlock") {
+    os::unlock_host();
   } else if (type != "renew") {
     for (const char* hop : {"link", "backend"}) {
       if (type == "prepare" && frame.contains(hop)) refuse_unknown_settings(frame[hop]);

@@ -62,25 +62,26 @@ inline void enter_that_of(const std::string& pid, const std::string& descriptor)
 }
 
 // Kills every other process in these namespaces, such as a daemon that a `setup` command started. Scripts
-// that undo changes have deadlines of their own, and get to finish first.
+// that undo changes have deadlines of their own, and get to finish first. A server's keeper ends by itself
+// once its agent has been killed, and removes the scratch folder on its way.
 inline void empty_namespaces(std::span<const int> descriptors) {
   std::vector<ino_t> ours;
   for (const int descriptor : descriptors)
     ours.push_back(inode_of("/proc/self/fd/" + std::to_string(descriptor)));
   for (bool found = true; found;) {
-    std::vector<pid_t> members;
+    std::vector<std::pair<pid_t, int>> members;  // each with the signal that it gets
     bool undoing = false;
     for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
       const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
       const ino_t space = pid > 0 && pid != getpid() ? inode_of(entry.path() / "ns/net") : 0;
       if (space == 0 || std::ranges::find(ours, space) == ours.end()) continue;
-      members.push_back(pid);
       std::string arguments;
       std::getline(std::ifstream(entry.path() / "cmdline"), arguments, '\xff');
+      members.emplace_back(pid, arguments.starts_with("socklab-keeper") ? SIGCONT : SIGKILL);
       undoing = undoing || arguments.find("socklab-undo-") != std::string::npos;
     }
     found = undoing;
-    for (const pid_t pid : members) found = undoing || kill(pid, SIGKILL) == 0 || found;
+    for (const auto& [pid, number] : members) found = undoing || kill(pid, number) == 0 || found;
     if (found) usleep(5000);
   }
 }

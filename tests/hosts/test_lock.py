@@ -1,5 +1,6 @@
 """Measurements on one machine never overlap, and nobody waits for ever."""
 
+import contextlib
 import os
 import queue
 import subprocess
@@ -60,6 +61,69 @@ def test_a_waiter_is_told_the_holder_and_goes_on_when_that_is_killed():
     assert name == "local"
     assert holder.startswith("scenario night (")
     assert holder.endswith(f"pid {first.pid})")
+
+
+def wait_in_line(pool, hosts, name, served):
+    """Returns once the run has been told to wait."""
+    waiting = threading.Event()
+
+    def work():
+        with lock_hosts(hosts, name, lambda *_: waiting.set()):
+            served.append(name)
+
+    outcome = pool.submit(work)
+    assert waiting.wait(60)
+    return outcome
+
+
+def test_waiters_are_served_in_order_and_a_dead_one_is_passed_over():
+    script = (
+        "from socklab.hosts import *\n"
+        "with open_hosts(['local']) as h, lock_hosts(h, 'dies', lambda *_: print(flush=True)): pass"
+    )
+    served = []
+    with contextlib.ExitStack() as stack:
+        first, *others = (stack.enter_context(open_hosts(["local"])) for _ in range(6))
+        pool = stack.enter_context(ThreadPoolExecutor(5))
+        with (
+            lock_hosts(first, "first"),
+            subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as doomed,
+        ):
+            doomed.stdout.readline()
+            outcomes = [wait_in_line(pool, hosts, str(n), served) for n, hosts in enumerate(others)]
+            doomed.kill()
+        with lock_hosts(first, "again"):
+            served.append("again")
+        for outcome in outcomes:
+            outcome.result(60)
+    assert served == [*"01234", "again"]
+
+
+def test_a_run_on_two_hosts_is_not_starved_by_runs_on_each(machines):
+    served, needs_a = [], threading.Event()
+
+    def on_both():
+        with lock_hosts(both, "both", lambda name, _: (needs_a if name == "a" else needs_b).set()):
+            served.append("both")
+
+    needs_b = threading.Event()
+    with (
+        open_hosts("ab", machines.inventory) as both,
+        open_hosts("a", machines.inventory) as only_a,
+        open_hosts("b", machines.inventory) as only_b,
+        ThreadPoolExecutor() as pool,
+        contextlib.ExitStack() as on_b,
+    ):
+        on_b.enter_context(lock_hosts(only_b, "b"))
+        outcome = pool.submit(on_both)
+        assert needs_b.wait(60)
+        with lock_hosts(only_a, "a"):
+            on_b.close()
+            assert needs_a.wait(60)
+            later = wait_in_line(pool, only_b, "later", served)  # b is free, and kept for the older run
+        outcome.result(60)
+        later.result(60)
+    assert served == ["both", "later"]
 
 
 def test_one_run_whose_hosts_are_one_machine_does_not_wait_for_itself():

@@ -40,9 +40,6 @@ class ProgramDriver(AgentDriver):
     def give_turn(self, turn: Turn) -> None:
         self._send("turn")
 
-    def stop_sending(self) -> None:
-        pass
-
     def stop(self, totals_sent: dict[str, int], *, after_fault: bool = False) -> None:
         self._send("stop", after_fault=after_fault)
 
@@ -63,7 +60,7 @@ class ProgramDriver(AgentDriver):
         assert self.endpoint.program and self.endpoint.program.command
         command = self.endpoint.program.command
         scratch = f"/tmp/socklab-scratch.{secrets.token_hex(12)}" if "scratch" in names_in(command) else ""
-        supplied: dict[str, Value] = self._values | {"port": port, "scratch": scratch}
+        supplied: dict[str, Value] = self._values | {"port": port, "scratch": f"{scratch}/files"}
         command = fill_command(command, {**supplied, **self.endpoint.program.vars})
         self._launch |= {"port": port, "command": command, "scratch": scratch}
         self._send("launch", **self._launch)

@@ -2,6 +2,9 @@
 
 An agent holds it, so it ends with its holder: at once when the agent's input closes, and after a lease
 when the controller stops answering. A run never waits while it holds a lock, so runs cannot deadlock.
+
+Waiters are served by their tickets. A run has one ticket for all its hosts, so the oldest run is first in
+every queue that it has joined. It joins that of a host when it finds the host busy, and stays until it ends.
 """
 
 from __future__ import annotations
@@ -30,30 +33,38 @@ _RENEWALS_PER_LEASE = 6
 class _LockAgent:
     """One agent that asks for its machine's lock, and holds it once it has it."""
 
-    def __init__(self, host: Host, holder: str) -> None:
+    def __init__(self, host: Host) -> None:
         self._inbox: Inbox = queue.SimpleQueue()
         self._greeted = False
-        self._request = {"type": "lock", "holder": holder, "lease_ns": int(LEASE_S * 1e9)}
+        self._request = {"type": "lock", "lease_ns": int(LEASE_S * 1e9)}
         if path := os.environ.get("SOCKLAB_LOCK"):
             self._request["path"] = path
         self.path = path or ("/tmp/socklab.lock" if host.platform == "linux" else "the lock file")
         self.agent = host.start_helper("lock", self._inbox)
         self.asked_at = 0.0
+        self.ticket: int | None = None
+        self.has_waited = False
 
-    def ask(self) -> str | None:
-        """Who holds the lock, or None if this agent now does."""
+    def ask(self, holder: str, ticket: int | None) -> str | None:
+        """Who holds the lock, or None if this agent now does. Without a ticket, the host gives one."""
         if not self._greeted:
             next_frame(self._inbox, self.agent, "hello", timeout_s=HELLO_TIMEOUT_S)
             self._greeted = True
         self.asked_at = time.monotonic()
-        self.agent.send(self._request)
+        self.agent.send(self._request | {"holder": holder} | ({"ticket": ticket} if ticket else {}))
         head = next_frame(self._inbox, self.agent, "locked", "busy", "error").head
         if head["type"] == "error":
             raise HostError(
                 f"host {self.agent.host_name} cannot be locked: {head.get('reason')}; "
                 "set SOCKLAB_LOCK to a path that every user can write on every host"
             )
+        self.ticket = head["ticket"]
         return None if head["type"] == "locked" else str(head.get("holder") or "another run")
+
+    def unlock(self) -> None:
+        """Keeps its place in the queue."""
+        with contextlib.suppress(HostError):  # its end has freed the lock too
+            self.agent.send({"type": "unlock"})
 
     def renew(self) -> None:
         with contextlib.suppress(HostError):  # `held` reports it
@@ -74,6 +85,7 @@ class Locks:
         self._holder = f"{printable} ({_user()}@{socket.gethostname()}, pid {os.getpid()})"
         self._on_wait = on_wait
         self._lockers: dict[Host, _LockAgent] = {}
+        self._ticket: int | None = None
         self._complete = False
         self._reported = ("", "")
 
@@ -85,66 +97,73 @@ class Locks:
         return self._complete and all(locker.held() for locker in near or lockers.values())
 
     def acquire(self) -> None:
+        self._ticket = None
         first: Host | None = self._hosts[0] if self._hosts else None
         while first:
             # Two hosts may be one machine, or containers that share a kernel but no lock file. So every
             # host is asked, and this mark tells when the holder is this very attempt.
             holder = f"{self._holder} #{secrets.token_hex(4)}"
             with step(logging.getLogger(__name__), f"host {first.name}: waiting for its lock"):
-                self._lockers[first] = self._wait_for(first, holder)
-            if first := self._try_the_rest(holder):
-                self.release()
+                self._wait_for(first, holder)
+            if first := self._try_the_rest(first, holder):
+                self._step_back()
                 time.sleep(random.uniform(0, 0.1))
         self._complete = True
 
-    def _wait_for(self, host: Host, holder: str) -> _LockAgent:
-        locker, answered = _LockAgent(host, holder), False
-        try:
-            while True:
-                try:
-                    other = locker.ask()
-                except HostError:
-                    if not answered:
-                        raise
-                    # A wait may last for hours, and outlast a connection.
-                    locker.agent.close()
-                    if not host.connected():
-                        host.redial()
-                    locker, answered = _LockAgent(host, holder), False
-                    continue
-                if other is None:
-                    return locker
-                answered = True
-                self._report_wait(host.name, other.rpartition(" #")[0] or other)
-                time.sleep(random.uniform(0.05, 0.2))
-        except BaseException:
-            locker.agent.close()
-            raise
+    def _ask(self, host: Host, holder: str) -> str | None:
+        while True:
+            if host not in self._lockers:
+                self._lockers[host] = _LockAgent(host)
+            locker = self._lockers[host]
+            try:
+                other = locker.ask(holder, self._ticket)
+            except HostError:
+                if not locker.has_waited:
+                    raise
+                # A wait may last for hours, and outlast a connection. The ticket gets its place back.
+                self._lockers.pop(host).agent.close()
+                if not host.connected():
+                    host.redial()
+                continue
+            self._ticket = locker.ticket
+            locker.has_waited |= other not in (None, holder)
+            return other
+
+    def _wait_for(self, host: Host, holder: str) -> None:
+        while other := self._ask(host, holder):
+            self._report_wait(host.name, other.rpartition(" #")[0] or other)
+            time.sleep(random.uniform(0.05, 0.2))
+
+    def _step_back(self) -> None:
+        """Gives back every lock, and leaves alone the hosts that were never busy."""
+        _close([self._lockers.pop(host) for host, each in list(self._lockers.items()) if not each.has_waited])
+        for locker in self._lockers.values():
+            locker.unlock()
 
     def _report_wait(self, name: str, holder: str) -> None:
         if self._on_wait and self._reported != (name, holder):
             self._reported = (name, holder)
             self._on_wait(name, "".join(filter(str.isprintable, holder)))
 
-    def _try_the_rest(self, holder: str) -> Host | None:
-        """Returns a host that another run holds, if there is one."""
-        lockers = {host: _LockAgent(host, holder) for host in self._hosts if host not in self._lockers}
-        try:
-            for host in list(lockers):
-                other = lockers[host].ask()
-                if other is None:
-                    self._lockers[host] = lockers.pop(host)
-                elif other != holder:
-                    self._require_readable_mark(other, host)
-                    return host
-            return None
-        finally:
-            _close(lockers.values())
+    def _try_the_rest(self, first: Host, holder: str) -> Host | None:
+        """Returns a host that another run holds or is due to get, if there is one."""
+        self._lockers |= {host: _LockAgent(host) for host in self._hosts if host not in self._lockers}
+        held = [first]
+        for host in (host for host in self._hosts if host is not first):
+            other = self._ask(host, holder)
+            if other is None:
+                held.append(host)
+            elif other != holder:
+                self._require_readable_mark(held, holder, other, host)
+                return host
+        _close([self._lockers.pop(host) for host in self._hosts if host not in held])
+        return None
 
-    def _require_readable_mark(self, other: str, busy: Host) -> None:
+    def _require_readable_mark(self, held: list[Host], holder: str, other: str, busy: Host) -> None:
         """On a full disk this run cannot write its mark into the lock file, and would wait for itself."""
-        for host, locker in self._lockers.items():
-            if locker.ask() == other:
+        for host in held:
+            locker = self._lockers[host]
+            if locker.ask(holder, self._ticket) == other:
                 raise HostError(
                     f"the disk of host {host.name} that holds {locker.path} is full, so socklab cannot tell "
                     f"whether host {busy.name} shares that lock or is in use; free some space there, or set "

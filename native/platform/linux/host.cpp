@@ -1,11 +1,9 @@
-// Facts about a Linux host, as raw text for the controller to parse, and the host's lock.
+// Facts about a Linux host, as raw text for the controller to parse.
 
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <sched.h>
-#include <sys/file.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include <filesystem>
@@ -204,32 +202,6 @@ std::uint32_t gso_counted_header_bytes() {
   utsname system{};
   uname(&system);
   return strverscmp(system.release, "5.16") < 0 ? kIpv6AndUdp : 0;
-}
-
-std::optional<std::string> lock_host(const std::string& path, const std::string& holder) {
-  const std::string name = path.empty() ? "/tmp/socklab.lock" : path;
-  // Without O_CREAT first: protected_regular refuses that flag on another user's file in /tmp.
-  constexpr int kFlags = O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
-  Descriptor file(open(name.c_str(), kFlags));
-  if (file.get() < 0 && errno == ENOENT) {
-    const mode_t mask = umask(0);  // every user of the host takes the same lock
-    file = Descriptor(open(name.c_str(), kFlags | O_CREAT | O_EXCL, 0666));
-    umask(mask);
-    if (file.get() < 0 && errno == EEXIST) file = Descriptor(open(name.c_str(), kFlags));
-  }
-  if (file.get() < 0) fail("opening the host lock " + name, errno);
-  struct stat status{};
-  checked(fstat(file.get(), &status), "fstat");
-  throw_if(!S_ISREG(status.st_mode) || status.st_nlink != 1, "lock_not_plain", name);
-  if (flock(file.get(), LOCK_EX | LOCK_NB) < 0) {
-    if (errno != EWOULDBLOCK) fail("locking " + name, errno);
-    return read_text(name, 1).value_or("");
-  }
-  checked(ftruncate(file.get(), 0), "ftruncate");
-  // The holder's name is a courtesy to waiters: a full disk must not cost the lock.
-  [[maybe_unused]] const ssize_t written = write(file.get(), holder.data(), holder.size());
-  file.release();
-  return std::nullopt;
 }
 
 }  // namespace socklab::os

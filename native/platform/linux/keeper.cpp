@@ -4,7 +4,6 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -12,6 +11,7 @@
 #include <filesystem>
 
 #include "platform/linux/process_tree.hpp"
+#include "platform/linux/scratch.hpp"
 
 namespace socklab::os {
 namespace {
@@ -108,19 +108,24 @@ void report_until_released(int command, int news, int lifeline, const sigset_t& 
 Kept start_kept(const std::string& command, const std::vector<int>& cpus, const std::string& scratch) {
   std::error_code ignored;
   throw_if(std::filesystem::read_symlink("/proc/self", ignored) != std::to_string(getpid()), "foreign_proc");
+  // Only the command stays on these CPUs, so that reading its output takes no time from it.
+  std::vector<cpu_set_t> own_cpus(8);
+  const std::size_t own_bytes = own_cpus.size() * sizeof(cpu_set_t);
+  checked(sched_getaffinity(0, own_bytes, own_cpus.data()), "sched_getaffinity");
   pin_process(cpus);
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "prctl");
   Pipe output = make_pipe();
+  fcntl(output.in.get(), F_SETPIPE_SZ, 1 << 20);  // the most that any user may ask for, by default
   Pipe news = make_pipe();
   Pipe lifeline = make_pipe();
-  // A server's workers may run as another user.
-  if (!scratch.empty()) checked(mkdir(scratch.c_str(), 0711), "making {scratch}");
+  const Descriptor in_use = scratch.empty() ? Descriptor() : make_scratch(scratch);  // the keeper inherits it
   const pid_t keeper = checked(fork(), "fork");
   if (keeper == 0) {
     lifeline.in = Descriptor();
     become_keeper(command, scratch, std::move(output), news.in.get(), lifeline.out.get());
   }
+  sched_setaffinity(0, own_bytes, own_cpus.data());
   return {keeper, std::move(output.out), std::move(news.out), std::move(lifeline.in)};
 }
 

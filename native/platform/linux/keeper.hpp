@@ -16,7 +16,7 @@ struct Kept {
   Descriptor lifeline;  // closing it makes the keeper kill what is left, remove the folder, and exit
 };
 
-// Call it while this process has one thread. `scratch` names a folder to make, or is empty.
+// Call it while this process has one thread. `scratch` is for make_scratch(), or is empty.
 Kept start_kept(const std::string& command, const std::vector<int>& cpus, const std::string& scratch);
 
 }  // namespace socklab::os
