@@ -27,6 +27,8 @@ Address bind_socket(const Socket& socket, const Address& address) {
 
 void fail_to_bind(const Address& address, int code) {
   throw_if(code == EADDRNOTAVAIL, "bind_foreign_address", address.text(), Errno{code});
+  const bool any_port = address.is_ip() && address.port() == 0;
+  throw_if(any_port && (code == EADDRINUSE || code == ENOBUFS), "out_of_ports", Errno{code});
   throw_if(code == EADDRINUSE || code == EACCES, "bind_port_taken", address.text(), Errno{code});
   throw_error("bind_failed", address.text(), Errno{code});
 }

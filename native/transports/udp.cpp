@@ -100,6 +100,7 @@ void Udp::connect() {
       flow.destination = peer;
     } else if (calls().connect(flow.socket.handle(), peer.get(), peer.length) < 0) {
       const int code = errno;
+      throw_if(code == EAGAIN || code == ENOBUFS, "out_of_ports", Errno{code});
       throw_error("no_route", peer.text(), Errno{code});
     }
   }

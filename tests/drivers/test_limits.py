@@ -9,6 +9,7 @@ import pytest
 
 from lab import tool
 from lab.taps import Tap, codes, counts
+from socklab.hosts import open_hosts
 
 
 @pytest.fixture
@@ -75,6 +76,15 @@ def test_flows_beyond_the_descriptor_limit_get_a_clear_message(trial, local_with
     assert row["status"] == "unsupported"
     assert "the limit is 1000" in row["reason"]
     assert "ulimit -Hn" in row["reason"]
+
+
+@pytest.mark.parametrize("transport", ["tcp", "udp"])
+def test_more_flows_than_local_ports_say_so(trial, bare_lab, transport):
+    few = bare_lab.add_host("a")
+    few.run("sh", "-c", "echo 40000 40099 >/proc/sys/net/ipv4/ip_local_port_range")
+    with open_hosts(["a"], bare_lab.inventory) as hosts:
+        row = trial(on=hosts["a"], workload="rpc", transport=transport, flows=200, count=200).row
+    assert row["status"] == "failed" and "the host ran out of local ports" in row["reason"]
 
 
 def test_connect_survives_running_out_of_ports_and_says_so(trial, bare_lab):

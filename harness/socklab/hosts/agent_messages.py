@@ -228,7 +228,8 @@ FAILED = {
     "own `address` in the inventory, and any that NAT gives it as `public_address`): {1}",
     "unreachable": f"the data address {{0}} is unreachable{CHECK_THE_PATH}: {{1}}",
     "no_route": "the data address {0} is unreachable (check the host's `address` and routes): {1}",
-    "out_of_ports": "connecting: out of local ports (widen net.ipv4.ip_local_port_range): {0}",
+    "out_of_ports": "the host ran out of local ports (use fewer `flows`, or widen "
+    "net.ipv4.ip_local_port_range): {0}",
     "no_free_port": "no local port came free within stall_timeout: widen net.ipv4.ip_local_port_range",
     "ends_disagree": "the two ends disagree on {0}",
     "preload_empty": "`preload` names no library",
