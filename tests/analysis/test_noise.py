@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from socklab.analysis.noise import noise_warnings
+from socklab.analysis.noise import RecentLoad, noise_warnings
 from socklab.results.histogram import Histogram
 from socklab.results.trial import Trial
 
@@ -32,6 +32,21 @@ def codes(row=None, rtt=None, kernels=(), **series):
 )
 def test_load_that_is_not_ours_is_named(row, kernels, expected):
     assert codes(row, kernels=kernels) == expected
+
+
+def warned_trials(length_ms, others_ms):
+    recent, row = RecentLoad(), ROW | {"elapsed_ns": length_ms * 10**6}
+    agent = {"role": "sender", "host": "a", "cpus_watched_ns": length_ms * 10**6}
+    trials = (Trial(row, [agent | {"cpus_other_ns": ms * 10**6}]) for ms in others_ms)
+    return [[each["code"] for each in noise_warnings(trial, recent)] == ["other_load"] for trial in trials]
+
+
+def test_short_trials_are_judged_together():
+    assert warned_trials(200, [136] * 3) == [True] * 3
+    assert warned_trials(30, [20] * 6) == [False] * 3 + [True] * 3
+    assert not any(warned_trials(30, [10, -10, 20, -10] * 20))  # the rounding of ticks
+    assert warned_trials(200, [0] * 100 + [136] * 2)[-1]
+    assert warned_trials(500, [400, 0]) == [True, False]
 
 
 def test_drift_is_a_lasting_move_and_not_a_spike():

@@ -3,6 +3,7 @@
 The thresholds are high on purpose: a warning that fires on a quiet machine teaches people to ignore it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,9 @@ from socklab.results.trial import Trial, TrialWarning
 
 NOISE_CODES = ("steal", "other_load", "cpu_throttled", "drift", "two_modes")
 
-_SHORTEST_NS = 250_000_000  # the kernel counts host load in ticks of up to 10 ms
+_ENOUGH_NS = 250_000_000  # the kernel counts host load in ticks of up to 10 ms
+_POOLED_NS = 1_000_000_000  # longer, because each of the shorter trials adds its own rounding
+_SHORTEST_NS = 20_000_000  # in less, the controller's own work at a trial's edges would count as load
 _STEAL_PERCENT = 5.0
 _OTHER_PERCENT = 25.0
 _DRIFT_FACTOR = 1.25
@@ -26,36 +29,59 @@ _MODE_GAP_NS = 1000  # closer modes can be the steps of a coarse clock
 _VALLEY_DEPTH = 0.2
 
 
-def noise_warnings(trial: Trial) -> list[TrialWarning]:
-    """The warnings that this trial's own measurements call for."""
+class RecentLoad:
+    """What a run's trials lost of their CPUs, so that trials too short to judge are judged together."""
+
+    def __init__(self) -> None:
+        self._trials: dict[tuple[str, ...], list[tuple[float, float]]] = defaultdict(list)
+
+    def percent(self, key: tuple[str, ...], lost_ns: float, watched_ns: float) -> float:
+        """Adds a trial. Until enough has been watched, the time that is missing counts as quiet."""
+        trials = self._trials[key] = [] if watched_ns >= _ENOUGH_NS else self._trials[key]
+        trials.append((lost_ns, watched_ns))
+        while sum(watched for _, watched in trials[1:]) >= _POOLED_NS:
+            del trials[0]
+        lost, watched = map(sum, zip(*trials, strict=True))
+        return float(min(100, 100 * lost / max(watched, _ENOUGH_NS)))
+
+
+def noise_warnings(trial: Trial, recent: RecentLoad | None = None) -> list[TrialWarning]:
+    """The warnings that this trial's measurements call for. `recent` is kept from trial to trial of a run."""
     if trial.row.get("status") not in MEASURED:
         return []
-    return [*_steal(trial), *_other_load(trial), *_drift(trial), *_two_modes(trial)]
+    recent = recent or RecentLoad()
+    load = [*_steal(trial, recent), *_other_load(trial, recent)]
+    return [*load, *_drift(trial), *_two_modes(trial)]
 
 
-def _worst_role(trial: Trial, column: str, of_hosts: dict[str, float], threshold: float) -> str | None:
-    """Describes the highest figure, if it passes the threshold in a trial long enough to tell.
+def _worst_role(
+    trial: Trial, recent: RecentLoad, column: str, of_hosts: dict[str, float], threshold: float
+) -> str | None:
+    """Describes the highest figure, if it passes the threshold.
 
-    Each agent has the figure for its own CPUs in `column`. Where it has none, as on Windows and in older
-    runs, the figure of its whole host is used.
+    Each agent has the time that its own CPUs lost in `column`. Where it has none, as on Windows, the
+    percentage of its whole host is used.
     """
     row, figures = trial.row, []
-    for role in COSTED_ROLES:
-        for agent in [r for r in trial.roles if r.get("role") == role] or [{}]:
-            if agent.get(column) is not None:
-                figures.append((agent[column], f"the CPUs that the {role} used on {agent['host']}"))
-            else:
-                host = row.get(f"{role}_host") or f"the {role}'s host"
-                figures.append((of_hosts[role], f"the CPUs of {host}"))
-    percent, where = max(figures, key=lambda figure: figure[0])
-    if (row.get("elapsed_ns") or 0) < _SHORTEST_NS or percent < threshold:
+    if (elapsed_ns := row.get("elapsed_ns") or 0) < _SHORTEST_NS:
         return None
-    return f"{percent:.0f}% of {where}"
+    for role in COSTED_ROLES:
+        for index, agent in enumerate([r for r in trial.roles if r.get("role") == role] or [{}]):
+            if agent.get(column) is not None:
+                where = f"the CPUs that the {role} used on {agent['host']}"
+                lost_ns, watched_ns = agent[column], agent["cpus_watched_ns"]
+            else:
+                where = "the CPUs of " + (row.get(f"{role}_host") or f"the {role}'s host")
+                lost_ns, watched_ns = of_hosts[role] / 100 * elapsed_ns, elapsed_ns
+            key = (column, role, str(index), agent.get("host", ""))
+            figures.append((recent.percent(key, lost_ns, watched_ns), where))
+    percent, where = max(figures, key=lambda figure: figure[0])
+    return f"{percent:.0f}% of {where}" if percent >= threshold else None
 
 
-def _steal(trial: Trial) -> Iterator[TrialWarning]:
+def _steal(trial: Trial, recent: RecentLoad) -> Iterator[TrialWarning]:
     stolen = {role: trial.row.get(f"{role}_host_steal_percent") or 0.0 for role in COSTED_ROLES}
-    if worst := _worst_role(trial, "cpus_steal_percent", stolen, _STEAL_PERCENT):
+    if worst := _worst_role(trial, recent, "cpus_steal_ns", stolen, _STEAL_PERCENT):
         yield TrialWarning(
             code="steal",
             cause=f"the hypervisor took {worst}",
@@ -63,7 +89,7 @@ def _steal(trial: Trial) -> Iterator[TrialWarning]:
         )
 
 
-def _other_load(trial: Trial) -> Iterator[TrialWarning]:
+def _other_load(trial: Trial, recent: RecentLoad) -> Iterator[TrialWarning]:
     row = trial.row
     if row.get("background") or any(row.get(key) for key in ("sqpoll", "sender_sqpoll", "receiver_sqpoll")):
         return  # this load was asked for, but is in no role's own CPU time
@@ -77,7 +103,7 @@ def _other_load(trial: Trial) -> Iterator[TrialWarning]:
         ours = sum(row.get(f"{r}_cpu_percent") or 0.0 for r in beside)
         for_us = sum(row.get(f"{role}_host_{kind}_percent") or 0.0 for kind in ("softirq", "steal"))
         foreign[role] = (row.get(f"{role}_host_busy_percent") or 0.0) - ours - for_us
-    if worst := _worst_role(trial, "cpus_other_percent", foreign, _OTHER_PERCENT):
+    if worst := _worst_role(trial, recent, "cpus_other_ns", foreign, _OTHER_PERCENT):
         yield TrialWarning(
             code="other_load",
             cause=f"other programs used about {worst}",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from socklab import __version__
-from socklab.analysis.noise import noise_warnings
+from socklab.analysis.noise import RecentLoad, noise_warnings
 from socklab.errors import HostError, StoreError
 from socklab.hosts import Host, lock_hosts, open_hosts
 from socklab.hosts.launchers import require_controller
@@ -63,6 +63,7 @@ class Runner:
         self._controls: Controls = {}
         self._warned: set[str] = set()
         self._waited = False
+        self._load = RecentLoad()
 
     def run(self) -> Path:
         """Raises HostError for a host that stays lost. Whatever ends it, finished trials are kept."""
@@ -256,7 +257,7 @@ class Runner:
     def _store(self, step: Step, trial: Trial) -> None:
         row = trial.row
         own = row.get("warnings") or []
-        added = [*step.case.warnings, *noise_warnings(trial), *self._warnings(row["retries"])]
+        added = [*step.case.warnings, *noise_warnings(trial, self._load), *self._warnings(row["retries"])]
         row["warnings"] = [*own, *(warning for warning in added if warning not in own)]
         self._log.add(self._writer.add(trial))
         if row["status"] == "failed":

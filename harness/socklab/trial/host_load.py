@@ -12,21 +12,31 @@ from socklab.results.trial import Row
 _TICK_NS = 10_000_000
 _FEWEST_TICKS = 10
 """For each CPU. With fewer, a share would be mostly rounding."""
+_PROGRAMS, _STEAL = (0, 1, 2), (7,)  # the columns user, nice and system, and the column steal
 _THROTTLED_UNIT_NS = {"throttled_time": 1, "throttled_usec": 1000}  # cgroup v1 and v2
 
 
-def shares(before: str, after: str, cpus: Collection[int], own_ns: float) -> Row:
-    """The time of these CPUs that went to other programs and to the hypervisor. `own_ns` went to agents."""
+def shares(before: str, after: str, cpus: Collection[int], all_cpus: Collection[int], own_ns: float) -> Row:
+    """The time of `cpus` that went to other programs and to the hypervisor.
+
+    `own_ns` went to the trial's roles, somewhere on `all_cpus`.
+    """
     old, new = _ticks(before), _ticks(after)
-    if not cpus or not all(cpu in old and cpu in new for cpu in cpus):
+    if not cpus or not all(cpu in old and cpu in new for cpu in all_cpus):
         return {}
-    ticks = [sum(max(0, new[cpu][kind] - old[cpu][kind]) for cpu in cpus) for kind in range(8)]
-    if sum(ticks) < _FEWEST_TICKS * len(cpus):
-        return {}
-    user, nice, system, _idle, _iowait, _irq, _softirq, steal = ticks
-    return {
-        "cpus_other_percent": 100 * max(0.0, user + nice + system - own_ns / _TICK_NS) / sum(ticks),
-        "cpus_steal_percent": 100 * steal / sum(ticks),
+
+    def spent_ns(among: Collection[int], kinds: Collection[int]) -> int:
+        return _TICK_NS * sum(max(0, new[cpu][kind] - old[cpu][kind]) for cpu in among for kind in kinds)
+
+    watched_ns = spent_ns(cpus, range(8)) / len(cpus)
+    other_ns = max((spent_ns(among, _PROGRAMS) - own_ns) / len(among) for among in (cpus, all_cpus))
+    steal_ns = spent_ns(cpus, _STEAL) / len(cpus)
+    row: Row = {"cpus_watched_ns": watched_ns, "cpus_other_ns": other_ns, "cpus_steal_ns": steal_ns}
+    if watched_ns < _FEWEST_TICKS * _TICK_NS:
+        return row
+    return row | {
+        "cpus_other_percent": 100 * min(max(0.0, other_ns / watched_ns), 1),
+        "cpus_steal_percent": 100 * steal_ns / watched_ns,
     }
 
 
