@@ -314,6 +314,7 @@ class Trial {
     heartbeat_until(kForever, is_over);
     if (settings_.wake_threshold > 0) group_.shared<AwakeThreads>(settings_.threads).wake_all();
     drain();
+    write_frame({{"type", "ended"}});  // a large result takes time to follow
     stop_threads();
   }
 

@@ -12,6 +12,7 @@
 // lost.
 //
 // `error` replaces `prepared` or `ready`. From `start` on there is always a result, with the counts so far.
+// `ended` precedes it, as soon as the traffic is over.
 #pragma once
 
 #include "platform/os.hpp"

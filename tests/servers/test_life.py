@@ -1,5 +1,6 @@
 """A command's life: its start, its CPUs, its output, its CPU time and its end."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import socklab
 from lab import servers
 from lab.taps import went_well
 from lab.waiting import wait_until
@@ -177,16 +179,54 @@ def test_all_of_it_ends_whatever_is_killed(tmp_path, victim):
     ) as controller:
         try:
             wait_until(lambda: (tmp_path / "main").exists() and (tmp_path / "main").read_text())
-
-            def parent(pid):
-                return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
-
             keeper = parent((tmp_path / "main").read_text().split()[0])
             pid = {"keeper": keeper, "agent": parent(keeper)}.get(victim, controller.pid)
             os.kill(pid, signal.SIGINT if victim == "interrupt" else signal.SIGKILL)
             wait_until(lambda: not left_behind(tmp_path))
         finally:
             controller.kill()
+
+
+@contextlib.contextmanager
+def long_run(tmp_path, **settings):
+    """Gives the controller, the server's pid and its scratch folder, once the server has started."""
+    command = f"echo $$ {{scratch}} >{tmp_path}/main; exec {servers.redis()}"
+    settings |= {"server": {"protocol": "redis", "command": command}, "workload": "paced", "rate": 10}
+    call = f"import socklab; socklab.run(**{settings!r}, duration=300, allow='commands', stall_timeout='60s')"
+    with subprocess.Popen(
+        [sys.executable, "-c", call], cwd=tmp_path, stderr=subprocess.DEVNULL
+    ) as controller:
+        try:
+            wait_until(lambda: (tmp_path / "main").exists() and (tmp_path / "main").read_text())
+            pid, scratch = (tmp_path / "main").read_text().split()
+            yield controller, int(pid), Path(scratch)
+        finally:
+            controller.kill()
+
+
+def parent(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
+def test_the_end_of_a_link_spares_the_keeper(tmp_path, bare_lab):
+    with long_run(tmp_path, link=True) as (controller, server, scratch):
+        os.kill(parent(server), signal.SIGSTOP)  # so that the link comes first
+        controller.kill()
+        wait_until(lambda: gone(server) and not scratch.parent.exists())
+
+
+def test_the_next_run_removes_a_scratch_folder_unless_it_is_in_use(tmp_path, trial):
+    redis = {"protocol": "redis", "command": servers.redis()}
+    with long_run(tmp_path) as (_, server, scratch):
+        assert went_well(trial(count=5, server=redis).row) and scratch.exists()
+        keeper = parent(server)
+        agent = parent(keeper)
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            os.kill(keeper, number)
+            os.kill(agent, number)
+    wait_until(lambda: gone(keeper) and gone(agent))
+    socklab.run(count=1, warmup=0, repetitions=1, out=tmp_path, progress=False)
+    assert not scratch.parent.exists()
 
 
 def test_a_server_runs_on_another_host(run, ssh_lab, tmp_path):

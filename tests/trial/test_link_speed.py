@@ -7,6 +7,7 @@ import pytest
 from lab.taps import codes
 from socklab.hosts import Host
 from socklab.trial import Placement
+from socklab.trial.link_speed import stated_speed
 
 FLOOD = {"workload": "flood", "rate": 2000, "count": 100, "drain": "30s"}
 
@@ -14,7 +15,9 @@ FLOOD = {"workload": "flood", "rate": 2000, "count": 100, "drain": "30s"}
 def state(host: Host, driver: str, bits_per_s: float) -> None:
     """The lab has only veth, so this stands in for what another kind of NIC would state."""
     host.kernel_id = host.name
-    host.network.facts_at(host.address()).update(nic_driver=driver, link_speed_bps=bits_per_s)
+    host.network.facts_at(host.address()).update(
+        nic_driver=driver, link_speed_bps=bits_per_s, link_speed_nominal=None
+    )
 
 
 def above(row: dict[str, Any]) -> bool:
@@ -37,9 +40,15 @@ def test_each_direction_is_held_against_a_physical_nic(a_to_b: Placement, trial)
     assert "the rate from the receiver on b" in back
     assert "rate to" not in back
     assert above(run(workload="rpc", count=50))
-    for driver in ("veth", "bonding", "virtio_net"):
+    for driver in ("veth", "bonding", "virtio_net", "ibmveth", "gve"):
         state(a_to_b.receivers[0], driver, 1e4)
         assert not above(run(workload="stream", count=50))
+
+
+def test_a_driver_without_link_modes_is_not_believed_whatever_its_name(a_to_b: Placement):
+    facts = a_to_b.receivers[0].facts
+    assert (facts["nic_driver"], facts["link_speed_bps"]) == ("veth", 10e9)
+    assert stated_speed(facts | {"nic_driver": "unheard_of"}) is None
 
 
 def test_the_share_is_of_the_slower_end_and_never_of_a_bond(a_to_b: Placement, trial):

@@ -10,6 +10,7 @@ from lab.taps import Tap, at
 from socklab.analysis.noise import noise_warnings
 from socklab.hosts import open_hosts
 from socklab.hosts.facts import cores_first, parse_facts
+from socklab.hosts.network_counters import of_interfaces
 from socklab.results.trial import Trial
 from socklab.trial import Placement, machine
 from socklab.trial.pinning import pin
@@ -64,6 +65,31 @@ def test_the_cpus_that_a_role_gets(host, settings, cpus, count):
     assert (sender.cpus, sender.host.facts["cpu_count"], len(sender.host.cpus)) == (cpus, count, count)
 
 
+def laptop(kinds):
+    """Two fast cores with hyperthreads, which are CPUs 0 to 3, and eight slow ones."""
+    files = {f"{SYSTEM}/cpu/cpu{n}/topology/thread_siblings_list": f"{n & 2}-{n | 1}\n" for n in range(4)}
+    answer = {"files": files, "cpus": list(range(12))}
+    if kinds == "intel":
+        files["/sys/devices/cpu_atom/cpus"] = "4-11\n"
+    elif kinds == "capacity":
+        capacities = [1005, 1005, 1024, 1024, *[600] * 8]
+        files |= {f"{SYSTEM}/cpu/cpu{n}/cpu_capacity": f"{each}\n" for n, each in enumerate(capacities)}
+    else:
+        cores = [*([n] for n in range(4, 12)), [0, 1], [2, 3]]
+        answer = {"cpus": answer["cpus"], "cores": cores, "core_classes": [0] * 8 + [1, 1]}
+    return SimpleNamespace(name="a", kernel_id="a", cpus=cores_first(answer), facts=parse_facts({}, answer))
+
+
+@pytest.mark.parametrize("kinds", ["intel", "capacity", "windows"])
+def test_roles_get_the_fast_cores_of_a_hybrid_processor(kinds):
+    host = laptop(kinds)
+    group = placed(host, host)
+    assert ([each.cpus for each in group.endpoints], host.facts["cpus_slow"]) == ([[0], [2]], "4-11")
+    assert not list(machine.find_warnings(group, {}))
+    crowded = machine.find_warnings(placed(host, host, workload="rpc", threads=2), {})
+    assert [warning["code"] for warning in crowded] == ["mixed_cores"]
+
+
 def test_cpus_of_the_users_that_are_far_from_the_nic_are_named():
     a, b = server("a"), server("b")
     (warning,) = machine.find_warnings(placed(a, b, sender={"cpus": [3]}, receiver={"cpus": [20, 3]}), {})
@@ -113,7 +139,7 @@ def test_the_agent_finds_the_devices_below_a_bond(bare_lab):
         pytest.skip("needs a kernel that shows the effective affinity of its interrupts")
     script = f"""set -e; index=$(cat /sys/class/net/data0/ifindex); mount -n -t tmpfs none /sys/class/net
         cd /sys/class/net; mkdir -p data0 port pci/virtio0 pci/msi_irqs; echo $index >data0/ifindex
-        ln -s ../port data0/lower_port; ln -s ../pci/virtio0 port/device
+        echo 99 >port/ifindex; ln -s ../port data0/lower_port; ln -s ../pci/virtio0 port/device
         echo 0 >pci/numa_node; : >pci/msi_irqs/{irq.parent.name}"""
     host.run("sh", "-c", script)
     with open_hosts(["a"], bare_lab.inventory) as hosts:
@@ -123,7 +149,17 @@ def test_the_agent_finds_the_devices_below_a_bond(bare_lab):
         "0",
         node.read_text().strip() if node.exists() else None,
     )
-    assert facts["nic_interrupt_cpus"] is not None
+    assert facts["nic_interrupt_cpus"] is not None and facts["nic_lower"] == "port"
+
+
+def test_only_the_interfaces_in_use_have_counters(a_to_b, lab, trial):
+    """Both of the sender's interfaces are shaped, and SSH passes through the other during the trial."""
+    for name in ("data0", "mgmt0"):
+        lab.a.run("sh", "-c", f"tc qdisc add dev {name} root tbf rate 1mbit burst 1600 latency 1s")
+    counters = trial(on=a_to_b, size=4000, count=5, warmup=None).roles[0]["shared_counters"]
+    assert {name.split(".")[1] for name in counters if name.startswith(("qdisc.", "interface."))} == {"data0"}
+    rises = {"interface.eth0.7.rx_dropped": 1, "interface.eth0.rx_dropped": 2, "Tcp.InSegs": 3}
+    assert list(of_interfaces(rises, {"eth0.7"}).values()) == [1, 3]
 
 
 def test_the_agent_tells_isolcpus_from_taskset(bare_lab, local):

@@ -91,7 +91,7 @@ class AgentDriver:
                 return events.Listening(head["endpoint"])
             case "ready":
                 return events.Ready(head["options"])
-            case "accepted" | "started" as step:
+            case "accepted" | "started" | "ended" as step:
                 return events.Reached(step)
             case "warming":
                 return events.WarmingUp(cast("Report", head))

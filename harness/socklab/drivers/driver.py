@@ -65,7 +65,7 @@ class Driver(Protocol):
         """Lets it run on although it cannot see any progress by itself."""
 
     def stop_sending(self) -> None:
-        """Ends a background load, whose messages in flight are still counted."""
+        """Ends a program's measured time, or a background load, whose messages in flight still count."""
 
     def stop(self, totals_sent: dict[str, int], *, after_fault: bool = False) -> None:
         """Ends it, and after a fault in haste. It answers `Finished`, with its result."""

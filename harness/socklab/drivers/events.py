@@ -25,9 +25,9 @@ class Ready:
 
 @dataclass(frozen=True)
 class Reached:
-    """A listener has `accepted` its flows, or the role has `started`."""
+    """A listener has `accepted` its flows, or the role's traffic has `started` or `ended`."""
 
-    step: Literal["accepted", "started"]
+    step: Literal["accepted", "started", "ended"]
 
 
 @dataclass(frozen=True)

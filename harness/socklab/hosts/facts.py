@@ -8,7 +8,7 @@ from typing import Any
 
 from socklab.hosts.agent_messages import failure
 from socklab.hosts.rdma_devices import rdma_devices
-from socklab.hosts.topology import Topology, cpu_list
+from socklab.hosts.topology import SLOW_CORE_FILES, Topology, cpu_list
 
 RDMA_CORE_THAT_HANGS = 44
 """The rsockets of this release have been seen to hang and to crash with several connections."""
@@ -42,6 +42,7 @@ _FILES = (
     *(f"{_IDLE}/{name}" for name in ("name", "latency", "disable")),
     f"{_CPU}/smt/active",
     f"{_CPU}/cpu[0-9]*/topology/thread_siblings_list",
+    *SLOW_CORE_FILES,
     "/sys/devices/system/node/node*/cpulist",
     "/proc/irq/*/*_affinity_list",
     "/tmp/socklab-undo.*/since",
@@ -54,7 +55,7 @@ _INTERFACE_FILES = [
     for depth in range(8)
     for device in ("device", "device/..")
     for name in ("numa_node", "msi_irqs/*")
-]
+] + [f"{'lower_*/' * depth}ifindex" for depth in range(1, 8)]
 _MOST_BYTES = 1 << 18
 # A kernel's command line may hold tokens and keys, and facts end up in reports that are passed around.
 _TUNING = re.compile(
@@ -110,6 +111,7 @@ def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]
         "kernel_arguments": _tuning_arguments(files.get("/proc/cmdline", "")),
         "cpu_model": _cpu_model(cpuinfo),
         "cpu_count": len(topology.allowed),
+        "cpus_slow": cpu_list(topology.slow),
         "cpu_quota": _cpu_quota(files),
         "smt": None if smt is None else bool(smt),
         "virtual": " hypervisor" in cpuinfo if _field(cpuinfo, r"flags\s*:(.*)") else None,
@@ -120,11 +122,13 @@ def parse_facts(hello: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]
         "uring_multishot": answer.get("capabilities", {}).get("uring", {}).get("multishot"),
         "nic": nic.get("name"),
         "nic_driver": nic.get("driver"),
+        "nic_lower": _lower_interfaces(files),
         "nic_numa_node": cpu_list(topology.nic_nodes),
         "nic_cpus": cpu_list(topology.near_nic),
         "nic_interrupt_cpus": cpu_list(topology.interrupted),
         "mtu": nic.get("mtu"),
         "link_speed_bps": nic["speed_mbps"] * 1_000_000 if "speed_mbps" in nic else None,
+        "link_speed_nominal": nic.get("link_modes") == 0 or None,
     }
     for path, text in files.items():
         if path.startswith((f"{_SYSCTL}net/", f"{_SYSCTL}kernel/io_uring")):
@@ -183,6 +187,12 @@ def _nic_devices(files: dict[str, str]) -> list[dict[str, Any]]:
                 device["interrupts"] += [files[each] for each in lists if each in files][:1]
     # The parent's files count only for a device that has none of its own.
     return [it for path, it in devices.items() if not (path.endswith("/..") and path[:-3] in devices)]
+
+
+def _lower_interfaces(files: dict[str, str]) -> str | None:
+    """The ports of a bond or a bridge, the parent of a VLAN, and those below them."""
+    names = {name for path in files for name in re.findall(r"/lower_([^/]+)/ifindex$", path)}
+    return " ".join(sorted(names)) or None
 
 
 def _cpu_quota(files: dict[str, str]) -> float | None:

@@ -1,6 +1,6 @@
 """The counters of a Linux network stack, from the raw readings of native/platform/linux/counters.cpp."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 Reading = Mapping[str, Any]
@@ -17,6 +17,16 @@ def risen(before: Reading, after: Reading) -> dict[str, int]:
     rises = {name: int(new[name]) - int(old[name]) for name in new if old.get(name, new[name]) != new[name]}
     rises |= _softnet(before, after) | _qdiscs(before, after)
     return {name: rise for name, rise in rises.items() if rise > 0 and name not in _GAUGES}
+
+
+def of_interfaces(rises: dict[str, int], interfaces: Collection[str]) -> dict[str, int]:
+    """Leaves out the counters of all other interfaces, and of their qdiscs."""
+
+    def is_kept(name: str) -> bool:
+        kind, _, rest = name.partition(".")
+        return kind not in ("interface", "qdisc") or rest.rpartition(".")[0] in interfaces
+
+    return {name: rise for name, rise in rises.items() if is_kept(name)}
 
 
 def _counters(reading: Reading) -> Iterator[tuple[str, str]]:

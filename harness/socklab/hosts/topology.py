@@ -1,10 +1,15 @@
 """Which CPUs an agent may use, and where they lie relative to the NIC, from the agent's `facts` frame."""
 
+import re
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
 _CPU = "/sys/devices/system/cpu"
+SLOW_CORE_FILES = ("/sys/devices/cpu_atom/cpus", f"{_CPU}/cpu[0-9]*/cpu_capacity")
+"""Intel's efficiency cores, and each CPU's speed as the scheduler knows it, which tells Arm's kinds apart."""
+_SLOW_CAPACITY = 0.9
+"""Of the fastest core's. Cores of one kind differ by a few percent, because some may boost higher."""
 
 
 def cpus_in(text: str | None) -> set[int]:
@@ -48,11 +53,25 @@ class Topology:
         cpuset = set(self._answer.get("cpuset", inherited))
         return cpuset if inherited == cpuset - self.isolated else inherited
 
+    @property
+    def slow(self) -> set[int]:
+        """The CPUs that are not of a hybrid processor's fastest kind."""
+        if classes := self._answer.get("core_classes"):
+            cores = zip(self._answer["cores"], classes, strict=True)
+            return {cpu for core, kind in cores if kind < max(classes) for cpu in core}
+        capacities = {
+            int(match[1]): int(text)
+            for path, text in self._files.items()
+            if (match := re.fullmatch(rf"{_CPU}/cpu(\d+)/cpu_capacity", path)) and text.strip().isdecimal()
+        }
+        least = _SLOW_CAPACITY * max(capacities.values(), default=0)
+        return self._listed(SLOW_CORE_FILES[:1]) or {cpu for cpu, each in capacities.items() if each < least}
+
     def best_first(self) -> list[int]:
         """The allowed CPUs: one of each core, and only then their hyperthreads.
 
-        Within each of those groups the NIC's node comes first, then isolated CPUs, and then the cores that
-        serve none of the NIC's interrupts.
+        Within each of those groups fast cores come first, then the NIC's node, then isolated CPUs, and then
+        the cores that serve none of the NIC's interrupts.
         """
         cores: dict[object, list[int]] = {}
         for cpu in sorted(self.allowed, key=lambda cpu: (cpu not in self.isolated, cpu)):
@@ -60,10 +79,12 @@ class Topology:
         if "cores" in self._answer:  # a platform without those files groups its CPUs itself
             cores = dict(enumerate(self._answer["cores"]))
         places = {cpu: place for core in cores.values() for place, cpu in enumerate(core)}
+        slow = self.slow
 
         def rank(cpu: int) -> tuple[int, ...]:
             interrupted = bool(self._siblings(cpu) & self.interrupted)
-            return places[cpu], cpu not in self.near_nic, cpu not in self.isolated, interrupted, cpu
+            far = cpu not in self.near_nic
+            return places[cpu], cpu in slow, far, cpu not in self.isolated, interrupted, cpu
 
         return sorted(places, key=rank)
 

@@ -114,6 +114,16 @@ class ServerCounters(TypedDict):
     first_error: str
 
 
+class CpuReading(TypedDict):
+    """What a program's processes used in `span_ns`, which ends with the traffic."""
+
+    begin_ns: int
+    span_ns: int
+    cpu_ns: int
+    busiest_thread_ns: int
+    some_ended: bool
+
+
 class ProgramReport(TypedDict):
     """What became of the command of a server or a proxy."""
 
@@ -127,13 +137,11 @@ class ProgramReport(TypedDict):
     output: str
     truncated: bool
     holds_port: bool | None
-    cpu_ns: int
-    """From `lead_ns` before the planned end of the warm-up, and without the pauses between turns."""
-    lead_ns: int
-    whole_cpu_ns: int
-    some_ended: bool
+    measured: CpuReading
+    """From just before the planned end of the warm-up, and without the pauses between turns."""
+    whole: CpuReading
+    """From the start of the warm-up."""
     discards_children: bool
-    threads: int
 
 
 class Thread(TypedDict):

@@ -90,10 +90,11 @@ def per_second(name: str, heading: str) -> Field:
     return computed(heading, get, "per_s")
 
 
-def words(heading: str, get: Callable[[CaseSummary], str | None]) -> Field:
+def words(heading: str, get: Callable[[CaseSummary], str | None], *, note: str = "") -> Field:
     def fill(_: Summary, cases: Cases) -> Filled | None:
         texts = [get(case) for case in cases]
-        return Filled(Column(heading, text=True), [text or MISSING for text in texts]) if any(texts) else None
+        cells = [text or MISSING for text in texts]
+        return Filled(Column(heading, text=True), cells, note) if any(texts) else None
 
     return fill
 

@@ -35,6 +35,9 @@ _PUBLISHED_ROW = words(
 _LOSS = unless_zero("loss_ratio")
 _ERRORS = unless_zero("errors", "error\nreplies")
 _CPU_NOTE = "CPU is the role's own CPU time, as a share of all the CPUs of its host."
+_SATURATED_PERCENT = 85
+"""Not nearer to 100, because interrupts and the other roles on its host take their share of a full CPU."""
+_SATURATED_NOTE = "A saturated role kept its busiest thread, or all its CPUs, busy for this share of a trial."
 _CPU_UNIT_NOTE = "A CPU unit is one percent of one CPU of a serving tier."
 
 
@@ -59,6 +62,17 @@ def _ratios(name: str, heading: str = "vs baseline") -> list[Field]:
 def _cpu(**names: str) -> list[Field]:
     """Each keyword is a role, and its value is what the table calls that role."""
     return [figure(f"{role}_cpu_percent", f"{name}\nCPU", note=_CPU_NOTE) for role, name in names.items()]
+
+
+def _saturated(**names: str) -> Field:
+    """Names the roles that had no CPU time to spare. A share of the whole host does not show that."""
+
+    def get(case: CaseSummary) -> str | None:
+        shares = {name: case.figure(f"{role}_saturation_percent") or 0 for role, name in names.items()}
+        full = [f"{name} {share:.0f}%" for name, share in shares.items() if share >= _SATURATED_PERCENT]
+        return ", ".join(full) or None
+
+    return words("saturated", get, note=_SATURATED_NOTE)
 
 
 def _published_cpu(**names: str) -> list[Field]:
@@ -116,6 +130,7 @@ def _fairness(case: CaseSummary) -> float | None:
 
 
 _FAIRNESS = computed("fairness", _fairness, "number")
+_SATURATED = _saturated(sender="client", proxy="proxy", receiver="server")
 _LATENCY: Layout = {
     "Round-trip latency": [
         *_round_trips("mean", "p50", "p99"),
@@ -124,6 +139,7 @@ _LATENCY: Layout = {
         _LOSS,
         _ERRORS,
         _FAIRNESS,
+        _SATURATED,
         *_ratios(LATENCY.name, "mean\nvs baseline"),
         vs_baseline(JITTER, "jitter\nvs baseline"),
         published_vs_baseline(JITTER, JITTER_CUT),
@@ -138,6 +154,7 @@ _PACED: Layout = {
         _ERRORS,
         unless_zero("unsent"),
         _FAIRNESS,
+        _SATURATED,
     ],
     "The two parts of that latency: service time (from the actual send) and send lag": _delays(
         *(f"{part}_{statistic}" for part in ("service", "send_lag") for statistic in ("p50", "p99", "max"))
@@ -214,6 +231,7 @@ _RPC: Layout = {
         _ERRORS,
         _FAIRNESS,
         *_cpu(sender="client", proxy="proxy", receiver="server"),
+        _SATURATED,
     ],
     "Calls as published": [
         _PUBLISHED_ROW,
@@ -228,6 +246,7 @@ _CONNECT: Layout = {
         *_delays("connect_p50", "connect_p99", "rtt_p50", "rtt_p99"),
         _FAIRNESS,
         _ERRORS,
+        _SATURATED,
     ]
 }
 _TIERED: Layout = {

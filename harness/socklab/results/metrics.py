@@ -229,6 +229,9 @@ _ROWS = [
              "The CPU time divided by the payload of those messages in both directions."),
         _row("cpu_percent", "percent", "lower", "mean", "CPU",
              "The CPU time as a share of all the CPUs that the role may use, so 100 means all of them."),
+        _row("saturation_percent", "percent", "lower", "mean", "CPU saturation",
+             "The share of the time that the role's busiest thread ran, or that all its CPUs ran it if that "
+             "is more. Near 100, CPU time limits the role. It is null for an agent that polls."),
         _row("host_busy_percent", "percent", "lower", "mean", "host load",
              "The share of the whole host's CPU time that was not idle."),
         _row("host_softirq_percent", "percent", "lower", "mean", "host softirq",

@@ -144,6 +144,8 @@ class Case:
         """The given keys that cannot act on this case, each with the reason."""
         idle = self._resolution.idle | dict(host_keys.idle_host_keys(self._host_keys, self.roles))
         idle |= dict(program_keys.idle_program_keys(self._program_keys))
+        if self.server and "receiver.threads" in self.given:
+            idle["receiver.threads"] = "a server chooses its own threads; limit its CPUs with receiver.cpus"
         if self.background:
             inherited = self._inherited()
             idle |= {_BACKGROUND + k: why for k, why in self.background.idle.items() if k not in inherited}

@@ -228,6 +228,8 @@ class Coordinator:
                 self._steps[endpoint].add("ready")
             case events.Reached(step):
                 self._steps[endpoint].add(step)
+                if step == "ended":
+                    self._note_end()
             case events.WarmingUp(report) if self._warm_up and self._warm_up.note(endpoint, report):
                 self._end_warm_up(self._warm_up)
             case events.Transferring():
@@ -248,6 +250,14 @@ class Coordinator:
                 self._deadlines.pop(endpoint, None)
                 if fault:
                     self._halt(fault)
+
+    def _note_end(self) -> None:
+        """A program's CPU time is read as soon as the traffic through it has ended."""
+        measured = self._groups[0]
+        last = measured.agents if workload_of(measured).one_way else measured.senders
+        if all("ended" in self._steps[endpoint] for endpoint in last):
+            for program in measured.programs:
+                self._drivers[program].stop_sending()
 
     def _end_warm_up(self, warm_up: WarmUp) -> None:
         least_ns, self._warm_up = warm_up.least_duration_ns(), None

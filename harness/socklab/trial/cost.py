@@ -3,18 +3,21 @@
 import math
 import re
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Thread
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
+from socklab.measurement.fault import Fault, degraded
 from socklab.measurement.traffic import quotient
 from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
 _FEWEST_TICKS = 10
 """/proc/stat counts in hundredths of a second: with fewer, a share would be mostly rounding."""
+_READING_ERROR_NS = 20_000_000
+"""A running thread's time is brought up to date at each tick: 10 ms apart at most, and 16 ms on Windows."""
 
 
 def pages_per_cpu_unit(pages_per_s: float, hosts: Iterable[tuple[float, int]]) -> float | None:
@@ -89,6 +92,52 @@ def spent_cpu_ns(endpoint: Endpoint) -> float | None:
     )
 
 
+def usable_cpus(endpoint: Endpoint) -> int:
+    """A program has all the CPUs of its list, and an agent one for each thread."""
+    pinned = (
+        endpoint.cpus if endpoint.program or endpoint.settings.sqpoll else endpoint.cpus[: endpoint.threads]
+    )
+    return len(set(pinned or endpoint.host.cpus))
+
+
+def _saturation_percent(endpoint: Endpoint, span_ns: int) -> float | None:
+    """One thread that never rests limits a role as much as having no CPU left. Polling always looks so."""
+    threads = [thread for thread in endpoint.thread_results if "usage" in thread]
+    if not (threads and span_ns) or (not endpoint.program and (endpoint.polls or endpoint.spins)):
+        return None
+    busiest_ns = max(_spent(thread, "thread_cpu_ns") or 0 for thread in threads)
+    each_ns = (spent_cpu_ns(endpoint) or 0) / usable_cpus(endpoint)
+    return min(100, 100 * max(busiest_ns, each_ns) / span_ns)
+
+
+def _span_ns(group: Group, endpoint: Endpoint, row: Row) -> int:
+    """An agent's thread is watched a little longer than the traffic lasts."""
+    watched = (thread["cpu_span_ns"] for thread in endpoint.thread_results)
+    return max([workload_of(group).observed_ns(group, row), *watched])
+
+
+def most_cpu_ns(cpus: int, span_ns: float) -> float:
+    """The most CPU time that can be read for such a span."""
+    return cpus * (span_ns + _READING_ERROR_NS)
+
+
+def find_faults(group: Group, row: Row) -> Iterator[Fault]:
+    """The law that a role's CPU time fits into its CPUs times the measured span."""
+    for endpoint in group.endpoints:
+        if not (endpoint.result and (cpu_ns := spent_cpu_ns(endpoint))):
+            continue
+        span_ns, cpus = _span_ns(group, endpoint, row), usable_cpus(endpoint)
+        if not endpoint.program:  # its control thread is not pinned, and an SQPOLL thread may not be
+            cpus = len({*endpoint.host.cpus, *endpoint.cpus}) + endpoint.settings.sqpoll * endpoint.threads
+        if cpu_ns > most_cpu_ns(cpus, span_ns):
+            yield degraded(
+                "cpu_beyond_span",
+                f"the {endpoint} used {cpu_ns / 1e6:,.0f} ms of CPU time, which is more than its {cpus} "
+                f"CPU(s) have in the {span_ns / 1e6:,.0f} ms that were measured",
+                "If it sets its own affinity, list all the CPUs that it uses in `cpus`.",
+            )
+
+
 def measured_share(group: Group, endpoint: Endpoint) -> float:
     """How much of the time that the host's load covers was measured. Each slice has a warm-up within it."""
     if not (endpoint.result and endpoint.result.head["took_turns"]):
@@ -115,6 +164,7 @@ def endpoint_cost(group: Group, endpoint: Endpoint, traffic: Row) -> Row:
     return row | {
         "cpu_ns": cpu_ns,
         "cpu_percent": _cpu_percent([endpoint], cpu_ns, elapsed_ns, row["host_cpus"]),
+        "saturation_percent": _saturation_percent(endpoint, _span_ns(group, endpoint, traffic)),
         "context_switches": _total(_spent(thread, "context_switches") for thread in threads),
         **load,
     }
@@ -160,11 +210,13 @@ def cost_columns(group: Group, row: Row, costs: dict[Endpoint, Row]) -> Row:
         if role == "backend":  # per page, so that the tiers add up
             hop = endpoints[0].settings
             payload = hop.calls * (hop.size + hop.response_size)
+        saturations = (costs[endpoint].get("saturation_percent") for endpoint in endpoints)
         own = {
             "cpu_ns": cpu_ns,
             "cpu_per_message_ns": quotient(cpu_ns, messages),
             "cpu_per_byte_ns": quotient(cpu_ns, (messages or 0) * payload),
             "cpu_percent": _cpu_percent(endpoints, cpu_ns, _handling_ns(group, role, row), cpus),
+            "saturation_percent": max(filter(None, saturations), default=None),
             "host_cpus": cpus,
             "context_switches": _total(costs[endpoint].get("context_switches") for endpoint in endpoints),
             "host_interrupts": _total(host.get("host_interrupts") for host in hosts),

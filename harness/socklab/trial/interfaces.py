@@ -29,6 +29,16 @@ def nic_of(end: HopEnd) -> dict[str, Any]:
     return facts if facts.get("nic") == interface_of(end) else {}
 
 
+def interfaces_in_use(group: Group[Host], host: Host) -> set[str]:
+    """Those of this host's network namespace that carried the group's traffic, and the devices below them."""
+    own = [end for end in ends(group) if end.endpoint.host.shares_network(host)]
+    names = {interface_of(end) or "" for end in own}
+    names.update(name for end in own for name in (nic_of(end).get("nic_lower") or "").split())
+    if any(program.host.shares_network(host) for program in group.programs):  # its sockets cannot be asked
+        names.update(["lo", host.facts.get("nic") or "", *(host.facts.get("nic_lower") or "").split()])
+    return names - {""}
+
+
 def find_faults(group: Group[Host]) -> Iterator[Fault]:
     for end in ends(group):
         if not (end.endpoint.host.entry.address and end.through_kernel and end.remote_peers):

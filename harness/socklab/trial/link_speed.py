@@ -22,7 +22,7 @@ _SMALLEST_PAYLOAD = 46
 # These state a speed that limits nothing, or a sum of which one flow can use only a part.
 _NOT_ONE_NIC = re.compile(
     r"veth|tun|netkit|dummy|bridge|openvswitch|vrf|bonding|team|macvlan|ipvlan|vxlan|geneve|.*VLAN.*"
-    r"|virtio_net|vmxnet3|hv_netvsc|vif|.*vf"
+    r"|virtio_net|vmxnet3|hv_netvsc|vif|.*vf|ibmveth|ibmvnic|gve|mana"
     r"|.*(Virtual|Hyper-V|VirtIO|Multiplexor|TAP-|Wintun|Wireless|Wi-Fi).*",
     re.IGNORECASE,
 )
@@ -30,8 +30,8 @@ _EMULATED = re.compile(r"e1000e?|8139(cp|too)|pcnet32|.*(PRO/1000|82574L).*")
 
 
 def stated_speed(facts: dict[str, Any]) -> float | None:
-    """The speed of a physical NIC."""
-    driver = facts.get("nic_driver")
+    """The speed of a physical NIC. A driver that supports no link mode has no wire, whatever it states."""
+    driver = None if facts.get("link_speed_nominal") else facts.get("nic_driver")
     if not driver or _NOT_ONE_NIC.fullmatch(driver) or (facts.get("virtual") and _EMULATED.fullmatch(driver)):
         return None
     return facts.get("link_speed_bps")

@@ -28,12 +28,14 @@ def role_columns(group: Group, endpoint: Endpoint) -> Row:
     own_ns = sum(cost.spent_cpu_ns(p) or 0 for p in beside) / cost.measured_share(group, endpoint)
     before, after = endpoint.result.head["host_load"]
     row: Row = {"options": _options_at_end(endpoint), "throttled_ns": found[0] if found else None}
-    return row | host_load.shares(before, after, cpus, own_ns)
+    # A role beside it may have spent its time on further CPUs, which hides others' load on these.
+    return row | host_load.shares(before, after, cpus, cpus.union(*map(_cpus_in_use, beside)), own_ns)
 
 
 def find_faults(group: Group, row: Row) -> Iterator[Fault]:
     for endpoint in group.endpoints:
         yield from kernel_limits.find_faults(endpoint, row)
+    yield from cost.find_faults(group, row)
 
 
 def find_warnings(group: Group, row: Row) -> Iterator[TrialWarning]:
@@ -41,6 +43,7 @@ def find_warnings(group: Group, row: Row) -> Iterator[TrialWarning]:
         yield from _quota_reached(endpoint)
         yield from _far_from_nic(group, endpoint)
         yield from kernel_limits.find_warnings(endpoint)
+    yield from _mixed_cores(group)
 
 
 def _cpus_in_use(endpoint: Endpoint) -> set[int]:
@@ -73,6 +76,19 @@ def _quota_reached(endpoint: Endpoint) -> Iterator[TrialWarning]:
             "and that time is in the delays and rates",
             remedy="Remove the quota (cpu.max, CPUQuota, a container's CPU limit), or use a cpuset instead.",
         )
+
+
+def _mixed_cores(group: Group) -> Iterator[TrialWarning]:
+    for endpoint in group.agents:
+        slow = cpus_in(endpoint.host.facts.get("cpus_slow"))
+        beside = [each for each in group.agents if each.host.kernel_id == endpoint.host.kernel_id]
+        if slow & _cpus_in_use(endpoint) and any(_cpus_in_use(each) - slow for each in beside):
+            yield TrialWarning(
+                code="mixed_cores",
+                cause=f"{endpoint} had slow cores ({cpu_list(slow & _cpus_in_use(endpoint))}) of a hybrid "
+                "processor, while other threads of the trial had fast ones",
+                remedy="Use fewer threads, or list cores of one kind in `cpus`.",
+            )
 
 
 def _far_from_nic(group: Group, endpoint: Endpoint) -> Iterator[TrialWarning]:

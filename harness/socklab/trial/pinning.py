@@ -7,42 +7,27 @@ from socklab.measurement.endpoints import Endpoint
 
 
 def pin(endpoints: list[Endpoint]) -> None:
-    """Sets each endpoint's `cpus`: those of its threads and workers, and then any of its SQPOLL threads."""
-    others = [endpoint for endpoint in endpoints if endpoint.role != "proxy"]
-    _pin_threads(others)
-    _pin_pollers(others)
-    for proxy in (endpoint for endpoint in endpoints if endpoint.role == "proxy"):
-        _pin_proxy(proxy, others)
+    """Sets each endpoint's `cpus`: those of its threads and workers, and then any of its SQPOLL threads.
 
-
-def _pin_proxy(proxy: Endpoint, others: list[Endpoint]) -> None:
-    """It comes last, so that the other roles have the same CPUs with a proxy as without.
-
-    If no CPU is left, it shares that of a role that does not spin, and rather not a sender's.
+    A server or a proxy is pinned only to CPUs that the user lists. Nobody knows how many it would use, and
+    many choose their number of workers by their affinity mask.
     """
-
-    def crowding(cpu: int) -> tuple[bool, bool, int, bool]:
-        users = [endpoint for endpoint in others if cpu in endpoint.cpus]
-        return any(p.polls for p in users), any(p.role == "sender" for p in users), len(users), cpu == 0
-
-    if isinstance(proxy.settings.cpus, list):
-        proxy.cpus = proxy.settings.cpus
-    elif proxy.settings.cpus == "auto":
-        proxy.cpus = [min(proxy.host.cpus, key=crowding)]
+    for endpoint in endpoints:
+        if isinstance(endpoint.settings.cpus, list):
+            endpoint.cpus = endpoint.settings.cpus
+    _pin_threads(endpoints)
+    _pin_pollers(endpoints)
 
 
 def _pin_threads(endpoints: list[Endpoint]) -> None:
     """Gives each role cores of its own, in proportion to its threads where there are too few."""
-    for endpoint in endpoints:
-        if isinstance(endpoint.settings.cpus, list):
-            endpoint.cpus = endpoint.settings.cpus
-    automatic = [endpoint for endpoint in endpoints if endpoint.settings.cpus == "auto"]
+    automatic = [each for each in endpoints if each.settings.cpus == "auto" and not each.program]
     if not automatic:
         return
     used = {cpu for endpoint in endpoints for cpu in endpoint.cpus}
     wanted = sum(endpoint.threads for endpoint in automatic)
     allowed = {cpu for endpoint in automatic for cpu in endpoint.host.cpus}
-    spare = len(allowed - used)
+    spare = len(allowed - used - cpus_in(automatic[0].host.facts.get("cpus_slow")))
     if spare >= 2 * wanted + 2:
         used.add(0)  # it takes the most interrupts and housekeeping
     for place, endpoint in enumerate(automatic):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from socklab.hosts import Host
+from socklab.hosts.network_counters import of_interfaces
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
 from socklab.measurement.fault import Fault, status_of
@@ -16,12 +17,14 @@ from socklab.trial import (
     counters,
     link_speed,
     machine,
+    program_cpu,
     programs,
     rdma,
     route,
     samples,
     timestamps,
 )
+from socklab.trial.interfaces import interfaces_in_use
 from socklab.workloads import workload_of
 
 _OF_BACKGROUND = [name.removeprefix("background_") for name in BY_COLUMN if name.startswith("background_")]
@@ -106,7 +109,7 @@ def _figures(group: Group[Host]) -> Trial:
     if "link_share" in row:
         row["link_share"] = link_speed.link_share(group, row["messages_per_s"])
     row |= rdma.columns(group)
-    programs.count_costs(group, row)
+    program_cpu.count_costs(group, row)
     costs: dict[Endpoint, Row] = {
         endpoint: cost.endpoint_cost(group, endpoint, row) for endpoint in group.endpoints
     }
@@ -165,6 +168,8 @@ def _role(group: Group[Host], endpoint: Endpoint[Host], total: Row) -> Row:
     row |= {"cpus": endpoint.cpus or None, "threads": endpoint.settings.threads, "options": endpoint.options}
     row |= route.role_columns(group, endpoint) | machine.role_columns(group, endpoint)
     row |= counters.role_columns(group, endpoint)
+    if shared := row.get("shared_counters"):
+        row["shared_counters"] = of_interfaces(shared, interfaces_in_use(group, endpoint.host))
     if endpoint.program:
         return row | {"launcher": None, "threads": None} | programs.role_columns(endpoint)
     if endpoint.role == "sender":

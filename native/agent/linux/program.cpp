@@ -1,7 +1,9 @@
 #include "agent/program.hpp"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 
+#include <climits>
 #include <condition_variable>
 #include <csignal>
 #include <filesystem>
@@ -40,24 +42,39 @@ int reserve_port(const Json& frame) {
   }
 }
 
-// The processes' CPU time within the windows in which the trial measures.
+// The processes' CPU time within some windows. `CpuReading` in socklab/measurement/agent_result.py has the
+// keys.
 class TreeCpu {
  public:
   void open(const os::TreeUsage& now) {
     if (!opened_) opened_ = now;
+    if (begin_ns_ == 0) begin_ns_ = now.read_ns;
   }
   void close(const os::TreeUsage& now) {
     if (!opened_) return;
-    cpu_ns += now.cpu_ns - opened_->cpu_ns;
-    some_ended = some_ended || now.ended_faults != opened_->ended_faults;
+    cpu_ns_ += now.cpu_ns - opened_->cpu_ns;
+    span_ns_ += now.read_ns - opened_->read_ns;
+    some_ended_ = some_ended_ || now.ended_faults != opened_->ended_faults;
+    for (const auto& [id, ran_ns] : now.thread_cpu_ns)
+      busiest_ns_ = std::max(busiest_ns_, thread_cpu_ns_[id] += ran_ns - opened_->thread_cpu_ns[id]);
     opened_.reset();
   }
-
-  Nanos cpu_ns = 0;
-  bool some_ended = false;
+  [[nodiscard]] Json reading() const {
+    return {{"begin_ns", begin_ns_},
+            {"span_ns", span_ns_},
+            {"cpu_ns", cpu_ns_},
+            {"busiest_thread_ns", busiest_ns_},
+            {"some_ended", some_ended_}};
+  }
 
  private:
   std::optional<os::TreeUsage> opened_;
+  std::map<int, Nanos> thread_cpu_ns_;
+  Nanos begin_ns_ = 0;
+  Nanos span_ns_ = 0;
+  Nanos cpu_ns_ = 0;
+  Nanos busiest_ns_ = 0;
+  bool some_ended_ = false;
 };
 
 class Program {
@@ -82,6 +99,8 @@ class Program {
     } else if (type == "measure") {
       measure_ns_ = os::now_ns() + kLead;
       sliced_ = frame.contains("slice_ns");
+    } else if (type == "wind_down") {
+      close_windows();
     } else if (type == "stop") {
       after_fault_ = frame.at("after_fault");
       grace_ns_ = after_fault_ ? 300 * kMillisecond : 2 * kSecond;
@@ -98,14 +117,22 @@ class Program {
   static constexpr Nanos kLead = 2 * kMillisecond;  // as in trial.cpp
   static constexpr std::size_t kMostOutput = 16384;
 
+  // A reader that always waited on the pipe would cost the program a wake-up for each line that it logs. So
+  // it naps while little comes, for as long as 100 MB a second would take to fill the pipe.
   void keep_output() {
-    std::vector<char> piece(1 << 16);
+    constexpr int kNsPerByte = 10;
+    Nanos busy_until_ns = 0;
+    std::vector<char> piece(std::max(fcntl(kept_.output.get(), F_GETPIPE_SZ), PIPE_BUF));
     for (ssize_t size = 0; (size = read(kept_.output.get(), piece.data(), piece.size())) != 0;) {
       if (size < 0) continue;
-      const std::scoped_lock lock(mutex_);
+      Lock lock(mutex_);
       output_.append(piece.data(), size);
       truncated_ = truncated_ || output_.size() > kMostOutput;
       output_.erase(0, output_.size() - std::min(output_.size(), kMostOutput));
+      if (std::cmp_greater(size, piece.size() / 4)) busy_until_ns = os::now_ns() + kSecond;
+      if (os::now_ns() > busy_until_ns)
+        changed_.wait_for(lock, std::chrono::nanoseconds(piece.size() * kNsPerByte),
+                          [&] { return all_ended_; });
     }
     note([&] { output_ended_ = true; });
   }
@@ -194,8 +221,18 @@ class Program {
     if (automatic) await_until(lock, kForever, [&] { return measure_ns_ != 0 || over(); });
     measure_ns_ = std::max(measure_ns_, start_ns_ + warmup_ns);
     await_until(lock, measure_ns_ - kLead, [&] { return over() || opened_ns_ != 0; });
-    if (opened_ns_ == 0) open_window();
+    if (opened_ns_ == 0 && !last_) open_window();
     await_until(lock, kForever, [&] { return over(); });
+  }
+
+  // What the program does once the traffic has ended is no part of the trial.
+  const os::TreeUsage& close_windows() {
+    if (last_) return *last_;
+    last_ = tree_.usage();
+    whole_.close(*last_);
+    measured_.close(*last_);
+    load_.close();
+    return *last_;
   }
 
   void open_window() {
@@ -249,21 +286,15 @@ class Program {
   void report(Lock& lock, bool listened) {
     // The sender sees a process's sockets close a moment before its end is known here.
     if (after_fault_) await_until(lock, os::now_ns() + (50 * kMillisecond), [&] { return died(); });
-    const os::TreeUsage last = tree_.usage();
-    whole_.close(last);
-    measured_.close(last);
-    load_.close();
+    const os::TreeUsage& last = close_windows();
     network_.close();
     Json program{{"listened", listened},
                  {"died", died()},
                  {"stopped", grace_ns_.has_value()},
                  {"holds_port", holds_its_port()},
-                 {"cpu_ns", measured_.cpu_ns},
-                 {"whole_cpu_ns", whole_.cpu_ns},
-                 {"lead_ns", measure_ns_ - opened_ns_},
-                 {"some_ended", whole_.some_ended},
+                 {"measured", measured_.reading()},
+                 {"whole", whole_.reading()},
                  {"discards_children", last.discards_children},
-                 {"threads", last.threads - std::min<std::uint64_t>(last.threads, 1)},
                  {"status", nullptr}};
     if (const auto status = wait_status_)
       program["status"] = WIFEXITED(*status) ? WEXITSTATUS(*status) : -WTERMSIG(*status);
@@ -304,6 +335,7 @@ class Program {
   NetworkWindow network_;
   TreeCpu whole_;  // with the warm-up
   TreeCpu measured_;
+  std::optional<os::TreeUsage> last_;
   Nanos start_ns_ = 0;
   Nanos measure_ns_ = 0;
   Nanos opened_ns_ = 0;

@@ -39,6 +39,7 @@ int thread_id() { return static_cast<int>(syscall(SYS_gettid)); }
 
 Json network_counters() {
   if (!kCounts) return nullptr;
+  refresh_nic_counters(interface_counters());
   Json counters{{"qdiscs", qdiscs()}};
   for (const char* name : {"snmp", "snmp6", "netstat", "softnet_stat", "dev"}) {
     if (const auto text = read_text(std::string("/proc/net/") + name, 1 << 22)) counters[name] = *text;

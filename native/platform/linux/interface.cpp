@@ -118,6 +118,21 @@ Json qdiscs() {
   }
 }
 
+void refresh_nic_counters(std::string_view listing) {
+  for (std::size_t end = 0; (end = listing.find(':', end + 1)) != std::string_view::npos;) {
+    const std::size_t begin = listing.find_last_of(" \n", end) + 1;
+    Device device(std::string(listing.substr(begin, end - begin)));
+    ethtool_drvinfo driver{};
+    driver.cmd = ETHTOOL_GDRVINFO;
+    if (!device.ethtool(&driver) || driver.bus_info[0] == 0 || driver.n_stats == 0) continue;
+    // The kernel writes as many as there are by now, and their number grows with the NIC's queues.
+    std::vector<std::uint64_t> counters(driver.n_stats + (std::size_t{1} << 15));
+    const ethtool_stats asked{ETHTOOL_GSTATS, driver.n_stats};
+    std::memcpy(counters.data(), &asked, sizeof asked);
+    device.ethtool(counters.data());
+  }
+}
+
 Json describe_interface(unsigned index) {
   const std::string name = interface_name(index);
   if (name.empty()) return nullptr;
@@ -131,6 +146,7 @@ Json describe_interface(unsigned index) {
   link.cmd = ETHTOOL_GSET;
   if (device.ethtool(&link) && static_cast<int>(ethtool_cmd_speed(&link)) > 0) {
     found["speed_mbps"] = ethtool_cmd_speed(&link);
+    found["link_modes"] = link.supported;
   }
   for (const auto& [offload, code] : {std::pair{"tso", ETHTOOL_GTSO},
                                       {"gso", ETHTOOL_GGSO},

@@ -12,6 +12,9 @@ Json describe_interface(unsigned index);
 Json interface_settings(const std::string& name);
 // The qdiscs of every interface that has a queue, with their counters. Their options are in hexadecimal.
 Json qdiscs();
+// Many drivers, such as ixgbe, fetch the NIC's drop counts only every few seconds, and when ethtool asks.
+// This asks the hardware among the interfaces in a text of /proc/net/dev.
+void refresh_nic_counters(std::string_view listing);
 
 // The value of a netlink attribute. Empty if it is absent.
 std::span<const char> find_attribute(std::span<const char> attributes, int type);

@@ -32,6 +32,17 @@ class Stat {
   std::array<std::uint64_t, kIgnored + 1> fields_{};
 };
 
+// A file for each thread is read while the trial runs, so a process with more threads is passed over.
+constexpr std::uint64_t kMostThreadsRead = 256;
+
+void read_threads(int pid, std::map<int, Nanos>& cpu_ns) {
+  const std::string folder = "/proc/" + std::to_string(pid) + "/task/";
+  for (const std::string& id : names_in(folder)) {
+    if (Nanos ran_ns = 0; std::istringstream(read_text(folder + id + "/schedstat").value_or("")) >> ran_ns)
+      cpu_ns[std::stoi(id)] = ran_ns;
+  }
+}
+
 }  // namespace
 
 // Only new processes are read, so that a look costs little on a host with thousands.
@@ -77,6 +88,7 @@ std::vector<int> ProcessTree::members() {
 TreeUsage ProcessTree::usage() {
   const Nanos tick_ns = kSecond / sysconf(_SC_CLK_TCK);
   TreeUsage usage;
+  std::vector<int> threaded;
   for (const int pid : members()) {
     const Stat stat(pid);
     clockid_t clock = 0;
@@ -85,9 +97,15 @@ TreeUsage ProcessTree::usage() {
     usage.cpu_ns += to_ns(time);
     usage.cpu_ns += static_cast<Nanos>(stat[Stat::kChildUser] + stat[Stat::kChildSystem]) * tick_ns;
     usage.ended_faults += stat[Stat::kChildFaults];
-    usage.threads += stat[Stat::kThreads];
+    if (stat[Stat::kThreads] == 1) {
+      usage.thread_cpu_ns[pid] = to_ns(time);
+    } else if (stat[Stat::kThreads] <= kMostThreadsRead) {
+      threaded.push_back(pid);
+    }
     usage.discards_children = usage.discards_children || ((stat[Stat::kIgnored] >> (SIGCHLD - 1)) & 1) != 0;
   }
+  usage.read_ns = now_ns();
+  for (const int pid : threaded) read_threads(pid, usage.thread_cpu_ns);
   return usage;
 }
 

@@ -9,8 +9,9 @@ struct TreeUsage {
   Nanos cpu_ns = 0;
   // Of the processes that have ended, whose time the kernel tells only in ticks. Each had some page faults.
   std::uint64_t ended_faults = 0;
-  std::uint64_t threads = 0;
-  bool discards_children = false;  // a process ignores SIGCHLD, so the time of its children is lost
+  Nanos read_ns = 0;                   // when `cpu_ns` had been read
+  std::map<int, Nanos> thread_cpu_ns;  // by thread id
+  bool discards_children = false;      // a process ignores SIGCHLD, so the time of its children is lost
 };
 
 class ProcessTree {

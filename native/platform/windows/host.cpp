@@ -93,8 +93,9 @@ std::string kernel_id() {
   return "windows-" + std::to_string(std::hash<std::string>{}(identity));
 }
 
-// The CPUs that threads may be pinned to, core by core.
-std::vector<std::vector<int>> allowed_cores() {
+// The CPUs that threads may be pinned to, core by core. `classes` gets the efficiency class of each core,
+// which is higher for a faster one.
+std::vector<std::vector<int>> allowed_cores(std::vector<int>& classes) {
   DWORD_PTR allowed = 0;
   DWORD_PTR present = 0;
   // The process's mask speaks of one processor group only.
@@ -118,6 +119,7 @@ std::vector<std::vector<int>> allowed_cores() {
     for (int bit = 0; bit < win32::kGroupSize; ++bit) {
       if (((place.Mask & allowed) >> bit & 1) != 0) cpus.push_back((place.Group * win32::kGroupSize) + bit);
     }
+    classes.push_back((&core->Processor.Flags)[1]);  // older headers have no name for EfficiencyClass
     offset += core->Size;
   }
   return cores;
@@ -184,7 +186,8 @@ const char* const kPlatform = "windows";
 Json identity() { return {{"platform", kPlatform}, {"arch", "x86_64"}, {"pid", GetCurrentProcessId()}}; }
 
 Json facts(const Json& /*request*/, const std::string& address) {
-  const std::vector<std::vector<int>> cores = allowed_cores();
+  std::vector<int> classes;
+  const std::vector<std::vector<int>> cores = allowed_cores(classes);
   std::vector<int> cpus;
   for (const std::vector<int>& core : cores) cpus.insert(cpus.end(), core.begin(), core.end());
   MEMORYSTATUSEX memory{};
@@ -195,6 +198,7 @@ Json facts(const Json& /*request*/, const std::string& address) {
   Json facts{
       {"cpus", cpus},
       {"cores", cores},
+      {"core_classes", classes},
       {"kernel_id", kernel_id()},
       {"hostname", host_name()},
       {"kernel", kernel_version()},
