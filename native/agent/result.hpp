@@ -25,7 +25,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Delivery, received, bytes, dup
                                                   first_bytes, first_ns, last_ns, last_sent_ns, warm_bytes,
                                                   closed_ns, jitter)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Dequeues, count, messages, least, most)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ServerCounters, errors, reconnects, repeated, first_error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ServerCounters, errors, closed, cut_off, refused,
+                                                  reconnects, replies, first_error)
 
 class ResultWriter {
  public:
@@ -42,6 +43,7 @@ class ResultWriter {
                    {"answered", counters.answered},
                    {"dequeues", counters.dequeues},
                    {"server", counters.server},
+                   {"flow_replies", refer(std::as_bytes(std::span(counters.flow_replies)))},
                    {"peers", Json::array()},
                    {"parts", Json::object()},
                    {"flow_bytes", refer(std::as_bytes(std::span(counters.flow_bytes)))},

@@ -58,6 +58,9 @@ namespace socklab {
   X(bool, verify, false)                          \
   X(std::string, protocol, "")                    \
   X(std::string, request, "")                     \
+  X(std::vector<std::string>, on_connect, {})     \
+  X(std::vector<int>, expect, {})                 \
+  X(std::vector<int>, expect_on_connect, {})      \
   X(int, port, 0)                                 \
   X(std::uint32_t, max_samples, 0)
 

@@ -49,7 +49,7 @@ enum class Event : std::uint8_t { kReceived, kSent, kClosed };
 struct Completion {
   Event event;
   std::uint32_t flow;
-  std::uint32_t size;     // bytes received, or bytes of the post that were refused
+  std::uint32_t size;     // bytes received, bytes of the post that were refused, or the errno of a close
   std::uint32_t segment;  // the size of each datagram, if the kernel joined several (GRO); else 0
   const std::byte* data;  // not filled in while `discard` holds
   const Address* from;    // with `sources`
@@ -73,9 +73,14 @@ struct EngineSetup {
   const bool* discard = nullptr;
   // What has been sent from send_memory() never changes afterwards, and each buffer is one message.
   bool constant = false;
-  // A reset counts as the end of a stream: sends seem to succeed, and what had arrived can still be read.
+  // A reset or a refusal counts as the end of a stream: sends seem to succeed, and what had arrived can still
+  // be read.
   bool reconnects = false;
   const Job* job = nullptr;  // for an engine that measures too, or shares a queue with other threads
+
+  [[nodiscard]] bool ends_stream(int code) const {
+    return reconnects && (was_reset(code) || code == ECONNREFUSED);
+  }
 };
 
 template <class E>
@@ -103,7 +108,9 @@ class Completions {
   void sent(std::uint32_t flow, std::uint32_t refused_bytes = 0) {
     *end_++ = {Event::kSent, flow, refused_bytes, 0, nullptr, nullptr};
   }
-  void closed(std::uint32_t flow) { *end_++ = {Event::kClosed, flow, 0, 0, nullptr, nullptr}; }
+  void closed(std::uint32_t flow, int code = 0) {
+    *end_++ = {Event::kClosed, flow, static_cast<std::uint32_t>(code), 0, nullptr, nullptr};
+  }
 
   [[nodiscard]] bool any() const { return end_ != entries_.data(); }
   [[nodiscard]] std::size_t room() const { return entries_.data() + entries_.size() - end_; }

@@ -164,10 +164,10 @@ std::size_t SocketEngine::complete(std::uint32_t flow, std::size_t slot, ssize_t
 
 void SocketEngine::receive_ended(std::uint32_t flow, int code) {
   if (would_block(code) || (datagrams_ && datagram_refused(code))) return;
-  if (code != 0 && !(setup_.reconnects && was_reset(code))) fail("receive", code);
+  if (code != 0 && !setup_.ends_stream(code)) fail("receive", code);
   states_[flow].closed = true;
   rewatch(flow);
-  done_.closed(flow);
+  done_.closed(flow, code);
 }
 
 void SocketEngine::serve_ready(Nanos max_wait_ns) {
@@ -226,7 +226,7 @@ bool SocketEngine::push(const Flow& flow, Remainder& rest) {
 // After a failed send: true to carry on, false to wait for room.
 bool SocketEngine::recover(const Flow& flow, Remainder& rest, int code) const {
   if (would_block(code)) return false;
-  if (setup_.reconnects && was_reset(code)) {
+  if (setup_.ends_stream(code)) {
     rest = {};
     return true;
   }

@@ -139,11 +139,15 @@ struct Dequeues {
 
 // What only another server can cause.
 struct ServerCounters {
-  std::uint64_t errors = 0;  // measured replies that report one
+  // The measured requests that failed. The next three count those of them that had no reply.
+  std::uint64_t errors = 0;
+  std::uint64_t closed = 0;
+  std::uint64_t cut_off = 0;
+  std::uint64_t refused = 0;
   std::uint64_t reconnects = 0;
-  std::uint64_t repeated = 0;  // requests that were sent again after a close that was not announced
-  std::string first_error;
-  LiveCounter largest_reply;  // of the warm-up
+  std::vector<std::uint64_t> replies;  // the measured ones, by `Reply::kind`
+  std::string first_error;             // among them
+  LiveCounter largest_reply;           // of the warm-up
 
   void note_reply_size(std::uint64_t bytes) {
     largest_reply.add(bytes - std::min(bytes, largest_reply.get()));
@@ -176,6 +180,7 @@ struct alignas(kCacheLine) Counters {
   std::map<std::string, std::int64_t> tcp_limits;  // over a stream's measured phase, added up over its flows
   std::optional<std::uint64_t> drops_before;       // of its socket, when the first measured datagram came
   std::vector<std::int64_t> flow_bytes;
+  std::vector<std::int64_t> flow_replies;  // each flow's measured requests that had ended when sending did
   Dequeues dequeues;
   std::map<std::string, Histogram> parts;  // of the round trip: service, send_lag, connect, the stages
   Samples samples;

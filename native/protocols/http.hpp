@@ -1,4 +1,4 @@
-// The end of an HTTP/1.1 response, by RFC 9112, section 6.3. A status of 400 or more is an error.
+// The end of an HTTP/1.1 response, by RFC 9112, section 6.3. A status that is not expected is an error.
 #pragma once
 
 #include "protocols/reply_reader.hpp"
@@ -7,26 +7,28 @@ namespace socklab {
 
 class HttpReader final : public ReplyReader {
  public:
-  explicit HttpReader(bool answers_head) : answers_head_(answers_head) {}
+  void await(std::string_view request, const Statuses& expected) override {
+    answers_head_ = request.starts_with("HEAD ");
+    expected_ = &expected;
+  }
 
   std::optional<Reply> read(std::string_view& bytes) override {
     while (!bytes.empty()) {
       if (!step(bytes)) continue;
       state_ = State::kStatus;
       interim_ = false;
-      return Reply{.error = head_.status >= 400, .closes = head_.closes};
+      return reply(head_.closes);
     }
     return std::nullopt;
   }
 
   std::optional<Reply> finish() override {
     const bool ends_body = state_ == State::kUntilClose;
-    throw_if(inside() && !ends_body, "closed_inside_reply");
     state_ = State::kStatus;
     interim_ = false;
     line_ = {};
     if (!ends_body) return std::nullopt;
-    return Reply{.error = head_.status >= 400, .closes = true};
+    return reply(true);
   }
 
   [[nodiscard]] bool inside() const override { return state_ != State::kStatus || interim_ || line_.begun(); }
@@ -53,6 +55,11 @@ class HttpReader final : public ReplyReader {
   };
 
   static constexpr std::string_view kVersion = "HTTP/1.";
+
+  [[nodiscard]] bool is_error() const { return head_.status >= 200 && !(*expected_)[head_.status]; }
+  [[nodiscard]] Reply reply(bool closes) const {
+    return {.kind = static_cast<std::uint16_t>(head_.status), .error = is_error(), .closes = closes};
+  }
 
   // True if the response has ended.
   bool step(std::string_view& bytes) {
@@ -102,7 +109,10 @@ class HttpReader final : public ReplyReader {
     if (line.size() > 12 && line[12] != ' ') refuse();
     head_ = {.status = length_in(line.substr(9, 3), 10, false), .old = line[7] == '0'};
     if (head_.status < 100 || head_.status == 101) refuse();  // after 101 the connection is no longer HTTP
-    if (head_.status >= 400) note_error(line);
+    if (is_error()) {
+      begin_error();
+      add_to_error(line);
+    }
     state_ = State::kField;
   }
 
@@ -176,7 +186,8 @@ class HttpReader final : public ReplyReader {
 
   [[noreturn]] void refuse() const { throw_error("not_a_reply", "HTTP/1.1", printable(line_.text())); }
 
-  bool answers_head_;
+  bool answers_head_ = false;
+  const Statuses* expected_ = nullptr;
   State state_ = State::kStatus;
   bool interim_ = false;  // a 1xx response has come, and the final one is still owed
   Head head_;

@@ -14,13 +14,20 @@ class RedisReader final : public ReplyReader {
     while (!bytes.empty()) {
       if (!step(bytes) || owed_ > 0 || streams_ > 0) continue;
       const char type = std::exchange(type_, 0);
-      if (type != '>') return Reply{.error = type == '-' || type == '!', .starting = type == '-' && loading_};
+      if (type == '>') continue;
+      return Reply{.kind = static_cast<std::uint16_t>(type),
+                   .error = type == '-' || type == '!',
+                   .starting = type == '-' && loading_};
     }
     return std::nullopt;
   }
 
   std::optional<Reply> finish() override {
-    throw_if(inside(), "closed_inside_reply");
+    state_ = State::kType;
+    type_ = 0;
+    in_parts_ = false;
+    owed_ = streams_ = 0;
+    line_ = {};
     return std::nullopt;
   }
 
@@ -34,7 +41,7 @@ class RedisReader final : public ReplyReader {
   // True if this has completed a value or the start of an aggregate.
   bool step(std::string_view& bytes) {
     if (state_ == State::kBlob) {
-      if (type_ == '!') note_error(bytes.substr(0, left_));
+      if (type_ == '!') add_to_error(bytes.substr(0, left_));
       if (skip(bytes, left_)) state_ = State::kBlobEnd;
       return false;
     }
@@ -90,10 +97,11 @@ class RedisReader final : public ReplyReader {
   }
 
   void note_outermost(char type, std::string_view rest) {
-    type_ = type;
+    type_ = (type == '$' || type == '*') && rest == "-1" ? '_' : type;
+    if (type == '-' || type == '!') begin_error();
     if (type != '-') return;
     loading_ = rest.starts_with("LOADING");
-    note_error(rest);
+    add_to_error(rest);
   }
 
   bool begin_blob(char type, std::string_view rest) {

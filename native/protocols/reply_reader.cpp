@@ -3,8 +3,8 @@
 
 namespace socklab {
 
-std::unique_ptr<ReplyReader> make_reply_reader(const std::string& protocol, std::string_view request) {
-  if (protocol == "http") return std::make_unique<HttpReader>(request.starts_with("HEAD "));
+std::unique_ptr<ReplyReader> make_reply_reader(const std::string& protocol) {
+  if (protocol == "http") return std::make_unique<HttpReader>();
   throw_if(protocol != "redis", "unknown_setting", protocol);
   return std::make_unique<RedisReader>();
 }

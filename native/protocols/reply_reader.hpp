@@ -1,6 +1,7 @@
 // Finds where each reply of another server ends, in fixed memory, however the bytes were split or joined.
 #pragma once
 
+#include <bitset>
 #include <charconv>
 
 #include "platform/errors.hpp"
@@ -9,6 +10,10 @@ namespace socklab {
 
 // What is known of the reply that has just ended.
 struct Reply {
+  static constexpr std::size_t kKinds = 1000;
+
+  // The HTTP status, or the character with which the Redis type begins. Every nil has that of RESP3.
+  std::uint16_t kind = 0;
   bool error = false;
   bool starting = false;  // the error says that the server is not ready yet
   bool closes = false;    // no further reply follows on this connection
@@ -77,30 +82,38 @@ inline bool skip(std::string_view& bytes, std::uint64_t& left) {
   return left == 0;
 }
 
-// One for each connection.
+// The HTTP statuses that are no error.
+using Statuses = std::bitset<Reply::kKinds>;
+
+// One for each flow.
 class ReplyReader {
  public:
+  ReplyReader() { last_error_.reserve(Line::kMostKept); }
   virtual ~ReplyReader() = default;
+  // Says what the following replies answer. `expected` must outlive them.
+  virtual void await(std::string_view /*request*/, const Statuses& /*expected*/) {}
   // Takes bytes up to the end of one reply, and returns it if it has ended. Throws for what is no reply.
   virtual std::optional<Reply> read(std::string_view& bytes) = 0;
-  // The connection has ended. Returns the reply that this completes, if any, and throws if it cuts one off.
+  // The connection has ended. Returns the reply that this completes, if any, and forgets one that it cuts
+  // off.
   virtual std::optional<Reply> finish() = 0;
   // Whether a reply has begun and has not ended.
   [[nodiscard]] virtual bool inside() const = 0;
 
-  // The start of the first error reply, or empty.
-  [[nodiscard]] const std::string& first_error() const { return first_error_; }
+  // The start of the latest error reply, or empty.
+  [[nodiscard]] std::string last_error() const { return printable(last_error_); }
 
  protected:
-  void note_error(std::string_view text) {
-    if (first_error_.empty()) first_error_ = printable(text);
+  void begin_error() { last_error_.clear(); }
+  void add_to_error(std::string_view text) {
+    last_error_ += text.substr(0, Line::kMostKept - last_error_.size());
   }
 
  private:
-  std::string first_error_;
+  std::string last_error_;
 };
 
 // Throws for a protocol that has no reader.
-std::unique_ptr<ReplyReader> make_reply_reader(const std::string& protocol, std::string_view request);
+std::unique_ptr<ReplyReader> make_reply_reader(const std::string& protocol);
 
 }  // namespace socklab

@@ -129,16 +129,20 @@ int StreamSockets::open_flow(Flow& flow) const {
   return 0;
 }
 
-void StreamSockets::reopen(Flow& flow) const {
+bool StreamSockets::reopen(Flow& flow) const {
   Socket socket = open_client();
+  int code = 0;
   if (!kSendsWhileConnecting || !socket) {
-    if (const int code = reach(socket)) fail_to_reach(code);
+    code = reach(socket);
   } else if (calls().connect(socket.handle(), peer().get(), peer().length) < 0 && errno != EINPROGRESS) {
-    fail_to_reach(errno);
+    code = errno;
   }
+  if (code == ECONNREFUSED) return false;
+  if (code != 0) fail_to_reach(code);
   set_options(socket, peer().family(), link().settings, SetWhen::kAfterOpening);
   const std::scoped_lock lock(replacing_sockets);
   flow.socket = std::move(socket);
+  return true;
 }
 
 Socket StreamSockets::open_client() const {

@@ -25,7 +25,8 @@ class StreamSockets : public Transport {
   [[nodiscard]] int reach(const Socket& socket) const;
   [[noreturn]] void fail_to_reach(int code) const;
   // Gives the flow a new connection, without waiting for it where the system takes a send meanwhile.
-  void reopen(Flow& flow) const;
+  // False if it is known at once that the peer has refused it.
+  [[nodiscard]] bool reopen(Flow& flow) const;
   [[nodiscard]] const Socket& listener() const { return listener_; }
 
  protected:

@@ -76,18 +76,16 @@ class Connector {
         in_(job.settings().sends_text() ? 64 << 10 : reply_.size()),
         header_{job.link.token, static_cast<std::uint16_t>(job.thread),
                 static_cast<std::uint8_t>(job.link.index), 0, kFirstSequence} {
-    if (job.settings().sends_text())
-      reader_ = make_reply_reader(job.settings().protocol, job.settings().request);
+    if (job.settings().sends_text()) reader_ = make_reply_reader(job.settings().protocol);
     job.counters.peers.resize(1);
     job.counters.peers[0].delay.enable();
     job.counters.samples.enable(job.share_of(job.settings().max_samples), job.seed());
   }
   Connector(const Connector&) = delete;
   Connector& operator=(const Connector&) = delete;
-  ~Connector() {
-    jitter_.add_to(job_.counters.peers[0].jitter);
-    if (reader_) job_.counters.server.first_error = reader_->first_error();
-  }
+  ~Connector() { jitter_.add_to(job_.counters.peers[0].jitter); }
+
+  [[nodiscard]] bool is_refused() const { return refused_ns_ != 0; }
 
   // False if no port was free, and nothing was sent.
   bool exchange(std::uint8_t flags) {
@@ -100,32 +98,58 @@ class Connector {
     const Nanos began_ns = os::now_ns();
     const int code = transport_.reach(socket);
     if (code == EADDRNOTAVAIL || code == EADDRINUSE) return false;
-    if (code != 0) transport_.fail_to_reach(code);
+    // A server that has been reached before may be restarting.
+    const bool refused =
+        reader_ && (was_reset(code) || (code == ECONNREFUSED && counters.progress.get() > 0));
+    if (code != 0 && !refused) transport_.fail_to_reach(code);
     const Nanos connect_ns = os::now_ns() - began_ns;
     ++(measured ? counters.output.sent : counters.output.warm);
-    const auto [now_ns, bytes, reply] = reader_ ? ask_server(socket) : ask_for_message(socket);
+    Answer answer{.unanswered = &ServerCounters::refused};
+    if (!refused) answer = reader_ ? ask_server(socket) : ask_for_message(socket);
 
-    if (!reply.starting && counters.flows_answered.get() == 0) counters.flows_answered.add(1);
     counters.progress.add(1);
-    if (!measured) counters.server.note_reply_size(bytes);
-    if (measured && reply.error) ++counters.server.errors;
-    if (!measured || reply.error) return true;
-    if (Sample* sample = counters.samples.next()) {
-      *sample = {job_.thread, static_cast<std::int64_t>(counters.peers[0].received),
-                 began_ns - counters.paused_ns, now_ns - began_ns, connect_ns};
+    if (answer.unanswered != nullptr && measured) replies_.count(answer.unanswered);
+    if (answer.unanswered == &ServerCounters::refused) {
+      wait_after_refusal(began_ns);
+      return true;
     }
-    counters.record_round_trip(0, now_ns, now_ns - began_ns, bytes).bytes += static_cast<std::int64_t>(bytes);
-    connect_.record(connect_ns);
-    jitter_.add(now_ns - began_ns);
+    refused_ns_ = 0;
+    if (!answer.reply.starting && counters.flows_answered.get() == 0) counters.flows_answered.add(1);
+    if (!measured) counters.server.note_reply_size(answer.bytes);
+    if (!measured || answer.unanswered != nullptr) return true;
+    if (reader_) replies_.count(answer.reply, *reader_);
+    if (!answer.reply.error) record(answer, began_ns, connect_ns);
     return true;
   }
 
  private:
   struct Answer {
-    Nanos time_ns;
-    std::uint64_t bytes;
+    Nanos time_ns = 0;
+    std::uint64_t bytes = 0;
     Reply reply;
+    Unanswered unanswered = nullptr;
+    Nanos on_connect_ns = 0;
   };
+
+  void record(const Answer& answer, Nanos began_ns, Nanos connect_ns) {
+    Counters& counters = job_.counters;
+    const Nanos rtt_ns = answer.time_ns - began_ns - answer.on_connect_ns;
+    if (Sample* sample = counters.samples.next()) {
+      *sample = {job_.thread, static_cast<std::int64_t>(counters.peers[0].received),
+                 began_ns - counters.paused_ns, rtt_ns, connect_ns};
+    }
+    counters.record_round_trip(0, answer.time_ns, rtt_ns, answer.bytes).bytes +=
+        static_cast<std::int64_t>(answer.bytes);
+    connect_.record(connect_ns);
+    jitter_.add(rtt_ns);
+  }
+
+  // A server that is restarting is not flooded with attempts.
+  void wait_after_refusal(Nanos now_ns) {
+    if (refused_ns_ == 0) refused_ns_ = now_ns;
+    throw_if(now_ns - refused_ns_ > job_.settings().stall_timeout_ns, "server_gone");
+    std::this_thread::sleep_for(std::chrono::nanoseconds(kTick / 2));
+  }
 
   Answer ask_for_message(const Socket& socket) {
     const MessageSocket peer(job_, socket);
@@ -133,7 +157,7 @@ class Connector {
     std::span<const std::byte> out = out_;
     for (std::span<std::byte> in = in_; !in.empty();) {
       const std::size_t size = peer.send_and_receive(out, in);
-      if (size == 0 && echoed) throw_error("server_closed", "");
+      if (size == 0 && echoed) throw_error("server_closed");
       if (size == 0) throw_error("closed_without_reply");
       in = in.subspan(size);
     }
@@ -145,17 +169,37 @@ class Connector {
   }
 
   Answer ask_server(const Socket& socket) {
+    Nanos on_connect_ns = 0;
+    const Nanos opened_ns = replies_.last_step() > 0 ? os::now_ns() : 0;
+    for (std::size_t step = 0; step < replies_.last_step();) {
+      const Answer answer = ask(socket, step);
+      if (answer.unanswered != nullptr) {
+        throw_if(job_.counters.progress.get() == 0, "on_connect_closed", step + 1);
+        return {.unanswered = &ServerCounters::refused};
+      }
+      on_connect_ns = answer.time_ns - opened_ns;
+      if (replies_.passes(step, answer.reply, *reader_, on_connect_ns)) ++step;
+    }
+    Answer answer = ask(socket, replies_.last_step());
+    answer.on_connect_ns = on_connect_ns;
+    return answer;
+  }
+
+  Answer ask(const Socket& socket, std::size_t step) {
     const MessageSocket peer(job_, socket);
-    std::span<const std::byte> out = std::as_bytes(std::span(job_.settings().request));
+    const std::string_view request = replies_.begin_step(step, *reader_);
+    std::span<const std::byte> out = std::as_bytes(std::span(request));
     for (ReplyWatch watch;;) {
       const std::size_t size = peer.send_and_receive(out, in_);
       const Nanos now_ns = os::now_ns();
       std::string_view bytes(reinterpret_cast<const char*>(in_.data()), size);
+      const bool cut_off = size == 0 && reader_->inside();
       const std::optional<Reply> reply = size == 0 ? reader_->finish() : reader_->read(bytes);
-      throw_if(size == 0 && !reply, "server_closed", reader_->first_error());
+      if (size == 0 && !reply)
+        return {.unanswered = cut_off ? &ServerCounters::cut_off : &ServerCounters::closed};
       watch.add(size - bytes.size());
       if (reply) {
-        throw_if(!bytes.empty() && !reply->closes, "unasked_reply", reader_->first_error());
+        throw_if(!bytes.empty() && !reply->closes, "unasked_reply");
         if (reply->closes) static_cast<void>(socket.await(POLLIN, kTick));
         return {now_ns, watch.end(), *reply};
       }
@@ -165,7 +209,9 @@ class Connector {
   }
 
   const Job& job_;
+  ServerReplies replies_{job_};
   std::unique_ptr<ReplyReader> reader_;
+  Nanos refused_ns_ = 0;  // when the present series of refusals began
   StreamSockets& transport_ = dynamic_cast<StreamSockets&>(*job_.transport);
   Format request_{job_.settings().size, job_.settings().verify};
   Format reply_{job_.settings().response_size, job_.settings().verify};
@@ -197,6 +243,7 @@ void run_connects(const Job& job) {
     }
     phases.close();
   } while (phases.pauses() && phases.pause(tell_receiver));
+  throw_if(connector.is_refused(), "server_gone");
   job.counters.cpu.close();
 }
 

@@ -227,7 +227,10 @@ struct Job {
            std::min(std::max(kRoundTrips * PathDelay::of(flows).srtt_ns, 2 * lasted_ns), kLongestBackoff);
   }
 
-  [[noreturn]] void fail_stalled() const {
+  // `waiting` flows are owed a reply. Where the others have had all of theirs, the error says so.
+  [[noreturn]] void fail_stalled(std::size_t waiting = 0) const {
+    throw_if(waiting > 0 && waiting < flows.size(), "flows_stalled",
+             settings().stall_timeout_ns / kMillisecond, waiting, flows.size());
     throw_error("stalled", settings().stall_timeout_ns / kMillisecond);
   }
 };

@@ -45,6 +45,7 @@ class Requests {
       counters_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
     const std::size_t memory = std::max<std::size_t>(4 * (mask_ + 1), (1 << 20) / job.flows.size());
     states_.resize(job.flows.size());
+    counters_.flow_replies.resize(states_.size());
     for (std::size_t i = 0; i < states_.size(); ++i) {
       const Flow& flow = *job.flows[i];
       FlowState& state = states_[i];
@@ -160,6 +161,11 @@ class Requests {
   // Waits for the replies still owed and, for `drain` at most, for those that were given up.
   void drain() {
     draining_ = true;
+    std::ranges::transform(states_, counters_.flow_replies.begin(), [](const FlowState& state) {
+      const std::uint64_t sent =
+          (state.header.measured() ? state.header.sequence : state.phase_first) - state.unmeasured;
+      return static_cast<std::int64_t>(sent - std::min(sent, state.header.sequence - state.oldest));
+    });
     const auto missing = [&] {
       std::uint64_t answered = 0;
       for (const Delivery& peer : counters_.peers) answered += peer.received + peer.late;
@@ -334,7 +340,11 @@ class Requests {
   template <class Freed>
   [[gnu::noinline]] void check_timeouts(Nanos now_ns, Freed& freed) {
     if (outstanding_ > 0 && job_.stalled(stall_, now_ns, waiting_since_ns_, draining_ && states_.size() > 1))
-      job_.fail_stalled();
+      job_.fail_stalled(draining_ ? std::ranges::count_if(states_,
+                                                          [](const FlowState& state) {
+                                                            return state.oldest < state.header.sequence;
+                                                          })
+                                  : 0);
     if (outstanding_ > 0) counters_.stall_checks.add(1);
     Nanos earliest_ns = now_ns + std::min(timeout_ns_, 2 * tick_ns_);
     for (std::uint32_t flow = 0; flow < states_.size() && datagrams_; ++flow) {

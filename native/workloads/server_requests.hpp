@@ -1,39 +1,19 @@
 // What `Requests` is to socklab's own receiver, this is to an HTTP or a Redis server. The loops are the same.
 //
-// Every request is the same text, and replies come in order. An HTTP server may close a connection at any
-// time. The flow then connects again when it next has a request, and sends again what was left unanswered.
-// A request keeps the time of its first send, so all of that is in its round trip.
+// Every request is the same text, and replies come in order. A server may close a connection at any time. The
+// flow then connects again when it next has a request. `note_closed` decides which of the unanswered requests
+// have failed. The others are sent again, and keep the time of their first send.
 #pragma once
 
-#include "protocols/reply_reader.hpp"
 #include "transports/stream_sockets.hpp"
 #include "workloads/requests.hpp"
+#include "workloads/server_replies.hpp"
 
 namespace socklab {
 
 // Such an engine honours `EngineSetup::reconnects`.
 template <class E>
 concept Reconnects = requires(E engine) { engine.adopt(0U); };
-
-// Fails a reply that keeps coming without an end. One that has stopped is a stall like any other.
-class ReplyWatch {
- public:
-  void add(std::size_t bytes) { bytes_ += bytes; }
-  // The size of the reply that has ended.
-  std::uint64_t end() {
-    began_ns_ = 0;
-    return std::exchange(bytes_, 0);
-  }
-  void check(const Settings& settings, Nanos now_ns) {
-    if (began_ns_ == 0) began_ns_ = now_ns;
-    if (now_ns - began_ns_ > settings.stall_timeout_ns)
-      throw_error("endless_reply", settings.stall_timeout_ns / kMillisecond, bytes_);
-  }
-
- private:
-  std::uint64_t bytes_ = 0;
-  Nanos began_ns_ = 0;
-};
 
 template <Engine E>
 class ServerRequests {
@@ -54,18 +34,21 @@ class ServerRequests {
     counters_.peers.resize(1);
     counters_.peers[0].delay.enable();
     counters_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
-    for (std::size_t i = 0; i < at_once_; ++i)
-      std::memcpy(engine_.send_memory() + (i * request_.size()), request_.data(), request_.size());
-    for (FlowState& state : states_) state.reader = make_reply_reader(job.settings().protocol, request_);
+    counters_.flow_replies.resize(states_.size());
+    std::byte* out = engine_.send_memory();
+    const auto store = [&](std::string_view text) {
+      std::memcpy(out, text.data(), text.size());
+      return Buffer{std::exchange(out, out + text.size()), static_cast<std::uint32_t>(text.size())};
+    };
+    for (std::size_t i = 0; i < at_once_; ++i) store(request_);
+    for (const std::string& text : job.settings().on_connect) on_connect_.push_back(store(text));
+    open_flows();
   }
   ServerRequests(const ServerRequests&) = delete;
   ServerRequests& operator=(const ServerRequests&) = delete;
 
   ~ServerRequests() {
-    for (const FlowState& state : states_) {
-      state.jitter.add_to(counters_.peers[0].jitter);
-      if (counters_.server.first_error.empty()) counters_.server.first_error = state.reader->first_error();
-    }
+    for (const FlowState& state : states_) state.jitter.add_to(counters_.peers[0].jitter);
   }
 
   [[nodiscard]] std::uint32_t room(std::uint32_t flow) const {
@@ -104,13 +87,15 @@ class ServerRequests {
       } else if (done.event == Event::kSent) {
         states_[done.flow].busy = false;
       } else {
-        note_closed(done.flow, now_ns);
+        note_closed(done.flow, static_cast<int>(done.size), now_ns);
       }
       post(done.flow);
       freed(done.flow, now_ns);
     }
-    if (now_ns >= next_check_ns_) [[unlikely]]
+    if (now_ns >= next_check_ns_) [[unlikely]] {
       check_stall(now_ns);
+      fail_refused(now_ns, freed);
+    }
     return now_ns;
   }
 
@@ -124,7 +109,9 @@ class ServerRequests {
 
   void drain() {
     draining_ = true;
+    std::ranges::transform(states_, counters_.flow_replies.begin(), &FlowState::measured);
     settle();
+    throw_if(refused_ns_ != 0 && std::ranges::none_of(states_, &FlowState::is_open), "server_gone");
     counters_.cpu.close();
     engine_.report(counters_.engine);
   }
@@ -136,59 +123,110 @@ class ServerRequests {
     bool measured;
   };
 
-  enum class Connection : std::uint8_t { kOpen, kClosing, kClosed };
+  enum class Connection : std::uint8_t { kOpen, kClosing, kClosed, kRefused };
 
   struct FlowState {
     std::uint64_t issued = 0;
     std::uint64_t posted = 0;
     std::uint64_t answered = 0;
-    std::int64_t measured = 0;
+    std::uint64_t answered_before = 0;  // this connection was opened
+    std::uint64_t issued_before = 0;
+    std::int64_t measured = 0;  // requests that have ended
     Buffer buffer;
     bool busy = false;
     bool warmed = false;
     Connection connection = Connection::kOpen;
-    std::uint8_t fruitless = 0;  // connections in a row that ended with a request and before any reply
+    bool was_idle = false;  // the connection stood open with nothing owed until the latest post
+    bool step_sent = false;
+    std::size_t step = 0;  // see ServerReplies
+    Nanos opened_ns = 0;
     std::unique_ptr<ReplyReader> reader;
     ReplyWatch watch;
     Jitter jitter;
+
+    [[nodiscard]] bool is_open() const { return connection == Connection::kOpen; }
   };
 
   Pending& pending(std::uint32_t flow, std::uint64_t number) {
     return ring_[(flow * (mask_ + 1)) + (number & mask_)];
   }
 
+  [[nodiscard]] std::size_t on_connect_bytes() const {
+    std::size_t bytes = 0;
+    for (const std::string& text : job_.settings().on_connect) bytes += text.size();
+    return bytes;
+  }
+
   [[nodiscard]] EngineSetup engine_setup(bool lockstep) const {
     const std::size_t receive_bytes = std::clamp<std::size_t>((32 << 20) / job_.flows.size(), 4096, 64 << 10);
-    EngineSetup setup = job_.engine_setup(std::size_t{at_once_} * request_.size(), receive_bytes);
+    EngineSetup setup =
+        job_.engine_setup((std::size_t{at_once_} * request_.size()) + on_connect_bytes(), receive_bytes);
     setup.lockstep = lockstep;
     setup.tick_ns = tick_ns_;
     setup.reconnects = true;
     return setup;
   }
 
+  // Takes every flow through `on_connect`, before the trial starts.
+  void open_flows() {
+    for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
+      states_[flow].reader = make_reply_reader(job_.settings().protocol);
+      begin_connection(states_[flow]);
+      post(flow);
+    }
+    unopened_ = on_connect_.empty() ? 0 : states_.size();
+    waiting_since_ns_ = os::now_ns();
+    while (unopened_ > 0 && !job_.group.stopping()) collect(kForever, [](std::uint32_t, Nanos) {});
+    waiting_since_ns_ = 0;
+  }
+
+  void begin_connection(FlowState& state) {
+    state.connection = Connection::kOpen;
+    state.opened_ns = os::now_ns();
+    state.answered_before = state.answered;
+    state.issued_before = state.issued;
+    state.step = 0;
+    state.step_sent = state.was_idle = false;
+    replies_.begin_step(0, *state.reader);
+  }
+
   // Sends what has been issued and has not gone out on the present connection.
   void post(std::uint32_t flow) {
     FlowState& state = states_[flow];
-    while (state.posted < state.issued && !state.busy && state.connection != Connection::kClosing) {
-      if (state.connection == Connection::kClosed) [[unlikely]]
-        reconnect(flow);
+    if ((!state.is_open() || state.step < on_connect_.size()) && !make_ready(flow)) [[unlikely]]
+      return;
+    while (state.posted < state.issued && !state.busy) {
       const std::uint64_t count = std::min<std::uint64_t>(state.issued - state.posted, at_once_);
+      state.was_idle = state.posted == state.answered && state.posted >= state.issued_before;
       state.posted += count;
       state.buffer = {engine_.send_memory(), static_cast<std::uint32_t>(count * request_.size())};
       state.busy = !engine_.send(flow, {&state.buffer, 1}).done;
     }
   }
 
-  [[gnu::noinline]] void reconnect(std::uint32_t flow) {
-    dynamic_cast<StreamSockets&>(*job_.transport).reopen(*job_.flows[flow]);
-    engine_.adopt(flow);
-    states_[flow].connection = Connection::kOpen;
-    ++counters_.server.reconnects;
+  // Does the next thing that the connection needs before it can take requests. True once it can.
+  [[gnu::noinline]] bool make_ready(std::uint32_t flow) {
+    FlowState& state = states_[flow];
+    if (state.busy) return false;
+    if (state.connection == Connection::kClosed && state.posted < state.issued) {
+      begin_connection(state);
+      ++counters_.server.reconnects;
+      if (dynamic_cast<StreamSockets&>(*job_.transport).reopen(*job_.flows[flow])) {
+        engine_.adopt(flow);
+      } else {
+        note_refused(state, state.opened_ns);
+      }
+    }
+    if (!state.is_open()) return false;
+    if (state.step == on_connect_.size()) return true;
+    if (!std::exchange(state.step_sent, true))
+      state.busy = !engine_.send(flow, {&on_connect_[state.step], 1}).done;
+    return false;
   }
 
   void receive(std::uint32_t flow, std::string_view bytes, Nanos now_ns) {
     FlowState& state = states_[flow];
-    while (!bytes.empty() && state.connection == Connection::kOpen) {
+    while (!bytes.empty() && state.is_open()) {
       const std::size_t before = bytes.size();
       const std::optional<Reply> reply = state.reader->read(bytes);
       state.watch.add(before - bytes.size());
@@ -197,36 +235,62 @@ class ServerRequests {
         if (state.answered == state.issued && !state.reader->inside()) state.watch.end();
         break;
       }
-      take(flow, *reply, now_ns);
-      if (reply->closes) [[unlikely]] {
+      if (!take(flow, *reply, now_ns)) [[unlikely]] {
         // The engine then reports the end at once, even if the server is slow to close.
         state.connection = Connection::kClosing;
         job_.flows[flow]->socket.finish_both_ways();
       }
     }
-    waiting_since_ns_ = outstanding_ > 0 ? now_ns : 0;
+    note_activity(now_ns);
   }
 
-  void take(std::uint32_t flow, const Reply& reply, Nanos now_ns) {
+  void note_activity(Nanos now_ns) { waiting_since_ns_ = outstanding_ + unopened_ > 0 ? now_ns : 0; }
+
+  // False if the server has said that the connection ends.
+  bool take(std::uint32_t flow, const Reply& reply, Nanos now_ns) {
     FlowState& state = states_[flow];
     const std::uint64_t bytes = state.watch.end();
-    if (state.answered == state.posted) [[unlikely]] {
-      // A server may announce that it closes an idle connection.
-      throw_if(!reply.closes, "unasked_reply", state.reader->first_error());
-      return;
-    }
-    const Pending& request = pending(flow, state.answered++);
-    --outstanding_;
-    state.fruitless = 0;
-    counters_.progress.add(1);
+    if (state.answered == state.posted) [[unlikely]]
+      return take_other(flow, reply, now_ns);
+    const Pending& request = end_oldest(flow);
+    refused_ns_ = 0;
     if (!request.measured) [[unlikely]] {
       note_warm_reply(state, reply, bytes, now_ns);
-    } else if (reply.error) [[unlikely]] {
-      ++counters_.server.errors;
-      ++state.measured;
-    } else {
-      record(flow, request, bytes, now_ns);
+      return !reply.closes;
     }
+    replies_.count(reply, *state.reader);
+    if (!reply.error) [[likely]]
+      record(flow, request, bytes, now_ns);
+    ++state.measured;
+    return !reply.closes;
+  }
+
+  const Pending& end_oldest(std::uint32_t flow) {
+    --outstanding_;
+    counters_.progress.add(1);
+    return pending(flow, states_[flow].answered++);
+  }
+
+  // A reply to `on_connect`, or the words with which a server closes a connection that has no request.
+  [[gnu::noinline]] bool take_other(std::uint32_t flow, const Reply& reply, Nanos now_ns) {
+    FlowState& state = states_[flow];
+    if (!std::exchange(state.step_sent, false)) {
+      throw_if(!reply.closes && !reply.error, "unasked_reply");
+      return false;
+    }
+    if (!replies_.passes(state.step, reply, *state.reader, now_ns - state.opened_ns)) return true;
+    replies_.begin_step(++state.step, *state.reader);
+    if (state.step < on_connect_.size()) return true;
+    unopened_ -= unopened_ > 0 ? 1 : 0;
+    // The wait for `on_connect` is no part of a round trip.
+    for (std::uint64_t number = state.answered; number < state.issued; ++number) {
+      Pending& request = pending(flow, number);
+      const Nanos waited_ns = std::max<Nanos>(now_ns - std::max(request.sent_ns, state.opened_ns), 0);
+      request.began_ns += waited_ns;
+      request.sent_ns += waited_ns;
+      issued_.time_sum_ns += waited_ns;
+    }
+    return true;
   }
 
   [[gnu::noinline]] void note_warm_reply(FlowState& state, const Reply& reply, std::uint64_t bytes,
@@ -248,7 +312,6 @@ class ServerRequests {
     state.jitter.add(rtt_ns);
     if (Sample* kept = counters_.samples.next())
       *kept = {job_.flows[flow]->id, state.measured, request.began_ns - counters_.paused_ns, rtt_ns, lag_ns};
-    ++state.measured;
     if (service_ == nullptr) return;
     counters_.peers[0].note_first(now_ns, bytes);
     service_->record(rtt_ns - lag_ns);
@@ -256,34 +319,91 @@ class ServerRequests {
     counters_.cpu.busy();
   }
 
-  [[gnu::noinline]] void note_closed(std::uint32_t flow, Nanos now_ns) {
+  // `code` is the errno with which the connection ended, or 0.
+  [[gnu::noinline]] void note_closed(std::uint32_t flow, int code, Nanos now_ns) {
     FlowState& state = states_[flow];
-    if (state.connection == Connection::kOpen) {
-      if (const std::optional<Reply> reply = state.reader->finish()) {
-        take(flow, *reply, now_ns);
-        waiting_since_ns_ = outstanding_ > 0 ? now_ns : 0;
-      } else {
-        const std::uint64_t unanswered = state.posted - state.answered;
-        const bool refuses = unanswered > 0 && ++state.fruitless > 2;
-        throw_if(refuses || job_.settings().protocol != "http", "server_closed", state.reader->first_error());
-        counters_.server.repeated += unanswered;
+    const bool inside = state.reader->inside();
+    const std::optional<Reply> reply = state.reader->finish();
+    const bool announced = !state.is_open() || (reply && !take(flow, *reply, now_ns));
+    throw_if(unopened_ > 0 && state.step < on_connect_.size(), "on_connect_closed", state.step + 1);
+    state.watch.end();
+    state.connection = Connection::kClosed;
+    if (!announced && state.answered < state.issued) {
+      // Linux counts the SYN as one byte.
+      const auto tcp = tcp_state(job_.flows[flow]->socket);
+      const bool never_opened = code == ECONNREFUSED || (tcp && tcp->bytes_acked == 0 && !inside &&
+                                                         state.answered == state.answered_before);
+      const std::uint64_t owed_from =
+          1 + on_connect_bytes() + ((state.answered - state.answered_before) * request_.size());
+      // The server closed an idle connection if its FIN left before any byte of the request had arrived.
+      const bool crossed = state.was_idle && code == 0 && !inside && tcp && tcp->bytes_acked > 0 &&
+                           tcp->bytes_acked <= owed_from;
+      if (never_opened || state.step < on_connect_.size()) {
+        note_refused(state, now_ns);
+      } else if (!crossed && state.answered < state.posted) {
+        fail_unanswered(flow, inside ? &ServerCounters::cut_off : &ServerCounters::closed);
       }
     }
-    state.watch.end();
     state.posted = state.answered;
-    state.connection = Connection::kClosed;
+    note_activity(now_ns);
+  }
+
+  // An HTTP server takes pipelined requests in turn, unless they are safe to repeat (RFC 9112,
+  // section 9.3.2). So it has dropped the oldest. Redis carries out all that it has read before it sends a
+  // reply.
+  void fail_unanswered(std::uint32_t flow, Unanswered cause) {
+    FlowState& state = states_[flow];
+    fail_oldest(flow, cause);
+    while (state.answered < state.posted && job_.settings().protocol != "http")
+      fail_oldest(flow, &ServerCounters::closed);
+    if (!std::exchange(state.warmed, true)) counters_.flows_answered.add(1);
+  }
+
+  void fail_oldest(std::uint32_t flow, Unanswered cause) {
+    if (!end_oldest(flow).measured) return;
+    replies_.count(cause);
+    ++states_[flow].measured;
+  }
+
+  void note_refused(FlowState& state, Nanos now_ns) {
+    state.connection = Connection::kRefused;
+    any_refused_ = true;
+    if (refused_ns_ == 0) refused_ns_ = now_ns;
+  }
+
+  // Fails the requests for which a connection was tried in vain. That waits for the periodic check, so that a
+  // server which is restarting is not flooded with attempts.
+  template <class Freed>
+  [[gnu::noinline]] void fail_refused(Nanos now_ns, Freed& freed) {
+    if (!std::exchange(any_refused_, false)) return;
+    throw_if(refused_ns_ != 0 && now_ns - refused_ns_ > job_.settings().stall_timeout_ns, "server_gone");
+    for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
+      FlowState& state = states_[flow];
+      if (state.connection != Connection::kRefused) continue;
+      while (state.answered < state.issued_before) fail_oldest(flow, &ServerCounters::refused);
+      state.posted = state.answered;
+      state.connection = Connection::kClosed;
+      note_activity(now_ns);
+      post(flow);
+      freed(flow, now_ns);
+    }
   }
 
   [[gnu::noinline]] void check_stall(Nanos now_ns) {
     next_check_ns_ = now_ns + (tick_ns_ / 2);
-    if (outstanding_ == 0) return;
-    if (job_.stalled(stall_, now_ns, waiting_since_ns_, draining_ && states_.size() > 1)) job_.fail_stalled();
+    if (outstanding_ + unopened_ == 0) return;
+    if (job_.stalled(stall_, now_ns, waiting_since_ns_, draining_ && states_.size() > 1)) {
+      const auto waits = [](const FlowState& state) { return state.answered < state.issued; };
+      job_.fail_stalled(draining_ ? std::ranges::count_if(states_, waits) : unopened_);
+    }
     counters_.stall_checks.add(1);
   }
 
   const Job& job_;
   Counters& counters_ = job_.counters;
   std::string_view request_ = job_.settings().request;
+  ServerReplies replies_{job_};
+  std::vector<Buffer> on_connect_;
   std::uint32_t window_;
   std::uint64_t mask_;
   std::uint32_t at_once_;
@@ -296,6 +416,9 @@ class ServerRequests {
   Histogram* send_lag_;
   std::uint64_t outstanding_ = 0;
   Nanos waiting_since_ns_ = 0;
+  std::size_t unopened_ = 0;  // flows that are still in their first `on_connect`
+  Nanos refused_ns_ = 0;      // when the first connection since the latest reply was refused
+  bool any_refused_ = false;
   bool draining_ = false;
   Issued issued_;
   Nanos last_sent_ns_ = 0;
@@ -307,12 +430,7 @@ class ServerRequests {
 template <Engine E, class Run>
 void run_against_server(const Job& job, Run loop) {
   if constexpr (Reconnects<E> && !TakesTimestamps<E>) {
-    try {
-      loop.template operator()<ServerRequests<E>>();
-    } catch (const Error& error) {
-      throw_if(error.errno_code == ECONNREFUSED, "server_gone");
-      throw;
-    }
+    loop.template operator()<ServerRequests<E>>();
   } else {
     throw_error("server_engine", job.settings().engine);
   }

@@ -75,21 +75,21 @@ def free_port():
 
 
 @contextlib.contextmanager
-def running(command, folder, prefix=""):
+def running(command, folder, prefix="", address="127.0.0.1"):
     """Runs such a command on loopback, and gives its process and its address."""
     port = free_port()
-    for name, value in (("address", "127.0.0.1"), ("port", port), ("scratch", shlex.quote(str(folder)))):
+    for name, value in (("address", address), ("port", port), ("scratch", shlex.quote(str(folder)))):
         command = command.replace(f"{{{name}}}", str(value))
 
     def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            return probe.connect_ex((address, port)) == 0
 
     line = command if "\n" in command else f"exec {command}"
     with subprocess.Popen([*prefix.split(), "sh", "-c", line], stdout=subprocess.DEVNULL) as process:
         try:
             wait_until(listens)
-            yield process, f"127.0.0.1:{port}"
+            yield process, f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
         finally:
             process.terminate()
 

@@ -49,7 +49,9 @@ std::vector<Example> examples(const std::string& protocol) {
 template <class PieceSize>
 std::string outcome(const std::string& protocol, std::string_view text, PieceSize piece_size,
                     std::string_view request = "GET ") {
-  const auto reader = make_reply_reader(protocol, request);
+  const auto reader = make_reply_reader(protocol);
+  const Statuses below_400 = ~(~Statuses() << 400);
+  reader->await(request, below_400);
   std::string found;
   const auto note = [&](const std::optional<Reply>& reply, std::size_t end) {
     if (reply) found += std::to_string(end) + (reply->error ? "e" : "") + (reply->closes ? "c" : "") + " ";
@@ -64,7 +66,11 @@ std::string outcome(const std::string& protocol, std::string_view text, PieceSiz
         note(reply, at - rest.size());
       }
     }
-    note(reader->finish(), text.size());
+    const bool inside = reader->inside();
+    const std::optional<Reply> last = reader->finish();
+    note(last, text.size());
+    if (inside && !last) found += "refused";
+    CHECK(!reader->inside());
   } catch (const Error&) {
     found += "refused";
   }

@@ -127,7 +127,7 @@ def test_replies_of_each_shape_from_redis(trial, redis, request_, least):
         ({}, "return 204;"),
         ({}, 'ssi on; ssi_types *; return 200 "in chunks";'),
         ({}, 'chunked_transfer_encoding off; ssi on; ssi_types *; return 200 "until the close";'),
-        ({}, "return 301 /elsewhere;"),
+        ({"expect": "3xx"}, "return 301 /elsewhere;"),
         ({"request": "POST /", "body": "é" * 100000}, 'return 200 "hello";'),
         ({"headers": {"X-Key": "yes"}}, 'if ($http_x_key != yes) { return 403; } return 200 "hello";'),
     ],
@@ -149,7 +149,7 @@ def test_error_replies_are_counted_and_are_in_no_delay(trial, redis, shape):
     row = done.row
     assert (row["sent"], row["received"], row["errors"], row["lost"]) == (200, 150, 50, 0)
     assert row["status"] == "degraded" and "50 of 200 replies were errors" in row["reason"]
-    assert "ERR fourth" in row["reason"]
+    assert "ERR fourth" in row["reason"] and row["replies"] == {"error": 50, "integer": 150}
     assert done.histograms["rtt"].count == len(done.samples["rtt_ns"]) == 150
 
 
@@ -158,14 +158,24 @@ def test_a_run_whose_every_reply_is_an_error_can_be_read(run):
     rows, done = run(server=server, sweep={"vars.code": [200, 404]}, repetitions=2)
     for row in (row for row in rows if row["vars_code"] == 404):
         assert (row["status"], row["errors"], row["received"], row["rtt_p50_ns"]) == (
-            "degraded",
+            "failed",
             200,
             0,
             None,
         )
         assert "HTTP/1.1 404 Not Found" in row["reason"]
-    assert "the server answered “vars.code=404” with errors" in done._repr_html_()
+        assert row["replies"] == {"404": 200}
+    assert "404 Not Found" in done._repr_html_() and "200: 400" in done._repr_html_()
     assert len(done.summary()) == 2
+
+
+def test_a_run_with_some_errors_shows_and_explains_them(run):
+    script = "if redis.call('INCR', 'n') % {every} == 0 then return redis.error_reply('ERR no') end"
+    server = {"protocol": "redis", "request": f'EVAL "{script}" 0', "command": servers.redis()}
+    _, done = run(server=server, sweep={"vars.every": [1000, 2]}, repetitions=2)
+    page = done._repr_html_()
+    assert "the server answered “vars.every=2” with errors" in page
+    assert "misses" in page and "nil: 400" in page and "error: 200; nil: 200" in page
     assert done.explain().table["name"][0] == "errors"
 
 

@@ -59,6 +59,13 @@ def test_what_goes_on_the_wire(made, wire):
         ({"protocol": "redis", "request": "subscribe a"}, "not answered by one reply"),
         ({"protocol": "redis", "body": "a"}, "acts only with protocol http"),
         ({"protocol": "echo", "request": "a"}, "acts only with protocol http or redis"),
+        ({"expect": [200, 99]}, "not a final HTTP status"),
+        ({"expect": []}, "needs from 1 to"),
+        ({"protocol": "redis", "expect": 200}, "acts only with protocol http"),
+        ({"on_connect": ["GET /", "GET /a b"]}, "server.on_connect: .* is not an HTTP/1.1 request"),
+        ({"on_connect": [""]}, "has an empty request"),
+        ({"on_connect": ["GET /"] * 101}, "limit of 100"),
+        ({"protocol": "echo", "on_connect": "a"}, "acts only with protocol http or redis"),
         ({"top": {"workload": "stream"}}, "use pingpong, paced, rpc or connect"),
         ({"top": {"transport": "udp"}}, "http runs over tcp"),
         ({"top": {"transport": "unix"}}, "use tcp or udp"),
@@ -75,6 +82,25 @@ def test_what_goes_on_the_wire(made, wire):
 def test_a_mistake_is_named(settings, said):
     with pytest.raises(socklab.InputError, match=said):
         case(**settings)
+
+
+def test_on_connect_shares_the_headers_and_keeps_the_connection():
+    made = case(
+        on_connect=["HEAD /{n}", "POST /\nx-a: own\n\nhi"],
+        headers={"X-A": 1, "Content-Length": 1},
+        body="b",
+        top={"workload": "connect", "vars.n": 5},
+    )
+    assert made.on_connect == [
+        "HEAD /5 HTTP/1.1\r\nHost: localhost\r\nX-A: 1\r\n\r\n",
+        "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\nx-a: own\r\n\r\nhi",
+    ]
+
+
+def test_on_connect_and_expect_shape_the_id_only_when_used_and_in_any_spelling():
+    assert case(on_connect=False).id == case(on_connect=[]).id == case().id
+    assert case(on_connect=["/a"]).id == case(on_connect="/a").id != case().id
+    assert case(expect="3XX, 200").id == case(expect=[200, "3xx"]).id != case().id
 
 
 def test_what_is_switched_off_changes_no_id_and_needs_no_permission():

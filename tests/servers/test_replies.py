@@ -87,6 +87,7 @@ def test_replies_count_the_same_however_they_are_split(against, protocol, replie
     good = [reply for reply in replies if not is_error_by_oracle(protocol, reply)]
     assert (row["received"], row["errors"]) == (2 * len(good), 2 * (len(replies) - len(good)))
     assert row["bytes_received"] == 2 * sum(map(len, good)) and row["errors"] == 2
+    assert sum(row["replies"].values()) == row["sent"] and row["misses"] == (6 if protocol == "redis" else 0)
 
 
 @pytest.mark.parametrize("engine", ["socket", "uring"])
@@ -107,18 +108,17 @@ def test_an_http_server_may_close_in_any_way(against, ending, engine):
             list(requests)
 
     row = against("http", serve, workload="rpc", flows=2, depth=2, count=50, engine=engine)
-    assert went_well(row), row["reason"]
-    assert row["sent"] == row["received"] == len(answered) == 50
-    repeated = any(warning["code"] == "requests_repeated" for warning in row["warnings"])
-    assert repeated == (ending in ("silent", "reset"))
+    assert (row["sent"], row["received"], row["errors"]) == (50, len(answered), 50 - len(answered))
+    assert bool(row["errors"]) == (ending in ("silent", "reset")) == (not went_well(row))
 
 
-def test_an_idle_connection_that_was_closed_is_opened_again(against):
+@pytest.mark.parametrize("engine", ["socket", "uring"])
+def test_an_idle_connection_that_was_closed_is_opened_again(against, engine):
     def serve(connection):
         next(requests_on(connection, "http"), None)
-        connection.sendall(b"HTTP/1.1 204 OK\r\n\r\n")
+        connection.sendall(b"HTTP/1.1 204 OK\r\n\r\n", socket.MSG_MORE)  # so the close leaves with it
 
-    row = against("http", serve, workload="paced", rate=100)
+    row = against("http", serve, engine=engine)
     assert (row["received"], row["errors"]) == (10, 0)
 
 

@@ -238,6 +238,8 @@ FAILED = {
     + _PRELOAD_PATH,
     # Traffic.
     "stalled": "nothing was delivered for {0} ms (stall_timeout) while messages were due",
+    "flows_stalled": "nothing was delivered for {0} ms (stall_timeout) on {1} of a thread's {2} flows, "
+    "though the others were served; a server or a proxy may have fewer workers than there are flows",
     "peer_closed": "the peer closed the connection in mid-trial",
     "closed_without_reply": "the receiver closed a connection without a reply",
     "closed_inside_request": "a connection ended inside a request",
@@ -245,11 +247,12 @@ FAILED = {
     "out_of_order": "a reliable transport delivered a message that is foreign or out of order",
     "not_a_reply": 'the server sent something that is not a valid {0} reply: "{1}"',
     "not_an_echo": "the server sent something that is not an echo of the request",
-    "unasked_reply": "the server sent more replies than it had requests{0}",
+    "unasked_reply": "the server sent more replies than it had requests",
     "endless_reply": "a reply from the server had not ended after {0} ms (stall_timeout) and {1} bytes",
-    "closed_inside_reply": "the server closed a connection in the middle of a reply",
-    "server_closed": "the server closed a connection without a reply{0}",
-    "server_gone": "the server closed a connection and refused the next, so it has stopped",
+    "on_connect_error": 'the server answered request {0} of server.on_connect with the error "{1}"',
+    "on_connect_closed": "the server closed the connection at request {0} of server.on_connect",
+    "server_closed": "the server closed a connection without a reply",
+    "server_gone": "the server refused new connections and did not come back, so it has stopped",
     "short_send": "a send finished with bytes left over",
     "buffer_over_slot": "a buffer is larger than its share of the send memory",
     "rio_corrupt": "RIODequeueCompletion: the completion queue is corrupt",
@@ -308,8 +311,6 @@ def failure(message: str) -> dict[str, str]:
     Text without a known code, such as that of a C++ library's own exception, is the reason as it stands.
     """
     code, *arguments = message.split(SEPARATOR)
-    if code in ("unasked_reply", "server_closed"):
-        arguments = [arguments[0] and f', after the error "{arguments[0]}"']
     if code in FAILED:
         return {"reason": FAILED[code].format(*arguments), "status": "failed"}
     if code in UNSUPPORTED:

@@ -108,9 +108,13 @@ class Usage(TypedDict):
 
 class ServerCounters(TypedDict):
     errors: int
+    """The measured requests that failed. The next three count those of them that had no reply."""
+    closed: int
+    cut_off: int
+    refused: int
     reconnects: int
-    repeated: int
-    """The requests that were sent again after a close that the server had not announced."""
+    replies: list[int]
+    """The count of measured replies for each `Reply::kind` of native/protocols/reply_reader.hpp."""
     first_error: str
 
 
@@ -157,6 +161,8 @@ class Thread(TypedDict):
     strays: int
     answered: int
     flow_bytes: Integers
+    flow_replies: Integers
+    """How many measured requests of each flow had ended when the sending did."""
     samples: Integers
     series: Integers
     interval_ns: int
@@ -223,6 +229,7 @@ class AgentResult:
             ],
             "parts": {name: self._delays(sent) for name, sent in thread["parts"].items()},
             "flow_bytes": self.array(thread["flow_bytes"])[:, 0],
+            "flow_replies": self.array(thread["flow_replies"])[:, 0],
             "samples": self.array(thread["samples"], len(SAMPLE_FIELDS)),
             "series": self.array(thread["series"], len(INTERVAL_FIELDS)),
         }

@@ -33,7 +33,6 @@ _PUBLISHED_ROW = words(
     "name in\nthe source", lambda case: case.reference.get("row") and str(case.reference["row"])
 )
 _LOSS = unless_zero("loss_ratio")
-_ERRORS = unless_zero("errors", "error\nreplies")
 _CPU_NOTE = "CPU is the role's own CPU time, as a share of all the CPUs of its host."
 _SATURATED_PERCENT = 85
 """Not nearer to 100, because interrupts and the other roles on its host take their share of a full CPU."""
@@ -123,6 +122,14 @@ def _limits(case: CaseSummary) -> str | None:
     return ", ".join(parts) or None
 
 
+def _reply_kinds(case: CaseSummary) -> str | None:
+    """The commonest first."""
+    counts: Counter[str] = Counter()
+    for row in case.measured:
+        counts.update(row.get("replies") or {})
+    return "; ".join(f"{kind}: {count:,}" for kind, count in counts.most_common()) or None
+
+
 def _fairness(case: CaseSummary) -> float | None:
     """A single flow has no other to be fair to."""
     alone = case.setting("flows") == 1 and "," not in (case.setting("sender_host") or "")
@@ -131,13 +138,14 @@ def _fairness(case: CaseSummary) -> float | None:
 
 _FAIRNESS = computed("fairness", _fairness, "number")
 _SATURATED = _saturated(sender="client", proxy="proxy", receiver="server")
+_REPLIES = [unless_zero("errors"), unless_zero("misses"), words("replies", _reply_kinds)]
 _LATENCY: Layout = {
     "Round-trip latency": [
         *_round_trips("mean", "p50", "p99"),
         figure(JITTER.name, "jitter", like=_DELAY_SCALE, note="Jitter is p99 minus p50."),
         figure(_RATE, "round\ntrips/s"),
         _LOSS,
-        _ERRORS,
+        *_REPLIES,
         _FAIRNESS,
         _SATURATED,
         *_ratios(LATENCY.name, "mean\nvs baseline"),
@@ -151,7 +159,7 @@ _PACED: Layout = {
         figure(_RATE, "replies/s"),
         *_round_trips("p50", "p99", "p999", "max"),
         _LOSS,
-        _ERRORS,
+        *_REPLIES,
         unless_zero("unsent"),
         _FAIRNESS,
         _SATURATED,
@@ -161,7 +169,7 @@ _PACED: Layout = {
     ),
 }
 _UNDER_LOAD: Layout = {
-    "Latency under load": [*_beside_idle("p50"), *_beside_idle("p99"), _LOSS, _ERRORS],
+    "Latency under load": [*_beside_idle("p50"), *_beside_idle("p99"), _LOSS, *_REPLIES],
     "The background load": [
         words("workload", lambda case: case.setting("background")),
         figure("background_goodput", "goodput"),
@@ -228,7 +236,7 @@ _RPC: Layout = {
         *_ratios(_RATE),
         *_round_trips("p50", "p99", "p999"),
         _LOSS,
-        _ERRORS,
+        *_REPLIES,
         _FAIRNESS,
         *_cpu(sender="client", proxy="proxy", receiver="server"),
         _SATURATED,
@@ -245,7 +253,7 @@ _CONNECT: Layout = {
         *_ratios(_RATE),
         *_delays("connect_p50", "connect_p99", "rtt_p50", "rtt_p99"),
         _FAIRNESS,
-        _ERRORS,
+        *_REPLIES,
         _SATURATED,
     ]
 }

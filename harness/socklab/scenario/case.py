@@ -306,6 +306,7 @@ class Case:
         values = self.resolved(role)
         if self.server:
             values |= {"protocol": self.server.protocol, "request": self.request}
+            values |= {"on_connect": self.on_connect, **self.server.expected_statuses}
             values["response_size"] = values["response_size"] or 0
         values |= {key: 0 for key in ("threads", "flows") if values[key] == "auto"}
         values |= {

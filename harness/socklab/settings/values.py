@@ -5,6 +5,7 @@ that a trial reads. A new setting needs a default that keeps today's behaviour, 
 defaults out.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -388,3 +389,8 @@ class Settings(BackendSettings, MeasurementSettings, TrafficSettings, RoleSettin
     """That of a [server]."""
     request: str = ""
     """The whole text of an HTTP or a Redis request. `response_size` is then learnt from the replies."""
+    on_connect: Sequence[str] = ()
+    """The whole text of each request that a connection sends first."""
+    expect: Sequence[int] = ()
+    """The HTTP statuses that are no error."""
+    expect_on_connect: Sequence[int] = ()

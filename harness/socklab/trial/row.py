@@ -188,7 +188,7 @@ def _role(group: Group[Host], endpoint: Endpoint[Host], total: Row) -> Row:
         threads = endpoint.result.threads
         names = dict.fromkeys(name for thread in threads for name in thread["counters"])
         counted = {name: sum(thread["counters"].get(name, 0) for thread in threads) for name in names}
-        if endpoint.settings.protocol == "http":
+        if endpoint.settings.request:
             counted["reconnects"] = sum(thread["server"]["reconnects"] for thread in threads)
         evidence = {
             key: value for key, value in endpoint.result.head["evidence"].items() if key != "warnings"

@@ -12,10 +12,10 @@ from socklab.measurement.fault import Fault
 from socklab.results.trial import Trial
 from socklab.scenario.case import Case, read_settings
 from socklab.trial.coordinator import Coordinator
+from socklab.trial.names import resolve_addresses
 from socklab.trial.packet_size import SAFE_PACKET, udp_headers
 from socklab.trial.pinning import pin
 from socklab.trial.placement import Placement, assign_roles, by_kernel, obstacles
-from socklab.trial.programs import resolve_addresses
 from socklab.trial.route import udp_paths
 from socklab.trial.row import assemble
 from socklab.workloads import workload_of

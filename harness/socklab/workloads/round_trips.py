@@ -8,6 +8,7 @@ from socklab.measurement import spans
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
 from socklab.measurement.fault import Fault, degraded
+from socklab.measurement.replies import describe_errors, reply_columns
 from socklab.measurement.traffic import Selection, Traffic, all_peers, quotient
 from socklab.measurement.warmup import (
     INITIAL_WINDOW_SEGMENTS,
@@ -21,6 +22,10 @@ from socklab.settings import Settings
 from socklab.workloads.base import Workload, reliable_loss
 
 _SKEW_SHARE = 0.02
+_STARVED_TURNS = 4
+"""A fair server answers every flow once in each turn of all flows. The first turn is still the warm-up's."""
+_STARVED_NS = 100_000_000
+"""In a shorter time, a fair server's thread may just have been waiting for a CPU."""
 
 
 class RoundTrips(Workload):
@@ -50,6 +55,9 @@ class RoundTrips(Workload):
     def measure(self, selection: Selection) -> Traffic:
         traffic = Traffic(selection, all_peers(selection.at_senders()))
         traffic.add_counts(selection.senders, selection.senders)
+        if protocol := selection.group.settings.protocol:
+            replies = reply_columns(selection.senders, protocol)
+            traffic.row |= dict.fromkeys(replies) if traffic.row["received"] is None else replies
         reply_bytes = quotient(traffic.bytes, traffic.row["received"])  # a server's replies may differ
         traffic.add_rates(self.elapsed_ns(selection), reply_bytes or 1)
         traffic.add_delays("rtt")
@@ -75,13 +83,9 @@ class RoundTrips(Workload):
 
     def find_faults(self, group: Group, row: Row) -> Iterator[Fault]:
         if row.get("errors"):
-            first = next(filter(None, (t["server"]["first_error"] for t in threads_of(group.senders))), "")
-            yield degraded(
-                "error_replies",
-                f"{row['errors']:,} of {row['sent']:,} replies were errors, and are in no latency figure or "
-                f"rate; the first was: {first}",
-                "Check server.request, and the server's output in the `commands` of its role.",
-            )
+            yield _errors(group, row)
+        if group.settings.protocol or group.proxy:
+            yield from _starved_flows(group)
         for sender in group.senders if row["received"] else ():
             own = row if len(group.senders) == 1 else self.measure(Selection(group, sender)).row
             yield from self.find_senders_faults(sender, own)
@@ -112,6 +116,32 @@ class RoundTrips(Workload):
                 * group.settings.timestamps,
                 remedy="Raise max_samples to keep more.",
             )
+
+
+def _errors(group: Group, row: Row) -> Fault:
+    what = ", and ".join(describe_errors(group.senders, row))
+    remedy = "Check server.request, and the server's output in the `commands` of its role."
+    if group.settings.protocol == "redis":
+        remedy += " A login goes into server.on_connect."
+    elif row["replies"]:
+        remedy += " If a status is the intended reply, name it in server.expect."
+    if not row["received"]:
+        return Fault("failed", f"nothing was delivered: {what}", remedy, "error_replies")
+    return degraded("error_replies", f"{what}; these are in no latency figure or rate", remedy)
+
+
+def _starved_flows(group: Group) -> Iterator[Fault]:
+    """A flow that waits throughout adds next to nothing to the figures, which hide its wait."""
+    replies = [int(count) for thread in threads_of(group.senders) for count in thread["flow_replies"]]
+    starved = replies.count(0)
+    turns = sum(replies) / max(len(replies) * group.settings.depth, 1)
+    if starved and turns >= _STARVED_TURNS and max(map(spans.sending_ns, group.senders)) >= _STARVED_NS:
+        yield degraded(
+            "flows_starved",
+            f"{starved:,} of {len(replies):,} flows got no reply while the others were measured, so the "
+            f"figures are those of {len(replies) - starved:,}",
+            "Give the server or the proxy a worker for each flow, or use fewer flows.",
+        )
 
 
 def _slow_start_ns(settings: Settings, min_rtt_ns: int) -> float:

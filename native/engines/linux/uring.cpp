@@ -292,8 +292,8 @@ void UringEngine::on_receive(std::uint32_t flow, const Result& result) {
   }
   if (result.value > 0) {
     deliver(flow, slot, result.value);
-  } else if ((result.value == 0 && !datagrams_) || (setup_.reconnects && was_reset(-result.value))) {
-    done_.closed(flow);
+  } else if ((result.value == 0 && !datagrams_) || setup_.ends_stream(-result.value)) {
+    done_.closed(flow, -result.value);
     return;
   } else if (result.value == 0) {
     done_.received(flow, slots_, 0);  // an empty datagram
@@ -342,7 +342,7 @@ void UringEngine::on_send(std::uint32_t flow, const Result& result) {
   State& state = states_[flow];
   if (result.value >= 0) {
     state.sent_bytes += result.value;
-  } else if (setup_.reconnects && was_reset(-result.value)) {
+  } else if (setup_.ends_stream(-result.value)) {
     state.sent_bytes = state.posted_bytes;
   } else if (const int code = -result.value; zerocopy_ && (code == ENOMEM || code == ECANCELED)) {
     ++void_notifications_;  // it comes even where the result does not announce it

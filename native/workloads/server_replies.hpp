@@ -1,0 +1,85 @@
+// What every client of an HTTP or a Redis server does with a reply, whether or not it keeps its connections.
+#pragma once
+
+#include "protocols/reply_reader.hpp"
+#include "workloads/job.hpp"
+
+namespace socklab {
+
+// Fails a reply that keeps coming without an end. One that has stopped is a stall like any other.
+class ReplyWatch {
+ public:
+  void add(std::size_t bytes) { bytes_ += bytes; }
+  // The size of the reply that has ended.
+  std::uint64_t end() {
+    began_ns_ = 0;
+    return std::exchange(bytes_, 0);
+  }
+  void check(const Settings& settings, Nanos now_ns) {
+    if (began_ns_ == 0) began_ns_ = now_ns;
+    if (now_ns - began_ns_ > settings.stall_timeout_ns)
+      throw_error("endless_reply", settings.stall_timeout_ns / kMillisecond, bytes_);
+  }
+
+ private:
+  std::uint64_t bytes_ = 0;
+  Nanos began_ns_ = 0;
+};
+
+// Why a request had no reply, as the counter of that cause.
+using Unanswered = std::uint64_t ServerCounters::*;
+
+// A connection goes through steps: one for each request of `on_connect`, and a last for the trial's
+// `request`.
+class ServerReplies {
+ public:
+  explicit ServerReplies(const Job& job) : settings_(job.settings()), counters_(job.counters.server) {
+    if (settings_.sends_text()) counters_.replies.resize(Reply::kKinds);
+    for (const int status : settings_.expect) expected_.set(status);
+    for (const int status : settings_.expect_on_connect) expected_on_connect_.set(status);
+  }
+
+  [[nodiscard]] std::size_t last_step() const { return settings_.on_connect.size(); }
+
+  // Returns the step's request, and tells the reader what it is to await.
+  std::string_view begin_step(std::size_t step, ReplyReader& reader) const {
+    const bool last = step == last_step();
+    const std::string_view request = last ? settings_.request : settings_.on_connect[step];
+    reader.await(request, last ? expected_ : expected_on_connect_);
+    return request;
+  }
+
+  // Takes a reply to `on_connect`. False if the server is still starting, so that the step must be repeated.
+  [[nodiscard]] bool passes(std::size_t step, const Reply& reply, const ReplyReader& reader,
+                            Nanos waited_ns) const {
+    if (reply.starting && waited_ns < settings_.stall_timeout_ns) return false;
+    if (reply.error) throw_error("on_connect_error", step + 1, reader.last_error());
+    throw_if(reply.closes, "on_connect_closed", step + 1);
+    return true;
+  }
+
+  // Both count a measured request that has ended.
+  void count(const Reply& reply, const ReplyReader& reader) {
+    ++counters_.replies[reply.kind];
+    if (reply.error) [[unlikely]]
+      count_error(reader);
+  }
+  void count(Unanswered cause) {
+    ++counters_.errors;
+    ++(counters_.*cause);
+  }
+
+ private:
+  [[gnu::noinline]] void count_error(const ReplyReader& reader) {
+    ++counters_.errors;
+    if (!std::exchange(quoted_, true)) counters_.first_error = reader.last_error();
+  }
+
+  const Settings& settings_;
+  ServerCounters& counters_;
+  Statuses expected_;
+  Statuses expected_on_connect_;
+  bool quoted_ = false;
+};
+
+}  // namespace socklab
