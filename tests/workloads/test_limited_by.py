@@ -44,6 +44,8 @@ def limit(sender, receiver_cpu=0.1, goodput_bps=50e6, faults=(), proxy=None):
         ({"send_buffer_ns": SECOND}, {}, "send_buffer"),
         # The kernel counted no waiting, but most of the buffer is in flight and the window is larger still.
         ({"cwnd_bytes": 3 * BUFFER}, {"goodput_bps": 250e6}, "send_buffer"),
+        # Its own bursts lengthen the round trip, but the link is idle between them.
+        ({"cwnd_bytes": 3 * BUFFER, "srtt": 0.15}, {"goodput_bps": 250e6}, "send_buffer"),
         # A queue stands on the path, so a larger window would not help.
         ({"receive_window_ns": SECOND, "srtt": 0.2}, {}, None),
         ({"receive_window_ns": SECOND}, {"proxy": endpoint("receiver")}, None),

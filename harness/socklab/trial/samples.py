@@ -84,7 +84,7 @@ def time_series(group: Group, elapsed_ns: int) -> Columns:
 def _tcp_state(threads: list[Thread], edges_ns: Integers) -> Columns:
     """The retransmissions of all flows, and the window and round trip of the mean flow.
 
-    A thread that is blocked in a send reads no state, and waking it would change how full its buffer is.
+    A thread that waits for room reads no state, and waking it in each interval would add to its CPU time.
     The intervals between two of its readings are therefore interpolated.
     """
     middles_ns = (edges_ns[:-1] + edges_ns[1:]) / 2

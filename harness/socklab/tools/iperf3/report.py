@@ -258,8 +258,8 @@ def _intervals(listed: list[Document], sends: bool | None) -> tuple[Interval, ..
 
 def _gaps(streams: list[Document]) -> int | None:
     values = [stream.get("lost_packets") for stream in streams]
-    known = [each for each in values if isinstance(each, int) and abs(each) < _LARGEST]
-    return sum(known) if len(known) == len(values) else None
+    known = [each for each in values if isinstance(each, int | float) and abs(each) < _LARGEST]
+    return int(sum(known)) if len(known) == len(values) else None
 
 
 def sum_of(values: Iterable[int | None]) -> int | None:

@@ -65,7 +65,8 @@ def _limit(sources: list[Endpoint], sinks: list[Endpoint], goodput_bps: float) -
     if not buffer_full and max(window_ns, buffer_ns) < _WAITING * busy_ns:
         return "congestion_window" if busy_ns >= _BUSY * flows * sending_ns else None
     # Before a queue that stands, or a reader that spins and may be too slow, a larger buffer need not help.
-    queued = not one_host and head["srtt_ns"] > _QUEUED * head["min_rtt_ns"] + SHORT_PATH_NS
+    # A buffer that is full of what the path itself holds leaves nothing over for a queue that stands.
+    queued = not (one_host or buffer_full) and head["srtt_ns"] > _QUEUED * head["min_rtt_ns"] + SHORT_PATH_NS
     if queued or any(endpoint.spins and endpoint.settings.work_ns for endpoint in sinks):
         return None
     return "receive_window" if window_ns > max(buffer_ns, _WAITING * busy_ns) else "send_buffer"
