@@ -12,6 +12,7 @@ from typing import Any
 from socklab.settings import kinds, quantities
 from socklab.settings.declaration import setting
 from socklab.settings.kinds import Kind, word
+from socklab.settings.namespace_sysctls import is_per_namespace
 from socklab.settings.needs import NOTHING, RUNS, SETS_VARIABLE, Need
 from socklab.settings.quantities import shown
 
@@ -269,5 +270,5 @@ class LinkSettings:
 
 
 def is_machine_wide(key: str) -> bool:
-    """Whether a key of `HostSettings.changes` reaches beyond a network namespace."""
-    return key.startswith("sysctl.") and not key.startswith("sysctl.net.")
+    """Whether a key of `HostSettings.changes` may reach beyond a network namespace."""
+    return key.startswith("sysctl.") and not is_per_namespace(key.removeprefix("sysctl."))
