@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from socklab.errors import HostError, InputError
 from socklab.hosts import Host
-from socklab.hosts.tuning import Change, Refused, await_link, change_for
+from socklab.hosts.tuning import Change, Refused, Target, await_link, change_for
 from socklab.hosts.tuning.interface import LINK_UP_S
+from socklab.hosts.tuning.sysctl import is_writable
 from socklab.measurement.fault import Fault, degraded
 from socklab.results.trial import Row, TrialWarning
 from socklab.scenario import Case
@@ -60,8 +61,9 @@ class HostChanges:
         claims: dict[object, tuple[str, Change]] = {}
         for each in roles:
             self._of_role[each] = []
-            for key, value in case.host_settings(each.role).changes.items():
-                change = self._change(each, key, value)
+            target = Target(each.host, each.interface, case.host_settings(each.role).changes, machine)
+            for key, value in target.asked.items():
+                change = self._change(target, key, value)
                 role, first = claims.setdefault(
                     _scope(change), (each.role, in_place.get(_scope(change), change))
                 )
@@ -72,50 +74,67 @@ class HostChanges:
                 self._of_role[each].append(first)
         self._changes = sorted((change for _, change in claims.values()), key=lambda change: change.order)
 
-    def _change(self, role: RoleHost, key: str, value: Value) -> Change:
-        if role.host.platform == "windows":
-            raise Refused(
-                f"{key} cannot be set on the Windows host {role.host.name}", "set it for a Linux role"
-            )
-        if not role.interface and (not key.startswith("sysctl.") or "{interface}" in key):
-            reason = f"{key}: the data interface of host {role.host.name} is unknown"
+    def _change(self, target: Target, key: str, value: Value) -> Change:
+        host = target.host
+        if host.platform == "windows":
+            raise Refused(f"{key} cannot be set on the Windows host {host.name}", "set it for a Linux role")
+        if not target.interface and (not key.startswith("sysctl.") or "{interface}" in key):
+            reason = f"{key}: the data interface of host {host.name} is unknown"
             raise Refused(reason, "set the host's address in the inventory")
-        outside = self._machine if is_machine_wide(key) else None
-        return change_for(
-            outside or role.host, role.interface, key, value, undo=bool(outside) or not self._machine
-        )
+        if (
+            self._machine
+            and is_machine_wide(key)
+            and not (key.startswith("sysctl.net.") and is_writable(host, key.removeprefix("sysctl.")))
+        ):
+            target = Target(self._machine, target.interface, target.asked)
+        return change_for(target, key, value)
 
     def apply(self, warn: Callable[[str], None]) -> None:
         """Raises Refused or HostError. Call `undo` in any case."""
         due = [change for change in self._changes if _scope(change) not in self._in_place]
         for change in due:
             change.inspect()
-        for host, interface in dict.fromkeys(
-            (c.host, c.interface) for c in self._changes if c.touches_interface
-        ):
+        for host, interface in dict.fromkeys((c.host, d.name) for c in self._changes for d in c.disturbed):
             if host.ssh_interface() == interface:
                 cause = f"{interface} of host {host.name} is changed, and it also carries the SSH connection"
                 remedy = "If the connection is lost, the host puts the settings back by itself."
                 self.warnings.append(TrialWarning(code="ssh_interface_changed", cause=cause, remedy=remedy))
                 warn(f"{cause}. {remedy}")
         for change in due:
+            change.reserve_undo()
+        for change in due:
             change.apply()
             self._in_place[_scope(change)] = change
         self._settle(due)
+        for change in self._changes:
+            if change.effective is None:
+                change.read_back()
+            change.require_in_effect()
+
+    def read_back(self) -> None:
+        """Reads the settings again, after a command that may have changed them."""
+        for change in self._changes:
+            change.read_back()
 
     def undo(self) -> None:
         """Raises HostError if a host cannot be reached or put back. The others are put back all the same."""
         with contextlib.ExitStack() as stack:
-            for host in dict.fromkeys(change.host for change in self._changes):
+            for host in dict.fromkeys(self._machine or change.host for change in self._changes):
                 stack.callback(host.undo)
         if not self._machine:
             self._settle(self._changes)
-        elif any(change.host is self._machine for change in self._changes):
+        elif any(is_machine_wide(change.key) for change in self._changes):
             self._machine.refresh_facts()
 
     def _settle(self, changes: list[Change]) -> None:
+        """A bond or a bridge can keep its carrier while a port resets, so each device is waited for."""
         made = [change for change in changes if change.made]
-        reset = dict.fromkeys((change.host, change.interface) for change in made if change.resets_link)
+        reset = dict.fromkeys(
+            (change.host, device.name)
+            for change in made
+            for device in reversed(change.disturbed)
+            if change.resets_link and device.has_carrier
+        )
         if sum(await_link(*each) for each in reset):
             self._await_traffic()
         for host in dict.fromkeys(role.host for role in self._roles) if made else ():
@@ -133,17 +152,19 @@ class HostChanges:
             time.sleep(0.2)
 
     def record(self, role: RoleHost) -> Row:
-        return {
-            change.key: {"requested": change.asked, "effective": change.effective}
-            for change in self._of_role[role]
-        }
+        record: Row = {}
+        for change in self._of_role[role]:
+            record[change.key] = {"requested": change.asked, "effective": change.effective}
+            if (names := [device.name for device in change.devices]) not in ([], [role.interface]):
+                record[change.key]["devices"] = names
+        return record
 
     def flaws(self) -> list[Fault]:
         return [
             degraded(
                 "setting_altered",
                 f"{c.key} on host {c.host.name} reads back as {c.effective}, and not as {spelled(c.asked)}",
-                "Write the whole value, as the host shows it.",
+                "Write the whole value, as the host shows it, and do not change it in `setup`.",
             )
             for c in self._changes
             if c.altered
@@ -152,6 +173,7 @@ class HostChanges:
 
 def _scope(change: Change) -> object:
     """Equal for changes of one and the same thing, even through two names of a host."""
-    namespace = None if is_machine_wide(change.key) else change.host.facts.get("network_namespace")
+    of_network = change.touches_interface or change.key.startswith("sysctl.net.")
+    namespace = change.host.facts.get("network_namespace") if of_network else None
     interface = change.interface if change.touches_interface or "{interface}" in change.key else None
     return change.host.kernel_id, namespace, interface, change.key

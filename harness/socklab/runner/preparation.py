@@ -78,6 +78,8 @@ class Preparation:
         faults = self._commands.set_up()
         self._keepers = [host for host in self._hosts if host.keeps_changes()]
         self._refresh_after_commands()
+        if self.case.runs_commands and not faults:
+            self._changes.read_back()
         return faults
 
     def tear_down(self) -> None:

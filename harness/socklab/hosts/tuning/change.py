@@ -2,14 +2,19 @@
 
 import shlex
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar
 
 from socklab.hosts.commands import CommandResult
 from socklab.hosts.host import Host
+from socklab.hosts.tuning.devices import LIST_DEVICES, Device, DeviceStack, parse_devices
 from socklab.settings.host import Value, spelled
 
 TIMEOUT_S = 60
+BY_HAND = "change it in `setup`, and put the host back in `teardown`"
 _PREAMBLE = "export PATH=$PATH:/usr/sbin:/sbin LC_ALL=C; "
+_NEXT = "=next="
 _NOT_FOUND = 127
 _NOT_PERMITTED = ("not permitted", "Permission denied", "Read-only")
 
@@ -31,39 +36,84 @@ def run_script(host: Host, script: str, undo: str | None = None) -> CommandResul
     )
 
 
-def restoring(show: str, before: str, restore: str) -> str:
-    """An undo command. It does nothing if `show` prints `before`, and fails unless it does so afterwards."""
+def restoring(show: str, before: str, *attempts: str) -> str:
+    """An undo command. It makes attempts until `show` prints `before`, and fails if it never does."""
     same = f'[ "$({show})" = {shlex.quote(before.rstrip(chr(10)))} ]'
-    return f"same() {{ {same}; }}; same || {{ {restore}; same; }}"
+    return f"same() {{ {same}; }}; same" + "".join(f" || {{ {attempt}; same; }}" for attempt in attempts)
+
+
+def each_of(scripts: list[str]) -> str:
+    """Runs them all, and fails if one has failed."""
+    return "failed=0; " + "".join(f"({script}) || failed=1; " for script in scripts) + "[ $failed = 0 ]"
+
+
+def sections(commands: list[str]) -> str:
+    """Runs them until one fails. `split_sections` gives back the output of each."""
+    return f" && echo {_NEXT} && ".join(f"{{ {command}; }}" for command in commands)
+
+
+def split_sections(output: str) -> list[str]:
+    return output.split(f"{_NEXT}\n")
+
+
+@dataclass
+class Target:
+    """Where the changes of one role are made."""
+
+    host: Host
+    interface: str
+    asked: Mapping[str, Value]
+    """All the changes of that role."""
+    machine: Host | None = None
+    """The machine around `host`, if that is a namespace which ends with the trial and so needs no undoing."""
+    stack: DeviceStack | None = None
+    """As it was before any change."""
 
 
 class Change(ABC):
-    """Call `inspect` on every change of a case, and only then `apply`, so that a refusal changes nothing."""
+    """Each step is taken for every change of a case before the next: `inspect`, `reserve_undo`, `apply`,
+    `read_back`. So a refusal changes nothing, and what is read back is the state after the last change.
+    """
 
-    order: ClassVar[int]
+    order: int
     """Changes are made in this order, since one can reset a later kind, as the MTU does a sysctl."""
     package: ClassVar[str] = "iproute2"
-    resets_link: ClassVar[bool] = False
-    """Whether a driver may take the link down for it."""
     remedy: ClassVar[str]
     """For a value that the host refuses."""
 
-    def __init__(self, host: Host, interface: str, key: str, value: Value, *, undo: bool) -> None:
-        """`undo` is false in a namespace that ends with the trial."""
-        self.host, self.interface, self.key, self.asked = host, interface, key, value
+    def __init__(self, target: Target, key: str, value: Value) -> None:
+        self.host, self.interface, self.key, self.asked = target.host, target.interface, key, value
         self.name = key.partition(".")[2]
         self.effective: Value | None = None
         self.made = False
-        self._undoes = undo
-        self._device = shlex.quote(interface)
+        self.devices: list[Device] = []
+        """Those on which the setting is in effect, and is read back."""
+        self.disturbed: list[Device] = []
+        """Those whose traffic the change or its undoing can disturb."""
+        self.resets_link = False
+        """Whether a driver may take their links down for it."""
+        self._target = target
+        self._undoes = target.machine is None
 
     @abstractmethod
     def inspect(self) -> None:
-        """Reads the present state. Raises Refused if the setting is missing or could not be restored."""
+        """Reads the present state. Raises Refused if the change could not act or could not be undone."""
+
+    def reserve_undo(self) -> None:  # noqa: B027
+        """Records an undo command that has to run after those of all other changes."""
 
     @abstractmethod
     def apply(self) -> None:
-        """Makes the change unless it is in place, and reads `effective` back. Raises Refused."""
+        """Makes the change unless it is in place. Raises Refused."""
+
+    @abstractmethod
+    def read_back(self) -> None:
+        """Sets `effective`. Where `devices` differ, it is the value of one that lacks what was asked."""
+
+    def require_in_effect(self) -> None:
+        if self.altered:
+            why = f"it reads back as {spelled(self.effective or False)} once all changes are made"
+            raise self._refused(why, self.remedy)
 
     @property
     def altered(self) -> bool:
@@ -73,6 +123,26 @@ class Change(ABC):
     @property
     def touches_interface(self) -> bool:
         return not self.key.startswith("sysctl.")
+
+    @property
+    def _stack(self) -> DeviceStack:
+        target = self._target
+        if target.stack is None:
+            try:
+                devices = parse_devices(self._run(LIST_DEVICES)) if self._undoes else [Device(self.interface)]
+            except ValueError:
+                raise self._refused("`ip` prints no valid JSON", "install a newer iproute2") from None
+            top = next((each for each in devices if each.name == self.interface), None)
+            if top is None:
+                raise self._refused("`ip` does not list the interface", "check the host's address and prefix")
+            target.stack = DeviceStack(devices, top)
+        return target.stack
+
+    def _unless_gone(self, device: Device, undo: str) -> str:
+        """A container or a guest may end during a trial, and take its port of a bridge along."""
+        if device is self._stack.top or device.kind not in ("veth", "tun"):
+            return undo
+        return f"! ip link show dev {shlex.quote(device.name)} >/dev/null 2>&1 || ({undo})"
 
     def _refused(self, why: str, remedy: str) -> Refused:
         where = f"{self.interface} of host" if self.touches_interface else "host"
@@ -86,7 +156,8 @@ class Change(ABC):
             return result.output
         said = result.errors or f"no answer within {TIMEOUT_S} s" * (result.status is None) or "it failed"
         if result.status == _NOT_FOUND:
-            raise self._refused(said, f"install {self.package} on the host")
+            package = "iproute2" if script == LIST_DEVICES else self.package
+            raise self._refused(said, f"install {package} on the host")
         if any(words in said for words in _NOT_PERMITTED):
             raise self._refused(said, self._remedy_for_permission())
         raise self._refused(said, self.remedy)

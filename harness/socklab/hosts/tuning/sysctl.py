@@ -3,19 +3,31 @@
 import shlex
 from fnmatch import fnmatchcase
 
-from socklab.hosts.tuning.change import Change, restoring
-from socklab.settings.host import spelled, sysctl_path
+from socklab.hosts.host import Host
+from socklab.hosts.tuning.change import BY_HAND, Change, restoring, run_script
+from socklab.settings.host import is_machine_wide, spelled, sysctl_path
 
 _IRREVERSIBLE = {
     "it is an action, and not a setting": """*.flush vm.drop_caches vm.compact_memory vm.stat_refresh
         fs.binfmt_misc.*""",
     "the kernel does not let it be set back": """kernel.modules_disabled kernel.kexec_load_*
-        kernel.unprivileged_bpf_disabled kernel.yama.ptrace_scope kernel.tainted""",
+        kernel.unprivileged_bpf_disabled kernel.yama.ptrace_scope kernel.tainted
+        net.netfilter.nf_hooks_lwtunnel net.vsock.child_ns_mode""",
     "the kernel resets other settings with it": """net.ipv4.ip_forward net.ipv?.conf.all.forwarding
         net.ipv6.conf.*.forwarding net.ipv6.conf.all.addr_gen_mode
         net.ipv6.conf.all.ignore_routes_with_linkdown *.stable_secret""",
     "the kernel removes addresses with it": "*.disable_ipv6",
 }
+_ONLY_FOR_NEW = "it acts only on devices that are made later"
+_IDLE = {
+    "net.core.default_qdisc": (_ONLY_FOR_NEW, 'set the interface\'s own qdisc, as in qdisc = "fq"'),
+    "net.core.rps_default_mask": (_ONLY_FOR_NEW, f"for the interface's own `rps_cpus`, {BY_HAND}"),
+    "net.ipv?.conf.default.* net.ipv?.neigh.default.*": (_ONLY_FOR_NEW, "write {interface} for `default`"),
+    "net.ipv4.tcp_low_latency net.ipv4.tcp_fack": ("Linux has ignored it since 4.15", "leave it out"),
+}
+"""The kernel takes these and shows them, but they do nothing to a trial. Each has the reason and a remedy."""
+_NEIGHBOUR_TABLE = "net.ipv?.neigh.default.gc_*"
+"""Despite their place, these are the limits of the whole table, and act at once."""
 _RESET_TOGETHER = {
     "net.ipv4.tcp_congestion_control": "net.ipv4.tcp_allowed_congestion_control",
     "vm.dirty_bytes": "vm.dirty_ratio",
@@ -24,6 +36,11 @@ _RESET_TOGETHER = {
 }
 """Writing the first changes the second. The pairs in `vm` also do that the other way round."""
 _RESET_TOGETHER |= {second: first for first, second in _RESET_TOGETHER.items() if first.startswith("vm.")}
+
+
+def is_writable(host: Host, name: str) -> bool:
+    """A network namespace lacks most sysctls of the whole machine, and shows the others read-only."""
+    return run_script(host, f"[ -w {shlex.quote(sysctl_path(name))} ]").status == 0
 
 
 def restoring_sysctl(path: str, before: str) -> str:
@@ -36,15 +53,17 @@ def _writing(path: str, text: str) -> str:
 
 
 class Sysctl(Change):
-    order = 3
+    order = 4
     remedy = "check the name and the value with `sysctl` on the host"
 
     def inspect(self) -> None:
         self._path = sysctl_path(self.name).replace("{interface}", self.interface)
-        for why, patterns in _IRREVERSIBLE.items() if self._undoes else ():
-            if any(fnmatchcase(self.name, pattern) for pattern in patterns.split()):
-                remedy = "change it in `setup`, and put the host back in `teardown`"
-                raise self._refused(f"it could not be restored exactly, because {why}", remedy)
+        for patterns, (why, remedy) in _IDLE.items():
+            if self._is_one_of(patterns) and not self._is_one_of(_NEIGHBOUR_TABLE):
+                raise self._refused(why, remedy)
+        for why, patterns in _IRREVERSIBLE.items() if self._undoes or is_machine_wide(self.key) else ():
+            if self._is_one_of(patterns):
+                raise self._refused(f"it could not be restored exactly, because {why}", BY_HAND)
         path = shlex.quote(self._path)
         self._before = self._run(f"[ ! -e {path} ] || {{ echo found; cat {path}; }}").partition("found\n")[2]
         if not self._before:
@@ -58,14 +77,30 @@ class Sysctl(Change):
             second = restoring_sysctl(sysctl_path(other), self._run(f"cat {sysctl_path(other)}"))
             self._undo = f"({self._undo}) 2>/dev/null; ({second}) && ({self._undo})"
 
+    def _is_one_of(self, patterns: str) -> bool:
+        return any(fnmatchcase(self.name, pattern) for pattern in patterns.split())
+
+    def reserve_undo(self) -> None:
+        """If a write in a private link does reach the whole machine, the machine puts its own value back."""
+        if (machine := self._target.machine) and is_machine_wide(self.key):
+            outside = run_script(machine, f"cat {shlex.quote(self._path)}")
+            if outside.status == 0:
+                run_script(machine, ":", restoring_sysctl(self._path, outside.output))
+
     def apply(self) -> None:
         """The value is read again, since an earlier change may have reset it."""
         path, text = shlex.quote(self._path), spelled(self.asked)
         unchanged = f'set -f; set -- $(cat {path}); [ "$*" = {shlex.quote(text)} ]'
-        found = " ".join(
-            self._run(f"{unchanged} || {_writing(self._path, text)} && cat {path}", self._undo).split()
+        self._run(f"{unchanged} || {_writing(self._path, text)}", self._undo)
+
+    def read_back(self) -> None:
+        found = " ".join(self._run(f"cat {shlex.quote(self._path)}").split())
+        self.effective = (
+            self.asked if found == spelled(self.asked) else int(found) if found.isdecimal() else found
         )
-        self.effective = self.asked if found == text else int(found) if found.isdecimal() else found
+
+    def require_in_effect(self) -> None:
+        """The kernel rounds some values and completes others, so the trial runs and says so."""
 
     def _remedy_for_permission(self) -> str:
         if not self._undoes:
