@@ -6,6 +6,14 @@ from pathlib import Path
 import pytest
 
 from lab import tool
+from rdma.guest import devices
+
+
+@pytest.fixture(scope="session")
+def guest(tmp_path_factory):
+    """The guest for host settings. The tests of RDMA have their own, in which /tmp is this machine's."""
+    with devices.booted(tmp_path_factory.mktemp("guest")) as hosts:
+        yield hosts
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,10 @@
-"""However and whenever a run ends, its hosts are put back, and nothing of it is left behind."""
+"""However a run ends, its hosts are put back, its trials are stored, and nothing is left behind."""
 
 import contextlib
 import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pytest
 
 from lab import SOCKLAB, wait_until
 from lab.state import state_of
+from tuning.witness import Witness
 
 SCENARIO = """
 duration = "100ms"
@@ -26,8 +26,8 @@ offload.tso = false
 sysctl."net.ipv4.tcp_rmem" = "4096 8192 16384"
 sweep.mtu = [1300, 1400]
 """
-SHORT_LEASE = "from socklab.hosts import undo; undo.LEASE_S = 8; from socklab.cli import cli; cli()"
-KINDS = ("ctrl-c", "term", "kill", "agent", "dropped", "cut", "all, then run", "all, then doctor", "link")
+SIGNALS = {"ctrl-c": signal.SIGINT, "term": signal.SIGTERM, "hup": signal.SIGHUP}
+KINDS = (*SIGNALS, "kill", "agent", "dropped", "cut", "all, then run", "all, then doctor", "link")
 
 
 def processes(test):
@@ -61,13 +61,12 @@ def interrupt(lab, kind, seed, tmp_path):
     before, residents = snapshot(), left_on(lab.a) | left_on(lab.b)
     mark = f"RUN_OF_THE_TEST={tmp_path}/{seed}"
     (tmp_path / "s.toml").write_text(SCENARIO + 'link.rtt = "2ms"' * (kind == "link"))
-    out = tmp_path / str(seed)
+    witness = Witness(tmp_path / str(seed))
     words = ["run", tmp_path / "s.toml", "--allow", "settings,commands"]
-    words += [*(() if kind == "link" else lab.options), "--out", out]
-    with subprocess.Popen(["env", mark, sys.executable, "-c", SHORT_LEASE, *words]) as controller:
+    words += [*(() if kind == "link" else lab.options), "--out", witness.out]
+    with subprocess.Popen(["env", mark, *witness.command, *words]) as controller:
         try:
-            wait_until(lambda: list(out.glob("*/scenario.toml")), 120)
-            time.sleep(draw.uniform(0, 1.5))
+            witness.await_a_moment(draw, controller, 0.5)
             assert controller.poll() is None
             _strike(lab, kind, controller, residents, draw)
             controller.wait(120)
@@ -77,9 +76,10 @@ def interrupt(lab, kind, seed, tmp_path):
         mend = ["doctor", "a", "b", "--hosts", lab.inventory]
         again = ["run", "tcp-vs-udp", *lab.options, "--set", "count=5", "--set", "repetitions=1", "--json"]
         subprocess.run([*SOCKLAB, *(mend if kind.endswith("doctor") else again)], check=kind.endswith("run"))
-    elif kind not in ("ctrl-c", "term", "agent"):
+    elif kind not in (*SIGNALS, "agent"):
         wait_until(lambda: snapshot() == before, 60)
     assert snapshot() == before
+    witness.check_stored(gently=kind in SIGNALS)
     if kind == "cut":
         lab.a.heal("mgmt")
         lab.a.drop_connections()
@@ -101,12 +101,7 @@ def _strike(lab, kind, controller, residents, draw):
         os.kill(controller.pid, signal.SIGSTOP)
         while others := (left_on(lab.a) | left_on(lab.b)) - residents:
             kill_all(others)
-    gentle = {
-        "ctrl-c": signal.SIGINT,
-        "term": signal.SIGTERM,
-        "agent": signal.SIGINT,
-        "dropped": signal.SIGINT,
-    }
+    gentle = SIGNALS | {"agent": signal.SIGINT, "dropped": signal.SIGINT}
     controller.send_signal(gentle.get(kind, signal.SIGKILL))
 
 

@@ -1,5 +1,6 @@
 """Frames between this machine and the guest. As a program: `channel.py SOCKET ARGV...` runs ARGV there."""
 
+import contextlib
 import json
 import os
 import socket
@@ -45,8 +46,9 @@ def main(path, *argv):
                 os.kill(os.getpid(), -status)
             return status
         stream = sys.stdout if kind == OUTPUT else sys.stderr
-        stream.buffer.write(data)
-        stream.flush()
+        with contextlib.suppress(BrokenPipeError):  # as over SSH, the command outlives its reader
+            stream.buffer.write(data)
+            stream.flush()
     print("the guest is gone", file=sys.stderr)
     return 255
 

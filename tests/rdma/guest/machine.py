@@ -77,7 +77,8 @@ exec {shlex.join([sys.executable, "-S", "-B", str(_HERE / "inside.py")])} serve 
 class Guest:
     """It ends with the `with` block, and at the latest after `_LIFE_S`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, more_modules=()):
+        self._more_modules = more_modules
         self._folder = folder
         self._console = folder / "console.log"
         self._clients = {}
@@ -124,7 +125,8 @@ class Guest:
 
     def _boot(self, stack):
         image, modules = parts.kernel()
-        archive = parts.initramfs(self._folder, modules, _INIT.format(script=shlex.quote(_set_up())))
+        script = _INIT.format(script=shlex.quote(_set_up()))
+        archive = parts.initramfs(self._folder, modules, script, self._more_modules)
         program, env = parts.qemu()
         self._port, theirs = socket.socketpair()
         stack.enter_context(self._port)

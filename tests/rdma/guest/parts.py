@@ -63,7 +63,7 @@ def old_rdma_core():
     return folder, {"LD_LIBRARY_PATH": f"{library_path(root)}:{folder}/libibverbs", "RDMAV_DRIVERS": "rxe"}
 
 
-def initramfs(folder, modules, script):
+def initramfs(folder, modules, script, more_modules=()):
     """An archive whose init loads the modules and then goes on with `script`."""
     busybox = next(unpack("busybox-static").glob("**/bin/busybox"))
     tree = folder / "initramfs"
@@ -82,7 +82,7 @@ def initramfs(folder, modules, script):
         (tree / f"{name}.ko").write_bytes(code)
         loaded.append(name)
 
-    for name in _MODULES:
+    for name in (*_MODULES, *more_modules):
         add(name)
     loading = "".join(f"/busybox insmod /{name}.ko\n" for name in loaded)
     (tree / "init").write_text(f"#!/busybox sh\nset -e\n{loading}{script}")

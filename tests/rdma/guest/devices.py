@@ -1,0 +1,100 @@
+"""Two hosts in the guest, with the devices and the qdiscs that a distribution's kernel has.
+
+Host `a` is the guest's first network namespace, and `b` another. Their NICs are the two ends of a gretap
+tunnel: unlike a veth, it gets the default qdisc, which is fq_codel, and mq above it if it has several queues.
+"""
+
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+
+from lab import tool
+from lab.tools import CHECKOUT
+from rdma.guest.machine import Guest
+
+BRIDGE = "ip link add top up type bridge; ip link set nic master top up"
+BOND = """ip link add bond0 up type bond mode active-backup miimon 100
+    ip link set nic master bond0
+    ip link add spare type veth; ip link set spare master bond0"""
+MACVLAN = "ip link set nic up; ip link add top link nic up type macvlan"
+"""Scripts for `Hosts.wire`."""
+
+_MODULES = ("ip_gre", "bonding", "bridge", "8021q", "macvlan", "sch_fq", "sch_tbf", "sch_hfsc")
+
+# The records of undo commands need a /tmp that can be written.
+_SET_UP = """
+mkdir /run/tmp /run/lock
+for folder in "$@"; do mkdir -p "/run$folder"; mount -n --bind "$folder" "/run$folder"; done
+mount -n --rbind /run/tmp /tmp
+sysctl -q net.core.fb_tunnels_only_for_init_net=1 net.ipv6.conf.default.accept_dad=0
+ip netns add b
+ip netns add container
+ip -batch - <<END
+    link add wire mtu 9500 type veth peer name wire mtu 9500 netns b
+    address add 10.80.0.1/24 dev wire
+    link set wire up
+END
+ip -n b -batch - <<END
+    link set lo up
+    address add 10.80.0.2/24 dev wire
+    link set wire up
+END
+"""
+_DEVICES = ("top", "bond0", "inner", "nic", "spare")
+_CLEAR = f"""
+printf 'link delete %s\\n' {" ".join(_DEVICES)} | ip -force -batch - 2>/dev/null || :
+printf 'link delete %s\\n' top nic | ip -n b -force -batch - 2>/dev/null || :
+"""
+_STATE = f"""
+ip -oneline link show; ip -oneline address show; ip -n container -oneline link show; tc -raw qdisc show | sort
+for device in {" ".join(_DEVICES)}; do ethtool -k $device 2>/dev/null || :; done
+cd /proc/sys/net; grep -s . ipv6/conf/*/mtu ipv4/tcp_rmem core/default_qdisc core/netdev_max_backlog
+ip -n b -oneline link show; tc -n b -raw qdisc show | sort
+"""
+
+
+class Hosts:
+    def __init__(self, guest, folder):
+        self.guest, self.inventory = guest, folder / "hosts.toml"
+        prefixes = {"a": guest.prefix, "b": [*guest.prefix, "nsenter", "--net=/run/netns/b"]}
+        self.inventory.write_text(
+            "".join(
+                f'[hosts.{name}]\nssh = "local"\nlauncher = "standalone"\naddress = "10.81.0.{number}"\n'
+                f"prefix = {json.dumps(prefix)}\n"
+                for number, (name, prefix) in enumerate(prefixes.items(), 1)
+            )
+        )
+        self.placement = {"hosts": self.inventory, "sender": "a", "receiver": "b"}
+        self.options = ["--hosts", self.inventory, "--sender", "a", "--receiver", "b"]
+
+    def sh(self, script, *arguments):
+        return self.guest.run("sh", "-ec", script, "sh", *arguments)
+
+    def wire(self, script="", *, queues=1, top="nic", vlan=False):
+        """Gives `a` a new `nic`, runs the script, and gives `top` the address. `b` takes any MTU."""
+        tunnel = "type gretap ignore-df nopmtudisc local 10.80.0.{} remote 10.80.0.{}"
+        self.sh(f"""{_CLEAR}
+            ip link add nic mtu 1500 numtxqueues {queues} {tunnel.format(1, 2)}
+            ip -n b -batch - <<END
+                link add nic mtu 9000 up {tunnel.format(2, 1)}
+                {"link add top link nic up type vlan id 5" if vlan else ""}
+                address add 10.81.0.2/24 dev {"top" if vlan else "nic"}\nEND
+            {script or "ip link set nic up"}
+            ip address add 10.81.0.1/24 dev {top}
+            until ip -oneline link show {top} | grep -q 'state U'; do sleep 0.1; done""")
+
+    def state(self):
+        return [line for line in self.sh(_STATE).splitlines() if "fe80" not in line]
+
+
+@contextlib.contextmanager
+def booted(folder):
+    tool("ethtool", "ethtool")
+    with Guest(folder, _MODULES) as guest:
+        hosts = Hosts(guest, folder)
+        hosts.sh(_SET_UP, *(each for each in (CHECKOUT, Path(sys.prefix)) if each.is_relative_to("/tmp")))
+        hosts.sh('mkdir -p "${1%/*}"', os.environ.get("SOCKLAB_LOCK", "/run/lock/"))
+        yield hosts
+        print(guest.console())
