@@ -43,7 +43,7 @@ def counted(name: str, found: Sequence[socklab.Comparison], verdicts: set[str], 
     spans = []
     for metric in ("rtt_p50", "rtt_p99"):
         ratios = [c.ratio for each in found for c in each.changes if c.metric == metric and c.ratio]
-        spans.append(f"{metric} ratios {min(ratios):.2f} to {max(ratios):.2f}")
+        spans += [f"{metric} ratios {min(ratios):.2f} to {max(ratios):.2f}"] if ratios else []
     sign, limit = target.split()
     met = count <= int(limit) if sign == "<=" else count >= int(limit)
     return Result(f"{name}, of {len(found)} comparisons", count, target, met, detail=", ".join(spans))

@@ -248,8 +248,10 @@ def _check(
     harmless = flaws.excused([*bounded, "errors"])
     if degraded := [row for row in trials if flaws.may_flatter(row, harmless)]:
         if not rounds(others := flaws.without_degraded(trials, harmless), wanted):
-            note = f"every trial was degraded, which can improve a figure: {degraded[0].get('reason')}"
-            if any(each["code"] == "messages_lost" for each in degraded[0].get("warnings") or []):
+            note = "every trial was degraded, which can improve a figure"
+            codes = flaws.causes(degraded[0])
+            note += f" ({', '.join(codes)})" if codes else ""
+            if "messages_lost" in codes:
                 note += '; to allow some loss, give `loss_ratio` a budget such as "< 0.1%"'
             return replace(check, outcome="inconclusive", broken=True, note=note, discounted=True)
         if (without := _check_trials(blank, others, baseline, bound)).broken:

@@ -9,7 +9,14 @@ from socklab.results.manifest import Manifest
 Kind = Literal["host", "setting", "tag", "socklab"]
 
 # Facts that differ from one run to the next on a machine that nobody touched.
-_VOLATILE_FACTS = ("kernel_id", "network_namespace", "load_average", "steal_percent", "nic_interrupt_cpus")
+_VOLATILE_FACTS = (
+    "kernel_id",
+    "network_namespace",
+    "load_average",
+    "steal_percent",
+    "nic_interrupt_cpus",
+    "nic_lower",
+)
 
 
 @dataclass(frozen=True)

@@ -61,10 +61,14 @@ def may_flatter(row: TrialRow, harmless: Collection[str] = HARMLESS) -> bool:
     """Whether the trial is degraded in a way that can improve a figure. Lost messages have no delay."""
     if row["status"] != "degraded":
         return False
-    causes = [
-        each["code"] for each in row.get("warnings") or [] if each["cause"] in (row.get("reason") or "")
-    ]
-    return not causes or any(code not in harmless for code in causes)
+    codes = causes(row)
+    return not codes or any(code not in harmless for code in codes)
+
+
+def causes(row: TrialRow) -> list[str]:
+    """The codes of the findings that degraded the trial. A stored row marks them only by its `reason`."""
+    found = (each["code"] for each in row.get("warnings") or [] if each["cause"] in (row.get("reason") or ""))
+    return list(dict.fromkeys(found))
 
 
 def without_degraded(trials: Sequence[TrialRow], harmless: Collection[str] = HARMLESS) -> list[TrialRow]:
