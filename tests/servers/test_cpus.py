@@ -63,6 +63,14 @@ def test_it_starts_as_from_a_shell(trial, role):
     assert int(said.partition("SigIgn:")[2].split()[0], 16) & 0x7FFFFFFF == 0
 
 
+def test_the_launcher_adds_nothing_to_its_environment(trial, local_with):
+    prefix = ["env", "-i", "PATH=/usr/bin:/bin"]
+    server = {"protocol": "echo", "command": f"env; exec {servers.socat_echo()}"}
+    (record,) = trial(on=local_with(prefix=prefix), count=5, server=server).roles[1]["commands"]
+    plain = subprocess.run([*prefix, "sh", "-c", "env"], capture_output=True, text=True, check=True).stdout
+    assert sorted(record["output"].splitlines()) == sorted(plain.splitlines())
+
+
 def test_a_number_of_threads_for_a_server_is_refused(burner):
     with pytest.raises(InputError, match=r"receiver\.cpus"):
         socklab.Scenario(workload="rpc", flows=2, server=burner(), receiver={"threads": 2}).cases()

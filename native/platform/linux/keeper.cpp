@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <sstream>
 
 #include "platform/linux/process_tree.hpp"
 #include "platform/linux/scratch.hpp"
@@ -39,6 +40,16 @@ void pin_process(const std::vector<int>& cpus) {
     if (sched_setaffinity(0, bytes, one.data()) < 0) throw_error("cannot_pin", cpu, Errno{});
   }
   checked(sched_setaffinity(0, bytes, all.data()), "sched_setaffinity");
+}
+
+// Python, as the module's launcher, sets LC_CTYPE in place of the C locale. /proc has what it was given.
+void restore_locale() {
+  std::istringstream given(read_text("/proc/self/environ").value_or(""));
+  unsetenv("LC_CTYPE");  // NOLINT(concurrency-mt-unsafe): there is one thread
+  for (std::string entry; std::getline(given, entry, '\0');) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe)
+    if (entry.starts_with("LC_CTYPE=")) setenv("LC_CTYPE", &entry[entry.find('=') + 1], 1);
+  }
 }
 
 // The controller kills a stuck agent by a word in its command line, and must not hit the keeper too.
@@ -108,6 +119,7 @@ void report_until_released(int command, int news, int lifeline, const sigset_t& 
 Kept start_kept(const std::string& command, const std::vector<int>& cpus, const std::string& scratch) {
   std::error_code ignored;
   throw_if(std::filesystem::read_symlink("/proc/self", ignored) != std::to_string(getpid()), "foreign_proc");
+  restore_locale();
   // Only the command stays on these CPUs, so that reading its output takes no time from it.
   std::vector<cpu_set_t> own_cpus(8);
   const std::size_t own_bytes = own_cpus.size() * sizeof(cpu_set_t);
