@@ -394,7 +394,7 @@ class ServerRequests {
     if (outstanding_ + unopened_ == 0) return;
     if (job_.stalled(stall_, now_ns, waiting_since_ns_, draining_ && states_.size() > 1)) {
       const auto waits = [](const FlowState& state) { return state.answered < state.issued; };
-      job_.fail_stalled(draining_ ? std::ranges::count_if(states_, waits) : unopened_);
+      job_.fail_stalled(unopened_ > 0 ? unopened_ : std::ranges::count_if(states_, waits));
     }
     counters_.stall_checks.add(1);
   }

@@ -215,6 +215,21 @@ def test_a_server_that_does_not_come_back_fails_the_trial(trial, shape):
     assert row["status"] == "failed" and "it has stopped" in row["reason"] and row["received"] <= 20
 
 
+def test_a_count_that_one_flow_never_finishes_names_that_flow(trial):
+    numbers = itertools.count()
+
+    def serve(connection):
+        served = next(numbers) > 0
+        for _ in requests_on(connection, "http"):
+            connection.sendall(OK * served)
+
+    with scripted(serve) as address:
+        server = {"protocol": "http", "address": address}
+        row = trial(workload="rpc", flows=3, count=30, stall_timeout="1s", server=server).row
+    assert row["status"] == "failed" and "on 1 of a thread's 3 flows" in row["reason"]
+    assert counts(row) == (30, 29, 0, 1)
+
+
 def test_flows_that_redis_has_no_room_for_are_errors(trial):
     server = {"protocol": "redis", "command": servers.redis() + " --maxclients 2"}
     row = trial(workload="rpc", flows=4, count=400, server=server).row
