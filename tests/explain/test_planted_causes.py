@@ -4,6 +4,7 @@ the planted one is the very first."""
 import pytest
 
 import socklab
+from lab import Way
 from lab.network import why_no_namespaces
 from planted_causes import PLANTED, run_planted
 
@@ -46,3 +47,15 @@ def test_a_cpu_quota_between_two_runs(limited_cgroup, tmp_path):
     found = limited.explain(against=free)
     assert found.table["name"][0].endswith("_cpu_quota"), repr(found)
     assert "host receiver.cpu_quota: " in repr(found)
+
+
+def test_ecn_marks_between_two_runs(lab):
+    lab.a.run("sh", "-c", "echo 1 >/proc/sys/net/ipv4/tcp_ecn")
+    lab.a.delay(Way(delay_ms=4, mbit_per_s=50))
+    shape = {"workload": "stream", "congestion": "reno", "warmup": "200ms", "duration": "300ms"}
+    plain = socklab.run(repetitions=3, progress=False, **shape, **lab.placement)
+    marks = lab.mark(lab.a, lab.b, every=10)
+    found = socklab.run(repetitions=3, progress=False, **shape, **lab.placement).explain(against=plain)
+    causes = found.table.set_index("name")
+    assert marks.packets and causes["value"]["ecn_marks"] > 0.05 and not causes["against_value"]["ecn_marks"]
+    print(repr(found))

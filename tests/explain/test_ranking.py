@@ -1,6 +1,7 @@
 """Explanations of stored runs whose counters are known."""
 
 import json
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import socklab
 from known_runs import LABELS, spread, stored, trial
 from planted import manifest_of
 from socklab.cli import cli
+from socklab.results.metrics import STAGES
 
 FORMAT_1 = Path(__file__).parents[1] / "results/format-1"
 MESSAGES = 10_000
@@ -74,7 +76,7 @@ def test_a_faster_case_is_explained_without_advice(tmp_path):
 def test_settings_are_listed_apart_and_never_make_a_cause(tmp_path):
     run = run_of(tmp_path, a={"nodelay": True}, b={"rtt_us": 900, "nodelay": False, "recv_buffer": 4096})
     (found,) = run.explain().to_json()["explanations"]
-    assert found["causes"] == [] and "Nothing that was observed differs" in found["notes"][0]
+    assert found["causes"] == [] and "but no stored counter shows why" in found["notes"][0]
     assert found["settings"] == [
         {"name": "nodelay", "value": False, "against": True},
         {"name": "recv_buffer", "value": 4096, "against": None},
@@ -121,6 +123,47 @@ def test_identical_cases_on_a_noisy_machine_get_no_cause(tmp_path, repetitions):
     about = {case: {"baseline": before} for before, case in pairwise(cases)}
     run = stored(tmp_path, [noisy(case, n) for n in range(repetitions) for case in cases], about=about)
     assert socklab.Run(run).explain().table["case"].nunique() <= 3
+
+
+def test_a_verdict_on_cpu_time_is_explained_by_it(tmp_path):
+    run = run_of(tmp_path, a={}, b={"system_us": 9.6})
+    found = run.explain()
+    assert "receiver_cpu_per_message is 1.06× higher" in repr(found) and "Nothing" not in repr(found)
+    assert list(found.table["name"]) == ["receiver_cpu_time", "receiver_system_time"]
+    with pytest.raises(socklab.BudgetError, match=r"receiver's CPU per message was 10\.6 µs, against 10"):
+        run.require(receiver_cpu_per_message="< 1.02x baseline")
+
+
+@pytest.mark.parametrize("own", [{"calls": 3}, {"system_us": 9.3}], ids=str)
+def test_small_differences_are_named_where_a_verdict_has_no_other_cause(tmp_path, own):
+    (found,) = run_of(tmp_path, a={}, b={"rtt_us": 900} | own).explain().to_json()["explanations"]
+    assert found["causes"] and all(each["value"] > each["against"] for each in found["causes"])
+    assert found["notes"] == ["These differences are small, and may not account for the verdict."]
+
+
+def test_only_cases_without_a_verdict_are_said_not_to_differ(tmp_path):
+    same, slow = run_of(tmp_path, a={}, b={}, c={"rtt_us": 30}).explain().to_json()["explanations"]
+    assert same["notes"][0].startswith("Nothing that was observed differs")
+    assert slow["notes"][0].startswith("rtt_p50 is 30.") and "Nothing" not in str(slow)
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_tail_is_placed_in_its_stage(tmp_path, pruned):
+    def stamped(case, repetition, tail_ns):
+        parts = {stage: np.full(1000, 3000 + repetition) for stage in STAGES}
+        parts["receiver_rx"][::50] += tail_ns
+        one = trial(case, repetition, sum(parts.values()), timestamps=True, stamped=1000)
+        for stage, values in parts.items():
+            one.samples[f"stage_{stage}_ns"] = values
+            one.row |= {f"stage_{stage}_p{p}_ns": int(np.percentile(values, p)) for p in (50, 99)}
+        return one
+
+    run = stored(tmp_path, [stamped(case, n, ns) for n in range(5) for case, ns in [("a", 0), ("b", 90_000)]])
+    if pruned:
+        shutil.rmtree(run.folder / "samples")
+    (cause,) = socklab.load(run.folder).explain().table.itertuples()
+    assert (cause.name, cause.value, cause.against_value) == ("stage_receiver_rx_p99", 93_002, 3002)
+    assert ("100% of the difference" in cause.text) != pruned
 
 
 def test_one_trial_cannot_tell(tmp_path):

@@ -16,7 +16,7 @@ Fixtures, each fresh for its test:
     bare_lab   the same without hosts, for `add_host` with options.
     ssh_lab    `lab`, or without root two sshd on loopback. For tests that need SSH and no network faults.
 
-Lab:      inventory, placement, options, out, add_host, configure, drop, duplicate, count, when
+Lab:      inventory, placement, options, out, add_host, configure, drop, duplicate, mark, count, when
 LabHost:  address, address6, home, shape, delay, undelay, cut, heal, drop_connections, agents,
           packets_received, run, popen
 

@@ -318,6 +318,10 @@ class Lab(Site):
         """As `drop`, but the packets arrive twice."""
         return self._rule(source, target, match, every, numbers, f'dup to "data-{target.number}"')
 
+    def mark(self, source, target, *, every):
+        """As `drop`, but IPv4 packets that can take an ECN mark get one."""
+        return self._rule(source, target, "ip ecn ect0", every, None, "ip ecn set ce")
+
     def count(self, source, target, match="udp"):
         """As `drop`, but only counts."""
         return self._rule(source, target, match, None, None, "")

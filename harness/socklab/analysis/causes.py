@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from socklab.analysis.observations import Observation
 from socklab.analysis.signals import SIGNALS, Reading, Signal
 from socklab.results.units import show
 
-Outcome = Literal["worse", "better"] | None
+Outcome = Literal["worse", "better", "both"] | None
 """How the case came out. It is None if no verdict says that it differs."""
 Trials = Sequence[Observation]
 
@@ -21,6 +22,8 @@ _TELLING = 0.4
 _NEGLIGIBLE = 0.05
 _DOUBT = 2
 """How much larger a change must be where the figures themselves are not known to differ."""
+_SMALL, _SMALL_FLOOR = 0.01, 0.1
+"""A small change is one of 1%, and of a tenth of its signal's floor. Less is lost in the figures' digits."""
 
 
 @dataclass(frozen=True)
@@ -34,26 +37,33 @@ class Cause:
 
 
 class _Ranked(NamedTuple):
-    order: tuple[bool, bool, float]
+    order: tuple[bool, float]
     cause: Cause
 
 
-def find_causes(these: Trials, others: Trials, outcome: Outcome, *, paired: bool) -> list[Cause]:
-    """`paired` says that the trials of one repetition ran side by side."""
-    return [
-        each.cause for each in sorted(_ranked(these, others, outcome, paired), key=lambda each: each.order)
-    ]
+def find_causes(
+    these: Trials, others: Trials, outcome: Outcome, *, paired: bool, small: bool = False
+) -> list[Cause]:
+    """`paired` says that the trials of one repetition ran side by side.
+
+    With `small`, a signal need only differ beyond its scatter, however little it can account for.
+    """
+    return [each.cause for each in sorted(_ranked(these, others, outcome, paired, small), key=itemgetter(0))]
 
 
-def _ranked(these: Trials, others: Trials, outcome: Outcome, paired: bool) -> Iterator[_Ranked]:
+def _ranked(these: Trials, others: Trials, outcome: Outcome, paired: bool, small: bool) -> Iterator[_Ranked]:
     known = {
         signal.name for signal in SIGNALS if _values(signal.read, these) and _values(signal.read, others)
     }
     for place, signal in enumerate(SIGNALS):
-        if signal.name not in known or signal.unless in known:
+        # The kernel only samples how CPU time divides, so a small change may show in the total alone.
+        if signal.name not in known or (signal.unless in known and not (small and signal.scale == "time")):
             continue
         new, old = (_values(signal.tested or signal.read, trials) for trials in (these, others))
-        if not (new and old and _differs(new, old, _floor(signal, new, old, these, others, outcome), paired)):
+        if not (new and old):
+            continue
+        floor = _floor(signal, new, old, these, others, outcome, small)
+        if not _differs(new, old, floor, paired, small):
             continue
         rose = median(new.values()) > median(old.values())
         value, against = (median(_values(signal.read, trials).values()) for trials in (these, others))
@@ -63,12 +73,15 @@ def _ranked(these: Trials, others: Trials, outcome: Outcome, paired: bool) -> It
             value - against if signal.scale != "share" else median(new.values()) - median(old.values())
         )
         share = _share_explained(signal, change, these, others)
-        if outcome and share < _NEGLIGIBLE:  # without an outcome, it may be a share of mere scatter
+        # Without an outcome, it may be a share of mere scatter.
+        if outcome and share < _NEGLIGIBLE and not small:
             continue
-        contrary = outcome is not None and rose != (outcome == "worse")
-        weak = share < _TELLING
-        text = _sentence(signal, value, against, advise=rose and not (contrary or weak))
-        yield _Ranked((contrary, weak, -share if weak else place), Cause(signal.name, value, against, text))
+        # What is better in a worse case did not make it worse. A slower stream also queues less.
+        if outcome == ("better" if rose else "worse") and not signal.either_way:
+            continue
+        weak = small or share < _TELLING
+        text = _sentence(signal, value, against, advise=rose and not weak)
+        yield _Ranked((weak, -share if weak else place), Cause(signal.name, value, against, text))
 
 
 def _values(read: Reading, trials: Trials) -> dict[int, float]:
@@ -88,20 +101,27 @@ def _floor(
     these: Trials,
     others: Trials,
     outcome: Outcome,
+    small: bool,
 ) -> float:
-    floor = signal.floor
-    if signal.scale == "time" and not signal.tested:  # a share of the time that a message takes
+    floor, least = signal.floor, min(median(new.values()), median(old.values()))
+    of_message = signal.scale == "time" and not signal.tested  # a share of the time that a message takes
+    if small:
+        return max(_SMALL * least, 0 if of_message else _SMALL_FLOOR * floor)
+    if of_message:
         floor *= min(_typical(lambda seen: seen.message_ns, these, others))
-    floor = max(floor, (signal.factor - 1) * min(median(new.values()), median(old.values())))
+    floor = max(floor, (signal.factor - 1) * least)
     return floor if outcome else _DOUBT * floor
 
 
-def _differs(new: dict[int, float], old: dict[int, float], floor: float, paired: bool) -> bool:
+def _differs(new: dict[int, float], old: dict[int, float], floor: float, paired: bool, small: bool) -> bool:
     """Either a t-test is very sure, or no trial of one side comes near any of the other."""
     if abs(median(new.values()) - median(old.values())) < floor:
         return False
     gap = max(min(new.values()) - max(old.values()), min(old.values()) - max(new.values()))
-    if gap >= (floor / 2 if min(len(new), len(old)) > 3 else floor):
+    near = floor / 2 if min(len(new), len(old)) > 3 else floor
+    if small:  # so low a floor says nothing of what is near
+        near = max(floor, *(max(side.values()) - min(side.values()) for side in (new, old)))
+    if gap >= near:
         return True
     rounds = sorted(new.keys() & old.keys())
     if paired and len(rounds) > 1:
@@ -138,4 +158,4 @@ def _sentence(signal: Signal, value: float, against: float, *, advise: bool) -> 
 
 
 def _figure(value: float, unit: str) -> str:
-    return show(round(value, 4 if unit != "ns" else 2), unit, trim=True)
+    return show(round(value, 2) if unit == "ns" else float(f"{value:.3g}"), unit, trim=True)

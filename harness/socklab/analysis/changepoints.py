@@ -54,6 +54,8 @@ class ChangePoint:
 
     series: Series
     first: int
+    #: The last run at the old level. After a slow change, that is not the run before `first`.
+    night_before: Night
     nights: int
     found_in_last_run: bool
     before: float
@@ -132,10 +134,11 @@ def find_change_points(
             ratio = from_logs(step.after - step.before, _MEDIAN_95 * step.error)
             fresh = step.found == last and series.latest == series.nights[last]
             gain: Verdict = "inconclusive" if flattered(step.first, step.first) else "better"
-            beside = changed(*series.nights[step.first - 1 : step.first + 1])
+            beside = changed(series.nights[step.last_before], series.nights[step.first])
             point = ChangePoint(
                 series=series,
                 first=step.first,
+                night_before=series.nights[step.last_before],
                 nights=end - step.first,
                 found_in_last_run=fresh,
                 before=before,

@@ -1,18 +1,21 @@
 """Sets each case beside its baseline, or beside itself in an older run, and says what differs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from socklab.analysis.causes import Cause, Outcome, Trials, find_causes
 from socklab.analysis.changes import Change, Comparison
 from socklab.analysis.differences import Difference, differences
+from socklab.analysis.history import DERIVED
 from socklab.analysis.observations import Observations
 from socklab.analysis.ratios import by_case
+from socklab.analysis.stage_causes import StagedCase, stage_causes
 from socklab.results import StoredRun
-from socklab.results.metrics import BY_COLUMN, COSTED_ROLES
+from socklab.results.metrics import BY_COLUMN, COSTED_ROLES, METRICS
 from socklab.results.trial import TrialRow
+from socklab.results.units import show_mean
 
 _NO_SETTINGS = {
     *("run", "scenario", "trial", "case", "case_id", "repetition", "started", "status", "reason", "warnings"),
@@ -23,6 +26,9 @@ _LACKS = (
     "network counters"
 )
 _FIRST_CAUSES = 3
+_NOTHING = "Nothing that was observed differs by enough to matter and by more than the trials scatter."
+_ONLY_SMALL = "These differences are small, and may not account for the verdict."
+_CPU_METRICS = ("cpu", "cpu_per_message", "cpu_per_byte", "cpu_percent")
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,8 @@ class CaseExplanation:
     def first_lines(self, against: str) -> list[str]:
         """For a failed test or a nightly regression."""
         found = [cause.text for cause in self.causes[:_FIRST_CAUSES]]
-        return [f"{self.case}, {against}: {text}" for text in found or self.notes]
+        notes = [note for note in self.notes if note != _NOTHING]  # the gate has found that something does
+        return [f"{self.case}, {against}: {text}" for text in found or notes]
 
 
 class Explainer:
@@ -53,25 +60,36 @@ class Explainer:
         self._seen = Observations(new), Observations(old or new)
         self._rows = by_case(new.rows), by_case((old or new).rows)
 
-    def of_comparison(self, comparison: Comparison, cases: set[str] | None = None) -> list[CaseExplanation]:
-        changes: dict[tuple[str, str], list[Change]] = {}
-        for change in comparison.changes:
-            if cases is None or change.case in cases:
-                changes.setdefault((change.case, change.against), []).append(change)
+    def of_comparison(
+        self, comparison: Comparison, cases: set[str] | None = None, further: Sequence[Change] = ()
+    ) -> list[CaseExplanation]:
+        """`further` are verdicts on other metrics. They are explained where the comparison has none."""
+        own, more = _by_pair(comparison.changes), _by_pair(_moved(further))
         return [
-            self.of_case(case, against, _outcome(each), each) for (case, against), each in changes.items()
+            self.of_case(*pair, changes, more.get(pair, []))
+            for pair, changes in own.items()
+            if cases is None or pair[0] in cases
         ]
 
     def of_case(
-        self, case: str, against: str, outcome: Outcome, changes: list[Change] | None = None
+        self, case: str, against: str, changes: Sequence[Change], further: Sequence[Change] = ()
     ) -> CaseExplanation:
         these, others = self._seen[0].of(case), self._seen[1].of(against)
-        causes = find_causes(these, others, outcome, paired=not self._between)
-        notes = [*self._limits(these, others)]
-        if not causes and min(len(these), len(others)) > 1:
-            notes.insert(0, "Nothing that was observed differs by more than the trials scatter.")
+        moved = _moved(changes) or list(further)
+        find = partial(find_causes, these, others, _outcome(moved), paired=not self._between)
+        sides = StagedCase(self._runs[0], case, these), StagedCase(self._runs[1], against, others)
+        causes, placed, notes = find(), list(stage_causes(*sides, moved)), [*self._limits(these, others)]
+        causes[1:1] = placed  # they say where the time went, and the first cause says why
+        costs = [cause for change in moved if (cause := _cpu_cause(change))]
+        causes = _without_repeats([*causes, *costs] if len(costs) < len(moved) else [*costs, *causes])
+        if moved and len(causes) == len(costs):
+            causes = _without_repeats([*causes, *find(small=True)])
+            if not costs:
+                notes.insert(0, _ONLY_SMALL if causes else _unexplained(moved, changes, these))
+        elif not causes and min(len(these), len(others)) > 1:
+            notes.insert(0, _NOTHING)
         settings = self._settings(case, against)
-        return CaseExplanation(case, against, changes or [], settings, causes, notes, self._keys)
+        return CaseExplanation(case, against, [*changes, *further], settings, causes, notes, self._keys)
 
     def of_hosts(self) -> list[Difference]:
         """What differs between the two runs for all their cases."""
@@ -128,9 +146,47 @@ def _settings_in(trials: list[TrialRow] | None) -> Mapping[str, Any]:
     }
 
 
-def _outcome(changes: list[Change]) -> Outcome:
-    """That of the most telling metric which has moved."""
+def _by_pair(changes: Sequence[Change]) -> dict[tuple[str, str], list[Change]]:
+    found: dict[tuple[str, str], list[Change]] = {}
     for change in changes:
-        if change.verdict == "worse" or change.verdict == "better":
-            return change.verdict
-    return None
+        found.setdefault((change.case, change.against), []).append(change)
+    return found
+
+
+def _moved(changes: Sequence[Change]) -> list[Change]:
+    return [change for change in changes if change.verdict in ("better", "worse")]
+
+
+def _outcome(moved: Sequence[Change]) -> Outcome:
+    worse = {change.verdict == "worse" for change in moved}
+    return None if not worse else "both" if len(worse) > 1 else "worse" if True in worse else "better"
+
+
+def _without_repeats(causes: Sequence[Cause]) -> list[Cause]:
+    found: dict[str, Cause] = {}
+    for cause in causes:
+        found.setdefault(cause.name, cause)
+    return list(found.values())
+
+
+def _figures(change: Change) -> str:
+    unit = (METRICS.get(change.metric) or DERIVED[change.metric]).unit
+    return f"{show_mean(change.value, unit)}, against {show_mean(change.against_value, unit)}"
+
+
+def _cpu_cause(change: Change) -> Cause | None:
+    """A verdict on CPU time is itself the observation, however small it is beside the time of a message."""
+    role, _, name = change.metric.partition("_")
+    if name not in _CPU_METRICS or change.value is None or change.against_value is None:
+        return None
+    text = f"The {role}'s {METRICS[change.metric].title.removeprefix(f'{role} ')} was {_figures(change)}."
+    return Cause(f"{role}_cpu_time", change.value, change.against_value, text)
+
+
+def _unexplained(moved: Sequence[Change], changes: Sequence[Change], these: Trials) -> str:
+    text = f"{moved[0].metric} is {_figures(moved[0])}, but no stored counter shows why."
+    if same := [change.metric for change in changes if change.verdict == "same"]:
+        text += f" {same[0]} is the same."
+    if any(seen.figure("rtt_p50_ns") and seen.figure("stamped") is None for seen in these):
+        text += " `timestamps = true` would show in which stage of the round trip the time goes."
+    return text

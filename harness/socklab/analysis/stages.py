@@ -67,7 +67,7 @@ class Difference:
 def breakdown(case: CaseSummary) -> Breakdown | None:
     """None for a case without timestamps, or whose samples were pruned."""
     if case not in _cache:
-        _cache[case] = _of_samples(case.run.samples(case.name)) if case.setting("timestamps") else None
+        _cache[case] = of_samples(case.run.samples(case.name)) if case.setting("timestamps") else None
     return _cache[case]
 
 
@@ -86,7 +86,8 @@ def means(trials: pd.DataFrame) -> dict[str, float]:
     return {str(part): float(trials[part].mean()) for part in trials}
 
 
-def _of_samples(samples: pd.DataFrame) -> Breakdown | None:
+def of_samples(samples: pd.DataFrame) -> Breakdown | None:
+    """None without samples, or if they have no stages."""
     import pandas as pd
 
     if samples.empty or "stage_wire_ns" not in samples:

@@ -45,6 +45,7 @@ class Step:
     """A change of level, between two positions of a series."""
 
     first: int  # the first night at the new level
+    last_before: int  # the last night at the old level, which lies further back after a slow change
     found: int  # the night on which the evidence sufficed
     before: float
     after: float
@@ -98,7 +99,9 @@ class _Replay:
             step = self.measure(level.old, new, level.earlier)
             if (step.after > step.before) != (level.step.after > level.step.before):
                 step = level.step
-            yield replace(step, found=level.step.found, recovered=level.ended_in is not None)
+            yield replace(
+                level.step, after=step.after, error=step.error, recovered=level.ended_in is not None
+            )
 
     def sudden(self, night: int) -> tuple[Step, range] | None:
         """A step where two levels fit the latest nights best, or else tonight."""
@@ -137,7 +140,7 @@ class _Replay:
         first = self.best_split(new[-1])
         shares = (self.kept_share(step, night) for night in (first, first + 1))
         if old.stop <= first < new[-1] and min(shares) >= _SUDDEN:
-            return replace(step, first=first)
+            return replace(step, first=first, last_before=first - 1)
         return step
 
     def best_split(self, night: int) -> int:
@@ -246,7 +249,9 @@ class _Replay:
         before, after = slice(old.start, old.stop), slice(new.start, new.stop)
         residuals = [*earlier, *self.residuals(old), *self.residuals(new)][-2 * WINDOW :]
         error = shift_error(residuals, self.errors[before], self.errors[after])
-        return Step(new.start, new[-1], median(self.values[before]), median(self.values[after]), error)
+        return Step(
+            new.start, old[-1], new[-1], median(self.values[before]), median(self.values[after]), error
+        )
 
     def residuals(self, nights: range) -> list[float]:
         """Each version of socklab has its own centre: what differs between two is not drift."""

@@ -3,17 +3,19 @@
 import html
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from socklab.analysis.comparison import compare_between, compare_within
-from socklab.analysis.explanations import Explainer
+from socklab.analysis.explanations import CaseExplanation, Explainer
 from socklab.analysis.ratios import baselines
 from socklab.errors import InputError
 from socklab.report.explanation import explanation_text
 from socklab.results import StoredRun
 from socklab.results.folder import FORMAT
+from socklab.results.metrics import COSTED_ROLES, METRICS
 
 
 class Explanation:
@@ -21,10 +23,8 @@ class Explanation:
 
     def __init__(self, new: StoredRun, old: StoredRun | None = None, case: str | None = None) -> None:
         name = None if case is None else new.case_name(case)
-        comparison = compare_within(new) if old is None else compare_between(old, new)
-        explainer = Explainer(new, old)
-        self._cases = explainer.of_comparison(comparison, None if name is None else {name})
-        self._hosts = None if old is None else explainer.of_hosts()
+        self._cases = _explained(new, old, None if name is None else {name})
+        self._hosts = None if old is None else Explainer(new, old).of_hosts()
         if name is not None and not self._cases:
             why = "is a baseline; name a case that is compared with it"
             raise InputError(f"{name!r} {why if old is None else f'is not in the older run {old.folder}'}.")
@@ -66,5 +66,16 @@ def first_lines(run: StoredRun, cases: Iterable[str]) -> list[str]:
     against = baselines(run.manifest)
     if not (wanted := {case for case in cases if against.get(case, case) != case}):
         return []
-    explained = Explainer(run).of_comparison(compare_within(run), wanted)
+    explained = _explained(run, None, wanted)
     return [line for case in explained for line in case.first_lines(f"against {case.against}")]
+
+
+def _explained(new: StoredRun, old: StoredRun | None, cases: set[str] | None) -> list[CaseExplanation]:
+    """A gate may have judged the CPU time or a metric of the budget, so those get verdicts too."""
+    compare = partial(compare_within, new) if old is None else partial(compare_between, old, new)
+    comparison = compare()
+    names = [*(new.manifest.get("budget") or ()), *(f"{role}_cpu_per_message" for role in COSTED_ROLES)]
+    judged = {(change.case, change.metric) for change in comparison.changes}
+    further = compare([name for name in names if name in METRICS]).changes
+    further = [change for change in further if (change.case, change.metric) not in judged]
+    return Explainer(new, old).of_comparison(comparison, cases, further)

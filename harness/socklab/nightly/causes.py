@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 
 from socklab.analysis.changepoints import ChangePoint
+from socklab.analysis.changes import Change
 from socklab.analysis.explanations import Explainer
-from socklab.analysis.history import Night, identities
+from socklab.analysis.history import Night, identities, trend_basis
 from socklab.errors import StoreError
 from socklab.results import StoredRun
 
@@ -14,7 +15,7 @@ _MOST_EXPLAINED = 20
 
 
 def explain_regressions(alarms: Sequence[ChangePoint]) -> list[list[str]]:
-    """For each, what was observed to differ between its first run and the run before."""
+    """For each, what was observed to differ between its first run and the last at the old level."""
 
     @cache
     def opened(old: Night, new: Night) -> tuple[Explainer, list[dict[tuple[str, int], str]]]:
@@ -25,10 +26,30 @@ def explain_regressions(alarms: Sequence[ChangePoint]) -> list[list[str]]:
     def lines(point: ChangePoint) -> list[str]:
         key = point.series.key
         try:
-            explainer, names = opened(*point.series.nights[point.first - 1 : point.first + 1])
+            explainer, names = opened(point.night_before, point.night)
             new, old = (each.get((key.case_id, key.occurrence), point.series.case) for each in names)
-            return explainer.of_case(new, old, "worse").first_lines("against the run before")
+            adjacent = point.night_before == point.series.nights[point.first - 1]
+            against = "the run before" if adjacent else f"the run of {point.night_before.started[:10]}"
+            return explainer.of_case(new, old, [_change(point, new, old)]).first_lines(f"against {against}")
         except StoreError as problem:
             return [f"{point.series.case} could not be explained: {problem}"]
 
     return [lines(point) if place < _MOST_EXPLAINED else [] for place, point in enumerate(alarms)]
+
+
+def _change(point: ChangePoint, case: str, against: str) -> Change:
+    metric = point.series.key.metric
+    return Change(
+        case=case,
+        metric=metric.name,
+        ratio=point.ratio.value,
+        ci_low=point.ratio.low,
+        ci_high=point.ratio.high,
+        verdict="worse",
+        value=point.after,
+        against=against,
+        against_value=point.before,
+        trials=point.nights,
+        note="",
+        basis=trend_basis(metric),
+    )
