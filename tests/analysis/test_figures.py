@@ -28,7 +28,8 @@ def budget(run, name, bound="> 0"):
 
 
 def trend(run, name):
-    return [*read_history(run.folder, [metric(name)]).series.values()][-1].values[0]
+    found = read_history(run.folder, [metric(name)]).series
+    return [series for key, series in found.items() if key.metric.name == name][-1].values[0]
 
 
 def plotted(run, name, columns=None):

@@ -58,4 +58,3 @@ def test_ecn_marks_between_two_runs(lab):
     found = socklab.run(repetitions=3, progress=False, **shape, **lab.placement).explain(against=plain)
     causes = found.table.set_index("name")
     assert marks.packets and causes["value"]["ecn_marks"] > 0.05 and not causes["against_value"]["ecn_marks"]
-    print(repr(found))

@@ -141,6 +141,11 @@ def test_small_differences_are_named_where_a_verdict_has_no_other_cause(tmp_path
     assert found["notes"] == ["These differences are small, and may not account for the verdict."]
 
 
+def test_a_verdict_on_cpu_time_is_named_beside_a_slower_round_trip(tmp_path):
+    found = run_of(tmp_path, a={}, b={"rtt_us": 22, "system_us": 10}).explain()
+    assert "rtt_p50 is 1.10× slower" in repr(found) and found.table["name"][0] == "receiver_cpu_time"
+
+
 def test_only_cases_without_a_verdict_are_said_not_to_differ(tmp_path):
     same, slow = run_of(tmp_path, a={}, b={}, c={"rtt_us": 30}).explain().to_json()["explanations"]
     assert same["notes"][0].startswith("Nothing that was observed differs")
@@ -208,7 +213,10 @@ def test_labels_stay_text(tmp_path):
 def test_a_run_of_format_1_says_what_it_lacks(folder):
     printed = json.loads(explain(folder, folder, "--json").stdout)["explanations"]
     assert printed and not any(each["causes"] for each in printed)
-    assert any("no record of system calls" in note for each in printed for note in each["notes"])
+    roles = socklab.load(folder).roles
+    has_counters = "own_counters" in roles and roles["own_counters"].notna().any()
+    notes = [note for each in printed for note in each["notes"]]
+    assert any("no record of system calls" in note for note in notes) != has_counters
 
 
 def test_a_run_without_counters_is_explained_by_its_cpu_time(tmp_path):

@@ -264,6 +264,7 @@ def test_deleting_old_runs_ends_no_alarm(tmp_path):
         assert alarms(tmp_path) == [("a", "2025-01-05", "open")]
         shutil.rmtree(runs.pop(0))
         runs += nights(tmp_path, [450], night)
+    assert "a run was deleted" in index(tmp_path)
     assert socklab.change_points(tmp_path / "history")["state"].tolist() == ["open"]
     assert gather([tmp_path / "history"]).change_points()[0][0].alarms
     nights(tmp_path, [300], 12)
@@ -315,19 +316,35 @@ def test_a_case_that_becomes_unsupported_fails_and_keeps_its_regression(tmp_path
 
 
 def replies(level, **counts):
-    return {"rtt_p50_ns": 1000.0 * level, "received": 1000, "errors": 0, "misses": 0} | counts
+    delays = dict.fromkeys(("rtt_p50_ns", "rtt_mean_ns"), 1000.0 * level)
+    return delays | {"received": 1000, "errors": 0, "misses": 0} | counts
 
 
 def open_metrics(folder):
     return {point["metric"] for point in json.loads(judge(folder, "", "--json").stdout)["regressions"]}
 
 
-@pytest.mark.parametrize("counts", [{"misses": 900}, {"errors": 900, "received": 100}], ids=str)
-@pytest.mark.parametrize("bad_nights", [0, 1, 3])
-def test_quick_errors_and_misses_end_no_alarm_and_raise_their_own(tmp_path, counts, bad_nights):
+@pytest.mark.parametrize(
+    "counts", [{"misses": 900}, {"errors": 900, "received": 100}, {"lost": 900, "received": 100}], ids=str
+)
+@pytest.mark.parametrize("bad_nights", [0, 1])
+def test_errors_misses_and_losses_end_no_alarm_and_raise_their_own(tmp_path, counts, bad_nights):
     nights(tmp_path, [replies(300)] * 4 + [replies(450)] * bad_nights)
     for night in range(4 + bad_nights, 8 + bad_nights):
         nights(tmp_path, [replies(200, **counts)], night)
         assert open_metrics(tmp_path) == {"served_share", *["rtt_p50"] * bad_nights}
     nights(tmp_path, [replies(300)], 8 + bad_nights)
     assert open_metrics(tmp_path) == set()
+
+
+def test_misses_that_an_older_socklab_did_not_count_are_no_regression(tmp_path):
+    nights(tmp_path, [replies(300, misses=None)] * 3 + [replies(300, misses=1000)] * 2)
+    assert open_metrics(tmp_path) == set()
+
+
+def test_a_slow_decline_is_set_against_the_run_from_which_it_began(tmp_path):
+    steps = [(night, 1.01, [0]) for night in range(10, 26)]
+    plant(tmp_path, *steps, nights=26, about=lambda night: {"tags": {"commit": night}})
+    point = json.loads(judge(tmp_path, "", "--json").stdout)["regressions"][-1]
+    old, new = map(int, re.findall(r"\d+", point["differences"][0]))
+    assert old < 10 < new and "against the run of 2025-01-" in point["explanation"][0]

@@ -120,6 +120,16 @@ def test_the_rate_that_is_named_meets_the_budget_over_all_its_trials(limit):
     assert "loss_ratio was 10.0% over all trials" in found["note"]
 
 
+@pytest.mark.parametrize(
+    ("counts", "budget"), [({"lost": 4}, {"lost": "< 10"}), ({"errors": 1}, {"lost": "< 9"})]
+)
+def test_a_search_judges_counts_as_the_table_adds_them_up(counts, budget):
+    def outcome(step):
+        return {"lost": 0} | (counts if step.case.value("rate") > 50_000 else {})
+
+    assert 47_000 < finding(paced(**budget), outcome)["capacity_per_s"] <= 50_000
+
+
 def test_a_search_judges_a_percentile_by_the_merged_histogram(tmp_path):
     """The geometric mean of the three trials' p99 meets the budget at every rate."""
     scenario, log = paced(rtt_p99="< 2ms"), TrialLog(keep_rows=True)

@@ -78,14 +78,17 @@ class Explainer:
         moved = _moved(changes) or list(further)
         find = partial(find_causes, these, others, _outcome(moved), paired=not self._between)
         sides = StagedCase(self._runs[0], case, these), StagedCase(self._runs[1], against, others)
-        causes, placed, notes = find(), list(stage_causes(*sides, moved)), [*self._limits(these, others)]
-        causes[1:1] = placed  # they say where the time went, and the first cause says why
-        costs = [cause for change in moved if (cause := _cpu_cause(change))]
-        causes = _without_repeats([*causes, *costs] if len(costs) < len(moved) else [*costs, *causes])
-        if moved and len(causes) == len(costs):
-            causes = _without_repeats([*causes, *find(small=True)])
-            if not costs:
-                notes.insert(0, _ONLY_SMALL if causes else _unexplained(moved, changes, these))
+        signals, notes = find(), [*self._limits(these, others)]
+        # A stage says where the time went, and the first signal says why.
+        found = [*signals[:1], *stage_causes(*sides, moved), *signals[1:]]
+        verdicts = {change.verdict for change in moved}
+        judged = moved if signals else [*moved, *(each for each in further if each.verdict in verdicts)]
+        costs = [cause for change in judged if (cause := _cpu_cause(change))]
+        small = find(small=True) if moved and not found else []
+        cost_first = bool(moved and _cpu_cause(moved[0]))
+        causes = _without_repeats([*costs, *found, *small] if cost_first else [*found, *costs, *small])
+        if moved and not (found or costs):
+            notes.insert(0, _ONLY_SMALL if small else _unexplained(moved, changes, these))
         elif not causes and min(len(these), len(others)) > 1:
             notes.insert(0, _NOTHING)
         settings = self._settings(case, against)

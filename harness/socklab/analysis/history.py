@@ -20,7 +20,7 @@ from socklab.results.folder import read_manifest, run_folders
 from socklab.results.manifest import CaseEntry, Manifest, SearchResult
 from socklab.results.metrics import Metric
 from socklab.results.stored import MEASURED
-from socklab.results.trial import TrialRow, number
+from socklab.results.trial import TrialRow, cell, number
 from socklab.workloads import WORKLOADS, headline_metrics
 
 #: The tag that marks the runs of a nightly job with its name.
@@ -31,10 +31,10 @@ CAPACITY = Metric(
     "capacity", "capacity_per_s", "per_s", "higher", "geometric", "capacity", "The highest rate that passed."
 )
 
-#: Errors and misses are answered quickly, so they improve the other figures. They get a trend of their own.
+#: Errors and misses are quick, and a lost request has no delay, so no other trend would show more of them.
 SERVED = Metric(
-    "served_share", "served_share", "ratio", "higher", "geometric", "share of the replies served",
-    "The share of a server's replies that were neither errors nor misses.",
+    "served_share", "served_share", "ratio", "higher", "geometric", "share of the requests served",
+    "The share of the requests that got a reply which was neither an error nor a miss.",
 )  # fmt: skip
 
 #: The trends that are in no trial's row, by name.
@@ -175,7 +175,7 @@ def trend_rows(run: StoredRun, metrics: Sequence[Metric] = ()) -> list[TrialRow]
     """The run's trials, with only the columns that `add_run` needs."""
     wanted = metrics or every_headline_metric()
     columns = (name for one in wanted for name in (one.column, one.weight) if name)
-    return run.read_rows(["workload", "reason", "received", "errors", "misses", *columns])
+    return run.read_rows(["workload", "reason", "rtt_mean_ns", "lost", *flaws.REPLY_COLUMNS, *columns])
 
 
 def add_run(
@@ -311,11 +311,12 @@ def _levels(
 
 
 def _served_share(row: TrialRow) -> float | None:
-    """None without a server."""
-    received, errors, misses = (number(row, column) for column in ("received", "errors", "misses"))
-    if received is None or (errors is None and misses is None) or not received + (errors or 0):
+    """None where no reply is due, and for a server whose replies an older socklab did not tell apart."""
+    untold = number(row, "errors") is not None and number(row, "misses") is None and not cell(row, "replies")
+    if untold or not number(row, "rtt_mean_ns"):
         return None
-    return (received - (misses or 0)) / (received + (errors or 0))
+    (empty, replies), lost = flaws.unserved([row]), number(row, "lost") or 0
+    return max(replies - empty, 0) / (replies + lost) if replies else None
 
 
 def _capacities(run: StoredRun) -> Iterator[_Point]:

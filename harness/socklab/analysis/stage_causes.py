@@ -1,6 +1,6 @@
 """Says in which stage of the round trip a difference lies, as the stage tables of the same runs do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ def _band(name: str) -> str | None:
     return "p50" if is_rate or delay in ("rtt", "service") else None
 
 
-def _percentiles(trials: Trials, band: str) -> Mapping[str, float]:
+def _percentiles(trials: Trials, band: str) -> dict[str, float]:
     """Of each stage and of the round trip, in the median trial. It is empty without timestamps."""
     columns = {stage: f"stage_{stage}_{band}_ns" for stage in STAGES} | {stages.TOTAL: f"rtt_{band}_ns"}
     found = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from socklab.analysis.changepoints import ChangePoint, find_change_points
 from socklab.analysis.comparison import chosen_metrics
-from socklab.analysis.history import History, Series
+from socklab.analysis.history import SERVED, History, Series
 from socklab.analysis.saved_trends import read_history
 from socklab.analysis.steps import SHORT_HISTORY
 from socklab.nightly.causes import explain_regressions
@@ -178,7 +178,8 @@ def assess(definition: Definition, jobs: list[Job], started: datetime, *, stored
     # To drop, rename or move a case fixes nothing, so its regression stays open until it is accepted.
     points = find_change_points(own, definition.effect, definition.accept)
     alarming = {point.series.key for point in points if point.alarms}
-    watched = [s for s in own if s.key in alarming or (s.latest and s.latest.folder in tonight)]
+    shown = [s for s in own if s.key.metric != SERVED or min(s.values) < 1]
+    watched = [s for s in shown if s.key in alarming or (s.latest and s.latest.folder in tonight)]
     keys = {series.key for series in watched}
     gone = {series.key for series in own if series.latest and series.latest.folder not in tonight}
     points = [

@@ -42,9 +42,8 @@ def why_not_sustained(row: TrialRow, budgets: Sequence[Budget]) -> str | None:
             return f"{budget.metric} was not {budget.text}"
     if any(warning["code"] == "rate_missed" for warning in row.get("warnings") or []):
         return "the rate was not reached"
-    # Lost messages are in no delay, so they are excused only where the budget says how many may be lost.
-    bounds_loss = any(budget.metric in ("lost", "loss_ratio") for budget in budgets)
-    if flaws.may_flatter(row, flaws.HARMLESS | ({"messages_lost"} if bounds_loss else set())):
+    # Lost messages and errors are in no delay, so they are excused only where the budget bounds them.
+    if flaws.may_flatter(row, flaws.excused(budget.metric for budget in budgets)):
         return f"the trial was degraded: {row.get('reason')}"
     return None
 
@@ -65,10 +64,16 @@ def _why_figures_fail(
     """Which of the case's figures, as the tables show them, breaks the budget."""
     for budget in budgets:
         metric = METRICS[budget.metric]
-        value = case_figure(rows, metric, run).value
+        value = _total(rows, metric.column) if metric.totalled else case_figure(rows, metric, run).value
         if value is not None and not budget.allows(value):
             return f"{budget.metric} was {show_mean(value, metric.unit)} over all trials, not {budget.text}"
+    if _total(rows, "errors") and all(budget.metric != "errors" for budget in budgets):
+        return "some replies were errors, and the budget allows none"
     return None
+
+
+def _total(rows: Sequence[TrialRow], column: str) -> float:
+    return sum(number(row, column) or 0 for row in rows if row["status"] in MEASURED)
 
 
 class Bisection:
