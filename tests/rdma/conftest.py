@@ -11,7 +11,7 @@ from rdma.guest import devices
 
 @pytest.fixture(scope="session")
 def guest(tmp_path_factory):
-    """The guest for host settings. The tests of RDMA have their own, in which /tmp is this machine's."""
+    """The guest for host settings. The tests of RDMA boot their own."""
     with devices.booted(tmp_path_factory.mktemp("guest")) as hosts:
         yield hosts
 

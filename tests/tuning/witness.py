@@ -1,6 +1,7 @@
 """`witness.py LOG WORDS...` is socklab's command line, which notes each step of a trial in LOG."""
 
 import itertools
+import signal
 import sys
 import time
 from pathlib import Path
@@ -71,6 +72,7 @@ def main(log, *words):
     watch(Preparation, "complete", after=unless_bad("torn down"))
     watch(HostChanges, "undo", "undoing")
     undo.LEASE_S = 8
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     cli(list(words))
 
 

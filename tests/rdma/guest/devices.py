@@ -2,17 +2,21 @@
 
 Host `a` is the guest's first network namespace, and `b` another. Their NICs are the two ends of a gretap
 tunnel: unlike a veth, it gets the default qdisc, which is fq_codel, and mq above it if it has several queues.
+A change of settings starts many programs, and each takes several times as long from 9p, so these hosts have a
+small file system of their own in the guest's memory.
 """
 
 import contextlib
 import json
 import os
-import sys
+import shutil
 from pathlib import Path
 
 from lab import tool
-from lab.tools import CHECKOUT
+from lab.network import BASIC_COMMANDS
+from rdma.guest import parts
 from rdma.guest.machine import Guest
+from socklab.hosts import launchers
 
 BRIDGE = "ip link add top up type bridge; ip link set nic master top up"
 BOND = """ip link add bond0 up type bond mode active-backup miimon 100
@@ -22,12 +26,19 @@ MACVLAN = "ip link set nic up; ip link add top link nic up type macvlan"
 """Scripts for `Hosts.wire`."""
 
 _MODULES = ("ip_gre", "bonding", "bridge", "8021q", "macvlan", "sch_fq", "sch_tbf", "sch_hfsc")
+_PROGRAMS = {
+    "coreutils": (*BASIC_COMMANDS, "sleep", "touch", "true"),
+    "iproute2": ("ip", "tc", "bridge"),
+    "util-linux": ("nsenter", "unshare"),
+    "mount": ("mount",),
+    "procps": ("sysctl",),
+    "ethtool": ("ethtool",),
+    "busybox-static": ("busybox",),
+}
+_INSIDE = ("/run/small/usr/sbin/busybox", "chroot", "/run/small", "/usr/sbin/env")
+"""Without `env`, BusyBox would run its own `sh` and `ip`."""
 
-# The records of undo commands need a /tmp that can be written.
 _SET_UP = """
-mkdir /run/tmp /run/lock
-for folder in "$@"; do mkdir -p "/run$folder"; mount -n --bind "$folder" "/run$folder"; done
-mount -n --rbind /run/tmp /tmp
 sysctl -q net.core.fb_tunnels_only_for_init_net=1 net.ipv6.conf.default.accept_dad=0
 ip netns add b
 ip netns add container
@@ -58,7 +69,10 @@ ip -n b -oneline link show; tc -n b -raw qdisc show | sort
 class Hosts:
     def __init__(self, guest, folder):
         self.guest, self.inventory = guest, folder / "hosts.toml"
-        prefixes = {"a": guest.prefix, "b": [*guest.prefix, "nsenter", "--net=/run/netns/b"]}
+        prefixes = {
+            "a": [*guest.prefix, *_INSIDE],
+            "b": [*guest.prefix, *_INSIDE, "nsenter", "--net=/run/netns/b"],
+        }
         self.inventory.write_text(
             "".join(
                 f'[hosts.{name}]\nssh = "local"\nlauncher = "standalone"\naddress = "10.81.0.{number}"\n'
@@ -70,7 +84,7 @@ class Hosts:
         self.options = ["--hosts", self.inventory, "--sender", "a", "--receiver", "b"]
 
     def sh(self, script, *arguments):
-        return self.guest.run("sh", "-ec", script, "sh", *arguments)
+        return self.guest.run(*_INSIDE, "sh", "-ec", script, "sh", *arguments)
 
     def wire(self, script="", *, queues=1, top="nic", vlan=False):
         """Gives `a` a new `nic`, runs the script, and gives `top` the address. `b` takes any MTU."""
@@ -89,12 +103,21 @@ class Hosts:
         return [line for line in self.sh(_STATE).splitlines() if "fe80" not in line]
 
 
+def _make_small_root(root):
+    parts.copy_programs(root, [tool(name, package) for package, names in _PROGRAMS.items() for name in names])
+    lock = Path(os.environ.get("SOCKLAB_LOCK", "/run/lock/socklab"))
+    agent = launchers.standalone_file()
+    for folder in ("/proc", "/sys", "/dev", "/tmp", "/var", "/run", lock.parent, agent.parent):
+        (root / Path(folder).relative_to("/")).mkdir(parents=True, exist_ok=True)
+    shutil.copy(agent, root / agent.relative_to("/"))
+    (root / "var/run").symlink_to("../run")
+
+
 @contextlib.contextmanager
 def booted(folder):
-    tool("ethtool", "ethtool")
-    with Guest(folder, _MODULES) as guest:
+    _make_small_root(folder / "initramfs/small")
+    with Guest(folder, _MODULES, cpus=1) as guest:  # on a busy machine, two would wait for each other
         hosts = Hosts(guest, folder)
-        hosts.sh(_SET_UP, *(each for each in (CHECKOUT, Path(sys.prefix)) if each.is_relative_to("/tmp")))
-        hosts.sh('mkdir -p "${1%/*}"', os.environ.get("SOCKLAB_LOCK", "/run/lock/"))
+        hosts.sh(_SET_UP)
         yield hosts
         print(guest.console())

@@ -27,6 +27,11 @@ _INIT = """
 /busybox mount -t sysfs sysfs /machine/sys
 /busybox mount -t devtmpfs dev /machine/dev
 /busybox mount -t tmpfs run /machine/run
+if [ -d /small ]; then
+    /busybox cp -a /small /machine/run
+    /busybox mount -o bind /machine/run/small /machine/run/small
+    for folder in proc sys dev; do /busybox mount -o bind /machine/$folder /machine/run/small/$folder; done
+fi
 ulimit -l unlimited
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 exec /busybox chroot /machine /bin/sh -ec {script}
@@ -77,8 +82,9 @@ exec {shlex.join([sys.executable, "-S", "-B", str(_HERE / "inside.py")])} serve 
 class Guest:
     """It ends with the `with` block, and at the latest after `_LIFE_S`."""
 
-    def __init__(self, folder, more_modules=()):
-        self._more_modules = more_modules
+    def __init__(self, folder, more_modules=(), cpus=2):
+        """If `folder` has initramfs/small, the guest gets that in its memory, as /run/small."""
+        self._more_modules, self._cpus = more_modules, cpus
         self._folder = folder
         self._console = folder / "console.log"
         self._clients = {}
@@ -132,9 +138,10 @@ class Guest:
         stack.enter_context(self._port)
         # The watchdogs would take a busy machine for a locked-up guest.
         arguments = "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog tsc=reliable no_timer_check"
+        arguments += " norandmaps"  # qemu translates a program anew for each address at which it is loaded
         argv = [
             *("timeout", "--signal=KILL", "--foreground", str(_LIFE_S), *program),
-            *("-accel", "tcg", "-nic", "none", "-smp", "2", "-m", "1536"),
+            *("-accel", "tcg", "-nic", "none", "-smp", str(self._cpus), "-m", "1536"),
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"),
             *("-kernel", image, "-initrd", archive, "-append", arguments),
             *("-virtfs", "local,path=/,mount_tag=machine,security_model=none,readonly=on,multidevs=remap"),

@@ -63,11 +63,29 @@ def old_rdma_core():
     return folder, {"LD_LIBRARY_PATH": f"{library_path(root)}:{folder}/libibverbs", "RDMAV_DRIVERS": "rxe"}
 
 
+def copy_programs(root, programs):
+    """Makes `root` a file system that has these programs, which `tool` has found, and their libraries."""
+    for folder in ("usr/sbin", "lib", "lib64"):
+        (root / folder).mkdir(parents=True)
+    for program in programs:
+        env = dict(os.environ)
+        if program.parent.name == "wrappers":
+            env["LD_LIBRARY_PATH"] = library_path(program.parents[1])
+            program = next(program.parents[1].glob(f"**/*bin/{program.name}"))
+        shutil.copy(program, root / "usr/sbin")
+        listed = subprocess.run(["ldd", program], env=env, capture_output=True, text=True).stdout
+        for library in map(Path, re.findall(r"(/\S+) \(0x", listed)):
+            if not (
+                copy := root / ("lib64" if "ld-linux" in library.name else "lib") / library.name
+            ).exists():
+                shutil.copy(library, copy)
+
+
 def initramfs(folder, modules, script, more_modules=()):
-    """An archive whose init loads the modules and then goes on with `script`."""
+    """An archive of `folder`/initramfs, whose init loads the modules and then goes on with `script`."""
     busybox = next(unpack("busybox-static").glob("**/bin/busybox"))
     tree = folder / "initramfs"
-    tree.mkdir()
+    tree.mkdir(exist_ok=True)
     shutil.copy(busybox, tree)
     files = {file.name.split(".")[0].replace("-", "_"): file for file in modules.rglob("*.ko.xz")}
     built_in = {Path(line).stem for line in (modules / "modules.builtin").read_text().split()}
@@ -87,7 +105,7 @@ def initramfs(folder, modules, script, more_modules=()):
     loading = "".join(f"/busybox insmod /{name}.ko\n" for name in loaded)
     (tree / "init").write_text(f"#!/busybox sh\nset -e\n{loading}{script}")
     (tree / "init").chmod(0o755)
-    names = "\n".join(file.name for file in tree.iterdir()).encode()
+    names = "\n".join(str(file.relative_to(tree)) for file in sorted(tree.rglob("*"))).encode()
     archive = subprocess.run(
         [busybox, "cpio", "-o", "-H", "newc"], input=names, cwd=tree, capture_output=True, check=True
     )
