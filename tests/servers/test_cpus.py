@@ -7,9 +7,11 @@ import sys
 import pytest
 
 import socklab
+from known_runs import rounds, stored
 from lab import servers
 from lab.taps import Tap, codes, went_well
 from socklab.errors import InputError
+from socklab.report.text import render
 
 WORKERS = """
 import os, socket, sys, threading, time
@@ -121,3 +123,12 @@ def test_more_cpu_time_than_the_span_holds_degrades_the_trial(trial, burner, loc
 
     row = trial(on=Tap(local, inflate), count=5, server=burner()).row
     assert row["status"] == "degraded" and "cpu_beyond_span" in codes(row)
+
+
+@pytest.mark.parametrize("workload", ["pingpong", "paced", "rpc", "connect"])
+def test_the_table_names_a_saturated_role(tmp_path, workload):
+    def table(percent):
+        shares = {"receiver_saturation_percent": percent, "sender_saturation_percent": 3}
+        return render(stored(tmp_path, rounds("a", 1000, workload=workload, **shares)))
+
+    assert "server 98%" in table(98) and "client 3%" not in table(98) and "saturated" not in table(50)
