@@ -14,6 +14,7 @@ from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint
 from socklab.measurement.fault import Fault
 from socklab.measurement.warmup import Report
+from socklab.scenario.variables import real_text
 
 CONTROLLER_SETTINGS = (
     *("auto_duration", "cpus", "family", "link_speed_bps", "local", "repetitions", "slice", "tool"),
@@ -40,7 +41,7 @@ class AgentDriver:
         self._finished = False
         inbox = _Forwarder()
         inbox.driver, inbox.messages = self, messages
-        preload = endpoint.settings.preload
+        preload = real_text(endpoint.settings.preload or "", {}, endpoint.secrets)
         env = {"LD_PRELOAD": preload} if preload and endpoint.host.launcher == "module" else {}
         self._agent = endpoint.host.start_agent(endpoint.title, inbox, {**endpoint.env, **env})
 
@@ -82,8 +83,10 @@ class AgentDriver:
         self._send("stop", **totals_sent)
 
     def read(self, message: Frame | HostError) -> events.Event | None:
+        """All text from a host enters a trial here, and loses the secrets that it quotes."""
+        scrub = self.endpoint.secrets.scrub
         if isinstance(message, HostError):  # the agent has exited
-            reason = f"background {message}" if self.endpoint.background else str(message)
+            reason = scrub(f"background {message}" if self.endpoint.background else str(message))
             return None if self._finished else events.Finished(None, Fault("failed", reason, root=True))
         head = message.head
         match head["type"]:
@@ -109,6 +112,10 @@ class AgentDriver:
                 return events.Transferring()
             case "result":
                 self._finished = True
+                for thread in head["threads"]:
+                    thread["server"]["first_error"] = scrub(thread["server"]["first_error"])
+                if "program" in head:
+                    head["program"]["output"] = scrub(head["program"]["output"])
                 fault = self._fault(head["failure"]) if "failure" in head else None
                 return events.Finished(AgentResult(head, message.blob), fault)
             case "error":
@@ -137,6 +144,7 @@ class AgentDriver:
         } | ({"peer": hop.peer} if hop.peer else {})
 
     def _fault(self, failure: dict[str, Any]) -> Fault:
+        failure["reason"] = self.endpoint.secrets.scrub(failure["reason"])
         return Fault(failure["status"], f"{self.endpoint}: {failure['reason']}", failure.get("remedy", ""))
 
     def _send(self, kind: str, **keys: Any) -> None:

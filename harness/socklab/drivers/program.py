@@ -8,10 +8,11 @@ from socklab.drivers.agent import AgentDriver
 from socklab.drivers.driver import Hop, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame
+from socklab.hosts.commands import conceal
 from socklab.hosts.process import describe_signal, one_line
 from socklab.measurement.agent_result import AgentResult, ProgramReport
 from socklab.measurement.fault import Fault
-from socklab.scenario.variables import fill_command, names_in
+from socklab.scenario.variables import fill_command, names_in, real_command
 from socklab.settings.host import Value
 
 _SHOWN_CHARACTERS = 300
@@ -61,9 +62,11 @@ class ProgramDriver(AgentDriver):
         command = self.endpoint.program.command
         scratch = f"/tmp/socklab-scratch.{secrets.token_hex(12)}" if "scratch" in names_in(command) else ""
         supplied: dict[str, Value] = self._values | {"port": port, "scratch": f"{scratch}/files"}
-        command = fill_command(command, {**supplied, **self.endpoint.program.vars})
-        self._launch |= {"port": port, "command": command, "scratch": scratch}
-        self._send("launch", **self._launch)
+        values = {**supplied, **self.endpoint.program.vars}
+        shown, real = fill_command(command, values), real_command(command, values, self.endpoint.secrets)
+        line, env = (real, {}) if real == shown else conceal(real)
+        self._launch |= {"port": port, "command": shown, "scratch": scratch}
+        self._send("launch", **self._launch | {"command": line, "env": env})
 
     def _ended(self, result: AgentResult) -> events.Finished:
         report = result.head["program"]

@@ -12,7 +12,7 @@ import secrets
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from socklab.errors import HostError, InputError
@@ -70,6 +70,11 @@ supervise() {
       (
         (printf "\n$frame")
         export "SOCKLAB_COMMAND=$command_id"
+        # Does the work of env, whose command line would show the values to every user.
+        case "$1 $2" in "env "[A-Za-z_]*=*)
+          shift
+          while case $1 in *=*) ;; *) false ;; esac; do export "$1"; shift; done
+        esac
         exec "$@" </dev/null >&3 2>&4 3>&- 4>&- 5>&- 7>&-
       ) 9<&8 8<&-
       echo $? >&5
@@ -107,10 +112,13 @@ class Scripts:
 
     shell: Shell
     agent_argv: Sequence[str]
+    concealed: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Variables that every script exports."""
 
     def start(self, name: str, script: str) -> tuple[Process, bytes]:
         """Starts `sh` with `name` in its argv. Returns it and the bytes that make it run the script."""
         text = f'agent() {{ exec {shlex.join(self.agent_argv)} "$@"; }}\n{_FUNCTIONS}\n{script}\n{name}\n'
+        text = "".join(f"export {name}={shlex.quote(each)}\n" for name, each in self.concealed.items()) + text
         data = text.encode(errors="surrogateescape")
         return self.shell.spawn(["sh", "-c", _READ_SCRIPT, "socklab", name], {}), data
 
@@ -183,6 +191,12 @@ def to_argv(command: Command, env: Mapping[str, str]) -> list[str]:
     if any("\0" in word for word in (*argv, *env.values())):
         raise InputError("a command or a variable contains a NUL character; remove it")
     return with_environment(argv, env)
+
+
+def conceal(command: str) -> tuple[str, dict[str, str]]:
+    """A line for `sh` that runs the command without quoting it, and the variable that it takes it from."""
+    name = f"SOCKLAB_SCRIPT_{secrets.token_hex(6)}"
+    return f'eval "unset {name}; ${{{name}?its secrets were not stored}}"', {name: command}
 
 
 def program_of(command: Command) -> str:

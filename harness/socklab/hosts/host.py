@@ -15,7 +15,7 @@ from socklab.errors import HostError
 from socklab.hosts import launchers
 from socklab.hosts.addresses import family_of, first_of, is_loopback, source_towards
 from socklab.hosts.agent import HELLO_TIMEOUT_S, Agent, Inbox, next_frame
-from socklab.hosts.commands import Command, CommandResult, Scripts, program_of, run_command
+from socklab.hosts.commands import Command, CommandResult, Scripts, conceal, program_of, run_command
 from socklab.hosts.facts import cores_first, facts_request, has_undo_records, parse_facts
 from socklab.hosts.frames import PROTOCOL
 from socklab.hosts.network import Network
@@ -69,6 +69,7 @@ class Host:
         self._abandoned: set[str] = set()
         self._reapers: list[threading.Thread] = []
         self._undo_list: UndoList | None = None
+        self._concealed: dict[str, str] = {}
 
     def __repr__(self) -> str:
         return f"<Host {self.name}>"
@@ -245,6 +246,16 @@ class Host:
             self._require_changes_in_place()
             return result
 
+    def conceal(self, command: str) -> str:
+        """A stand-in for a command that has secrets, which may be on a command line and in an undo record.
+
+        The command itself is only in the memory of the host's scripts, until `undo`. Call this before the
+        first undo command is recorded, or the script that runs those will not have it.
+        """
+        stand_in, variables = conceal(command)
+        self._concealed |= variables
+        return stand_in
+
     def undo(self) -> None:
         """Runs the recorded undo commands, last first. If some fail, the rest still run before it raises.
 
@@ -256,6 +267,7 @@ class Host:
                 failures = self._undo_list.finish(self.scripts())
                 self._undo_list = None
                 _require_no_failures(failures)
+        self._concealed = {}
 
     def keeps_changes(self) -> bool:
         """Whether the host has undo commands recorded, and has not begun to run them."""
@@ -290,7 +302,7 @@ class Host:
             raise HostError("the host is not connected")
         if self.platform == "windows":
             raise HostError("socklab cannot run commands or undo changes on Windows; use a Linux host")
-        return Scripts(self._shell, self._argv)
+        return Scripts(self._shell, self._argv, self._concealed)
 
     def _require_changes_in_place(self) -> None:
         if (undo_list := self._undo_list) and not undo_list.is_open():

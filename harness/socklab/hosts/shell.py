@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import shlex
@@ -94,7 +95,7 @@ class LocalShell:
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
         if self._entry.prefix:  # sudo and its like clear the environment
-            return LocalProcess([*self._entry.prefix, *with_environment(argv, env)])
+            return start_with_environment(LocalProcess, self._entry.prefix, argv, env)
         return LocalProcess(argv, {**os.environ, **env} if env else None)
 
     def kill(self, token: str) -> None:
@@ -116,6 +117,20 @@ def kill_agent(spawn: Callable[[list[str]], Process], prefix: Sequence[str], tok
         outcome = complete(spawn([*prefix, "sh"]), script, timeout_s=10)
     if outcome.status != 0:
         raise HostError(outcome.errors)
+
+
+def start_with_environment(
+    start: Callable[[list[str]], Process], prefix: Sequence[str], argv: Sequence[str], env: Mapping[str, str]
+) -> Process:
+    """The variables arrive as the first line of stdin, because every user can read a command line."""
+    if not env:
+        return start([*prefix, *argv])
+    process = start([*prefix, "sh", "-c", 'IFS= read -r line && eval "$line" && exec "$@"', "sh", *argv])
+    line = shlex.join(["export", *(f"{name}={value}" for name, value in env.items())])
+    line = line.replace("\n", "'\"${IFS#??}\"'")  # the last character of IFS is a line break
+    with contextlib.suppress(OSError):  # whoever reads the process learns why it has ended
+        process.write(f"{line}\n".encode(errors="surrogateescape"))
+    return process
 
 
 def with_environment(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:

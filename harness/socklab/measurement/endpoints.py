@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol
 from typing_extensions import TypeVar
 
 from socklab.measurement.agent_result import AgentResult, Thread
+from socklab.secrecy import Secrets
 from socklab.settings import Settings
 from socklab.settings.host import Value
 
@@ -45,7 +46,8 @@ class Endpoint(Generic[H_co]):
     host: H_co
     settings: Settings
     background: bool
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: Secrets = field(default_factory=Secrets)
     program: Program | None = None
     """What plays the role, unless socklab's agent does."""
     sized: bool = False

@@ -6,6 +6,8 @@ pytest, and has no hook that runs per test. The rest loads when a test first mea
 
 from __future__ import annotations
 
+import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -76,6 +78,19 @@ def pytest_configure(config: pytest.Config) -> None:
         from socklab.pytest_plugin.options import options_of
 
         options_of(config)  # a mistake on the command line is reported once, and before anything runs
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Only a session that uses socklab pays for the hook that keeps secrets out of its reports."""
+    uses = (
+        "socklab_run" in getattr(item, "fixturenames", ())
+        or item.get_closest_marker("socklab")
+        or hasattr(getattr(item, "module", None), "socklab")
+        for item in session.items
+    )
+    name = f"{__name__}.scrubbing"
+    if ("socklab.secrecy" in sys.modules or any(uses)) and not session.config.pluginmanager.has_plugin(name):
+        session.config.pluginmanager.register(importlib.import_module(name), name)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, cast
 
 from socklab.errors import StoreError
 from socklab.results.manifest import Manifest, problem_with
+from socklab.results.older_secrets import OlderSecrets
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -96,6 +97,11 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    return read_manifest_and_secrets(folder)[0]
+
+
+def read_manifest_and_secrets(folder: Path) -> tuple[Manifest, OlderSecrets | None]:
+    """The secrets that an older run has are hidden in the manifest, and must be hidden in its tables."""
     path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_bytes())
@@ -115,7 +121,8 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if problem := problem_with(manifest):
         raise damaged(path, problem)
-    return cast(Manifest, manifest)
+    older = OlderSecrets.of(manifest)
+    return cast(Manifest, older.manifest(manifest) if older else manifest), older
 
 
 def _not_a_run(folder: Path) -> StoreError:

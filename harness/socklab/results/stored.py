@@ -17,6 +17,7 @@ from socklab.results.arrays import integers
 from socklab.results.histogram import Histogram
 from socklab.results.histogram_table import HistogramTable
 from socklab.results.manifest import CaseEntry, Manifest
+from socklab.results.older_secrets import OlderSecrets
 from socklab.results.trial import Row, TrialRow
 
 if TYPE_CHECKING:
@@ -42,16 +43,17 @@ _SAMPLE_INTEGERS = ("sender", "flow", "sequence", "time_ns", "rtt_ns")
 class StoredRun:
     """A run's folder. Opening reads the manifest alone; each table is read when first used."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, older: OlderSecrets | None = None) -> None:
         self.folder = folder
         self.manifest = manifest
+        self._older = older
         self._tables: dict[str, pa.Table] = {}
         self._merged: dict[tuple[str, str], Histogram] = {}
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
         """Raises StoreError if the folder is not a run, is damaged, or has a newer format."""
-        return cls(Path(folder), files.read_manifest(Path(folder)))
+        return cls(Path(folder), *files.read_manifest_and_secrets(Path(folder)))
 
     @property
     def name(self) -> str:
@@ -128,7 +130,7 @@ class StoredRun:
     def samples(self, case: str | None = None) -> "pd.DataFrame":
         """The raw samples of the measured trials of one case or all. Empty if they were pruned."""
         paths = [files.samples_path(self.folder, trial) for trial in self._measured(case)]
-        tables = [_read_parquet(path) for path in paths if path.exists()]
+        tables = [self._read(path) for path in paths if path.exists()]
         tables = tables or [pa.schema([*_KEYS, *((n, pa.int64()) for n in _SAMPLE_INTEGERS)]).empty_table()]
         frame: pd.DataFrame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
         return frame
@@ -176,7 +178,8 @@ class StoredRun:
 
     @cached_property
     def _journal(self) -> list[dict[str, Any]]:
-        return files.read_journal(self.folder)[0]
+        entries = files.read_journal(self.folder)[0]
+        return list(map(self._older.hide, entries)) if self._older else entries
 
     @cached_property
     def _index(self) -> list[TrialRow]:
@@ -205,6 +208,10 @@ class StoredRun:
         except (ValueError, pa.ArrowException) as error:
             raise files.damaged(files.table_path(self.folder, "histograms"), error) from error
 
+    def _read(self, path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+        table = _read_parquet(path, columns)
+        return self._older.table(table) if self._older else table
+
     def _read_table_file(self, name: str, columns: Sequence[str] | None = None) -> pa.Table | None:
         path = files.table_path(self.folder, name)
         expected = self.manifest.get("trials")
@@ -212,7 +219,7 @@ class StoredRun:
             if expected is not None:
                 raise files.damaged(path, "it is missing")
             return None
-        table = _read_parquet(path, columns)
+        table = self._read(path, columns)
         needed = ["trial"] if columns else [*schema.KEY_COLUMNS, *(["status"] if name == "trials" else [])]
         if missing := [column for column in needed if column not in table.column_names]:
             raise files.damaged(path, f"it has no column {missing[0]!r}")

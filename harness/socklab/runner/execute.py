@@ -165,9 +165,10 @@ class Runner:
             self._writer.update(error=str(cause) or None)
             self._writer.finish("interrupted")
         kept = self._writer.trials
+        again = "SCENARIO [--set ...] " if self._plan.scenario.cases()[0].secrets.typed else ""
         self._progress.say(
             f"Stopped with {kept} finished trial{'' if kept == 1 else 's'} kept. "
-            f"To go on: socklab run --resume {shlex.quote(str(self.folder))}"
+            f"To go on: socklab run {again}--resume {shlex.quote(str(self.folder))}"
             + "".join(f" --allow {name}" for name in sorted(self._plan.request.allow))
         )
 

@@ -1,5 +1,6 @@
 """What a scenario may do only with `--allow`. The permission never comes from a scenario or a stored run."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,12 +9,14 @@ from socklab.scenario import Case
 from socklab.scenario.case import column_of
 from socklab.scenario.keys import EVERY_KEY, HOST_KEYS, LINK_KEYS, PROGRAM_KEYS
 from socklab.scenario.variables import fill_text
+from socklab.secrecy.markers import MARKER, marker
 from socklab.settings.declaration import Setting
 from socklab.settings.host import spelled
 from socklab.settings.kinds import nearest, word
-from socklab.settings.needs import PERMISSIONS, Use
+from socklab.settings.needs import PERMISSIONS, RUNS, SENDS, Use
 
 _MOST_LISTED = 200
+_MOST_SENT = 4096
 
 
 def read_permissions(given: str | Iterable[str] | None) -> frozenset[str]:
@@ -31,12 +34,37 @@ def actions(cases: Sequence[Case]) -> dict[str, list[str]]:
     """For each permission that these cases need, what they would do with it."""
     found: dict[str, dict[str, None]] = {}
     for case in cases:
-        for permission, action in _actions(case):
+        for permission, action, secrets in _actions(case):
             found.setdefault(permission, {})[_visible(action)] = None
+            for name in (name for name in secrets if not name.isdigit()):
+                found.setdefault("commands", {})[
+                    f"controller: read the secret {name} from the environment"
+                ] = None
     return {permission: list(found[permission]) for permission in PERMISSIONS if permission in found}
 
 
-def _actions(case: Case) -> Iterator[tuple[str, str]]:
+def require_secrets(cases: Sequence[Case], *, resuming: bool) -> None:
+    """Raises InputError for a secret that a case would use, and that has no value."""
+    for case in cases:
+        if not MARKER.search(str(case.given)):
+            continue
+        for name in (name for _, _, names in _actions(case) for name in names if name not in case.secrets):
+            if not name.isdigit():
+                raise InputError(
+                    f"{marker(name)}: the environment variable {name} is not set, or is empty; set it"
+                )
+            remedy = (
+                "give the scenario and each --set again, beside --resume"
+                if resuming
+                else "write {secret:NAME} in its place, and set the environment variable NAME"
+            )
+            raise InputError(
+                f"{marker(name)} stands for a secret that was typed in, which a run does not store; {remedy}"
+            )
+
+
+def _actions(case: Case) -> Iterator[tuple[str, str, list[str]]]:
+    """Each permission with its action, and the names or numbers of the secrets that this uses."""
     for traffic in filter(None, (case, case.background)):
         for role, key, declaration, value in _declared_values(traffic):
             who = role if traffic is case else f"background {role}"
@@ -44,7 +72,18 @@ def _actions(case: Case) -> Iterator[tuple[str, str]]:
                 use = Use(name, each, case.link is not None, traffic.value("port"))
                 for need in (need for need in declaration.needs if need.when(use)):
                     text = fill_text(spelled(each), traffic.host_settings(role).vars)
-                    yield need.permission, f"{who}: {need.action.format(key=name, value=text)}"
+                    action = need.action.format(key=name, value=_listed(text, declaration, case))
+                    yield need.permission, f"{who}: {action}", MARKER.findall(text)
+
+
+def _listed(text: str, declaration: Setting, case: Case) -> str:
+    if declaration.needs is SENDS and len(text) > _MOST_SENT:
+        return f"{text[:_MOST_SENT]} (and {len(text) - _MOST_SENT:,} more characters)"
+    # A scenario could dress a part of its command as a secret, to keep it out of this list.
+    hidden = "".join(case.secrets.typed.get(name, "") for name in MARKER.findall(text))
+    if declaration.needs is RUNS and re.search(r"[\s;&|$`<>(]", hidden):
+        return f"{text} (a hidden part has characters that the shell may act on, so read it in the scenario)"
+    return text
 
 
 def _declared_values(case: Case) -> Iterator[tuple[str, str, Setting, Any]]:
@@ -77,6 +116,8 @@ def _entries(key: str, value: Any) -> list[tuple[str, Any]]:
 
 def _visible(text: str) -> str:
     """Control characters could hide a part of a command from the person who decides on it."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 

@@ -1,10 +1,11 @@
 """What a run will do and where: checked before anything runs, and stored so that it can be resumed."""
 
+import json
 import os
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from socklab.errors import InputError, StoreError
 from socklab.results.folder import read_manifest
 from socklab.results.manifest import CaseEntry, Manifest, Placement
 from socklab.runner.host_changes import check_agreement
+from socklab.runner.permission import require_secrets
 from socklab.scenario import Case, Scenario
 from socklab.scenario.budget import as_stored
 from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
 from socklab.scenario.loading import Source, load_scenario
-from socklab.scenario.writing import to_assignment
+from socklab.scenario.writing import to_assignment, with_toml_types
+from socklab.secrecy import take_out, without_names
 from socklab.trial import check_placement
 
 SCENARIO_COPY = "scenario.toml"
@@ -28,7 +31,7 @@ class Request:
     """What the user asked for. Whatever is empty has a default, or comes from the run to resume."""
 
     source: Source
-    settings: Mapping[str, Any]
+    settings: Mapping[str, Any] = field(repr=False)
     inventory: Inventory | PathLike | None
     senders: Sequence[str]
     receivers: Sequence[str]
@@ -54,7 +57,10 @@ class Plan:
 
     @property
     def name(self) -> str:
-        return str(self.scenario.name or self.scenario.cases()[0].workload)
+        return str(self._hidden({"name": self.scenario.name})["name"] or self.scenario.cases()[0].workload)
+
+    def _hidden(self, tables: Mapping[str, Any]) -> dict[str, Any]:
+        return take_out(tables, self.scenario.cases()[0].secrets)[0]
 
     @property
     def host_names(self) -> list[str]:
@@ -73,14 +79,15 @@ class Plan:
 
     def manifest(self) -> Manifest:
         scenario, searching = self.scenario, self.scenario.search is not None
+        keys = scenario.without_secrets()
         placement = Placement(senders=self.senders, receivers=self.receivers, backend=self.backend)
         if self.proxy:
             placement["proxy"] = self.proxy
         return {
-            "description": scenario.description,
+            "description": keys.get("description"),
             "seed": self.seed,
-            "tags": self.tags,
-            "scenario": scenario.model_dump(exclude_none=True),
+            "tags": {key: self._hidden({"label": text})["label"] for key, text in self.tags.items()},
+            "scenario": keys,
             "table": scenario.table,
             "plots": scenario.plots,
             # A search lists its probes as it makes them, and its budget is what it searches by.
@@ -103,8 +110,8 @@ class Plan:
             words += [word for name in names for word in (flag, name)] if names != [LOCAL] else []
         words += ["--backend", self.backend] if self.backend else []
         words += ["--proxy", self.proxy] if self.proxy else []
-        for key, value in settings.items():
-            words += ["--set", to_assignment(key, value)] if value is not None else []
+        for key, value in self._hidden(with_toml_types(settings)).items():
+            words += ["--set", to_assignment(key, value)]
         return shlex.join(words)
 
 
@@ -126,6 +133,7 @@ def make_plan(request: Request) -> Plan:
     for name in plan.host_names:
         plan.inventory.host(name)
     cases = plan.scenario.cases()
+    require_secrets(cases, resuming=request.resume is not None)
     if plan.backend and not any("backend" in case.roles for case in cases):
         raise InputError(
             f'backend host {plan.backend}: only the tiered workload has a backend; set workload = "tiered", '
@@ -189,6 +197,7 @@ def _resumed(request: Request, folder: Path) -> Plan:
     except (InputError, KeyError, TypeError, ValueError) as problem:
         raise InputError(f"{folder}: its manifest cannot be resumed ({problem}); start a new run") from None
     asked = load_scenario(request.source or scenario, request.settings)
+    asked = asked if asked.name == scenario.name else load_scenario(asked, {"name": scenario.name})
     differing = {
         "scenario or settings": _content(asked) != _content(scenario),
         "senders": list(request.senders) not in ([], senders),
@@ -203,12 +212,13 @@ def _resumed(request: Request, folder: Path) -> Plan:
             f"give --resume alone, or start a new run"
         )
     inventory = load_inventory(request.inventory or manifest.get("inventory"))
-    return Plan(request, scenario, inventory, senders, receivers, backend, seed, tags, placement.get("proxy"))
+    return Plan(request, asked, inventory, senders, receivers, backend, seed, tags, placement.get("proxy"))
 
 
-def _content(scenario: Scenario) -> dict[str, Any]:
+def _content(scenario: Scenario) -> str:
     # The copy that a run keeps has another file name, and so may have another default name.
-    return {key: value for key, value in scenario.model_dump(exclude={"name"}).items() if value}
+    keys = {key: value for key, value in scenario.without_secrets().items() if value and key != "name"}
+    return without_names(json.dumps(keys, sort_keys=True))
 
 
 def _check_out(out: Path) -> None:

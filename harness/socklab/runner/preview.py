@@ -17,6 +17,7 @@ def preview(plan: Plan) -> str:
     schedule, log = schedule_for(plan)
     if plan.request.resume:
         stored = StoredRun.open(plan.request.resume)
+        log.folder = stored.folder
         for row in stored.rows[:-1] if lost_with_its_host(stored) else stored.rows:
             log.add(row)
     next(filter(None, schedule.rounds()), None)  # replays a resumed search

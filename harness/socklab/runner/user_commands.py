@@ -2,16 +2,19 @@
 
 import random
 import re
+import shlex
 from dataclasses import dataclass, field
 
 from socklab.hosts import Host
+from socklab.hosts.commands import CommandResult
 from socklab.hosts.process import one_line
 from socklab.hosts.tuning import Refused
 from socklab.measurement.fault import Fault
 from socklab.results.trial import Row
 from socklab.runner.host_changes import RoleHost
 from socklab.scenario import Case
-from socklab.scenario.variables import fill_command, fill_text, names_in
+from socklab.scenario.variables import fill_command, fill_text, names_in, real_command, real_text
+from socklab.secrecy import Secrets
 from socklab.settings.host import Value, spelled
 
 STORED_CHARACTERS = 16384
@@ -37,25 +40,39 @@ def with_port_chosen(case: Case, receivers: list[Host]) -> Case:
 
 @dataclass
 class _Commands:
-    """Roles that ask the very same of one host share them, and they run once."""
+    """Roles that ask the very same of one host share them, and they run once. Secrets are markers."""
 
     host: Host
     setup: str | None
     teardown: str | None
     env: dict[str, str]
     timeout_s: float
+    secrets: Secrets
+    stand_ins: dict[str, str] = field(default_factory=dict, compare=False)
+    """What is run in the place of `setup` and `teardown`, if they or their environment have secrets."""
     records: list[Row] = field(default_factory=list, compare=False)
 
-    def run(self, key: str, command: str, undo: str | None = None) -> list[Fault]:
-        result = self.host.run(
-            f"exec 2>&1; {command}",
-            timeout_s=self.timeout_s,
-            env=self.env,
-            undo=undo,
-            what=f"the {key} command",
-        )
+    def conceal(self, commands: dict[str, str], env: dict[str, str]) -> None:
+        """Takes the commands and the environment with their secrets."""
+        if env != self.env or any(command != getattr(self, key) for key, command in commands.items()):
+            exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in env.items())
+            self.stand_ins = {key: self.host.conceal(exports + command) for key, command in commands.items()}
+
+    def start(self, line: str, what: str, *, records_teardown: bool) -> CommandResult:
+        undo = self.teardown if records_teardown else None
+        if undo and self.stand_ins:
+            # A host keeps the output of an undo command in a file, and names the command by its start.
+            quiet = f"{{ {self.stand_ins['teardown']}; }} >/dev/null 2>&1"
+            undo = f"# teardown {one_line(undo)}\n{quiet}"
+        env = {} if self.stand_ins else self.env
+        return self.host.run(line, timeout_s=self.timeout_s, env=env, undo=undo, what=what)
+
+    def run(self, key: str, command: str) -> list[Fault]:
+        line = f"exec 2>&1; {self.stand_ins.get(key, command)}"
+        result = self.start(line, f"the {key} command", records_teardown=key == "setup")
         output = result.output + result.errors  # a syntax error comes before the redirection
         cut = result.truncated or len(output) > STORED_CHARACTERS
+        output = self.secrets.scrub(output[-2 * STORED_CHARACTERS :])
         kept = {"output": output[-STORED_CHARACTERS:], "truncated": cut}
         self.records.append({"key": key, "command": command, "status": result.status} | kept)
         if result.status == 0:
@@ -72,6 +89,7 @@ class UserCommands:
         self._distinct: list[_Commands] = []
         self._of_role: dict[RoleHost, _Commands] = {}
         self._begun: list[_Commands] = []
+        self._env: dict[RoleHost, dict[str, str]] = {}
         for role in roles:
             asked = case.host_settings(role.role)
             if role.host.platform == "windows" and (asked.setup or asked.teardown):
@@ -86,12 +104,23 @@ class UserCommands:
             values |= asked.vars
             setup, teardown = (text and fill_command(text, values) for text in (asked.setup, asked.teardown))
             env = {name: fill_text(spelled(value), values) for name, value in asked.env.items()}
-            own = _Commands(role.host, setup, teardown, env, asked.command_timeout_ns / 1e9)
-            self._distinct += [] if own in self._distinct else [own]
+            real = {name: real_text(spelled(each), values, case.secrets) for name, each in asked.env.items()}
+            if role.host.platform == "windows" and real != env:
+                raise Refused(
+                    f"a secret in env would stand on a command line of the Windows host {role.host.name}",
+                    "set it only for a Linux role, as in receiver.env",
+                )
+            self._env[role] = real
+            own = _Commands(role.host, setup, teardown, env, asked.command_timeout_ns / 1e9, case.secrets)
+            if own not in self._distinct:
+                self._distinct.append(own)
+                written = {"setup": asked.setup, "teardown": asked.teardown}
+                own.conceal({k: real_command(c, values, case.secrets) for k, c in written.items() if c}, real)
             self._of_role[role] = self._distinct[self._distinct.index(own)]
 
     def env(self, role: RoleHost) -> dict[str, str]:
-        return self._of_role[role].env
+        """With its secrets."""
+        return self._env[role]
 
     def record(self, role: RoleHost) -> list[Row]:
         return self._of_role[role].records
@@ -101,10 +130,10 @@ class UserCommands:
         for each in self._distinct:
             if each.teardown:
                 self._begun.append(each)
-            if each.setup and (faults := each.run("setup", each.setup, each.teardown)):
+            if each.setup and (faults := each.run("setup", each.setup)):
                 return faults
             if each.teardown and not each.setup:
-                each.host.run(":", timeout_s=each.timeout_s, env=each.env, undo=each.teardown)
+                each.start(":", "", records_teardown=True)
         return []
 
     def tear_down(self) -> list[Fault]:

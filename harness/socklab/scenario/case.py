@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from socklab.scenario import host_keys, program_keys
+from socklab.scenario.filled_lengths import check_filled_lengths
 from socklab.scenario.keys import (
     BACKEND_KEYS,
     CASE_KEYS,
@@ -21,7 +22,8 @@ from socklab.scenario.keys import (
 )
 from socklab.scenario.resolve import Resolution, default_of, resolve, view_of, wire_values, workload_in
 from socklab.scenario.table import SWITCHED_TABLES, BadKeyError, flatten
-from socklab.scenario.variables import fill_text, names_in, why_unnamed
+from socklab.scenario.variables import fill_text, names_in, why_unnamed, with_secrets
+from socklab.secrecy import MARKER, PASSWORD, Secrets, without_names
 from socklab.settings import Settings
 from socklab.settings.host import HostSettings, LinkSettings, Value, is_machine_wide
 from socklab.settings.programs import ProxySettings, ServerSettings
@@ -65,7 +67,7 @@ def column_of(path: str) -> str:
 
 @dataclass(frozen=True)
 class Case:
-    """`given` and `point` (the swept keys) hold dotted keys with canonical values."""
+    """`given` and `point` (the swept keys) hold dotted keys with canonical values. Secrets are markers."""
 
     given: Mapping[str, Any]
     label: str | None = None
@@ -73,6 +75,7 @@ class Case:
     reference: dict[str, Any] = field(default_factory=dict)
     baseline: str | None = None
     """The name of the case that this one is compared with."""
+    secrets: Secrets = field(default_factory=Secrets, compare=False, repr=False)
 
     @cached_property
     def name(self) -> str:
@@ -84,8 +87,11 @@ class Case:
         """A digest of what shapes the traffic. Defaults are left out, so a new setting changes no id."""
         own = self._shape() | host_keys.host_shape(self._host_keys, self.host_roles)
         own |= program_keys.program_shape(self._program_keys)
+        # The length of a request varies with its secrets.
+        if self.server and self.server.protocol != "echo" and MARKER.search(json.dumps(own)):
+            own = {key: value for key, value in own.items() if not key.endswith(".size")}
         shape = json.dumps([own, self.background and self.background._shape()], sort_keys=True)
-        return hashlib.sha256(shape.encode()).hexdigest()[:12]
+        return hashlib.sha256(without_names(shape).encode()).hexdigest()[:12]
 
     @property
     def workload(self) -> str:
@@ -108,22 +114,40 @@ class Case:
     def proxy(self) -> ProxySettings | None:
         return program_keys.proxy_settings(self._program_keys)
 
-    @cached_property
+    @property
     def request(self) -> str:
-        """What is sent to an HTTP or a Redis server, or else empty."""
+        """What is sent to an HTTP or a Redis server, or else empty. It has the secrets, so never show it."""
         if not self.server:
             return ""
         keep_alive = workload_in(self.given).keeps_connections
-        return program_keys.request_text(
-            self.server, self.host_settings("sender").vars, keep_alive=keep_alive
-        )
+        return program_keys.request_text(*self._with_secrets(self.server), keep_alive=keep_alive)
 
-    @cached_property
+    @property
     def on_connect(self) -> list[str]:
         """What each connection sends before its first `request`."""
         if not self.server:
             return []
-        return program_keys.on_connect_texts(self.server, self.host_settings("sender").vars)
+        server, values = self._with_secrets(self.server)
+        if self.secrets and not self._hands_out_password:
+            server.on_connect = [text for text in server.on_connect if PASSWORD not in names_in(text)]
+        return program_keys.on_connect_texts(server, values)
+
+    @property
+    def _hands_out_password(self) -> bool:
+        """It does not if `--set` has put a running server in the place of the one that would get it."""
+        texts = [each.command for each in (self.server, self.proxy) if each]
+        for asked in map(self.host_settings, self.host_roles):
+            texts += [asked.setup, *map(str, asked.env.values()), *map(str, asked.vars.values())]
+        return PASSWORD in names_in(*texts) or PASSWORD in self.host_settings("sender").vars
+
+    def _with_secrets(self, server: ServerSettings) -> tuple[ServerSettings, Mapping[str, Value]]:
+        values = with_secrets(self.host_settings("sender").vars, self.secrets)
+        return program_keys.as_typed(server, self.secrets), values
+
+    def for_trial(self) -> "Case":
+        """The case with a `{password}` of its own."""
+        secrets = self.secrets.for_trial()
+        return self if secrets is self.secrets else dataclasses.replace(self, secrets=secrets)
 
     @property
     def repetitions(self) -> int:
@@ -212,7 +236,7 @@ class Case:
             raise BadKeyError("background", "is on, but has no settings; add a [background] table")
         if not own or self.given.get("background") is False or self.workload not in _PROBES:
             return None
-        case = Case({"workload": DEFAULT_LOAD} | self._inherited() | own)
+        case = Case({"workload": DEFAULT_LOAD} | self._inherited() | own, secrets=self.secrets)
         if case.workload not in _LOADS:
             raise BadKeyError(
                 "background.workload",
@@ -226,6 +250,9 @@ class Case:
 
     def check(self) -> None:
         """Raises InputError if the settings cannot run together."""
+        if self.has_host_keys or self.secrets:
+            hosts = {role: self.host_settings(role) for role in self.host_roles}
+            check_filled_lengths(hosts, self.server, self.proxy, self.secrets)
         _ = self.idle, self.on_connect
         if self.has_host_keys:
             self._check_host_keys()
@@ -371,8 +398,9 @@ class Case:
     @cached_property
     def _resolution(self) -> Resolution:
         resolution = resolve(self._agent_keys, self.server)
-        for view in resolution.views.values() if self.request else ():
-            view |= {"size": len(self.request.encode()), "response_size": None}
+        size = len(self.request.encode())
+        for view in resolution.views.values() if size else ():
+            view |= {"size": size, "response_size": None}
         for role, view in resolution.views.items() if self.has_host_keys else ():
             view["preload"] = view["preload"] and fill_text(
                 view["preload"], self.host_settings(role or "").vars

@@ -10,6 +10,7 @@ from typing import Any
 from socklab.scenario.case import Case, overlay
 from socklab.scenario.remedies import remedy
 from socklab.scenario.table import BadKeyError
+from socklab.secrecy import Secrets
 from socklab.settings.kinds import nearest, word
 
 MAX_CASES = 10_000
@@ -28,7 +29,11 @@ class Row:
 
 
 def expand(
-    shared: Given, rows: Sequence[Row], sweep: Mapping[str, list[Any]], exclude: Sequence[Given]
+    shared: Given,
+    rows: Sequence[Row],
+    sweep: Mapping[str, list[Any]],
+    exclude: Sequence[Given],
+    secrets: Secrets,
 ) -> list[Case]:
     """The cases in the order written. A key that acts on none of the cases it was given for is refused."""
     total = math.prod(map(len, sweep.values())) * len(rows)
@@ -46,7 +51,7 @@ def expand(
     idle: dict[str, tuple[Case, str]] = {}
     acting: set[str] = set()
     for number, row in enumerate(rows, start=1):
-        for case in _crossed(overlay(overlay({}, shared), row.given), row, sweep):
+        for case in _crossed(overlay(overlay({}, shared), row.given), row, sweep, secrets):
             if any(_fits(rule, case) for rule in exclude):
                 continue
             _check(case, alone=total == 1)
@@ -100,12 +105,12 @@ def _with_baseline(case: Case, baseline: Case) -> Case:
     return compared
 
 
-def _crossed(below: Given, row: Row, sweep: Mapping[str, list[Any]]) -> Iterator[Case]:
+def _crossed(below: Given, row: Row, sweep: Mapping[str, list[Any]], secrets: Secrets) -> Iterator[Case]:
     axes = {path: values for path, values in sweep.items() if path not in row.given}
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         named = point if row.label else {**row.given, **point}
-        case = Case(overlay(below, point), row.label, named)
+        case = Case(overlay(below, point), row.label, named, secrets=secrets)
         fitting = next((each for each in row.references if _fits(each.get("when", {}), case)), {})
         yield dataclasses.replace(case, reference={k: v for k, v in fitting.items() if k != "when"})
 

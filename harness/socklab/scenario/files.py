@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from socklab.errors import InputError
+from socklab.secrecy import hide_in_line
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 16
@@ -105,7 +106,7 @@ def _explain(problem: tomllib.TOMLDecodeError, text: str) -> str:
     lines = text.rstrip("\n").split("\n")
     place = re.search(r"at line (\d+)", str(problem))
     number = min(int(place[1]), len(lines)) if place else len(lines)
-    line = lines[number - 1].strip()[:120]
+    line = hide_in_line(lines[number - 1].strip())[:120]
     remedy = "write `key = value`, one to a line"
     if "overwrite" in str(problem) or "twice" in str(problem):
         remedy = "give each key and table once"

@@ -12,6 +12,7 @@ from socklab.scenario.files import MAX_NESTING, check_nesting, read_toml
 from socklab.scenario.keys import CaseTable
 from socklab.scenario.model import Scenario
 from socklab.scenario.table import flatten, grouped
+from socklab.secrecy import errors_without_secrets
 from socklab.settings.kinds import nearest, word
 
 Source = Scenario | str | os.PathLike[str] | None
@@ -34,11 +35,13 @@ def load_scenario(source: Source, overrides: Mapping[str, Any] | None = None) ->
         if not written:
             raise InputError(f'{origin}: holds no settings; start with a line such as workload = "pingpong"')
     try:
-        data = Scenario._read_table(written)
-        if origin:
-            data.setdefault("name", origin.stem.strip()[:120] or "scenario")
         check_nesting(dict(overrides or {}))
-        return Scenario(**_overridden(data, overrides or {}))
+        with errors_without_secrets(written, overrides or {}):
+            data = Scenario._read_table(written)
+            if origin:
+                data.setdefault("name", origin.stem.strip()[:120] or "scenario")
+            data = _overridden(data, overrides or {})
+        return Scenario(**data)
     except RecursionError:
         raise InputError(f"a setting is nested more than {MAX_NESTING} levels deep; flatten it") from None
     except InputError as problem:

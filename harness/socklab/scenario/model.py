@@ -13,6 +13,7 @@ from socklab.scenario.expand import MAX_CASES, Row, expand, with_baselines
 from socklab.scenario.keys import CaseTable
 from socklab.scenario.resolve import messages_per_second
 from socklab.scenario.table import BadKeyError, Table, as_table, flatten, grouped, setting
+from socklab.secrecy import errors_without_secrets, take_out
 from socklab.settings import kinds
 from socklab.settings.quantities import shown
 from socklab.settings.scopes import listed
@@ -185,10 +186,15 @@ class Scenario(CaseTable):
     _cases: list[Case] = PrivateAttr(default_factory=list)
 
     def __init__(self, **keys: Any) -> None:
-        super().__init__(**keys)
+        with errors_without_secrets(keys):
+            super().__init__(**keys)
 
     def __repr_args__(self) -> list[tuple[str, Any]]:
-        return list(self.model_dump(exclude_none=True).items())
+        return list(self.without_secrets().items())
+
+    def without_secrets(self) -> dict[str, Any]:
+        """Its keys as a run stores them, with a marker in the place of each secret."""
+        return take_out(self.model_dump(exclude_none=True))[0]
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Checked and expanded anew; pydantic's own copy would keep the old cases."""
@@ -202,20 +208,22 @@ class Scenario(CaseTable):
     def _expand(self) -> Self:
         if self.time_budget is not None and self.precision is None:
             raise BadKeyError("time_budget", 'acts only with precision; add one such as precision = "5%"')
-        shared = flatten(self.model_dump(include=set(CaseTable.model_fields), exclude_none=True))
+        keys, secrets = take_out(self.model_dump(exclude_none=True))
+        shared = flatten({key: value for key, value in keys.items() if key in CaseTable.model_fields})
+        sweep = keys.get("sweep") or {}
         rows = [
             Row(
                 {k: v for k, v in row.items() if k not in ("label", "reference")},
                 row.get("label"),
                 row.get("reference", []),
             )
-            for row in self.case or [{}]
+            for row in keys.get("case") or [{}]
         ]
         if self.search:
-            self._check_search([shared, self.sweep or {}, *(row.given for row in rows)], rows)
+            self._check_search([shared, sweep, *(row.given for row in rows)], rows)
             shared["rate"] = self.search.value("min_rate")
         self._cases = with_baselines(
-            expand(shared, rows, self.sweep or {}, self.exclude or []), self.baseline
+            expand(shared, rows, sweep, keys.get("exclude") or [], secrets), keys.get("baseline")
         )
         if self.search and any(low >= high for low, high in map(self.search.bounds, self._cases)):
             raise BadKeyError("search.min_rate", "is not below max_rate; lower it")

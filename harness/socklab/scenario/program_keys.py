@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from socklab.scenario.keys import PROGRAM_KEYS
 from socklab.scenario.table import BadKeyError
 from socklab.scenario.variables import fill_text
+from socklab.secrecy import Secrets
 from socklab.settings import requests
-from socklab.settings.host import Value
+from socklab.settings.host import Value, spelled
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import View, listed
 from socklab.workloads import WORKLOADS
@@ -74,6 +75,17 @@ def idle_program_keys(given: Given) -> Iterator[tuple[str, str]]:
             yield path, f"it acts only with protocol {listed(_ONLY_FOR[key])}"
         elif proxy and proxy.address and path in ("proxy.port", "proxy.cpus"):
             yield path, "it acts only on a proxy that socklab starts"
+
+
+def as_typed(server: ServerSettings, secrets: Secrets) -> ServerSettings:
+    """With the secrets that were typed into its requests back in their places."""
+    return replace(
+        server,
+        request=server.request and secrets.restore(server.request),
+        body=server.body and secrets.restore(server.body),
+        headers={name: secrets.restore(spelled(value)) for name, value in server.headers.items()},
+        on_connect=list(map(secrets.restore, server.on_connect)),
+    )
 
 
 def request_text(server: ServerSettings, values: Mapping[str, Value], *, keep_alive: bool) -> str:

@@ -1,13 +1,14 @@
-"""Puts the values of variables into commands and text."""
+"""Puts the values of variables and secrets into commands and text."""
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from socklab.errors import near_miss
+from socklab.secrecy import Secrets
 from socklab.settings.host import SUPPLIED_VARIABLES, Value, spelled
 
-_PLACE = r"(?<!\$)\{(?P<name>\w+)\}"
+_PLACE = r"(?<!\$)\{(?P<name>(?:secret:)?\w+)\}"
 """`${name}` is the shell's own variable."""
 _SHELL_PART = re.compile(rf"""{_PLACE}|\$\(|.""", re.DOTALL)
 _PLAIN = re.compile(r"[\w./:@%+,-]+", re.ASCII)
@@ -15,6 +16,23 @@ _PLAIN = re.compile(r"[\w./:@%+,-]+", re.ASCII)
 
 def names_in(*values: object) -> set[str]:
     return {name for each in values if isinstance(each, str) for name in re.findall(_PLACE, each)}
+
+
+def with_secrets(values: Mapping[str, Value], secrets: Secrets) -> Mapping[str, Value]:
+    """The variables for what is really sent or run. A variable's own value may have secrets too."""
+    supplied = secrets.variables
+    return supplied | {
+        name: fill_text(secrets.restore(spelled(each)), supplied) for name, each in values.items()
+    }
+
+
+def check_filled_length(texts: Iterable[object], values: Mapping[str, Value], limit: int) -> None:
+    """Raises ValueError if the variables would take the texts beyond the limit. It fills in none of them."""
+    lengths = {name: len(spelled(value)) - len(name) - 2 for name, value in values.items()}
+    written = [text for text in texts if isinstance(text, str)]
+    added = sum(lengths.get(name, 0) for text in written for name in re.findall(_PLACE, text))
+    if added > 0 and (length := added + sum(map(len, written))) > limit:
+        raise ValueError(f"has {length:,} characters once its variables are filled in; use at most {limit:,}")
 
 
 def why_unnamed(name: str, unfilled: set[str]) -> tuple[str, str]:
@@ -49,8 +67,9 @@ def fill_command(command: str, values: Mapping[str, Value]) -> str:
         elif name in values:
             part = spelled(values[name])
             if not _PLAIN.fullmatch(part):
-                assignments[name] = f"socklab_{name}={shlex.quote(part)}; "
-                use = f"${{socklab_{name}}}"
+                variable = f"socklab_{name.replace('secret:', '0')}"  # no variable's name starts with a digit
+                assignments[name] = f"{variable}={shlex.quote(part)}; "
+                use = f"${{{variable}}}"
                 part = {"'": f"'\"{use}\"'", '"': use}.get(inside, f'"{use}"')
         elif part == {"$(": ")", "(": ")"}.get(inside, inside):
             opened.pop()
@@ -60,3 +79,13 @@ def fill_command(command: str, values: Mapping[str, Value]) -> str:
                 opened.append(part)
         parts.append(part)
     return "".join([*assignments.values(), *parts])
+
+
+def real_text(text: str, values: Mapping[str, Value], secrets: Secrets) -> str:
+    """As `fill_text`, with the secrets put back. The result goes to a host, and nowhere else."""
+    return fill_text(secrets.restore(text), with_secrets(values, secrets))
+
+
+def real_command(command: str, values: Mapping[str, Value], secrets: Secrets) -> str:
+    """As `fill_command`, with the secrets put back. The result must not stand on a command line."""
+    return fill_command(secrets.restore(command), with_secrets(values, secrets))

@@ -9,12 +9,13 @@ from pydantic import BaseModel
 
 from socklab.errors import InputError
 from socklab.scenario.files import parse_toml
+from socklab.secrecy import hide_in_line, take_out
 
 _TOML_STARTS = ("[", "{", '"', "'")
 
 
 def to_toml(data: Mapping[str, Any]) -> str:
-    return tomli_w.dumps(_with_toml_types(data))
+    return tomli_w.dumps(with_toml_types(data))
 
 
 def to_assignment(key: str, value: Any) -> str:
@@ -27,7 +28,7 @@ def read_assignment(text: str) -> tuple[str, Any]:
     """Parses KEY=VALUE. A list, a table or quoted text is TOML; any other value is returned as text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
-        raise InputError(f"--set {text!r}: needs a key and a value; write it as --set size=256")
+        raise InputError(f"--set {hide_in_line(text)!r}: needs a key and a value; write it as --set size=256")
     if not value.startswith(_TOML_STARTS):
         return key, value
     try:
@@ -35,7 +36,8 @@ def read_assignment(text: str) -> tuple[str, Any]:
     except ValueError as problem:
         if words := re.fullmatch(r"\[([^\[\]{}\"']*)\]", value):  # the shell has removed the quotes
             return key, [part.strip() for part in words[1].split(",")]
-        raise InputError(f"--set {key}: {problem}") from None
+        cause = take_out({key: value, "request": value})[1].scrub(str(problem))
+        raise InputError(f"--set {key}: {cause}") from None
 
 
 def read_tag(text: str) -> tuple[str, str]:
@@ -49,17 +51,17 @@ def _inline(value: object) -> str:
     """One value as TOML on one line."""
     # Only inside a list of lists does tomli-w write every table inline. It gives each list item a line of
     # its own, and escapes the line breaks in strings.
-    text = tomli_w.dumps({"value": [[_with_toml_types(value)]]})
+    text = tomli_w.dumps({"value": [[with_toml_types(value)]]})
     text = re.sub(r"(?<=\[)\n *|,\n *(?=\])", "", text)
     return re.sub(r"\n *", " ", text.strip()).removeprefix("value = [[").removesuffix("]]")
 
 
-def _with_toml_types(value: object) -> Any:
+def with_toml_types(value: object) -> Any:
     """Converts what the Python API accepts and TOML lacks, such as a range or a path. None means unset."""
     if isinstance(value, BaseModel):
         value = value.model_dump()
     if isinstance(value, Mapping):
-        return {str(key): _with_toml_types(item) for key, item in value.items() if item is not None}
+        return {str(key): with_toml_types(item) for key, item in value.items() if item is not None}
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return list(map(_with_toml_types, value))
+        return list(map(with_toml_types, value))
     return value if isinstance(value, int | float) else str(value)

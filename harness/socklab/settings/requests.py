@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable
 
+from socklab.secrecy import MARKER
 from socklab.settings.host import spelled
 from socklab.settings.programs import TOKEN, ServerSettings, check_header_name
 from socklab.settings.quantities import shown
@@ -63,7 +64,7 @@ def http_request(server: ServerSettings, fill: Fill, *, host: str, keep_alive: b
             raise ValueError(f"the header {name} has a line break or a control character; remove it")
         if name.lower() == "transfer-encoding":
             raise ValueError("a request is sent whole, with its length; remove Transfer-Encoding")
-        if name.lower() == "content-length" and value != str(len(body.encode())):
+        if name.lower() == "content-length" and value != str(len(body.encode())) and not MARKER.search(body):
             raise ValueError(f"the body has {len(body.encode())} bytes, not {value}; remove Content-Length")
     defaults = {"Host": host} | ({} if keep_alive else {"Connection": "close"})
     if body or method in ("POST", "PUT", "PATCH"):

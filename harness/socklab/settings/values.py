@@ -6,7 +6,7 @@ defaults out.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from socklab.settings import kinds
@@ -387,9 +387,9 @@ class Settings(BackendSettings, MeasurementSettings, TrafficSettings, RoleSettin
     auto_stall_timeout: bool
     protocol: str = ""
     """That of a [server]."""
-    request: str = ""
+    request: str = field(default="", repr=False)
     """The whole text of an HTTP or a Redis request. `response_size` is then learnt from the replies."""
-    on_connect: Sequence[str] = ()
+    on_connect: Sequence[str] = field(default=(), repr=False)
     """The whole text of each request that a connection sends first."""
     expect: Sequence[int] = ()
     """The HTTP statuses that are no error."""

@@ -23,7 +23,7 @@ class Placement:
     receivers: list[Host]
     backend: Host | None = None
     proxy: Host | None = None
-    env: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)
+    env: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict, repr=False)
     """The environment of the agents, by role and host name."""
     obstacles: tuple[Fault, ...] = ()
     """Why the hosts could not be made ready for the trial."""
@@ -93,7 +93,15 @@ def by_kernel(groups: Iterable[Group]) -> list[list[Endpoint]]:
 def _group(case: Case, placement: Placement, background: bool) -> Group[Host]:
     def endpoints(role: str, hosts: list[Host]) -> list[Endpoint[Host]]:
         return [
-            Endpoint(role, i, host, case.settings(role), background, placement.env.get((role, host.name), {}))
+            Endpoint(
+                role,
+                i,
+                host,
+                case.settings(role),
+                background,
+                placement.env.get((role, host.name), {}),
+                case.secrets,
+            )
             for i, host in enumerate(hosts)
         ]
 

@@ -6,6 +6,7 @@
 #include <climits>
 #include <condition_variable>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <random>
 
@@ -358,7 +359,12 @@ bool handle_program_frame(const std::string& type, const Json& frame) {
       program;  // never destroyed: serve() ends the process with its threads running
   if (program) return program->handle(type, frame);
   if (type == "reserve") write_frame({{"type", "reserved"}, {"port", reserve_port(frame)}});
-  if (type == "launch") program.emplace(frame);
+  if (type == "launch") {
+    for (const auto& [name, value] :
+         frame.at("env").items())  // NOLINTNEXTLINE(concurrency-mt-unsafe): one thread
+      checked(setenv(name.c_str(), value.get<std::string>().c_str(), 1), "setenv");
+    program.emplace(frame);
+  }
   return type == "reserve" || program;
 }
 

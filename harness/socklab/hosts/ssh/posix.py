@@ -15,7 +15,7 @@ from typing import Any
 from socklab.errors import HostError
 from socklab.hosts.launchers import module_file
 from socklab.hosts.process import Outcome, Process, complete
-from socklab.hosts.shell import Connection, ForeignShell, kill_agent, with_environment
+from socklab.hosts.shell import Connection, ForeignShell, kill_agent, start_with_environment
 from socklab.hosts.steps import step
 from socklab.scenario.inventory import HostEntry
 
@@ -171,7 +171,7 @@ class PosixShell:
         return path
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
-        return self._start([*self._entry.prefix, *with_environment(argv, env)])
+        return start_with_environment(self._start, self._entry.prefix, argv, env)
 
     def kill(self, token: str) -> None:
         kill_agent(self._start, self._entry.prefix, token)

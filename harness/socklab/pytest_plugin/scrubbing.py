@@ -1,0 +1,25 @@
+"""Removes secrets from pytest's reports, whose tracebacks quote a test's source and its variables."""
+
+import functools
+from collections.abc import Generator
+
+import pytest
+
+from socklab.secrecy.scrubbing import Scrubber
+from socklab.secrecy.values import SEEN
+
+_scrubber = functools.lru_cache(1)(Scrubber)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if not (SEEN and (report.longrepr or report.sections)):
+        return report
+    scrub = _scrubber(frozenset(SEEN))
+    report.sections = [(title, scrub(text)) for title, text in report.sections]
+    if isinstance(report.longrepr, tuple):  # the place of a skip, and its reason
+        report.longrepr = (*report.longrepr[:2], scrub(report.longrepr[2]))
+    elif report.longrepr and (text := scrub(str(report.longrepr))) != str(report.longrepr):
+        report.longrepr = text
+    return report
