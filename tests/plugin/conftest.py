@@ -32,7 +32,7 @@ def script_trials(monkeypatch):
 
     def script(figures):
         def run_trial(case, placement, repetition):
-            row = case.columns() | {"repetition": repetition, "status": "ok", "reason": None}
+            row = case.columns() | {"repetition": repetition, "status": "ok", "reason": None, "warnings": []}
             return Trial(row | figures(row))
 
         monkeypatch.setattr(batches, "run_trial", run_trial)
