@@ -1,6 +1,6 @@
 """The plugin's options, read and checked once a session."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ class Options:
     inventory: Inventory
     hosts: dict[str, list[str]]  # by role
     out: Path
-    settings: dict[str, Any]
+    settings: dict[str, Any] = field(repr=False)  # its values may be secrets
     tags: dict[str, str]
     metrics: list[Metric]
     effect: float
