@@ -348,3 +348,9 @@ def test_a_slow_decline_is_set_against_the_run_from_which_it_began(tmp_path):
     point = json.loads(judge(tmp_path, "", "--json").stdout)["regressions"][-1]
     old, new = map(int, re.findall(r"\d+", point["differences"][0]))
     assert old < 10 < new and "against the run of 2025-01-" in point["explanation"][0]
+
+
+def test_errors_fail_a_night_even_without_a_history(tmp_path):
+    nights(tmp_path, [replies(300, errors=900, received=100)])
+    result = judge(tmp_path, "", "--json")
+    assert result.exit_code == 1 and "error" in json.loads(result.stdout)["runs"][0]["failures"][0]

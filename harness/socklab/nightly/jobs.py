@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from socklab.analysis import shortfalls
+from socklab.analysis import budgets, shortfalls
 from socklab.analysis.differences import host_pair
 from socklab.analysis.history import JOB_TAG, list_nights
 from socklab.errors import Error, InputError, StoreError
@@ -78,12 +78,13 @@ def run_job(job: Job, definition: Definition) -> None:
 
 
 def judge_job(job: Job, definition: Definition) -> None:
-    """Adds whatever would have made `socklab run` exit with 1."""
+    """Adds whatever would have made `socklab run` exit with 1, and the errors that no budget allows."""
     assert job.folder is not None
     try:
         run = StoredRun.open(job.folder)
         job.statuses.update(row["status"] for row in run.rows)
         job.failures += [*failures(run, strict=bool(definition.strict)), *shortfalls.failures(run.rows)]
+        job.failures += [line for line in budgets.error_failures(run, run.rows) if line not in job.failures]
     except StoreError as problem:
         job.failures.append(str(problem))
         return
