@@ -20,6 +20,8 @@ import socklab
 from lab import SOCKLAB, servers, wait_until
 from socklab.cli import cli
 from socklab.hosts.undo import RECORDS_IN
+from socklab.runner.host_changes import RoleHost
+from socklab.runner.user_commands import UserCommands
 from socklab.secrecy.hiding import Hider
 
 QUICK = {"count": 5, "warmup": 0, "repetitions": 1, "stall_timeout": "60s"}
@@ -160,6 +162,16 @@ def test_a_host_runs_a_teardown_with_its_secrets_when_the_controller_dies(tmp_pa
             controller.kill()
     wait_until((tmp_path / "ended").exists)
     assert (tmp_path / "ended").read_text() == 2 * value
+
+
+def test_a_teardown_whose_secrets_are_lost_says_so(local_with):
+    host = local_with()
+    case = socklab.Scenario(sender={"teardown": "stop --token Zq7xK2mW9vLp"}).cases()[0]
+    commands = UserCommands(case, [RoleHost("sender", host, "lo", "127.0.0.1")])
+    host._concealed = {}  # as for the script of a later run
+    commands.set_up()
+    with pytest.raises(socklab.HostError, match=r"stop --token {secret:1}.*status.*run it by hand"):
+        host.undo()
 
 
 def test_resuming_asks_for_the_scenario_again(tmp_path):

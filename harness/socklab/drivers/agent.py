@@ -112,7 +112,7 @@ class AgentDriver:
                 return events.Transferring()
             case "result":
                 self._finished = True
-                for thread in head["threads"]:
+                for thread in head.get("threads", ()):
                     thread["server"]["first_error"] = scrub(thread["server"]["first_error"])
                 if "program" in head:
                     head["program"]["output"] = scrub(head["program"]["output"])

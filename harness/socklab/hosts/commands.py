@@ -196,7 +196,7 @@ def to_argv(command: Command, env: Mapping[str, str]) -> list[str]:
 def conceal(command: str) -> tuple[str, dict[str, str]]:
     """A line for `sh` that runs the command without quoting it, and the variable that it takes it from."""
     name = f"SOCKLAB_SCRIPT_{secrets.token_hex(6)}"
-    return f'eval "unset {name}; ${{{name}?its secrets were not stored}}"', {name: command}
+    return f'eval "unset {name}; ${{{name}?its secrets were not stored, so run it by hand}}"', {name: command}
 
 
 def program_of(command: Command) -> str:

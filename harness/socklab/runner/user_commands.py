@@ -62,8 +62,7 @@ class _Commands:
         undo = self.teardown if records_teardown else None
         if undo and self.stand_ins:
             # A host keeps the output of an undo command in a file, and names the command by its start.
-            quiet = f"{{ {self.stand_ins['teardown']}; }} >/dev/null 2>&1"
-            undo = f"# teardown {one_line(undo)}\n{quiet}"
+            undo = f"# teardown {one_line(undo)}\n{self.stand_ins['teardown']} >/dev/null 2>&1"
         env = {} if self.stand_ins else self.env
         return self.host.run(line, timeout_s=self.timeout_s, env=env, undo=undo, what=what)
 
