@@ -101,9 +101,9 @@ def run_batch(
     unshaped: set[str],
     warn: Callable[[str], None],
 ) -> Generator[tuple[Step, Trial], None, None]:
-    """Yields each trial as soon as it is whole, and before the hosts are put back. `unshaped`
-    is as in `run_interleaved`.
+    """Yields each trial as soon as it is whole, and before the hosts are put back.
 
+    `unshaped` is as in `run_interleaved`.
     Raises HostError after the last trial if a host could not be put back.
     """
     repetition = batch.steps[0].repetition

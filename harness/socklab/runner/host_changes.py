@@ -84,7 +84,7 @@ class HostChanges:
         if (
             self._machine
             and is_machine_wide(key)
-            and not (key.startswith("sysctl.net.") and is_writable(host, key.removeprefix("sysctl.")))
+            and not (key.startswith("sysctl.net.") and is_writable(target, key))
         ):
             target = Target(self._machine, target.interface, target.asked)
         return change_for(target, key, value)

@@ -25,7 +25,7 @@ BOND = """ip link add bond0 up type bond mode active-backup miimon 100
 MACVLAN = "ip link set nic up; ip link add top link nic up type macvlan"
 """Scripts for `Hosts.wire`."""
 
-_MODULES = ("ip_gre", "bonding", "bridge", "8021q", "macvlan", "sch_fq", "sch_tbf", "sch_hfsc")
+_MODULES = ("ip_gre", "bonding", "bridge", "8021q", "macvlan", "sch_fq", "sch_tbf", "sch_hfsc", "sch_ingress")
 _PROGRAMS = {
     "coreutils": (*BASIC_COMMANDS, "sleep", "touch", "true"),
     "iproute2": ("ip", "tc", "bridge"),

@@ -3,8 +3,7 @@
 import shlex
 from fnmatch import fnmatchcase
 
-from socklab.hosts.host import Host
-from socklab.hosts.tuning.change import BY_HAND, Change, restoring, run_script
+from socklab.hosts.tuning.change import BY_HAND, Change, Target, restoring, run_script
 from socklab.settings.host import is_machine_wide, spelled, sysctl_path
 
 _IRREVERSIBLE = {
@@ -38,9 +37,13 @@ _RESET_TOGETHER = {
 _RESET_TOGETHER |= {second: first for first, second in _RESET_TOGETHER.items() if first.startswith("vm.")}
 
 
-def is_writable(host: Host, name: str) -> bool:
+def _path_of(target: Target, key: str) -> str:
+    return sysctl_path(key.removeprefix("sysctl.")).replace("{interface}", target.interface)
+
+
+def is_writable(target: Target, key: str) -> bool:
     """A network namespace lacks most sysctls of the whole machine, and shows the others read-only."""
-    return run_script(host, f"[ -w {shlex.quote(sysctl_path(name))} ]").status == 0
+    return run_script(target.host, f"[ -w {shlex.quote(_path_of(target, key))} ]").status == 0
 
 
 def restoring_sysctl(path: str, before: str) -> str:
@@ -57,7 +60,7 @@ class Sysctl(Change):
     remedy = "check the name and the value with `sysctl` on the host"
 
     def inspect(self) -> None:
-        self._path = sysctl_path(self.name).replace("{interface}", self.interface)
+        self._path = _path_of(self._target, self.key)
         for patterns, (why, remedy) in _IDLE.items():
             if self._is_one_of(patterns) and not self._is_one_of(_NEIGHBOUR_TABLE):
                 raise self._refused(why, remedy)
