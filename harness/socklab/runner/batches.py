@@ -17,7 +17,7 @@ from socklab.runner.stop_signals import DeferredStop
 from socklab.scenario import Case
 from socklab.settings.host import Value
 from socklab.tools import run_tool_trial
-from socklab.trial import Member, Placement, run_interleaved, run_trial
+from socklab.trial import Controls, Member, Placement, run_interleaved, run_trial
 
 MOST_CASES = 8
 """This bounds the processes and the memory, and the time between two turns of one case."""
@@ -98,12 +98,12 @@ def run_batch(
     batch: Batch,
     place: Callable[[Case], Placement],
     seed: int,
-    unshaped: set[str],
+    controls: Controls,
     warn: Callable[[str], None],
 ) -> Generator[tuple[Step, Trial], None, None]:
     """Yields each trial as soon as it is whole, and before the hosts are put back.
 
-    `unshaped` is as in `run_interleaved`.
+    `controls` is as in `run_interleaved`.
     Raises HostError after the last trial if a host could not be put back.
     """
     repetition = batch.steps[0].repetition
@@ -116,7 +116,7 @@ def run_batch(
         for each in ready.values():
             stack.enter_context(each.active(in_place, warn))
         preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.steps)
-        for finished in stack.enter_context(closing(_measure(batch, ready, seed, unshaped))):
+        for finished in stack.enter_context(closing(_measure(batch, ready, seed, controls))):
             with DeferredStop() as deferred:  # which lasts while the caller stores these trials
                 for step, trial in finished:
                     began_ns = time.monotonic_ns()
@@ -130,7 +130,7 @@ def run_batch(
 
 
 def _measure(
-    batch: Batch, ready: Mapping[str, Preparation], seed: int, unshaped: set[str]
+    batch: Batch, ready: Mapping[str, Preparation], seed: int, controls: Controls
 ) -> Generator[list[tuple[Step, Trial]], None, None]:
     """Yields the trials that have ended together."""
 
@@ -148,7 +148,7 @@ def _measure(
     steps = {member(step.case): step for step in batch.steps}
     again = [member(batch.baseline, only_beside_others=True)] if batch.baseline else []
     shuffler = random.Random(f"{seed} {first.repetition} {first.case.name}")
-    with closing(run_interleaved([*steps, *again], first.repetition, shuffler, unshaped)) as endings:
+    with closing(run_interleaved([*steps, *again], first.repetition, shuffler, controls)) as endings:
         for together in endings:
             beside = [each for each in again if each in together]
             own = [each for each in together if each in steps]
