@@ -50,6 +50,7 @@ class TrialRow(TypedDict, total=False):
     baseline_figures: dict[str, float] | None
     limited_by: str | None
     stamp_source: str | None
+    replies: dict[str, int] | None
 
 
 def cell(row: TrialRow, column: str) -> Any:
