@@ -233,3 +233,14 @@ def test_an_older_run_is_shown_without_its_secrets_and_pairs_with_a_new_one(tmp_
     assert len(today) == 2 and dict(zip(run.trials.case, run.trials.case_id, strict=True)) == today
     assert {case["case"]: case["case_id"] for case in run.manifest["cases"]} == today
     assert text_of_files(old) == before
+
+
+def test_the_roles_of_a_trial_share_a_password_that_no_other_trial_has(tmp_path):
+    roles = {
+        role: {"setup": f"echo {{password}} | tee -a {tmp_path}/{role}"} for role in ("sender", "receiver")
+    }
+    keys = QUICK | roles | {"repetitions": 2}
+    run = socklab.run(**keys, allow="commands", out=tmp_path / "out", progress=False)
+    sent, received = ((tmp_path / role).read_text().split() for role in roles)
+    assert sent == received and len(set(sent)) == 2
+    assert found_in(text_of_files(run.folder), sent) == []
