@@ -1,6 +1,7 @@
 """Finds the secrets that are typed into a text, by the names that stand beside them.
 
-A value that is wrongly taken for a secret is still sent as it was written. It is only not shown.
+A value that is wrongly taken for a secret is still sent as it was written. But it is not shown, and no longer
+tells the ids of two cases apart, so names and values that are plainly settings are left alone.
 """
 
 import re
@@ -10,37 +11,65 @@ from typing import Literal
 Span = tuple[int, int]
 Syntax = Literal["shell", "request", "prose"]
 
-_HINT = re.compile(r"pass|pwd|token|secret|key|auth|cookie|credential", re.IGNORECASE)
+_HINT = re.compile(r"pass|pw|token|secret|key|auth|cookie|credential|jwt|bearer", re.IGNORECASE)
 _SECRET_WORD = re.compile(
-    r"(?:token|password|passwd|passphrase|secret|credential|cookie|authorization|_pwd|auth$"
-    r"|(?:api|access|private|secret)_?key|(?<!by)(?<!com)pass)(?=s?(?:[_\d]|$))"
+    r"(?:token|pass(?:word|wd|phrase|code)|secret|credential|(?<!syn)(?<!syn_)cookie|authorization"
+    r"|_pwd|(?<![a-z])(?:pw|jwt|bearer)$|auth(?:entication|_header)?$"
+    r"|(?:api|access|private|secret|auth|subscription|license|signing|encryption|master)_?key"
+    r"|(?<!by)(?<!com)pass)(?:_?value)?(?=s?(?:[_\d]|$))"
 )
-_NGINX_TARGET = re.compile(r"(?:proxy|fastcgi|scgi|uwsgi|grpc|memcached)_pass")
+_NGINX_DIRECTIVE = re.compile(r"(?:proxy|fastcgi|scgi|uwsgi|grpc|memcached)_(?:pass(?:_\w+)?|cookie_\w+)")
 _ABOUT_A_SECRET = re.compile(
-    r"^(?:no|ask)_|_(?:file|path|dir|stdin|url|name|type|len|length|size|count|rate|limit|ttl|timeout|through)$"
+    r"_(?:file|path|dir|jar|stdin|url|name|type|len|length|size|count|rate|limit|ttl|timeout|through)$"
 )
-_SWITCH = re.compile(r"true|false|on|off|yes|no|none|null|-?\d{0,3}", re.IGNORECASE)
+_MAY_BE_A_SETTING = re.compile(
+    r"^(?:max|min|num)_|_per_|(?:^|_)(?:low|high|band|first|second|single|multi|one|two)_?pass$"
+    r"|_(?:mode|method|scheme|alg|algo|algorithm|encryption|format|policy|backend|store|cache|bucket|burst"
+    r"|cost|rounds|bits|bytes|expiry|lifetime|interval)$"
+)
+"""The value decides: `TOKEN_BACKEND` may be `redis`, or the token for the backend."""
+_PLAIN_VALUE = re.compile(r"[A-Z]?[a-z_-]{1,12}|[A-Z_]{1,12}|[A-Z]{2}\d{3}|[\d.]{1,9} ?[A-Za-z/%]{0,6}")
+_TAKES_NO_VALUE = re.compile(r"-+(?:no|ask|with|without|enable|disable|skip)[-_]")
+_SWITCH = re.compile(
+    r"true|false|on|off|yes|no|none|null|enabled?|disabled?|required|optional|always|never|-?\d{0,3}"
+    r"|basic|bearer|digest|jwt|oauth2?|m?tls|ldap|trust|peer|plain|md5|(?:scram-)?sha-?\d{1,3}"
+    r"|[bs]crypt|argon2(?:i|d|id)?|pbkdf2",
+    re.IGNORECASE,
+)
+"""Values that choose whether to authenticate, or how."""
+_QUANTITY = re.compile(r"-?[\d.]+(?:e\d)?|[\d.]{1,6} ?(?:[kmg]i?b?|[mun]?s|[mhd%])?(?:/s)?", re.IGNORECASE)
 _SCHEME = re.compile(r"(?:basic|bearer|digest|negotiate|token)[ \t]+", re.IGNORECASE)
 
-_NAME = re.compile(r"(?<![\w-])[\w-]{3,80}(?![\w-])")
-_SEPARATOR = re.compile(r"""(?P<quote>\\?["'])?(?:[ \t]*(?P<sign>=>?|:)[ \t]*|[ \t]+)|(?P<tag>>)""")
+_GAP = r"(?:[ \t]|\\\n)"
+"""A command may go on in the next line."""
+_NAME = re.compile(r"(?<![\w-])[\w-]{2,80}(?![\w-])")
+_SEPARATOR = re.compile(
+    rf"""(?P<part>"\r?\n\r?\n)|(?P<quote>\\?["'])?\]?(?:[ \t]*(?P<sign>=>?|:)[ \t]*|{_GAP}+)|(?P<tag>>)"""
+)
 _QUOTED = r"""\\"(?P<a>(?:[^"\\\n]|\\[^"\n])*+)\\"|"(?P<b>(?:[^"\\\n]|\\.)*+)"|'(?P<single>[^'\n]*+)'"""
-_WORD = re.compile(rf"""{_QUOTED}|(?P<c>(?:\\[^"\n]|[^\s"'&;|<>()`\\])++)""")
+_BARE = r"""(?:\\[^"\n]|[^\s"'&;|<>()`\\])"""
+_JOINED = rf"""(?:'[^'\s]*+'|"[^"\s$`]*+")(?:{_BARE}++|'[^'\s]*+'|"[^"\s$`]*+")++"""
+"""One word of the shell that is quoted piece by piece, as one with an apostrophe is."""
+_WORD = re.compile(rf"(?P<joined>{_JOINED})|{_QUOTED}|(?P<c>{_BARE}++)")
 _FIELD = re.compile(rf"""{_QUOTED}|(?P<c>[^\s&"]++)""")
-_JSON_VALUE = re.compile(rf"{_QUOTED}|(?P<c>\d++)")
+_JSON_VALUE = re.compile(rf"\s*+(?:\[\s*+)?(?:{_QUOTED}|(?P<c>\d++))")
 _ELEMENT = re.compile(r"(?P<c>[^<\n]++)")
 _REST_OF_LINE = re.compile(rf"{_QUOTED}|(?P<c>[^\r\n]++)")
+_REST_OF_STRING = re.compile(rf'{_QUOTED}|(?P<c>[^\r\n"]++)')
 _REST_OF_COMMAND = re.compile(rf"""{_QUOTED}|(?P<c>[^\r\n"';&|<>]++)""")
 _REST_OF_QUOTE = {quote: re.compile(rf"(?P<c>[^\r\n{quote}]++)") for quote in "\"'"}
 _DIRECTIVES = ("requirepass", "masterauth", "authorization")
 
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,256}+:([^\s/?#\"']{1,4096})@")
-_ARGUMENTS = r"[^\n;&|]{0,512}?[ \t]"
+_ARGUMENTS = r"(?:\\\n|[^\n;&|]){0,512}?[ \t\n]"
 _BEFORE_A_WORD = {
     "request": re.compile(r"(?i)(?:^\s*|^\s*(?:hello|migrate)\b[^\n]{0,512}?[ \t])auth2?[ \t]+(?P<user>)"),
     "shell": re.compile(
-        rf"\b(?:redis|valkey)-(?:cli|benchmark)\b{_ARGUMENTS}(?:-a|(?i:auth)(?P<user>))[ \t]+"
-        rf"|\bcurl\b{_ARGUMENTS}(?:-u|--user)[ \t]+|\bsshpass[ \t]+-p[ \t]*"
+        rf"\b(?:redis|valkey)-(?:cli|benchmark)\b{_ARGUMENTS}(?:-a|(?i:auth)(?P<user>)){_GAP}+"
+        rf"|\bcurl\b{_ARGUMENTS}(?:-u{_GAP}*|--(?:proxy-)?user{_GAP}+|-b{_GAP}+(?=\S*=))"
+        r"|\bsshpass[ \t]+-p[ \t]*"
+        rf"|\b(?:mysql|mariadb)(?:admin|dump|slap)?\b{_ARGUMENTS}-p|\becho[ \t]+AUTH[ \t]+(?=\S+[ \t]*\|)"
+        rf"|;(?i:pwd)=(?![/$])|[ \t]-pass(?:in|out)?[ \t]+pass:"
     ),
 }
 _REDIS_WORD = re.compile(rf"{_QUOTED}|(?P<c>\S++)")
@@ -56,11 +85,19 @@ def names_a_secret(name: str, value: str) -> bool:
     """A switch is no secret, and neither is a number such as that of `max_tokens`."""
     words = _words(name)
     found = list(_SECRET_WORD.finditer(words))
-    if not found or _ABOUT_A_SECRET.search(words) or _NGINX_TARGET.fullmatch(name):
+    if not found or _ABOUT_A_SECRET.search(words) or _NGINX_DIRECTIVE.fullmatch(name):
         return False
-    if _SWITCH.fullmatch(value.strip()):
+    if _SWITCH.fullmatch(value.strip()) or _TAKES_NO_VALUE.match(name):
         return False
-    return not re.fullmatch(r"-?[\d.]+", value.strip()) or words.endswith(found[-1][0])
+    if _MAY_BE_A_SETTING.search(words) and _PLAIN_VALUE.fullmatch(value.strip()):
+        return False
+    return not _QUANTITY.fullmatch(value.strip()) or _ends_as_a_secret(name)
+
+
+def _ends_as_a_secret(name: str) -> bool:
+    """The last word says what a thing is: `api_token` is a token, and `token_server` is a server."""
+    words = _words(name)
+    return any(found.end() == len(words) for found in _SECRET_WORD.finditer(words))
 
 
 def credentials(text: str, start: int, end: int) -> Span:
@@ -86,7 +123,7 @@ def secrets_in(text: str, syntax: Syntax) -> Iterator[Span]:
             yield value.span(value.lastgroup or 0)
     end = 0
     for name in _NAME.finditer(text) if _HINT.search(text) else ():
-        if name.start() < end or not _HINT.search(name[0]) or not names_a_secret(name[0], "text"):
+        if name.start() < end or not _HINT.search(name[0]) or not _SECRET_WORD.search(_words(name[0])):
             continue
         value = _value_after(name, syntax)
         if value and names_a_secret(name[0], value[value.lastgroup or 0]) and not _is_computed(value, syntax):
@@ -107,6 +144,8 @@ def _value_after(name: re.Match[str], syntax: Syntax) -> re.Match[str] | None:
         return None
     lead, start = text[max(0, name.start() - 80) : name.start()].rstrip(" \t"), separator.end()
     before = lead[-1:] or "\n"
+    if separator["part"]:  # a field of a multipart form
+        return _REST_OF_LINE.match(text, start) if lead.endswith('name="') else None
     if separator["tag"]:
         return _ELEMENT.match(text, start) if before == "<" else None
     if separator["sign"] == ":" and separator["quote"]:
@@ -114,12 +153,15 @@ def _value_after(name: re.Match[str], syntax: Syntax) -> re.Match[str] | None:
     if separator["sign"] == ":":  # a header, unless it is a marker or a host with its port
         if before in _REST_OF_QUOTE:
             return _REST_OF_QUOTE[before].match(text, start)
-        is_header = before == "\n" or text[start - 1] != ":"
-        return (_REST_OF_COMMAND if shell else _REST_OF_LINE).match(text, start) if is_header else None
+        if before == "\n":
+            return (_REST_OF_COMMAND if shell else _REST_OF_LINE).match(text, start)
+        if text[start - 1] == ":" and not lead.endswith((" -H", " --header")):
+            return None
+        return (_REST_OF_COMMAND if shell else _REST_OF_STRING).match(text, start)
     if separator["sign"]:
         return (_WORD if shell else _FIELD).match(text, start)
     is_option = name[0].startswith("-") and not text.startswith("-", start)
     opens_a_line = shell and before in "\n\"'" and name[0] != "pass" and not separator["quote"]
-    if is_option or opens_a_line or name[0].lower() in _DIRECTIVES:
+    if is_option or (opens_a_line and _ends_as_a_secret(name[0])) or name[0].lower() in _DIRECTIVES:
         return (_WORD if shell else _REDIS_WORD).match(text, start)
     return None

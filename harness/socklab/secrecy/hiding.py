@@ -23,6 +23,7 @@ _HOLDS_SETTINGS = re.compile(r"^(?:(?:sweep|case|exclude|baseline|reference|when
 _SUPPLIED = ("address", "port", "interface", "target_address", "target_port", "scratch", PASSWORD)
 _PLACE = re.compile(r"(?<!\$)\{((?:secret:)?\w+)\}")
 _BESIDE_A_PLACE = re.compile(r"^[\s;:,]*(?:[A-Za-z][\w-]* +$)?|[\s;,]*(?:(?<![\w-])[\w-]+[=:])?\s*$")
+_PROGRAM = re.compile(r"(?:^|&& |[;|] )(?:exec )?(?:[\w./-]{0,256}/)?([a-z]++)(?=[ -]|$)")
 _MOST_REPEATED = 200
 """Only a generated body has more secrets, and searching all text for each of them would take minutes."""
 
@@ -83,7 +84,9 @@ class Hider:
             if table == "vars" and name in self._secret_variables:
                 spans[key, text] = self._literal(text, credentials(text, 0, len(text)))
         self._hidden = {(key, text): self._marked(text, found) for (key, text), found in spans.items()}
-        repeated = sorted(itertools.islice(self._numbers, _MOST_REPEATED), key=len, reverse=True)
+        self._public = {word for entry in entries for word in _public_words(entry[0], self._hidden[entry])}
+        private = (value for value in self._numbers if value not in self._public)
+        repeated = sorted(itertools.islice(private, _MOST_REPEATED), key=len, reverse=True)
         self._repeated = re.compile(
             "|".join([_PLACE.pattern, *(re.escape(value) for value in repeated if len(value) >= PIECE)])
         )
@@ -112,7 +115,7 @@ class Hider:
 
     def _hide(self, key: str, text: str) -> str:
         table, name = _place_of(key)
-        if name and text in self._numbers:
+        if name and text in self._numbers and text not in self._public:
             return self._marker(text)
         if table == "baseline":
             return self.hide_known(text)
@@ -154,6 +157,17 @@ class Hider:
         if value not in self._numbers:
             self._numbers[value] = next(self._free)
         return marker(self._numbers[value])
+
+
+def _public_words(key: str, text: str) -> list[str]:
+    """The plain words that name the scenario or a program that it runs.
+
+    A throw-away password is often one of them, as `postgres` is. To hide it there would give it away, and
+    would make the name and the ids depend on it.
+    """
+    if key == "name":
+        return [word for word in re.split(r"[\W_]+", text) if re.fullmatch("[a-z]+", word)]
+    return _PROGRAM.findall(text) if _place_of(key)[0] in ("command", "setup", "teardown") else []
 
 
 def _place_of(key: str) -> tuple[str, str]:
