@@ -97,3 +97,14 @@ def test_linux_reports_twice_the_buffer_that_it_granted(imported, system, report
 
 def test_one_datagram_in_a_second_is_not_a_rate_of_one_a_second(imported):
     assert imported(server_report([(1, 1, 0, 0)], target_bitrate=1000)).row["goodput_bps"] == 1000
+
+
+@pytest.mark.parametrize(("whole_seconds", "sent"), [(3, None), (4, 240)])
+def test_an_endless_stream_never_sent_less_than_arrived(tmp_path, whole_seconds, sent):
+    test = {"duration": 0, "protocol": "TCP", "reverse": 1, "start": {"cookie": "c" * 36}}
+    server = server_report([(60, 0, 0, 0)] * whole_seconds, error="the client has terminated", **test)
+    client = server_report([(60, 0, 0, 0)] * 4, error="interrupt - the client has terminated", **test)
+    client["start"]["connecting_to"] = client["start"].pop("accepted_connection")
+    (tmp_path / "both.json").write_text(json.dumps([client, server]))
+    ((_, trial),) = read_files([tmp_path / "both.json"], {}).runs
+    assert (trial.row["status"], trial.row["sent"], trial.row["received"]) == ("ok", sent, 240)

@@ -148,6 +148,9 @@ class Traffic:
     @property
     def bytes_sent(self) -> int | None:
         """Over the span in which `received` and `lost` were counted, so that the three add up."""
+        if self.interrupted and not self.options.udp and self.sent and self.received:
+            # The side that was not interrupted has counted only its whole intervals.
+            return self.sent.bytes if self.sent.bytes >= self.received.bytes else None
         if not (self.spans_differ and self.sent and self.received):
             return self.sent.bytes if self.sent else None
         return None if self.lost is None else self.received.bytes + self.lost * self.options.size
