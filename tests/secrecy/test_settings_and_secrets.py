@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 import socklab
-from socklab.secrecy import take_out
+from socklab.scenario.writing import read_assignment, to_assignment
+from socklab.secrecy import Secrets, take_out
 
 VALUE = "Zq7xK2mW9vLp"
 
@@ -84,7 +85,7 @@ def test_a_command_without_a_secret_stays(command):
 def test_a_secret_is_found_and_can_be_put_back(keys):
     hidden, secrets = take_out(keys)
     assert VALUE not in json.dumps(hidden) and VALUE not in secrets.scrub(f"got {VALUE}")
-    escaped = type(secrets)({number: json.dumps(text)[1:-1] for number, text in secrets.typed.items()})
+    escaped = Secrets({number: json.dumps(text)[1:-1] for number, text in secrets.typed.items()})
     assert json.loads(escaped.restore(json.dumps(hidden))) == keys
     assert take_out(hidden)[0] == hidden
 
@@ -101,3 +102,23 @@ def test_a_password_that_is_the_name_of_the_program_changes_no_name_or_id():
     )
     assert one.without_secrets() == other.without_secrets()
     assert one.cases()[0].id == other.cases()[0].id
+
+
+@pytest.mark.parametrize("text", ["{secret:API_TOKEN}", "{password}", "{scratch}/server {port}"])
+def test_a_value_after_set_may_begin_with_a_secret_or_a_variable(text):
+    assert (
+        read_assignment(f"env.A={text}") == read_assignment(to_assignment("env.A", text)) == ("env.A", text)
+    )
+    assert read_assignment("env={A = 1}") == ("env", {"A": 1})
+
+
+@pytest.mark.parametrize("separator", [":", " ", ": "])
+def test_a_mistyped_set_does_not_quote_its_value(separator):
+    with pytest.raises(socklab.InputError, match="API_TOKEN") as problem:
+        read_assignment(f"env.API_TOKEN{separator}{VALUE}")
+    assert VALUE not in str(problem.value)
+
+
+def test_a_short_secret_leaves_addresses_and_versions_alone():
+    scrub = Secrets({"1": "1"}).scrub
+    assert scrub("HTTP/1.1 from 127.0.0.1: bad key 1.") == "HTTP/1.1 from 127.0.0.1: bad key {secret}."

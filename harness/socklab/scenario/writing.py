@@ -11,7 +11,8 @@ from socklab.errors import InputError
 from socklab.scenario.files import parse_toml
 from socklab.secrecy import hide_in_line, take_out
 
-_TOML_STARTS = ("[", "{", '"', "'")
+_TOML_START = re.compile(r"""["'\[]|\{(?!(?:secret:)?\w+\})""")
+"""`{secret:NAME}` and a variable begin text, and no table."""
 
 
 def to_toml(data: Mapping[str, Any]) -> str:
@@ -20,7 +21,7 @@ def to_toml(data: Mapping[str, Any]) -> str:
 
 def to_assignment(key: str, value: Any) -> str:
     """The argument of `--set` that `read_assignment` reads back."""
-    bare = isinstance(value, str) and not value.startswith(_TOML_STARTS)
+    bare = isinstance(value, str) and not _TOML_START.match(value)
     return f"{key}={value if bare else _inline(value)}"
 
 
@@ -28,8 +29,11 @@ def read_assignment(text: str) -> tuple[str, Any]:
     """Parses KEY=VALUE. A list, a table or quoted text is TOML; any other value is returned as text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
-        raise InputError(f"--set {hide_in_line(text)!r}: needs a key and a value; write it as --set size=256")
-    if not value.startswith(_TOML_STARTS):
+        shown = text if equals else re.sub(r"(?s)(?<=[^\s:][\s:]).+", "...", text)  # it may be a secret
+        raise InputError(
+            f"--set {hide_in_line(shown)!r}: needs a key and a value; write it as --set size=256"
+        )
+    if not _TOML_START.match(value):
         return key, value
     try:
         return key, parse_toml(f"value = {value}")["value"]

@@ -24,7 +24,8 @@ class Scrubber:
         forms = {form.translate(_LOWER_CASE) for secret in secrets for form in _forms(secret)}
         self._pieces = {form[at : at + PIECE] for form in forms for at in range(len(form) - PIECE + 1)}
         short = "|".join(re.escape(secret) for secret in secrets if len(secret) < PIECE)
-        self._short = re.compile(rf"(?<![^\W_])(?:{short})(?![^\W_])") if short else None
+        # A short one counts as a word of its own, and so not within an address or a version.
+        self._short = re.compile(rf"(?<![^\W_])(?<!\d\.)(?:{short})(?![^\W_]|\.\d)") if short else None
 
     def __call__(self, text: str) -> str:
         if not (self._pieces or self._short):
