@@ -171,3 +171,10 @@ def test_a_slowdown_of_thirty_percent_shows_on_its_first_night(rng, nights):
         figures[-1] *= 1.3
         found.append([step.after > step.before for step in find_steps(*series_of(figures))] == [True])
     assert share("found", found) >= 0.85
+
+
+def test_what_follows_a_regression_that_comes_and_goes_is_a_step_of_its_own(rng):
+    swings = [1] * 12 + [1.3, 1] * 6
+    for later in ([1.3] * 25, [2] * 3) * 10:
+        steps = find_steps((np.log(swings + later) + rng.normal(0, 0.01, 24 + len(later))).tolist())
+        assert [(s.first, s.recurring, s.recovered) for s in steps] == [(12, True, False), (24, False, False)]

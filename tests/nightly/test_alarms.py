@@ -354,3 +354,19 @@ def test_errors_fail_a_night_even_without_a_history(tmp_path):
     nights(tmp_path, [replies(300, errors=900, received=100)])
     result = judge(tmp_path, "", "--json")
     assert result.exit_code == 1 and "error" in json.loads(result.stdout)["runs"][0]["failures"][0]
+
+
+@pytest.mark.parametrize(("factor", "period"), [(1.15, 2), (1.3, 2), (2, 3)])
+def test_a_regression_that_comes_and_goes_is_one_alarm_until_it_stays_away(tmp_path, factor, period):
+    def swings(until):
+        bad = range(12, until, period)
+        return [step for night in bad for step in ((night, factor, [1]), (night + 1, 1 / factor, [1]))]
+
+    for nights in (30, 31):  # the last night is a good one, and then a bad one
+        (folder := tmp_path / str(nights)).mkdir()
+        plant(folder, *swings(nights), nights=nights)
+        assert alarms(folder) == [("case1", "2025-01-13", "open")]
+        assert "on some nights since 2025-01-13" in index(folder)
+        assert alarms(folder, "[[accept]]\ndate = 2025-01-13") == []
+    plant(tmp_path, *swings(23), nights=31)
+    assert alarms(tmp_path) == []

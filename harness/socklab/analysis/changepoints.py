@@ -69,6 +69,8 @@ class ChangePoint:
     lacks_run: bool
     #: The versions of socklab before and after, if that changed with the step.
     versions: tuple[str, str] | None = None
+    #: Whether the regression comes and goes. `after` is then the level of its bad nights.
+    recurring: bool = False
 
     @property
     def night(self) -> Night:
@@ -98,6 +100,7 @@ class ChangePoint:
             "differences": [str(difference) for difference in self.differences],
             "socklab_change": self.versions and " → ".join(self.versions),
             "basis": trend_basis(key.metric),
+            "recurring": self.recurring,
         }
 
 
@@ -150,6 +153,7 @@ def find_change_points(
                 differences=beside or [],
                 lacks_run=beside is None,
                 versions=_versions(series, step),
+                recurring=step.recurring,
             )
             points.append(point)
     return sorted(points, key=lambda point: point.night.started, reverse=True)

@@ -13,6 +13,7 @@ from itertools import groupby, pairwise
 from statistics import fmean, median, median_high, median_low
 
 from socklab.analysis.intervals import SMALLEST_EFFECT
+from socklab.analysis.recurrences import QUIET, Recurrence, find_recurrence
 from socklab.analysis.shifts import (
     SHORT_HISTORY,
     WINDOW,
@@ -51,6 +52,7 @@ class Step:
     after: float
     error: float  # the standard error of after - before
     recovered: bool = False  # for a regression: the figure has been measured back at its level
+    recurring: bool = False  # only some nights are at the new level, and the others at the old
 
 
 @dataclass
@@ -75,6 +77,7 @@ class _Replay:
     worse: int
     flattered: Flattered
     levels: list[_Level] = field(default_factory=list)
+    recurrences: list[Recurrence] = field(default_factory=list)
     splits: dict[tuple[int, int], int] = field(default_factory=dict)
 
     @property
@@ -85,13 +88,18 @@ class _Replay:
     def earlier(self) -> list[float]:
         return self.levels[-1].known if self.levels else []
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> list[Step]:
+        signed = [self.worse * value for value in self.values]
         for night in range(1, len(self.values)):
             while self.levels and self.was_noise(self.levels[-1], night):
                 self.levels.pop()
             if found := self.sudden(night) or self.gradual(night):
                 self.begin_level(*found)
             self.follow_regressions(night)
+            self.follow_recurrences(signed, night)
+        return sorted([*self.level_steps(), *self.recurring_steps()], key=lambda step: step.first)
+
+    def level_steps(self) -> Iterator[Step]:
         ends = [*(level.step.first for level in self.levels[1:]), len(self.values)]
         for level, end in zip(self.levels, ends, strict=False):
             # The first nights overstate a step, so it is measured again with those that followed.
@@ -99,9 +107,45 @@ class _Replay:
             step = self.measure(level.old, new, level.earlier)
             if (step.after > step.before) != (level.step.after > level.step.before):
                 step = level.step
-            yield replace(
+            step = replace(
                 level.step, after=step.after, error=step.error, recovered=level.ended_in is not None
             )
+            if news := self.apart_from_recurrences(step, end):
+                yield news
+
+    def recurring_steps(self) -> Iterator[Step]:
+        for each in self.recurrences:
+            levels = (self.worse * each.before, self.worse * each.after)
+            yield Step(each.first, each.first - 1, each.found, *levels, each.error, bool(each.ended), True)
+
+    def apart_from_recurrences(self, step: Step, end: int) -> Step | None:
+        """A step during a recurrence is news only from the night on which it lasts, or goes further."""
+        during = (each for each in self.recurrences if each.first <= step.first <= (each.ended or end))
+        if (known := next(during, None)) is None:
+            return step
+        sign, margin = math.copysign(1, step.after - step.before), max(self.smallest, _NOISE * known.error)
+        middle = self.worse * (known.before + known.after) / 2
+        further = (known.after - known.before) / 2 + margin
+        for first in range(max(step.first, known.first + 1), end):
+            offsets = [sign * (value - middle) for value in self.values[first : min(first + QUIET, end)]]
+            lasts = len(offsets) == QUIET and min(offsets) > 0
+            if lasts or min(offsets[0], sign * (step.after - middle)) > further:
+                moved = replace(step, first=first, last_before=first - 1, found=max(first, step.found))
+                return step if first == step.first else moved
+        return None
+
+    def follow_recurrences(self, signed: Sequence[float], night: int) -> None:
+        """A regression that comes and goes ends only when it has stayed away."""
+        if self.recurrences and not (last := self.recurrences[-1]).ended:
+            nights = range(night + 1 - QUIET, night + 1)
+            quiet = [signed[each] - last.before for each in nights if not self.flattered(each, last.first)]
+            gone = len(quiet) == QUIET and max(quiet) < (last.after - last.before) / 2
+            last.ended = night if gone and median(quiet) < self.smallest else None
+        else:
+            starts = [level.step.first for level in self.levels]
+            starts += [each.ended + 1 - QUIET for each in self.recurrences if each.ended]
+            found = find_recurrence(signed, self.errors, night, starts, self.smallest, self.threshold(night))
+            self.recurrences += [found] if found else []
 
     def sudden(self, night: int) -> tuple[Step, range] | None:
         """A step where two levels fit the latest nights best, or else tonight."""
@@ -278,7 +322,7 @@ def find_steps(
     """
     errors, versions = errors or [0.0] * len(values), versions or [""] * len(values)
     families = [family] * len(values) if isinstance(family, int) else family
-    return list(_Replay(values, errors, math.log1p(effect), families, versions, worse, flattered).steps())
+    return _Replay(values, errors, math.log1p(effect), families, versions, worse, flattered).steps()
 
 
 def scatter_between_nights(values: Sequence[float]) -> tuple[float, int]:

@@ -57,7 +57,7 @@ def _changes_sentence(points: Sequence[ChangePoint], noun: str) -> str:
     )
     return (
         f"{opening} {quoted(series.case)} of {quoted(series.key.scenario)} {size} in {metric.title} "
-        f"on {point.night.started[:10]} (from {figures}{sureness})."
+        f"on {'some nights since ' * point.recurring}{point.night.started[:10]} (from {figures}{sureness})."
     )
 
 
