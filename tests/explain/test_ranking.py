@@ -246,3 +246,11 @@ def test_a_nightly_regression_carries_the_first_lines(tmp_path):
     said = "echo, against the run before: TCP took 1% of its segments for lost"
     assert regression["explanation"][0].startswith(said)
     assert all(said in (tmp_path / "site" / name).read_text() for name in ("index.html", "summary.md"))
+
+
+def test_a_server_that_sleeps_is_named_and_its_replies_are_no_setting(tmp_path):
+    fast, slow = ({"server": True, "replies": {"200": count}} for count in (5000, 50))
+    explanation = run_of(tmp_path, a=fast, b=slow | {"rtt_us": 2000}).explain()
+    assert list(explanation.table["name"]) == ["server_wait"]
+    assert explanation.table["value"][0] == pytest.approx(2e6, rel=0.1)
+    assert "replies" not in repr(explanation)

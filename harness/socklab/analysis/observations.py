@@ -29,6 +29,8 @@ class Observation:
     """Without those of a background load."""
     proxied: bool = False
     """Behind a proxy, an agent's TCP knows only of its own hop."""
+    served: bool = False
+    """Whether a server answers. No counter shows its waits for a lock, a disk or another service."""
 
     def figure(self, column: str) -> float | None:
         return self.figures.get(column)
@@ -127,6 +129,7 @@ class Observations:
                 {column: value for column, value in row.items() if column in BY_COLUMN},
                 agents[row["trial"]],
                 bool(row.get("proxy")),
+                bool(row.get("server")),
             )
             for row in rows
         ]

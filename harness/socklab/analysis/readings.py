@@ -132,6 +132,8 @@ def overflow(seen: Observation) -> float | None:
 
 def queued_ns(seen: Observation) -> float | None:
     """How much longer than the least the delay was. TCP's own estimate leaves out the wait in its buffers."""
+    if seen.served:
+        return None
     own = [agent["own_counters"] or {} for agent in seen.sources]
     if seen.sources and (seen.proxied or not all("srtt_ns" in each and "min_rtt_ns" in each for each in own)):
         return None
@@ -149,9 +151,17 @@ def queued_ns(seen: Observation) -> float | None:
     return queue_ns if queued_bytes >= _LEAST_QUEUED_SEGMENTS * segment else 0
 
 
+def server_wait_ns(seen: Observation) -> float | None:
+    """The part of a server's usual round trip that neither the path nor any role's CPU accounts for."""
+    usual_ns = seen.figure("service_p50_ns") or seen.figure("rtt_p50_ns")
+    if not seen.served or usual_ns is None:
+        return None
+    return max(0, usual_ns - (path_ns(seen) or 0) - sum(_wanted_ns(role, seen) for role in COSTED_ROLES))
+
+
 def path_ns(seen: Observation) -> float | None:
-    if not seen.sources:
-        return seen.figure("rtt_min_ns") or seen.figure("one_way_min_ns")
+    if not seen.sources:  # a server's least round trip includes the server's own time
+        return None if seen.served else seen.figure("rtt_min_ns") or seen.figure("one_way_min_ns")
     hops = seen.agents if seen.proxied else seen.sources[:1]
     by_role = {agent["role"]: (agent["own_counters"] or {}).get("min_rtt_ns") for agent in hops}
     return sum(filter(None, by_role.values())) or None
