@@ -121,11 +121,11 @@ def test_the_rate_that_is_named_meets_the_budget_over_all_its_trials(limit):
 
 
 @pytest.mark.parametrize(
-    ("counts", "budget"), [({"lost": 4}, {"lost": "< 10"}), ({"errors": 1}, {"lost": "< 9"})]
+    ("counts", "budget"), [({"lost": 12}, {"lost": "< 10"}), ({"errors": 1}, {"lost": "< 9"})]
 )
-def test_a_search_judges_counts_as_the_table_adds_them_up(counts, budget):
+def test_a_search_judges_a_count_for_each_trial_and_allows_no_unbudgeted_error(counts, budget):
     def outcome(step):
-        return {"lost": 0} | (counts if step.case.value("rate") > 50_000 else {})
+        return {"lost": 4} | (counts if step.case.value("rate") > 50_000 else {})
 
     assert 47_000 < finding(paced(**budget), outcome)["capacity_per_s"] <= 50_000
 

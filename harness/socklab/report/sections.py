@@ -20,7 +20,7 @@ from socklab.report.problems import count_trials
 from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Cell, Column, Rows, Table, outcome_cell, text_columns
 from socklab.results import StoredRun
-from socklab.results.metrics import METRICS
+from socklab.results.metrics import METRICS, metric
 from socklab.results.units import MISSING, digits, known, show, show_mean
 from socklab.workloads import stored_workload
 
@@ -58,6 +58,8 @@ def capacity(summary: Summary) -> Iterable[Table]:
         rows.append([search["case"], budget, *rates, str(len(steps))])
     headings = ["capacity\nmessages/s", "next rate\nthat failed", "rates\ntried"]
     notes = [f"{search['case']}: {search['note']}" for search in summary.searches if search.get("note")]
+    if any(metric(name).totalled for search in summary.searches for name in search.get("budget") or {}):
+        notes.append("A budget on a count is for the mean trial, and the other tables add up all trials.")
     columns = [CASE, Column("budget", text=True), *map(Column, headings)]
     yield Table("Capacity: the highest rate that met the budget", columns, rows, notes)
 

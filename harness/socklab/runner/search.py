@@ -3,7 +3,7 @@
 Rates are bisected on a log scale, so that a wide range costs few probes. The ends of the range are tried
 only if the search arrives there. The cases advance together, so that drift touches them alike.
 
-A rate passes only if the figures that the tables show for it meet the budget. One stalled trial can spoil
+A rate passes only if its figures over all trials meet the budget, as in any run. One stalled trial can spoil
 those at any rate, so the search goes on above a rate at which most trials passed, and returns below it only
 if no higher rate passes.
 """
@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from socklab.analysis import flaws
+from socklab.analysis import flaws, shortfalls
 from socklab.analysis.budgets import overdue
 from socklab.analysis.figures import case_figure
 from socklab.results import StoredRun
@@ -61,19 +61,16 @@ def _breaks_strict_bound(row: TrialRow, budgets: Sequence[Budget]) -> bool:
 def _why_figures_fail(
     rows: Sequence[TrialRow], budgets: Sequence[Budget], run: StoredRun | None
 ) -> str | None:
-    """Which of the case's figures, as the tables show them, breaks the budget."""
+    """Which of the case's figures breaks the budget. As in any budget, a count is that of the mean trial."""
     for budget in budgets:
         metric = METRICS[budget.metric]
-        value = _total(rows, metric.column) if metric.totalled else case_figure(rows, metric, run).value
+        value = case_figure(rows, metric, run).value
         if value is not None and not budget.allows(value):
-            return f"{budget.metric} was {show_mean(value, metric.unit)} over all trials, not {budget.text}"
-    if _total(rows, "errors") and all(budget.metric != "errors" for budget in budgets):
+            basis = "in the mean trial" if metric.totalled else "over all trials"
+            return f"{budget.metric} was {show_mean(value, metric.unit)} {basis}, not {budget.text}"
+    if shortfalls.with_errors(rows) and all(budget.metric != "errors" for budget in budgets):
         return "some replies were errors, and the budget allows none"
     return None
-
-
-def _total(rows: Sequence[TrialRow], column: str) -> float:
-    return sum(number(row, column) or 0 for row in rows if row["status"] in MEASURED)
 
 
 class Bisection:
