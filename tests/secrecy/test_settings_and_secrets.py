@@ -42,6 +42,7 @@ def test_a_sweep_over_a_setting_keeps_its_names_and_ids(name, values):
         "token-server start --with-auth server.conf",
         "curl --cookie-jar jar.txt -b jar.txt http://{address}/",
         "mysql -p database",
+        "server --auth -Xmx512m --token --listen-on-port-8080",
     ],
 )
 def test_a_command_without_a_secret_stays(command):
@@ -62,6 +63,8 @@ def test_a_command_without_a_secret_stays(command):
                 "server --token \\\n  @",
                 "redis-cli \\\n  -a @ ping",
                 "server --password " + shlex.quote("it's@"),
+                "server --password a'&'@",
+                "server --token -@",
                 "mysql -uroot -p@",
                 "curl -uadmin:@ x",
                 "curl -b sid=@ x",

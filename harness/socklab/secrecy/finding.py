@@ -48,7 +48,8 @@ _SEPARATOR = re.compile(
 )
 _QUOTED = r"""\\"(?P<a>(?:[^"\\\n]|\\[^"\n])*+)\\"|"(?P<b>(?:[^"\\\n]|\\.)*+)"|'(?P<single>[^'\n]*+)'"""
 _BARE = r"""(?:\\[^"\n]|[^\s"'&;|<>()`\\])"""
-_JOINED = rf"""(?:'[^'\s]*+'|"[^"\s$`]*+")(?:{_BARE}++|'[^'\s]*+'|"[^"\s$`]*+")++"""
+_PIECE = r"""(?:'[^'\s]*+'|"[^"\s$`]*+")"""
+_JOINED = rf"{_PIECE}(?:{_BARE}++|{_PIECE})++|{_BARE}++{_PIECE}(?:{_BARE}++|{_PIECE})*+"
 """One word of the shell that is quoted piece by piece, as one with an apostrophe is."""
 _WORD = re.compile(rf"(?P<joined>{_JOINED})|{_QUOTED}|(?P<c>{_BARE}++)")
 _FIELD = re.compile(rf"""{_QUOTED}|(?P<c>[^\s&"]++)""")
@@ -58,6 +59,8 @@ _REST_OF_LINE = re.compile(rf"{_QUOTED}|(?P<c>[^\r\n]++)")
 _REST_OF_STRING = re.compile(rf'{_QUOTED}|(?P<c>[^\r\n"]++)')
 _REST_OF_COMMAND = re.compile(rf"""{_QUOTED}|(?P<c>[^\r\n"';&|<>]++)""")
 _REST_OF_QUOTE = {quote: re.compile(rf"(?P<c>[^\r\n{quote}]++)") for quote in "\"'"}
+_NEXT_OPTION = re.compile(r"-(?!(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{12,}(?![\w=.-]))")
+"""A random token may begin with a dash too."""
 _DIRECTIVES = ("requirepass", "masterauth", "authorization")
 
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,256}+:([^\s/?#\"']{1,4096})@")
@@ -160,7 +163,7 @@ def _value_after(name: re.Match[str], syntax: Syntax) -> re.Match[str] | None:
         return (_REST_OF_COMMAND if shell else _REST_OF_STRING).match(text, start)
     if separator["sign"]:
         return (_WORD if shell else _FIELD).match(text, start)
-    is_option = name[0].startswith("-") and not text.startswith("-", start)
+    is_option = name[0].startswith("-") and not _NEXT_OPTION.match(text, start)
     opens_a_line = shell and before in "\n\"'" and name[0] != "pass" and not separator["quote"]
     if is_option or (opens_a_line and _ends_as_a_secret(name[0])) or name[0].lower() in _DIRECTIVES:
         return (_WORD if shell else _REDIS_WORD).match(text, start)

@@ -53,9 +53,9 @@ class Scrubber:
 def _parts(secret: str) -> Iterator[str]:
     """The secret, and what a server gets by decoding it, as with `Basic` or the password of a URL."""
     yield from (secret, secret.strip(), unquote(secret), secret.rpartition(":")[2])
-    if secret.startswith(("'", '"')):  # a word that the shell joins from quoted pieces
+    if "'" in secret or '"' in secret:  # a word that the shell joins from quoted pieces
         with contextlib.suppress(ValueError):
-            yield from shlex.split(secret)
+            yield " ".join(shlex.split(secret))
     try:
         decoded = base64.b64decode(secret.removeprefix("Basic "), validate=True).decode()
     except (binascii.Error, ValueError):
