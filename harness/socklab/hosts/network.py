@@ -23,6 +23,8 @@ class Network:
         self.public = resolve(entry.public_address, "public")
         self.unfragmented: dict[str, int] = {}
         """For each peer's address, the largest packet that has been tried without changing the path's MTU."""
+        self.may_police: bool | None = None
+        """Whether a rule may limit the rate on loopback, once that has been looked up."""
         self._ask = ask
         self._facts: dict[str, dict[str, Any]] = {}
         self._routes: dict[tuple[str, str], dict[str, Any]] = {}
@@ -38,6 +40,7 @@ class Network:
         """For a host whose settings have changed."""
         for known in (self._facts, self._routes, self.unfragmented):
             known.clear()
+        self.may_police = None
 
     def facts_at(self, address: str) -> dict[str, Any]:
         """The host's facts, with those of the NIC that has this address."""
