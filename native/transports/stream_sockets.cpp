@@ -171,6 +171,7 @@ int StreamSockets::reach(const Socket& socket) const {
 
 void StreamSockets::fail_to_reach(int code) const {
   throw_if(code == EADDRNOTAVAIL, "out_of_ports", Errno{code});
+  throw_if(code == ECONNREFUSED && link().settings.has_server(), "not_listening", peer().text(), Errno{code});
   throw_error("unreachable", peer().text(), Errno{code});
 }
 

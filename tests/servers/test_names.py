@@ -57,6 +57,15 @@ def test_a_datagram_server_is_found(trial, host):
     assert row["received"] == 1
 
 
+@pytest.mark.parametrize("workload", ["pingpong", "connect"])
+def test_a_server_that_does_not_listen_is_not_blamed_on_the_firewall(trial, workload):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        server = {"protocol": "redis", "address": f"127.0.0.1:{silent.getsockname()[1]}"}
+        row = trial(workload=workload, count=1, server=server).row
+    assert row["status"] == "failed" and "is running" in row["reason"] and "firewall" not in row["reason"]
+
+
 def test_every_address_is_named_if_none_answers(trial, host):
     with socket.socket(socket.AF_INET6) as silent, socket.socket() as also_silent:
         silent.bind(("::1", 0))  # it holds the port, and does not listen

@@ -227,6 +227,8 @@ FAILED = {
     "bind_foreign_address": "binding the data address {0} (no interface of this host has it: give the host's "
     "own `address` in the inventory, and any that NAT gives it as `public_address`): {1}",
     "unreachable": f"the data address {{0}} is unreachable{CHECK_THE_PATH}: {{1}}",
+    "not_listening": "connecting to {0} (check that the server or the proxy is running, and listens at this "
+    "address and port): {1}",
     "no_route": "the data address {0} is unreachable (check the host's `address` and routes): {1}",
     "out_of_ports": "the host ran out of local ports (use fewer `flows`, or widen "
     "net.ipv4.ip_local_port_range): {0}",
