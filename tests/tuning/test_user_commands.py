@@ -5,8 +5,10 @@ import sys
 import pytest
 
 import socklab
+from lab import wait_until
 from lab.taps import went_well
 from socklab.drivers.agent import AgentDriver
+from socklab.hosts import open_hosts, undo
 from socklab.results import StoredRun
 from socklab.runner.user_commands import STORED_CHARACTERS
 
@@ -86,3 +88,13 @@ def test_teardown_runs_after_ctrl_c(run, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run(setup="echo up >>{log}", teardown="echo down >>{log}")
     assert run.log() == ["up", "down"]
+
+
+def test_a_host_goes_on_undoing_if_a_killed_controller_was_dropping_an_entry(tmp_path, monkeypatch):
+    """The last command stands for that controller's script, which removes the entry before it too late."""
+    monkeypatch.setattr(undo, "RECORDS_IN", str(tmp_path))
+    with open_hosts(["local"]) as hosts:
+        for command in (f"touch {tmp_path}/undone", "true", f"rm {tmp_path}/socklab-undo.*/000000001-*.undo"):
+            hosts["local"].run(":", timeout_s=60, undo=command)
+        hosts["local"]._undo_list.release()
+        wait_until((tmp_path / "undone").exists, 20)

@@ -67,7 +67,9 @@ undo_all() {
   for file in *.undo; do [ -e "$file" ] && entries="${file%.undo} $entries"; done
   for entry in $entries; do [ -e "$entry.running" ] && kill_tree "$entry" 2>/dev/null; done
   for entry in $entries; do
-    status=$({ script=$(cat "$entry.undo"); cd "$(cat cwd)"; eval "$script" >&2; } 2>>"$entry.output"
+    # A controller that was killed in `drop_last` may remove its entry only now.
+    status=$({ script=$(cat "$entry.undo"); [ -e "$entry.undo" ] || script=result=0
+      cd "$(cat cwd)"; eval "$script" >&2; } 2>>"$entry.output"
       echo "$result")
     [ "$status" ] || exit 1
     [ "$status" = 0 ] || mv "$entry.output" "$entry.failed.$status"
