@@ -125,3 +125,25 @@ def test_a_mistyped_set_does_not_quote_its_value(separator):
 def test_a_short_secret_leaves_addresses_and_versions_alone():
     scrub = Secrets({"1": "1"}).scrub
     assert scrub("HTTP/1.1 from 127.0.0.1: bad key 1.") == "HTTP/1.1 from 127.0.0.1: bad key {secret}."
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"env": {"STRIPE_KEY": "sk_live_@"}},
+        {"env": {"PASSWORDHASH": "@"}},
+        {"env": {"SECRET_URL": "https://hooks.example/services/@"}},
+        {"server": {"request": "GET /maps?key=@"}},
+        {"server": {"body": '{"auth": {"key": "@"}}'}},
+    ],
+    ids=str,
+)
+def test_a_random_value_is_a_secret_under_a_name_that_hints_at_one(keys):
+    planted = json.loads(json.dumps(keys).replace("@", 2 * VALUE))
+    assert VALUE not in json.dumps(take_out(planted)[0])
+
+
+def test_a_token_in_place_of_a_urls_user_is_a_secret_and_a_keys_file_is_not():
+    assert VALUE not in json.dumps(take_out({"setup": f"git clone https://{2 * VALUE}@git.example/a"})[0])
+    plain = {"env": {"SSL_KEY": f"/etc/{2 * VALUE}.pem", "SORT_KEY": "name"}}
+    assert take_out(plain)[0] == plain

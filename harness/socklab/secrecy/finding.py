@@ -18,6 +18,9 @@ _SECRET_WORD = re.compile(
     r"|(?:api|access|private|secret|auth|subscription|license|signing|encryption|master)_?key"
     r"|(?<!by)(?<!com)pass)(?:_?value)?(?=s?(?:[_\d]|$))"
 )
+_LOOSE_WORD = re.compile(r"token|passw|secret|key$")
+_RANDOM = re.compile(r"(?<![\w+=-])(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[\w+=-]{16}")
+"""A name that only hints at a secret, such as `STRIPE_KEY` or `SECRET_URL`, is one with such a value."""
 _NGINX_DIRECTIVE = re.compile(r"(?:proxy|fastcgi|scgi|uwsgi|grpc|memcached)_(?:pass(?:_\w+)?|cookie_\w+)")
 _ABOUT_A_SECRET = re.compile(
     r"_(?:file|path|dir|jar|stdin|url|name|type|len|length|size|count|rate|limit|ttl|timeout|through)$"
@@ -64,6 +67,7 @@ _NEXT_OPTION = re.compile(r"-(?!(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{12,}(?![\w=.-])
 _DIRECTIVES = ("requirepass", "masterauth", "authorization")
 
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,256}+:([^\s/?#\"']{1,4096})@")
+_URL_TOKEN = re.compile(r"://((?=[\w-]*\d)[\w-]{16,4096})@")
 _ARGUMENTS = r"(?:\\\n|[^\n;&|]){0,512}?[ \t\n]"
 _BEFORE_A_WORD = {
     "request": re.compile(r"(?i)(?:^\s*|^\s*(?:hello|migrate)\b[^\n]{0,512}?[ \t])auth2?[ \t]+(?P<user>)"),
@@ -87,6 +91,9 @@ def _words(name: str) -> str:
 def names_a_secret(name: str, value: str) -> bool:
     """A switch is no secret, and neither is a number such as that of `max_tokens`."""
     words = _words(name)
+    is_path = words.endswith(("_file", "_path", "_dir")) or value.lstrip().startswith(("/", "./", "{"))
+    if _LOOSE_WORD.search(words) and _RANDOM.search(value) and not is_path:
+        return True
     found = list(_SECRET_WORD.finditer(words))
     if not found or _ABOUT_A_SECRET.search(words) or _NGINX_DIRECTIVE.fullmatch(name):
         return False
@@ -113,7 +120,7 @@ def credentials(text: str, start: int, end: int) -> Span:
 
 def secrets_in(text: str, syntax: Syntax) -> Iterator[Span]:
     """The spans may overlap, and come in no order."""
-    yield from (found.span(1) for found in _URL_PASSWORD.finditer(text))
+    yield from (found.span(1) for url in (_URL_PASSWORD, _URL_TOKEN) for found in url.finditer(text))
     if syntax == "prose":
         return
     yield from (found.span(1) for found in _ACL_PASSWORD.finditer(text))
@@ -126,7 +133,7 @@ def secrets_in(text: str, syntax: Syntax) -> Iterator[Span]:
             yield value.span(value.lastgroup or 0)
     end = 0
     for name in _NAME.finditer(text) if _HINT.search(text) else ():
-        if name.start() < end or not _HINT.search(name[0]) or not _SECRET_WORD.search(_words(name[0])):
+        if name.start() < end or not _HINT.search(name[0]):
             continue
         value = _value_after(name, syntax)
         if value and names_a_secret(name[0], value[value.lastgroup or 0]) and not _is_computed(value, syntax):
