@@ -107,7 +107,7 @@ def after_a_history(rng, machine, runs, slower):
             Pair(metric, *(Side(r, "a", r.rows) for r in stored)),
             scatter_within([levels], metric),
         )
-        allowance = Allowance(scatter, against_latest(levels, levels[-1], level, scatter))
+        allowance = Allowance(scatter, scatter and against_latest(levels, levels[-1], level, scatter))
         found.append(ratio_between(pair.new, pair.old, pair, Rules(ALPHA / 2, SMALLEST_EFFECT), allowance))
     return [ratio.verdict for ratio in found]
 

@@ -11,10 +11,16 @@ from planted_causes import PLANTED, run_planted
 OF_A_BUSY_MACHINE = ("_cpu_wait", "_neighbours", "_steal")
 #: On a busy machine the baseline has busy neighbours too, so this cause may not set the cases apart.
 NEIGHBOUR = "busy neighbour"
+#: A flood's delivered rate then depends more on the scheduler than on the system calls, and may be higher.
+NEED_AN_IDLE_MACHINE = (NEIGHBOUR, "system calls")
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.idle] if name == NEIGHBOUR else []) for name in PLANTED]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.idle] if name in NEED_AN_IDLE_MACHINE else [])
+        for name in PLANTED
+    ],
 )
 def test_the_planted_cause_leads(name, tmp_path):
     planted = PLANTED[name]
