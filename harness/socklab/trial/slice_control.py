@@ -69,6 +69,9 @@ class Control:
         stretch_ns = min(max(_SHORTEST_STRETCH_NS, self._spending_ns), self.trial_ns)
         window_ns = round(max(self._window_ns, stretch_ns / MOST_WINDOWS))
         count = min(max(round(stretch_ns / window_ns), _FEWEST_WINDOWS), MOST_WINDOWS)
+        # The more windows a step compares, the less noise it has, but the stretch must spend what they need.
+        spare_ns = TOLERANCE * count * window_ns - self._pause_ns(0, self.cycle_ns) - 2 * self.handover_ns
+        compared = max(int(spare_ns / _SAVED_SHARE / window_ns), 1)
         steps: list[float] = []
         unbroken: list[float] = []
         paused: list[float] = []
@@ -76,9 +79,9 @@ class Control:
             for pair in range(_PAIRS):
                 # The first stretch follows a whole trial's traffic, which spends what a trial would spend.
                 stretch = turn(0, 0 if pair else round(self.trial_ns), window_ns, count)
-                pause_ns = self._pause_ns(window_ns, self.in_flight / median(each.rate for each in stretch))
-                (rested,) = turn(round(pause_ns), 0, window_ns, 1)
-                steps.append(rested.rate / stretch[-1].rate)
+                cycle_ns = self.in_flight / median(each.rate for each in stretch)
+                rested = turn(round(self._pause_ns(compared * window_ns, cycle_ns)), 0, window_ns, compared)
+                steps.append(_joined(rested).rate / _joined(stretch[-compared:]).rate)
                 unbroken.append(_slowed_by_stalls(stretch))
             ratio, stalls = median(steps), max(median(unbroken), 1)
             if is_unchanged(ratio) and not is_unchanged(max(ratio, 1) * stalls):
@@ -109,5 +112,8 @@ def is_unchanged(ratio: float) -> bool:
 
 def _slowed_by_stalls(windows: Sequence[Window]) -> float:
     """The rate of the typical window over the rate of them all."""
-    whole = Window(sum(each.length_ns for each in windows), sum(each.requests for each in windows))
-    return median(each.rate for each in windows) / whole.rate
+    return median(each.rate for each in windows) / _joined(windows).rate
+
+
+def _joined(windows: Sequence[Window]) -> Window:
+    return Window(sum(each.length_ns for each in windows), sum(each.requests for each in windows))
