@@ -5,7 +5,7 @@ import pytest
 
 import socklab
 from planted import nights_of, store, store_history
-from socklab.report.gathering import gather
+from socklab.api.reporting import gather
 
 
 def nights(out, column, levels):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import socklab
 from known_runs import rounds, stored
 from socklab.cli import cli
-from socklab.report import output
+from socklab.report import saving
 
 BRIEF = 'count = 20\nwarmup = 0\nrepetitions = 2\n[budget]\nrtt_p50 = "< 1ns"'
 
@@ -21,7 +21,7 @@ def no_room_for_reports(monkeypatch):
     def replacing(path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(output, "replacing", replacing)
+    monkeypatch.setattr(saving, "replacing", replacing)
 
 
 def names_the_disk(status, text):

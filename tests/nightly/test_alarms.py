@@ -11,8 +11,8 @@ from click.testing import CliRunner
 import socklab
 from browser import opened
 from planted import nights_of, store, store_history
+from socklab.api.reporting import gather
 from socklab.cli import cli
-from socklab.report.gathering import gather
 
 
 def plant(folder, *steps, nights=20, **more):

@@ -6,7 +6,7 @@ import click
 
 from socklab.cli import cli
 from socklab.cli.verbose import VERBOSE
-from socklab.results.views import PLOTS
+from socklab.results.plot_kinds import PLOTS
 from socklab.scenario import Scenario, keys
 from socklab.scenario.expand import MAX_CASES, MAX_TRIALS
 from socklab.scenario.files import MAX_FILE_BYTES, MAX_NESTING

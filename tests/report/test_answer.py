@@ -6,7 +6,7 @@ import socklab
 from known_runs import rounds, spread, stored, trial
 from socklab.analysis.summary import Summary
 from socklab.report.answer import answer
-from socklab.report.problems import problems_of, warnings_of
+from socklab.report.notices import problems_of, warnings_of
 from socklab.report.ratio_chart import Span, panels, terminal_chart
 from socklab.report.text import render
 

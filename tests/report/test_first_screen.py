@@ -38,11 +38,12 @@ def planted_study(out, name):
     return of_scenario(out, name, figures)
 
 
-def test_every_study_opens_with_its_answer_and_a_picture(tmp_path):
+def test_every_study_opens_with_its_answer_and_a_picture(tmp_path, monkeypatch):
     # The plots lie below the picture of the ratios, and drawing them would take most of this test's time.
+    monkeypatch.setattr(report, "draw_images", lambda summary: [])
     files = {name: tmp_path / f"{name}.html" for name in STUDIES}
     for name, file in files.items():
-        report.write_report([planted_study(tmp_path, name)], file, draw=lambda summary: [])
+        report.write_report([planted_study(tmp_path, name)], file)
     with opened(files[STUDIES[0]]) as page:
         for name, file in files.items():
             page.set_content(file.read_text())

@@ -8,8 +8,8 @@ import socklab
 from browser import opened
 from known_runs import LABELS, rounds, stored, trial
 from planted import store_history
+from socklab.api.reporting import MOST_IN_FULL
 from socklab.cli import cli
-from socklab.report.gathering import MOST_IN_FULL
 from socklab.report.page import write_report
 
 SCRIPT = LABELS[0]

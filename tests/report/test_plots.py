@@ -12,7 +12,7 @@ import socklab
 from known_runs import LABELS, of_scenario, rounds, spread, stored, trial
 from socklab.cli import cli
 from socklab.report import plots
-from socklab.results.views import PLOTS
+from socklab.results.plot_kinds import PLOTS
 
 
 def load(*arguments, **manifest):

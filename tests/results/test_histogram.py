@@ -6,7 +6,7 @@ from hdrh.histogram import HdrHistogram
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from socklab.results.histogram import Histogram, buckets_of_lows
+from socklab.results.histogram import Histogram, buckets_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 delays = st.lists(st.integers(0, 2**62), min_size=1, max_size=200)
@@ -82,4 +82,4 @@ def test_an_empty_histogram_has_no_figures():
 def test_a_stored_lower_bound_gives_back_its_bucket():
     every = np.arange(Histogram.of([2**63 - 1]).buckets[0] + 1)
     lows, _ = Histogram(every, every, 0, 0, 0.0).bounds_ns()
-    assert buckets_of_lows(lows).tolist() == every.tolist()
+    assert buckets_of(lows).tolist() == every.tolist()

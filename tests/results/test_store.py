@@ -67,9 +67,9 @@ def test_everything_reads_back(tmp_path, finish):
     assert run.manifest["state"] == ("finished" if finish else "running")
     assert [(r["trial"], r["threads"], r["cpus"]) for r in run.rows] == [(0, "auto", [1, 2]), (1, 4, "auto")]
     assert [run.rows[0][key] for key in ("rtt_p50_ns", "rtt_mean_ns", "new")] == [2000, None, None]
-    assert list(run.trials.columns) == list(run.rows[0])
-    assert run.trials["warnings"].tolist() == [[WARNING]] * 2
-    assert run.trials["threads"].tolist() == ["auto", 4]
+    assert list(run.frame().columns) == list(run.rows[0])
+    assert run.frame()["warnings"].tolist() == [[WARNING]] * 2
+    assert run.frame()["threads"].tolist() == ["auto", 4]
     assert run.roles["options"][1] == {"recv_buffer": {"requested": 9, "effective": 4}}
     assert run.threads[["case", "repetition", "share"]].to_numpy().tolist() == [["a", 0, 1], ["a", 1, 1]]
     assert run.histogram("a").counts.tolist() == [2, 2, 2]
@@ -99,12 +99,12 @@ def test_any_value_survives_in_any_column_without_changing_its_type(rows):
 def test_failed_trials_stay_out_of_histograms_samples_and_series(tmp_path):
     run = StoredRun.open(store(tmp_path, trial(), trial(repetition=1, delays=[10**9], status="failed")))
     assert (run.histogram("a").max_ns, len(run.samples("a")), len(run.series("a"))) == (3000, 3, 2)
-    assert len(run.trials) == 2
+    assert len(run.frame()) == 2
 
 
 def test_a_run_with_no_trials_is_whole(tmp_path):
     run = StoredRun.open(store(tmp_path))
-    assert (run.rows, len(run.trials), len(run.roles), len(run.samples()), len(run.series())) == (
+    assert (run.rows, len(run.frame()), len(run.roles), len(run.samples()), len(run.series())) == (
         [],
         0,
         0,
@@ -125,7 +125,7 @@ def test_duckdb_queries_unlike_runs_as_they_stand(tmp_path):
 @pytest.mark.parametrize("finish", [True, False])
 def test_chosen_columns_can_be_read_alone(tmp_path, finish):
     run = StoredRun.open(store(tmp_path, trial(threads="auto"), finish=finish))
-    frame = run.read(["sent", "absent", "threads"])
+    frame = run.frame("trials", ["sent", "absent", "threads"])
     assert frame.to_dict("records") == [{"sent": 3, "absent": None, "threads": "auto"}]
     keys = {"case": "a", "repetition": 0, "status": "ok"}
     assert StoredRun.open(run.folder).read_rows(["absent", "threads"]) == [
@@ -164,7 +164,7 @@ def test_a_torn_last_line_is_dropped_and_the_run_resumes(tmp_path, tail):
     writer = RunWriter.reopen(folder)
     writer.add(trial(repetition=1))
     writer.finish()
-    assert StoredRun.open(folder).trials["repetition"].tolist() == [0, 1]
+    assert StoredRun.open(folder).frame()["repetition"].tolist() == [0, 1]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -191,7 +191,7 @@ def test_a_kill_at_any_step_of_writing_loses_no_finished_trial(tmp_path, step):
         writer.add(trial(repetition=repetition))
     writer.finish()
     run = StoredRun.open(folder)
-    assert run.trials["repetition"].tolist() == run.roles["repetition"].tolist() == [0, 1, 2]
+    assert run.frame()["repetition"].tolist() == run.roles["repetition"].tolist() == [0, 1, 2]
     assert (run.histogram("a").count, len(run.samples("a")), len(run.series("a"))) == (9, 9, 6)
 
 
@@ -204,7 +204,7 @@ def test_a_full_disk_is_a_clear_error_and_finished_trials_are_kept(tmp_path):
     writer.add(trial(repetition=2))
     with disk_full_after(500), pytest.raises(StoreError, match="Cannot write"):
         writer.finish()
-    assert StoredRun.open(writer.folder).trials["repetition"].tolist() == [0, 2]
+    assert StoredRun.open(writer.folder).frame()["repetition"].tolist() == [0, 2]
     RunWriter.reopen(writer.folder).finish()
     names = {path.name for path in writer.folder.iterdir()}
     assert names == {"manifest.json", "samples", *(f"{name}.parquet" for name in TABLES)}
@@ -222,7 +222,7 @@ def test_an_interrupt_does_not_take_back_a_trial_that_a_reader_could_see(tmp_pat
         writer.add(trial())
     writer.add(trial(repetition=1))
     writer.finish()
-    assert StoredRun.open(writer.folder).trials["trial"].tolist() == [0, 1]
+    assert StoredRun.open(writer.folder).frame()["trial"].tolist() == [0, 1]
 
 
 def test_a_run_has_one_writer_at_a_time(tmp_path):

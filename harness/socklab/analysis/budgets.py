@@ -26,7 +26,7 @@ from socklab.analysis.ratios import (
 )
 from socklab.errors import BudgetError, InputError
 from socklab.results import StoredRun
-from socklab.results.checks import record_check
+from socklab.results.gates import record_check
 from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric, metric
 from socklab.results.stored import MEASURED

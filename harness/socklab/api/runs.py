@@ -53,17 +53,17 @@ class Run:
     @cached_property
     def trials(self) -> pd.DataFrame:
         """A row for each trial, failed ones too, in the order in which they ran."""
-        return self._stored.trials.copy()
+        return self._stored.frame()
 
     @cached_property
     def roles(self) -> pd.DataFrame:
         """A row for each agent of each trial."""
-        return self._stored.roles.copy()
+        return self._stored.frame("roles")
 
     @cached_property
     def threads(self) -> pd.DataFrame:
         """A row for each thread of each agent of each trial."""
-        return self._stored.threads.copy()
+        return self._stored.frame("threads")
 
     def summary(self) -> pd.DataFrame:
         """A row for each case: its status, its figures over all measured trials, and its verdicts.

@@ -57,7 +57,7 @@ def history(folder: str | os.PathLike[str] = "results", columns: Iterable[str] |
     for night in found.nights:
         try:
             run = StoredRun.open(night.folder)
-            trials = run.trials if wanted is None else run.read(wanted)
+            trials = run.frame("trials", wanted)
         except StoreError as problem:
             found.unreadable.append(str(problem))
             continue

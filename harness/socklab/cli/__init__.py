@@ -3,7 +3,6 @@
 `socklab --help` loads every one of them, so they import slow packages only when the command runs.
 """
 
-import gc
 import importlib
 import os
 import sys
@@ -82,9 +81,4 @@ def main() -> None:
         # In an ASCII locale, printing a µ or a non-ASCII label would otherwise raise an error.
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
-    # Imports and the rows of a large run make many objects and no garbage, so frequent searches find none.
-    gc.set_threshold(50_000)
-    try:
-        cli(prog_name="socklab")
-    finally:
-        gc.freeze()  # spares Python the search through all of them when it exits
+    cli(prog_name="socklab")

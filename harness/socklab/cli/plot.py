@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from socklab.cli.exit_status import unreadable_run_as_bad_input
-from socklab.results.views import PLOTS
+from socklab.results.plot_kinds import PLOTS
 
 
 @click.command("plot")

@@ -1,6 +1,5 @@
 """`socklab report`."""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -20,19 +19,13 @@ from socklab.cli.exit_status import FAILED, print_error, unreadable_run_as_bad_i
 @click.option("--title", help="The heading of the report.")
 def report(sources: tuple[str, ...], output: Path, title: str | None) -> None:
     """Write one self-contained report of the given runs, and of the runs in the given folders."""
-    from socklab.report.images import PlotProcess, draw_images
+    from socklab.api.reporting import gather
+    from socklab.report.page import write_report
 
-    with PlotProcess() if output.suffix.lower().startswith(".htm") else nullcontext() as plots:
-        from socklab.report.gathering import gather
-        from socklab.report.page import write_report
-
-        with unreadable_run_as_bad_input():
-            found = gather(sources)
-        draw = plots.begin([run.folder for run in found.runs]) if plots else draw_images
-        points, tables = found.change_points()
-        write_report(
-            found.runs, output, title, tables, found.earlier, found.unreadable, points=points, draw=draw
-        )
+    with unreadable_run_as_bad_input():
+        found = gather(sources)
+    points, tables = found.change_points()
+    write_report(found.runs, output, title, tables, found.earlier, found.unreadable, points=points)
     click.echo(output)
     for error in found.unreadable:
         print_error(error)

@@ -21,7 +21,7 @@ from socklab.pytest_plugin.options import options_of
 from socklab.pytest_plugin.session_summary import record
 from socklab.report.comparison import comparison_tables
 from socklab.results import StoredRun
-from socklab.results.checks import record_check
+from socklab.results.gates import record_check
 from socklab.results.manifest import GateCheck
 from socklab.runner.execute import Runner
 from socklab.runner.outcome import failures

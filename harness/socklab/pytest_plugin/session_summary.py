@@ -16,7 +16,7 @@ from socklab.pytest_plugin.options import Options
 from socklab.report.ratio_text import interval_text, ratio_text
 from socklab.report.table import Column, Table, printable, text_columns
 from socklab.results import StoredRun
-from socklab.results.checks import record_check
+from socklab.results.gates import record_check
 from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, show_mean

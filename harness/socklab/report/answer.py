@@ -6,10 +6,10 @@ from socklab.analysis.answer import Standing, gain, standings
 from socklab.analysis.changes import Change
 from socklab.analysis.intervals import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
-from socklab.report.problems import Notice, gate_name
+from socklab.report.notices import Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
 from socklab.report.wording import counted, listed, quoted, some_of
-from socklab.results.checks import failed_checks
+from socklab.results.gates import failed_checks
 from socklab.results.manifest import SearchResult
 from socklab.results.metrics import METRICS
 from socklab.results.units import MISSING, digits, show

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from socklab import __version__
 from socklab.analysis.changepoints import ChangePoint
@@ -13,12 +14,11 @@ from socklab.analysis.summary import Summary
 from socklab.errors import InputError
 from socklab.report import sections
 from socklab.report.answer import answer
-from socklab.report.gathering import Listed
-from socklab.report.images import Draw, draw_images
+from socklab.report.images import draw_images
 from socklab.report.nightly_answer import history_answer
-from socklab.report.output import write_file
-from socklab.report.problems import Notice, count_trials, problems_of, warnings_of
+from socklab.report.notices import Notice, count_trials, problems_of, warnings_of
 from socklab.report.ratio_chart import Panel, panels
+from socklab.report.saving import write_file
 from socklab.report.table import Cell, Rows, Table, markdown_text, printable, text_columns
 from socklab.report.templating import render_template
 from socklab.report.text import markdown_list
@@ -28,6 +28,13 @@ from socklab.results import StoredRun
 _FOLDED = ("degraded", "unsupported")
 _VERDICT_SECTIONS = (sections.capacity, sections.verdicts, sections.budgets)
 _DETAIL_SECTIONS = (sections.agents, sections.cost)
+
+
+class Listed(NamedTuple):
+    """A run that a report only lists, and how many of its trials have each status."""
+
+    run: StoredRun
+    statuses: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,10 @@ class _Chapter:
     @cached_property
     def panels(self) -> list[Panel]:
         return panels(self.summary)
+
+    @property
+    def images(self) -> list[tuple[str, str]]:
+        return draw_images(self.summary)
 
     @property
     def failures(self) -> list[Notice]:
@@ -119,7 +130,6 @@ def write_report(
     *,
     lead: Sequence[str] = (),
     points: Sequence[ChangePoint] = (),
-    draw: Draw = draw_images,
 ) -> None:
     """HTML or Markdown, by the suffix. The `lead` and the `extra` tables come first.
 
@@ -140,7 +150,7 @@ def write_report(
         text = _markdown(title, lead, damage, opening, chapters, closing)
     else:
         parts = {"damage": damage, "opening": opening, "chapters": chapters, "closing": closing}
-        text = render_template("report.html", title=title, lead=lead, draw=draw, version=__version__, **parts)
+        text = render_template("report.html", title=title, lead=lead, version=__version__, **parts)
     write_file(path, text.encode(errors="replace"))
 
 

@@ -16,7 +16,7 @@ from socklab.report import stage_tables
 from socklab.report.columns import CASE, by_workload, case_table, heading_of
 from socklab.report.comparison import TYPICAL, changes_table, without_repeated_notes
 from socklab.report.layouts import cpu_cost, layouts_of
-from socklab.report.problems import count_trials
+from socklab.report.notices import count_trials
 from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Cell, Column, Rows, Table, outcome_cell, text_columns
 from socklab.results import StoredRun

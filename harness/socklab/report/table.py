@@ -17,7 +17,6 @@ _LEAST_WIDTH = 40
 _NARROWEST_TEXT = 18
 _NARROWEST_SPAN = 12
 _GAP = 2
-_OF_OTHER_WIDTHS = re.compile("[^\x00-\u02ff]")
 _WORD = re.compile(r" *[^ ]+ *")
 _MOST_OPEN_NOTES = 4
 
@@ -167,17 +166,12 @@ def _heading(column: Column) -> list[str]:
     return [printable(line) for line in column.heading.split("\n")]
 
 
-def _widths(texts: Sequence[str]) -> Iterable[int]:
-    """Printable characters before the first combining mark take one cell each, and `len` is much faster."""
-    return map(cell_len if _OF_OTHER_WIDTHS.search("".join(texts)) else len, texts)
-
-
 def _natural_widths(table: Table) -> list[int]:
     """The width of each column if nothing wraps. A cell that spans several columns does not count."""
     whole = len(table.columns)
     rows = [row if len(row) == whole else row[:-1] for row in table.rows]
     return [
-        max(_widths([*_heading(column), *[text_of(row[place]) for row in rows if place < len(row)]]))
+        max(map(cell_len, [*_heading(column), *(text_of(row[place]) for row in rows if place < len(row))]))
         for place, column in enumerate(table.columns)
     ]
 
@@ -218,12 +212,9 @@ def _draw(table: Table, block: dict[int, int], width: int) -> Iterator[str]:
 
 
 def _lines_by_column(rows: Iterable[Row], widths: list[int]) -> list[list[str]]:
-    texts = [[*map(text_of, column)] for column in zip(*rows, strict=True)]
-    if all(max(_widths(column)) <= width for column, width in zip(texts, widths, strict=True)):
-        return texts
     columns: list[list[str]] = [[] for _ in widths]
-    for row in zip(*texts, strict=True):
-        cells = [wrap(text, width, "  ") for text, width in zip(row, widths, strict=True)]
+    for row in rows:
+        cells = [wrap(text_of(cell), width, "  ") for cell, width in zip(row, widths, strict=True)]
         height = max(map(len, cells))
         for column, lines in zip(columns, cells, strict=True):
             column += lines + [""] * (height - len(lines))
@@ -234,6 +225,6 @@ def _grid(columns: list[list[str]], widths: list[int], left: list[bool]) -> list
     """Joins the lines of the columns, which fit their widths. rich's tables take seconds for 1,000 cases."""
     padded = []
     for lines, width, is_text in zip(columns, widths, left, strict=True):
-        pads = [" " * (width - used) for used in _widths(lines)]
+        pads = [" " * (width - cell_len(line)) for line in lines]
         padded.append([line + pad if is_text else pad + line for line, pad in zip(lines, pads, strict=True)])
     return [(" " * _GAP).join(cells).rstrip() for cells in zip(*padded, strict=True)]

@@ -9,7 +9,7 @@ from socklab.analysis.summary import Summary
 from socklab.errors import InputError
 from socklab.report import sections
 from socklab.report.answer import answer
-from socklab.report.problems import Notice, problems_of, warnings_of
+from socklab.report.notices import Notice, problems_of, warnings_of
 from socklab.report.ratio_chart import terminal_chart
 from socklab.report.table import markdown_text, paragraph, printable, terminal_width, wrap
 from socklab.results import StoredRun

@@ -32,9 +32,7 @@ class Histogram:
         values = np.asarray(values_ns, dtype=np.int64)
         if not values.size:
             return cls(values, values, 0, 0, 0.0)
-        widths = np.searchsorted(np.int64(1) << np.arange(63), values, side="right")
-        shifts = np.maximum(widths - _SUB_BITS - 1, 0)
-        buckets, counts = np.unique((shifts << _SUB_BITS) + (values >> shifts), return_counts=True)
+        buckets, counts = np.unique(buckets_of(values), return_counts=True)
         return cls(buckets, counts, int(values.min()), int(values.max()), float(values.sum(dtype=float)))
 
     @classmethod
@@ -87,16 +85,10 @@ class Histogram:
         return self.counts.cumsum()
 
 
-def buckets_of_lows(lows_ns: Integers) -> Integers:
-    """The buckets that begin at these values.
-
-    Such a value has at most eight significant bits, so the exponent and the first seven bits of the mantissa
-    of its double are the number of its bucket, apart from a constant.
-    """
-    buckets = lows_ns.astype(np.float64).view(np.int64)
-    buckets >>= 52 - _SUB_BITS
-    buckets -= (1023 + _SUB_BITS - 1) << _SUB_BITS
-    np.copyto(buckets, lows_ns, where=lows_ns < 1 << _SUB_BITS)
+def buckets_of(values_ns: Integers) -> Integers:
+    widths = np.searchsorted(np.int64(1) << np.arange(63), values_ns, side="right")
+    shifts = np.maximum(widths - _SUB_BITS - 1, 0)
+    buckets: Integers = (shifts << _SUB_BITS) + (values_ns >> shifts)
     return buckets
 
 

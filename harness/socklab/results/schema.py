@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from socklab.results.arrays import doubles
 from socklab.results.metrics import BY_COLUMN, ROLES, STATISTICS
 from socklab.results.trial import Row, TrialWarning
 
@@ -169,44 +168,17 @@ def to_columns(table: pa.Table, names: Iterable[str]) -> dict[str, list[Any]]:
 
 
 def _values(column: pa.ChunkedArray, kind: _ColumnType | None) -> list[Any]:
-    if column.null_count == len(column):
-        return [None] * len(column)
+    values: list[Any] = column.to_pylist()
     if kind is _JSON:
-        return [None if text is None else json.loads(text) for text in column.to_pylist()]
-    if not pa.types.is_floating(column.type):
-        return list(column.to_pylist())
-    if column.null_count:
-        values = column.to_pylist()
+        return [None if text is None else json.loads(text) for text in values]
+    if pa.types.is_floating(column.type):
         return [int(v) if v is not None and v.is_integer() and abs(v) <= 2**53 else v for v in values]
-    numbers = doubles(column)
-    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) <= 2**53)
-    if whole.all():
-        return list(numbers.astype(np.int64).tolist())
-    found: list[Any] = numbers.tolist()
-    for place in np.flatnonzero(whole).tolist():
-        found[place] = int(found[place])
-    return found
+    return values
 
 
 def to_rows(table: pa.Table, names: Iterable[str] | None = None) -> list[Row]:
-    """Most settings are the same in every row, so each row begins as a copy of the first."""
-    wanted = list(dict.fromkeys(column_names(table) if names is None else names))
-    if not (wanted and table.num_rows):
-        return []
-    objects, present = object_columns(table), set(table.column_names)
-    varying = [name for name in wanted if name in objects or (name in present and _varies(table[name]))]
-    columns = to_columns(table, varying)
-    alike = to_columns(table.slice(0, 1), [name for name in wanted if name not in columns])
-    first = {name: alike[name][0] if name in alike else None for name in wanted}
-    rows = [first.copy() for _ in range(table.num_rows)]
-    for row, values in zip(rows, zip(*columns.values(), strict=True), strict=False):
-        row.update(zip(varying, values, strict=True))
-    return rows
-
-
-def _varies(column: pa.ChunkedArray) -> bool:
-    """Lists and tables count as varying, because rows must not share them."""
-    return pa.types.is_nested(column.type) or not column[1:].equals(column[:-1])
+    columns = to_columns(table, column_names(table) if names is None else names)
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def object_columns(table: pa.Table) -> set[str]:

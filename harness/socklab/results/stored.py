@@ -13,9 +13,7 @@ import pyarrow.parquet as pq
 from socklab.errors import InputError
 from socklab.results import folder as files
 from socklab.results import schema
-from socklab.results.arrays import integers
-from socklab.results.histogram import Histogram
-from socklab.results.histogram_table import HistogramTable
+from socklab.results.histogram import Histogram, Integers, buckets_of
 from socklab.results.manifest import CaseEntry, Manifest
 from socklab.results.older_secrets import OlderSecrets
 from socklab.results.trial import Row, TrialRow
@@ -59,33 +57,60 @@ class StoredRun:
     def name(self) -> str:
         return self.manifest["name"]
 
+    def table(self, name: str = "trials", columns: Sequence[str] | None = None) -> pa.Table:
+        """One of `TABLES` as it is stored, with the journal's trials included. All else is made from this.
+
+        With `columns`, the others may be left unread. A history needs a few columns of hundreds of runs.
+        """
+        if name in self._tables:
+            return self._tables[name]
+        # The journal is read first: a writer deletes it only after the tables hold all of it.
+        journal = self._journal
+        wanted = (
+            None if columns is None or journal else [*columns, *schema.KEY_COLUMNS, "status", schema.EXACT]
+        )
+        committed = self._read_table_file(name, wanted)
+        if name == "trials":
+            self._committed_trials = 0 if committed is None else committed.num_rows
+        else:
+            self.table()
+            if committed is not None:
+                committed = self._without_uncommitted(name, committed)
+        fresh = [entry for entry in journal if entry["row"]["trial"] >= self._committed_trials]
+        if [entry["row"]["trial"] - self._committed_trials for entry in fresh] != list(range(len(fresh))):
+            raise files.damaged(self.folder / files.JOURNAL, "its trials are not numbered in order")
+        table = committed if committed is not None and not fresh else _joined(name, committed, fresh)
+        if wanted is None:
+            self._tables[name] = table
+        return table
+
     @cached_property
     def rows(self) -> list[TrialRow]:
         """A dict of JSON values for each trial, in the order they ran. All have the same keys."""
         return cast(list[TrialRow], schema.to_rows(self.table()))
 
+    def read_rows(self, columns: Sequence[str]) -> list[TrialRow]:
+        """`rows` with only these columns, `case`, `repetition` and `status`. An absent one is None."""
+        names = ["case", "repetition", "status", *columns]
+        return cast(list[TrialRow], schema.to_rows(self.table("trials", names), names))
+
+    def frame(self, name: str = "trials", columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """A table as a new DataFrame. A column that the run lacks is null."""
+        return _frame(self.table(name, columns), columns)
+
     def column(self, name: str) -> list[Any]:
-        """One column's value in each trial, as in `rows`."""
-        return schema.to_columns(self.table(), [name])[name]
+        return [row.get(name) for row in self.rows]
 
     def rows_with(self, columns: Sequence[str]) -> list[TrialRow]:
-        """Rows with at least these columns, `case`, `repetition` and `status`. It is quicker than `rows`."""
-        if "rows" in vars(self):
-            return self.rows
-        self.table()  # the whole file is checked for damage, as it is for `rows`
-        return self.read_rows(columns)
-
-    @cached_property
-    def trials(self) -> "pd.DataFrame":
-        return _frame(self.table())
+        return self.rows
 
     @cached_property
     def roles(self) -> "pd.DataFrame":
-        return _frame(self.table("roles"))
+        return self.frame("roles")
 
     @cached_property
     def threads(self) -> "pd.DataFrame":
-        return _frame(self.table("threads"))
+        return self.frame("threads")
 
     @cached_property
     def cases(self) -> list[str]:
@@ -99,7 +124,7 @@ class StoredRun:
             return case
         import difflib
 
-        known: list[CaseEntry | TrialRow] = [*self.manifest["cases"], *self._index]
+        known: list[CaseEntry | TrialRow] = [*self.manifest["cases"], *self.rows]
         names = {entry["case"] for entry in known if case in (entry.get("case_id"), entry.get("label"))}
         if len(names) == 1:
             return names.pop()
@@ -107,19 +132,10 @@ class StoredRun:
         choices = ", ".join(map(repr, near[:10])) or "no cases"
         raise InputError(f"{case!r} does not name one case of {self.folder}. It has {choices}.")
 
-    def read(self, columns: Sequence[str]) -> "pd.DataFrame":
-        """Reads only these columns of the trials, which is fast. A column that the run lacks is null."""
-        return _frame(self._trials_with(columns), columns)
-
-    def read_rows(self, columns: Sequence[str]) -> list[TrialRow]:
-        """Like `read`, but as rows, which also have `case`, `repetition` and `status`."""
-        names = list(dict.fromkeys(["case", "repetition", "status", *columns]))
-        return cast(list[TrialRow], schema.to_rows(self._trials_with(names), names))
-
     def histograms(self, case: str, name: str = "rtt") -> dict[int, Histogram]:
         """The histogram of each measured trial of the case, by the trial's number."""
-        table = self._histograms
-        return {trial: found for trial in self._measured(case) if (found := table.get(name, trial))}
+        stored = self._histograms
+        return {trial: stored[name, trial] for trial in self._measured(case) if (name, trial) in stored}
 
     def histogram(self, case: str, name: str = "rtt") -> Histogram:
         """All the measured trials of the case as one histogram. Failed trials are left out."""
@@ -142,39 +158,13 @@ class StoredRun:
         frame: pd.DataFrame = table.filter(pa.array(wanted, pa.bool_())).to_pandas()
         return frame
 
-    def table(self, name: str = "trials") -> pa.Table:
-        """One of `TABLES` as it is stored, with the journal's trials included."""
-        if name not in self._tables:
-            # The journal is read first: a writer deletes it only after the tables hold all of it.
-            journal = self._journal
-            committed = self._read_table_file(name)
-            if name == "trials":
-                self._committed_trials = 0 if committed is None else committed.num_rows
-            else:
-                self.table()
-                if committed is not None:
-                    committed = self._without_uncommitted(name, committed)
-            fresh = [entry for entry in journal if entry["row"]["trial"] >= self._committed_trials]
-            if [entry["row"]["trial"] - self._committed_trials for entry in fresh] != list(range(len(fresh))):
-                raise files.damaged(self.folder / files.JOURNAL, "its trials are not numbered in order")
-            self._tables[name] = (
-                committed if committed is not None and not fresh else _joined(name, committed, fresh)
-            )
-        return self._tables[name]
-
     def _without_uncommitted(self, name: str, table: pa.Table) -> pa.Table:
         try:
-            committed = integers(table.column("trial")) < self._committed_trials
+            committed = _integers(table.column("trial")) < self._committed_trials
         except (ValueError, pa.ArrowException) as error:
             path = files.table_path(self.folder, name)
             raise files.damaged(path, "its column 'trial' does not hold the numbers of trials") from error
         return table if committed.all() else table.filter(pa.array(committed))
-
-    def _trials_with(self, columns: Sequence[str]) -> pa.Table:
-        if "trials" in self._tables or self._journal:
-            return self.table()
-        table = self._read_table_file("trials", [*columns, "trial", schema.EXACT])
-        return self.table() if table is None else table
 
     @cached_property
     def _journal(self) -> list[dict[str, Any]]:
@@ -182,29 +172,23 @@ class StoredRun:
         return list(map(self._older.hide, entries)) if self._older else entries
 
     @cached_property
-    def _index(self) -> list[TrialRow]:
-        rows: list[TrialRow] = self.table().select(["trial", "case", "case_id", "status"]).to_pylist()
-        return rows
-
-    @cached_property
     def _measured_by_case(self) -> dict[str, list[int]]:
         trials: dict[str, list[int]] = {case: [] for case in self.cases}
-        columns = (self.table().column(name).to_pylist() for name in ("trial", "case", "status"))
-        for trial, case, status in zip(*columns, strict=True):
-            if status in MEASURED:
-                trials[case].append(trial)
+        for row in self.rows:
+            if row["status"] in MEASURED:
+                trials[row["case"]].append(row["trial"])
         return trials
 
     def _measured(self, case: str | None) -> list[int]:
         if case is None:
-            return [row["trial"] for row in self._index if row["status"] in MEASURED]
+            return [row["trial"] for row in self.rows if row["status"] in MEASURED]
         return self._measured_by_case[self.case_name(case)]
 
     @cached_property
-    def _histograms(self) -> HistogramTable:
+    def _histograms(self) -> dict[tuple[str, int], Histogram]:
         table = self.table("histograms")
         try:
-            return HistogramTable(table)
+            return _histograms_of(table)
         except (ValueError, pa.ArrowException) as error:
             raise files.damaged(files.table_path(self.folder, "histograms"), error) from error
 
@@ -220,7 +204,7 @@ class StoredRun:
                 raise files.damaged(path, "it is missing")
             return None
         table = self._read(path, columns)
-        needed = ["trial"] if columns else [*schema.KEY_COLUMNS, *(["status"] if name == "trials" else [])]
+        needed = [*schema.KEY_COLUMNS, *(["status"] if name == "trials" else [])]
         if missing := [column for column in needed if column not in table.column_names]:
             raise files.damaged(path, f"it has no column {missing[0]!r}")
         if name == "trials" and isinstance(expected, int) and table.num_rows < expected:
@@ -247,6 +231,30 @@ def _read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
             return file.read(columns and list(dict.fromkeys(columns)), use_threads=False)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise files.damaged(path, str(error).strip().rstrip(".")) from error
+
+
+def _integers(column: pa.Array | pa.ChunkedArray) -> Integers:
+    """Raises ValueError unless every value is a whole number."""
+    if column.null_count:
+        raise ValueError("a number is missing")
+    return np.asarray(column.cast(pa.int64()))
+
+
+def _histograms_of(table: pa.Table) -> dict[tuple[str, int], Histogram]:
+    """By the name of the delay and the number of the trial."""
+    found = {}
+    totals = table.select(["name", "trial", "min_ns", "max_ns", "sum_ns"]).to_pylist()
+    for row, lows, counts in zip(totals, table["lows_ns"], table["counts"], strict=True):
+        if not (lows.is_valid and counts.is_valid) or len(lows) != len(counts):
+            raise ValueError("a histogram does not have one count for each bucket")
+        found[row["name"], row["trial"]] = Histogram(
+            buckets_of(_integers(lows.values)),
+            _integers(counts.values),
+            row["min_ns"],
+            row["max_ns"],
+            row["sum_ns"],
+        )
+    return found
 
 
 def _joined(name: str, committed: pa.Table | None, entries: list[dict[str, Any]]) -> pa.Table:

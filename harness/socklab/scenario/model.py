@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr, model_validator
 
-from socklab.results.views import PLOTS
+from socklab.results.plot_kinds import PLOTS
 from socklab.scenario.budget import parse_budgets
 from socklab.scenario.case import Case, read_settings
 from socklab.scenario.expand import MAX_CASES, Row, expand, with_baselines

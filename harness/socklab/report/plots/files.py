@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from socklab.errors import InputError
-from socklab.report.output import write_file
+from socklab.report.saving import write_file
 
 FORMATS = ("png", "svg", "pdf")
 

@@ -12,6 +12,7 @@ from socklab.analysis.history import History, add_run, night_of, trend_rows
 from socklab.analysis.saved_trends import with_saved
 from socklab.errors import StoreError
 from socklab.report.comparison import change_points_table
+from socklab.report.page import Listed
 from socklab.report.table import Table
 from socklab.results import StoredRun
 from socklab.results.folder import run_folders
@@ -20,13 +21,6 @@ from socklab.results.folder import run_folders
 MOST_IN_FULL = 12
 
 _MOST_CHANGE_POINTS = 100
-
-
-class Listed(NamedTuple):
-    """A run, and how many of its trials have each status."""
-
-    run: StoredRun
-    statuses: Counter[str]
 
 
 class Gathered(NamedTuple):
@@ -52,7 +46,7 @@ def gather(sources: Iterable[str | os.PathLike[str]]) -> Gathered:
         folders = run_folders(source)
         if folders in ([], [source]):
             run = StoredRun.open(source)
-            run.read_rows([])  # reports damage now
+            run.table()  # reports damage now
             found.runs.extend([] if source.resolve() in seen else [run])
             seen.add(source.resolve())
         else:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from socklab.analysis.differences import version_of
 from socklab.analysis.summary import Summary
 from socklab.report.table import Tone, outcome_cell
-from socklab.results.checks import failed_checks
+from socklab.results.gates import failed_checks
 from socklab.results.manifest import GateCheck
 from socklab.results.trial import TrialRow, TrialWarning
 
