@@ -68,5 +68,7 @@ def test_a_rate_that_rises_after_a_loss_is_no_slow_start(
         result=SimpleNamespace(head=head, threads=[{"retransmits": during}]),
     )
     times_ns = np.linspace(0, 4e9, 81)
-    rising = Delivery(times_ns, 1e6 * (times_ns / 1e9) ** 1.2, {}, 0, 80, 0, lossy=True, fastest=np.inf)
+    rising = Delivery(
+        times_ns, 1e6 * (times_ns / 1e9) ** 1.2, {0: None}, 0, 80, 0, lossy=True, fastest=np.inf
+    )
     assert bool(_sign_of_slow_start(source, rising, RTT_NS)) is slow_start

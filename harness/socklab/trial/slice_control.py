@@ -24,7 +24,7 @@ _PLAINLY_CHANGED = 4 * TOLERANCE
 """The noise of a shared machine stays below this, so a further attempt would only take time."""
 _ATTEMPTS = 3
 _PAIRS = 8
-_BLOCKS_WITH_PAUSES = 3
+_BLOCKS_WITH_PAUSES = 5
 _SHORTEST_WINDOW_NS = 2_000_000
 _CYCLES_IN_A_WINDOW = 10
 _FEWEST_WINDOWS, MOST_WINDOWS = 8, 128
