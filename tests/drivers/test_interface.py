@@ -6,7 +6,7 @@ import pytest
 
 import socklab
 from socklab.drivers import events
-from socklab.measurement.fault import Fault
+from socklab.results.findings import failed
 from socklab.trial import Placement, coordinator
 from socklab.trial.placement import assign_roles
 
@@ -44,7 +44,7 @@ class Scripted:
         self._answer("close")
 
 
-@pytest.mark.parametrize("fault", [None, Fault("failed", "the sender broke")])
+@pytest.mark.parametrize("fault", [None, failed("agent_failed", "the sender broke")])
 def test_the_steps_of_a_trial_with_three_tiers(monkeypatch, fault):
     calls, drivers = [], {}
 

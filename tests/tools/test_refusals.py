@@ -3,7 +3,7 @@
 import pytest
 
 import socklab
-from socklab.measurement.fault import Fault
+from socklab.results.findings import failed
 from socklab.scenario import Case
 from socklab.tools import run_tool_trial
 from socklab.tools.refusals import refusals
@@ -53,7 +53,7 @@ def test_several_senders_are_unsupported(measure, local):
 @pytest.mark.parametrize("table", ["server", "proxy"])
 def test_another_program_is_unsupported(local, table):
     case = Case(STREAM | {f"{table}.command": "true"})
-    assert f"[{table}]" in next(refusals(TOOLS["iperf3"], case, Placement([local], [local]))).reason
+    assert f"[{table}]" in next(refusals(TOOLS["iperf3"], case, Placement([local], [local]))).cause
 
 
 def test_defaults_that_are_spelled_out_and_a_background_that_is_off_are_no_obstacle(local):
@@ -64,7 +64,9 @@ def test_defaults_that_are_spelled_out_and_a_background_that_is_off_are_no_obsta
 
 def test_a_host_that_could_not_be_prepared_starts_no_tool(local):
     (case,) = socklab.Scenario(**STREAM).cases()
-    trial = run_tool_trial(case, Placement([local], [local], obstacles=(Fault("failed", "setup failed"),)), 0)
+    trial = run_tool_trial(
+        case, Placement([local], [local], obstacles=(failed("command_failed", "setup failed"),)), 0
+    )
     assert (trial.row["status"], trial.row["reason"], trial.roles) == ("failed", "setup failed", [])
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lab.taps import codes, counts
-from socklab.trial.cost import pages_per_cpu_unit
+from socklab.figures.cost import pages_per_cpu_unit
 
 SHAPES = {
     "pingpong": {},

@@ -47,7 +47,7 @@ def test_every_metric_is_defined_and_an_unknown_one_is_noticed():
 
 def test_every_warning_is_defined():
     sources = [*(ROOT / "harness").rglob("*.py"), *(ROOT / "native").rglob("*.cpp")]
-    pattern = r'(?:code=|"code"[:,] |degraded\(\s*)"(\w+)"'
+    pattern = r'(?:code=|"code": |(?:degraded|warning)\(\s*)"(\w+)"'
     codes = {code for file in sources for code in re.findall(pattern, file.read_text(encoding="utf-8"))}
     assert {"rate_missed", "samples_capped", "setting_not_applied"} <= codes
     assert codes - quoted("metrics.md") == set()

@@ -10,9 +10,10 @@ import pytest
 from lab import Way, tool
 from lab.taps import codes, counts, went_well
 from socklab.doctor.machine import check_machine
+from socklab.figures import host_load
 from socklab.hosts import open_hosts
 from socklab.hosts.facts import parse_facts
-from socklab.trial import Placement, host_load
+from socklab.trial import Placement
 
 OPTMEM = "/proc/sys/net/core/optmem_max"
 

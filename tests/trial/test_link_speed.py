@@ -5,9 +5,9 @@ from typing import Any
 import pytest
 
 from lab.taps import codes
+from socklab.figures.link_speed import stated_speed
 from socklab.hosts import Host
 from socklab.trial import Placement
-from socklab.trial.link_speed import stated_speed
 
 FLOOD = {"workload": "flood", "rate": 2000, "count": 100, "drain": "30s"}
 

@@ -7,14 +7,19 @@ import pytest
 
 import socklab
 from lab.taps import Tap, at
-from socklab.analysis.noise import noise_warnings
+from socklab.checks import cpu_layout, noise
+from socklab.checks.subjects import GroupTraffic, Result
+from socklab.figures import cost
+from socklab.figures.cpu_use import CpuUse
+from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import open_hosts
 from socklab.hosts.facts import cores_first, parse_facts
 from socklab.hosts.network_counters import of_interfaces
+from socklab.measurement.endpoints import by_kernel
 from socklab.results.trial import Trial
-from socklab.trial import Placement, machine
+from socklab.trial import Placement
 from socklab.trial.pinning import pin
-from socklab.trial.placement import assign_roles, by_kernel
+from socklab.trial.placement import assign_roles
 
 SYSTEM = "/sys/devices/system"
 
@@ -80,23 +85,28 @@ def laptop(kinds):
     return SimpleNamespace(name="a", kernel_id="a", cpus=cores_first(answer), facts=parse_facts({}, answer))
 
 
+def layout_warnings(group):
+    found = cpu_layout.check_traffic(GroupTraffic(group, {}, [group], True, []))
+    return [each for each in found if each.code != "sized_to_host"]
+
+
 @pytest.mark.parametrize("kinds", ["intel", "capacity", "windows"])
 def test_roles_get_the_fast_cores_of_a_hybrid_processor(kinds):
     host = laptop(kinds)
     group = placed(host, host)
     assert ([each.cpus for each in group.endpoints], host.facts["cpus_slow"]) == ([[0], [2]], "4-11")
-    assert not list(machine.find_warnings(group, {}))
-    crowded = machine.find_warnings(placed(host, host, workload="rpc", threads=2), {})
-    assert [warning["code"] for warning in crowded] == ["mixed_cores"]
+    assert not list(layout_warnings(group))
+    crowded = layout_warnings(placed(host, host, workload="rpc", threads=2))
+    assert [warning.code for warning in crowded] == ["mixed_cores"]
 
 
 def test_cpus_of_the_users_that_are_far_from_the_nic_are_named():
     a, b = server("a"), server("b")
-    (warning,) = machine.find_warnings(placed(a, b, sender={"cpus": [3]}, receiver={"cpus": [20, 3]}), {})
-    assert warning["code"] == "cpus_far_from_nic"
-    assert "sender on a ran on CPU 3, outside NUMA node 1 of eth0" in warning["cause"]
-    assert "16-31,48-63" in warning["remedy"]
-    assert not list(machine.find_warnings(placed(a, a, cpus=[3]), {}))
+    (warning,) = layout_warnings(placed(a, b, sender={"cpus": [3]}, receiver={"cpus": [20, 3]}))
+    assert warning.code == "cpus_far_from_nic"
+    assert "sender on a ran on CPU 3, outside NUMA node 1 of eth0" in warning.cause
+    assert "16-31,48-63" in warning.remedy
+    assert not list(layout_warnings(placed(a, a, cpus=[3])))
 
 
 @pytest.mark.parametrize(
@@ -115,17 +125,15 @@ def test_noise_is_judged_on_the_cpus_in_use(ticks, expected):
     (sender,) = group.senders
     before = "".join(f"cpu{n} 0 0 0 0 0 0 0 0 0 0\n" for n in range(64))
     after = "".join(f"cpu{n} {ticks.get(n, '0 0 0 100 0 0 0 0')} 0 0\n" for n in range(64))
-    usage = [{"thread_cpu_ns": ns, "process_cpu_ns": ns, "context_switches": 0} for ns in (0, 400_000_000)]
-    sender.result = SimpleNamespace(
-        head={"host_load": [before, after], "took_turns": False}, threads=[{"usage": usage}]
-    )
-    role = {"role": "sender", "host": "a", "kernel_id": "a"} | machine.role_columns(group, sender)
+    sender.result = SimpleNamespace(head={"host_load": [before, after], "took_turns": False})
+    uses = {sender: CpuUse(400e6, 400e6, 10**9, 1)}
+    role = {"role": "sender", "host": "a", "kernel_id": "a"} | cost.own_cpus(group, sender, uses)
     whole = {
         "sender_host_busy_percent": 100 * len(ticks) / 64,
         "sender_host_steal_percent": 20 * len(ticks) / 64,
     }
-    found = noise_warnings(Trial({"status": "ok", "elapsed_ns": 10**9} | whole, [role]))
-    assert [warning["code"] for warning in found] == expected
+    found = noise.check_result(Result(Trial({"elapsed_ns": 10**9} | whole, [role]), [], recent=RecentLoad()))
+    assert [warning.code for warning in found] == expected
 
 
 def test_the_agent_finds_the_devices_below_a_bond(bare_lab):

@@ -5,7 +5,7 @@ import pytest
 import socklab
 from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import degraded
+from socklab.results.findings import degraded
 from socklab.workloads.stream.limits import limited_by
 
 SECOND = 10**9

@@ -8,7 +8,7 @@ import pytest
 from lab import wait_until
 from lab.relays import relayed
 from lab.taps import Tap, at, codes, counts, udp_socket_state, went_well
-from socklab.trial.link_speed import wire_bytes
+from socklab.figures.link_speed import wire_bytes
 
 SPLIT = ("lost", "lost_overflow", "lost_refused", "lost_other")
 

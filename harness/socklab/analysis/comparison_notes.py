@@ -6,9 +6,9 @@ from pathlib import Path
 
 from socklab.analysis.drift import Allowance
 from socklab.analysis.groups import some
-from socklab.analysis.noise import NOISE_CODES
 from socklab.analysis.repeats import Chosen
 from socklab.analysis.steps import SHORT_HISTORY
+from socklab.results.findings import NOISE_CODES
 from socklab.results.manifest import Manifest
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow

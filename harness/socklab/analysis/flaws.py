@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
+from socklab.results.findings import codes_of
 from socklab.results.metrics import Metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, cell, number
@@ -59,16 +60,12 @@ def without_value(trials: Sequence[TrialRow], metric: Metric) -> list[TrialRow]:
 
 def may_flatter(row: TrialRow, harmless: Collection[str] = HARMLESS) -> bool:
     """Whether the trial is degraded in a way that can improve a figure. Lost messages have no delay."""
-    if row["status"] != "degraded":
-        return False
-    codes = causes(row)
-    return not codes or any(code not in harmless for code in codes)
+    return any(code not in harmless for code in causes(row))
 
 
 def causes(row: TrialRow) -> list[str]:
-    """The codes of the findings that degraded the trial. A stored row marks them only by its `reason`."""
-    found = (each["code"] for each in row.get("warnings") or [] if each["cause"] in (row.get("reason") or ""))
-    return list(dict.fromkeys(found))
+    """The codes of the findings that degraded the trial."""
+    return codes_of(row, "degraded")
 
 
 def without_degraded(trials: Sequence[TrialRow], harmless: Collection[str] = HARMLESS) -> list[TrialRow]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from socklab.doctor.checks import Check
+from socklab.figures.hops import SAFE_PACKET, udp_headers
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
 from socklab.results.trial import Trial
-from socklab.trial.packet_size import SAFE_PACKET, udp_headers
 from socklab.trial.single import SMALLEST_MESSAGE, exchange
 
 PATH_TIMEOUT = "3s"

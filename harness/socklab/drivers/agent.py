@@ -12,8 +12,8 @@ from socklab.errors import HostError
 from socklab.hosts import Frame, Host
 from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint
-from socklab.measurement.fault import Fault
 from socklab.measurement.warmup import Report
+from socklab.results.findings import Finding, unsupported
 from socklab.scenario.variables import real_text
 
 CONTROLLER_SETTINGS = (
@@ -87,7 +87,9 @@ class AgentDriver:
         scrub = self.endpoint.secrets.scrub
         if isinstance(message, HostError):  # the agent has exited
             reason = scrub(f"background {message}" if self.endpoint.background else str(message))
-            return None if self._finished else events.Finished(None, Fault("failed", reason, root=True))
+            details = {"signal": getattr(message, "signal", None)}
+            ended = Finding("failed", "agent_ended", reason, root=True, details=details)
+            return None if self._finished else events.Finished(None, ended)
         head = message.head
         match head["type"]:
             case "prepared":
@@ -143,9 +145,12 @@ class AgentDriver:
             "address": hop.address,
         } | ({"peer": hop.peer} if hop.peer else {})
 
-    def _fault(self, failure: dict[str, Any]) -> Fault:
+    def _fault(self, failure: dict[str, Any]) -> Finding:
         failure["reason"] = self.endpoint.secrets.scrub(failure["reason"])
-        return Fault(failure["status"], f"{self.endpoint}: {failure['reason']}", failure.get("remedy", ""))
+        cause, details = f"{self.endpoint}: {failure['reason']}", {"errno": failure.get("errno")}
+        if failure["status"] == "unsupported":
+            return unsupported(cause, failure["remedy"])
+        return Finding("failed", failure.get("code", "agent_failed"), cause, details=details)
 
     def _send(self, kind: str, **keys: Any) -> None:
         with contextlib.suppress(HostError):  # the message about its end is in the queue

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from socklab.measurement.agent_result import AgentResult
-from socklab.measurement.fault import Fault
 from socklab.measurement.warmup import Report
+from socklab.results.findings import Finding
 
 Address = dict[str, Any]
 """Where a listener can be reached: `address` and `port`, and whatever else its transport needs."""
@@ -73,7 +73,7 @@ class Finished:
     """It has ended, with its counts if it had started, and with a fault if something went wrong."""
 
     result: AgentResult | None
-    fault: Fault | None
+    fault: Finding | None
 
 
 Event = Listening | Ready | Reached | WarmingUp | Heartbeat | Paused | Counted | Transferring | Finished

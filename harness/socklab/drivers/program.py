@@ -11,7 +11,7 @@ from socklab.hosts import Frame
 from socklab.hosts.commands import conceal
 from socklab.hosts.process import describe_signal, one_line
 from socklab.measurement.agent_result import AgentResult, ProgramReport
-from socklab.measurement.fault import Fault
+from socklab.results.findings import failed
 from socklab.scenario.variables import fill_command, names_in, real_command
 from socklab.settings.host import Value
 
@@ -74,7 +74,7 @@ class ProgramDriver(AgentDriver):
         cause = self._what_went_wrong(report)
         said = one_line(report["output"][-_SHOWN_CHARACTERS:])
         reason = f"the {self.endpoint} {cause}" + (f": {said}" if said else "")
-        return events.Finished(result, Fault("failed", reason, root=True) if cause else None)
+        return events.Finished(result, failed("program_failed", reason, root=True) if cause else None)
 
     def _what_went_wrong(self, report: ProgramReport) -> str | None:
         when = "during the trial" if report["listened"] else "before it listened"

@@ -5,7 +5,6 @@ See `Message` in native/platform/errors.hpp. `{0}`, `{1}` and so on stand for th
 
 SEPARATOR = "\x1f"
 
-CHECK_THE_PATH = " (check the host's `address`, routes and firewall)"
 _REBUILD = "rebuild the agent from this version of socklab"
 _NAME_CPUS = 'name CPUs that this host allows in `cpus`, or leave it at "auto"'
 _SOCKET_ENGINE = 'set engine = "socket"'
@@ -226,7 +225,7 @@ FAILED = {
     "bind_port_taken": "binding the data address {0} (choose another `port`, or 0 for any): {1}",
     "bind_foreign_address": "binding the data address {0} (no interface of this host has it: give the host's "
     "own `address` in the inventory, and any that NAT gives it as `public_address`): {1}",
-    "unreachable": f"the data address {{0}} is unreachable{CHECK_THE_PATH}: {{1}}",
+    "unreachable": "the data address {0} is unreachable: {1}",
     "not_listening": "connecting to {0} (check that the server or the proxy is running, and listens at this "
     "address and port): {1}",
     "no_route": "the data address {0} is unreachable (check the host's `address` and routes): {1}",
@@ -314,7 +313,7 @@ def failure(message: str) -> dict[str, str]:
     """
     code, *arguments = message.split(SEPARATOR)
     if code in FAILED:
-        return {"reason": FAILED[code].format(*arguments), "status": "failed"}
+        return {"code": code, "reason": FAILED[code].format(*arguments), "status": "failed"}
     if code in UNSUPPORTED:
         reason, remedy = (text.format(*arguments) for text in UNSUPPORTED[code])
     elif code == "option_refused":

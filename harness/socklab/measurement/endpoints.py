@@ -1,6 +1,7 @@
 """The endpoints of a trial: which role each plays on which host, and what it reported."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol
@@ -82,6 +83,12 @@ class Endpoint(Generic[H_co]):
         return self.settings.threads + self.settings.workers
 
     @property
+    def cpus_in_use(self) -> set[int]:
+        """A program has all the CPUs of its list, and an agent one for each thread."""
+        whole = self.program or self.settings.sqpoll
+        return set((self.cpus if whole else self.cpus[: self.threads]) or self.host.cpus)
+
+    @property
     def spins(self) -> bool:
         return self.settings.wait == "spin" or self.settings.sqpoll
 
@@ -156,3 +163,12 @@ def threads_of(endpoints: Iterable[Endpoint]) -> list[Thread]:
 def results_of(endpoints: Iterable[Endpoint]) -> list[AgentResult]:
     """The results of those that handed one in."""
     return [endpoint.result for endpoint in endpoints if endpoint.result]
+
+
+def by_kernel(groups: Iterable[Group]) -> list[list[Endpoint]]:
+    """The endpoints, grouped by the CPUs that they compete for."""
+    kernels = defaultdict(list)
+    for group in groups:
+        for endpoint in group.endpoints:
+            kernels[endpoint.host.kernel_id].append(endpoint)
+    return list(kernels.values())

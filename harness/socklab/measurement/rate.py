@@ -1,7 +1,8 @@
 """Whether the senders reached the rate that they were given."""
 
 from socklab.measurement.endpoints import Group, threads_of
-from socklab.measurement.fault import Fault, degraded
+from socklab.measurement.tolerances import NOTICEABLE
+from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
 
 LAST_MOMENT_NS = 5_000_000
@@ -18,11 +19,11 @@ def senders_fell_behind(group: Group, row: Row) -> bool:
         return (row["send_lag_p50_ns"] or 0) > LAST_MOMENT_NS
     asked = settings.rate * len(group.senders)
     planned_ns = row["scheduled"] / asked * 1e9
-    least = asked * planned_ns / (planned_ns + max(LAST_MOMENT_NS, planned_ns / 100))
+    least = asked * planned_ns / (planned_ns + max(LAST_MOMENT_NS, NOTICEABLE * planned_ns))
     return bool((row["offered_per_s"] or 0) < least)
 
 
-def rate_missed(group: Group, row: Row, achieved: float | None) -> Fault:
+def rate_missed(group: Group, row: Row, achieved: float | None) -> Finding:
     asked = (group.settings.rate or 0) * len(group.senders)
     return degraded(
         "rate_missed",

@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault, degraded
+from socklab.results.findings import Finding, degraded
 
 SHORT_PATH_NS = 2_000_000
 """Below this round trip, TCP has left slow start before it can matter."""
@@ -39,7 +39,7 @@ class Reports(defaultdict[Endpoint, list[Report]]):
         return max(self[endpoint][-1][key] for endpoint in group.agents)
 
 
-def warmup_too_short(source: Endpoint, sign: str) -> Fault:
+def warmup_too_short(source: Endpoint, sign: str) -> Finding:
     remedy = "Leave warmup unset, so that it lasts until the path is steady, or raise it."
     if source.settings.auto_warmup:
         remedy = "Set a longer warmup, or a longer duration if the rate never settles."

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from socklab.results.findings import STORED_FIELDS
 from socklab.results.metrics import BY_COLUMN, ROLES, STATISTICS
 from socklab.results.trial import Row, TrialWarning
 
 EXACT = "exact"
 _ORDER = b"socklab.columns"
-_WARNING_KEYS = tuple(TrialWarning.__annotations__)
 
 
 class _ColumnType(NamedTuple):
@@ -29,13 +29,18 @@ class _ColumnType(NamedTuple):
     holds: Callable[[Any], bool]
 
 
-def _is_warnings(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(entry, dict)
-        and entry.keys() == set(_WARNING_KEYS)
-        and all(isinstance(text, str) for text in entry.values())
-        for entry in value
-    )
+def _list_of(keys: Sequence[str]) -> _ColumnType:
+    """A list of records whose fields are all text."""
+
+    def holds(value: Any) -> bool:
+        return isinstance(value, list) and all(
+            isinstance(entry, dict)
+            and entry.keys() == set(keys)
+            and all(isinstance(text, str) for text in entry.values())
+            for entry in value
+        )
+
+    return _ColumnType(pa.list_(pa.struct([(key, pa.string()) for key in keys])), holds)
 
 
 _INTEGER = _ColumnType(pa.int64(), lambda v: type(v) in (int, float) and abs(v) < 2**63 and v == int(v))
@@ -43,7 +48,8 @@ _NUMBER = _ColumnType(pa.float64(), lambda v: type(v) is float or (type(v) is in
 _FLAG = _ColumnType(pa.bool_(), lambda v: type(v) is bool)
 _TEXT = _ColumnType(pa.string(), lambda v: type(v) is str)
 _JSON = _ColumnType(pa.string(), lambda v: True)
-_WARNINGS = _ColumnType(pa.list_(pa.struct([(key, pa.string()) for key in _WARNING_KEYS])), _is_warnings)
+_WARNINGS = _list_of(tuple(TrialWarning.__annotations__))
+_FINDINGS = _list_of(STORED_FIELDS)
 
 #: The columns that are not metrics: keys, settings, and those of the tables of roles and threads.
 _NAMES = {
@@ -60,6 +66,7 @@ _NAMES = {
     _JSON: """options features evidence baseline_figures host_settings commands own_counters shared_counters
         replies expect""",
     _WARNINGS: "warnings",
+    _FINDINGS: "findings",
 }
 _DECLARED = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _NUMBER_SUFFIXES = ("_ns", "_per_s", "_bps", "_percent", "_ratio", "_share")
@@ -183,7 +190,7 @@ def to_rows(table: pa.Table, names: Iterable[str] | None = None) -> list[Row]:
 
 def object_columns(table: pa.Table) -> set[str]:
     """The columns whose values Arrow's own conversion would not give back as written."""
-    nested = {name for name in table.column_names if _declared(name) in (_JSON, _WARNINGS)}
+    nested = {name for name in table.column_names if _declared(name) in (_JSON, _WARNINGS, _FINDINGS)}
     return nested.union(*_exact_values(table))
 
 

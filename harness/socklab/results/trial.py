@@ -10,6 +10,8 @@ import numpy.typing as npt
 from socklab.results.histogram import Histogram
 
 Status = Literal["ok", "degraded", "failed", "unsupported"]
+Severity = Literal["unsupported", "failed", "degraded", "hint", "warning"]
+"""The first three set a trial's status. A hint is a likely cause of a failure, and joins its reason."""
 Row = dict[str, Any]
 Columns = dict[str, npt.NDArray[np.generic]]
 
@@ -20,6 +22,12 @@ class TrialWarning(TypedDict):
     code: str
     cause: str
     remedy: str
+
+
+class StoredFinding(TrialWarning):
+    """An entry of a trial's `findings`. Read them with `findings.findings_of`."""
+
+    severity: Severity
 
 
 class TrialRow(TypedDict, total=False):
@@ -38,6 +46,7 @@ class TrialRow(TypedDict, total=False):
     status: Required[Status]
     reason: str | None
     warnings: list[TrialWarning] | None
+    findings: list[StoredFinding] | None
     workload: str
     retries: int | None
     wall_ns: int | None

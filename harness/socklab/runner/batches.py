@@ -8,16 +8,17 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
+from socklab.builder import ResultBuilder
 from socklab.hosts.tuning import Change
 from socklab.results.metrics import BY_COLUMN
-from socklab.results.trial import Row, Trial
+from socklab.results.trial import Row
 from socklab.runner.preparation import Preparation
 from socklab.runner.schedule import Step
 from socklab.runner.stop_signals import DeferredStop
 from socklab.scenario import Case
 from socklab.settings.host import Value
-from socklab.tools import run_tool_trial
-from socklab.trial import Controls, Member, Placement, run_interleaved, run_trial
+from socklab.tools import begin_tool_result
+from socklab.trial import Controls, Member, Placement, begin_result, run_interleaved
 
 MOST_CASES = 8
 """This bounds the processes and the memory, and the time between two turns of one case."""
@@ -100,7 +101,7 @@ def run_batch(
     seed: int,
     controls: Controls,
     warn: Callable[[str], None],
-) -> Generator[tuple[Step, Trial], None, None]:
+) -> Generator[tuple[Step, ResultBuilder], None, None]:
     """Yields each trial as soon as it is whole, and before the hosts are put back.
 
     `controls` is as in `run_interleaved`.
@@ -118,12 +119,12 @@ def run_batch(
         preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.steps)
         for finished in stack.enter_context(closing(_measure(batch, ready, seed, controls))):
             with DeferredStop() as deferred:  # which lasts while the caller stores these trials
-                for step, trial in finished:
+                for step, result, wall_ns in finished:
                     began_ns = time.monotonic_ns()
                     deferred.until_second_ctrl_c(ready[step.case.name].tear_down)
-                    ready[step.case.name].complete(trial)
-                    trial.row["wall_ns"] += preparing_ns + time.monotonic_ns() - began_ns
-                    yield step, trial
+                    ready[step.case.name].complete(result)
+                    result.add_columns({"wall_ns": wall_ns + preparing_ns + time.monotonic_ns() - began_ns})
+                    yield step, result
     for each in ready.values():
         if each.stuck:
             raise each.stuck
@@ -131,8 +132,8 @@ def run_batch(
 
 def _measure(
     batch: Batch, ready: Mapping[str, Preparation], seed: int, controls: Controls
-) -> Generator[list[tuple[Step, Trial]], None, None]:
-    """Yields the trials that have ended together."""
+) -> Generator[list[tuple[Step, ResultBuilder, int]], None, None]:
+    """Yields the trials that have ended together, each with the time that it took."""
 
     def member(case: Case, *, only_beside_others: bool = False) -> Member:
         return Member(ready[case.name].case, ready[case.name].placement, only_beside_others)
@@ -140,10 +141,9 @@ def _measure(
     first = batch.steps[0]
     if not batch.sliced:
         began_ns, alone = time.monotonic_ns(), ready[first.case.name]
-        run = run_trial if alone.case.value("tool") == "socklab" else run_tool_trial
-        trial = run(alone.case, alone.placement, first.repetition)
-        trial.row["wall_ns"] = time.monotonic_ns() - began_ns
-        yield [(first, trial)]
+        run = begin_result if alone.case.value("tool") == "socklab" else begin_tool_result
+        result = run(alone.case, alone.placement, first.repetition)
+        yield [(first, result, time.monotonic_ns() - began_ns)]
         return
     steps = {member(step.case): step for step in batch.steps}
     again = [member(batch.baseline, only_beside_others=True)] if batch.baseline else []
@@ -152,12 +152,15 @@ def _measure(
         for together in endings:
             beside = [each for each in again if each in together]
             own = [each for each in together if each in steps]
+            baseline = beside[0].trial if beside else None
+            finished = []
             for ended in own:
-                assert ended.trial
-                ended.trial.row["wall_ns"] = ended.wall_ns + sum(each.wall_ns for each in beside) // len(own)
-                if beside and beside[0].trial and beside[0].trial.row["status"] == "ok":
-                    ended.trial.row["baseline_figures"] = _figures(beside[0].trial.row)
-            yield [(steps[ended], ended.trial) for ended in own if ended.trial]
+                assert ended.result
+                if baseline and baseline.row["status"] == "ok":
+                    ended.result.add_columns({"baseline_figures": _figures(baseline.row)})
+                wall_ns = ended.wall_ns + sum(each.wall_ns for each in beside) // len(own)
+                finished.append((steps[ended], ended.result, wall_ns))
+            yield finished
 
 
 def _figures(row: Row) -> Row:

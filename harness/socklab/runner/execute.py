@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from socklab import __version__
-from socklab.analysis.noise import RecentLoad, noise_warnings
 from socklab.errors import HostError, StoreError
+from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import Host, lock_hosts, open_hosts
 from socklab.hosts.launchers import require_controller
+from socklab.results.findings import Finding, warning
 from socklab.results.manifest import Manifest, Resumption, Retry
 from socklab.results.stored import StoredRun
-from socklab.results.trial import Trial, TrialRow, TrialWarning
+from socklab.results.trial import Trial, TrialRow
 from socklab.results.writer import RunWriter
 from socklab.runner.batches import Batch, batches, run_batch
 from socklab.runner.permission import require_permission
@@ -198,8 +199,11 @@ class Runner:
         with closing(
             run_batch(batch, self._placement, self._plan.seed, self._controls, self._warn_once)
         ) as finished:
-            for step, trial in finished:
-                trial.row |= step.columns | {"retries": self._earlier_retries(step) + attempt}
+            for step, result in finished:
+                retries = self._earlier_retries(step) + attempt
+                result.add_columns(step.columns | {"retries": retries})
+                result.add(*(warning(**each) for each in step.case.warnings), *self._warnings(retries))
+                trial = result.build(self._load)
                 failed = trial.row["status"] == "failed"
                 if failed and not lost:
                     lost = [host for host in self._hosts.values() if not host.alive()]
@@ -257,16 +261,13 @@ class Runner:
 
     def _store(self, step: Step, trial: Trial) -> None:
         row = trial.row
-        own = row.get("warnings") or []
-        added = [*step.case.warnings, *noise_warnings(trial, self._load), *self._warnings(row["retries"])]
-        row["warnings"] = [*own, *(warning for warning in added if warning not in own)]
         self._log.add(self._writer.add(trial))
         if row["status"] == "failed":
             self._progress.say(f"{step.case.name}: failed: {row['reason']}")
 
-    def _warnings(self, retries: int) -> list[TrialWarning]:
+    def _warnings(self, retries: int) -> list[Finding]:
         warnings = [
-            TrialWarning(
+            warning(
                 code="host_changed",
                 cause=f"host {name} has been rebooted or replaced since the run began",
                 remedy="Start a new run if its kernel or settings changed.",
@@ -277,7 +278,7 @@ class Runner:
         if retries:
             cause = "a connection dropped during this trial, so it was run again"
             warnings.append(
-                TrialWarning(code="retried", cause=cause, remedy="See `retries` in the run's manifest.")
+                warning(code="retried", cause=cause, remedy="See `retries` in the run's manifest.")
             )
         return warnings
 

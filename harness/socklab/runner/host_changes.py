@@ -10,8 +10,8 @@ from socklab.hosts import Host
 from socklab.hosts.tuning import Change, Refused, Target, await_link, change_for
 from socklab.hosts.tuning.interface import LINK_UP_S
 from socklab.hosts.tuning.sysctl import is_writable
-from socklab.measurement.fault import Fault, degraded
-from socklab.results.trial import Row, TrialWarning
+from socklab.results.findings import Finding, degraded, warning
+from socklab.results.trial import Row
 from socklab.scenario import Case
 from socklab.settings.host import Value, is_machine_wide, spelled
 from socklab.trial import exchange
@@ -57,7 +57,7 @@ class HostChanges:
     ) -> None:
         self._roles, self._machine, self._in_place = roles, machine, in_place
         self._of_role: dict[RoleHost, list[Change]] = {}
-        self.warnings: list[TrialWarning] = []
+        self.warnings: list[Finding] = []
         claims: dict[object, tuple[str, Change]] = {}
         for each in roles:
             self._of_role[each] = []
@@ -98,7 +98,7 @@ class HostChanges:
             if host.ssh_interface() == interface:
                 cause = f"{interface} of host {host.name} is changed, and it also carries the SSH connection"
                 remedy = "If the connection is lost, the host puts the settings back by itself."
-                self.warnings.append(TrialWarning(code="ssh_interface_changed", cause=cause, remedy=remedy))
+                self.warnings.append(warning(code="ssh_interface_changed", cause=cause, remedy=remedy))
                 warn(f"{cause}. {remedy}")
         for change in due:
             change.reserve_undo()
@@ -159,7 +159,7 @@ class HostChanges:
                 record[change.key]["devices"] = names
         return record
 
-    def flaws(self) -> list[Fault]:
+    def flaws(self) -> list[Finding]:
         return [
             degraded(
                 "setting_altered",

@@ -5,19 +5,19 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from socklab.builder import ResultBuilder
 from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of, first_of
 from socklab.hosts.link import PrivateLink
 from socklab.hosts.tuning import Change, Refused
 from socklab.hosts.undo import LOST_CONTACT
-from socklab.measurement.fault import Fault
-from socklab.results.trial import Trial
+from socklab.results.findings import Finding, failed, unsupported
 from socklab.runner.host_changes import HostChanges, RoleHost
 from socklab.runner.user_commands import UserCommands, with_port_chosen
 from socklab.scenario import Case
 from socklab.scenario.host_keys import DEFAULT_LINK_MTU
-from socklab.trial import Placement, add_findings, link_report
+from socklab.trial import Placement
 
 
 class Preparation:
@@ -35,7 +35,7 @@ class Preparation:
         """The hosts that have undo commands recorded for this trial."""
         self._changes: HostChanges | None = None
         self._commands: UserCommands | None = None
-        self._later_faults: list[Fault] = []
+        self._later_faults: list[Finding] = []
 
     @contextlib.contextmanager
     def active(self, in_place: dict[object, Change], warn: Callable[[str], None]) -> Iterator[None]:
@@ -51,13 +51,13 @@ class Preparation:
                     host.finish_undoing()
                 faults = self._prepare(stack) if self.case.has_host_keys else []
             except Refused as refusal:
-                faults = [Fault("unsupported", refusal.reason, refusal.remedy)]
+                faults = [unsupported(refusal.reason, refusal.remedy)]
             except HostError as error:
-                faults = [Fault("failed", str(error))]
+                faults = [failed("host_error", str(error))]
             self.placement = replace(self.placement, obstacles=tuple(faults))
             yield
 
-    def _prepare(self, stack: contextlib.ExitStack) -> list[Fault]:
+    def _prepare(self, stack: contextlib.ExitStack) -> list[Finding]:
         machine = self.placement.senders[0] if self.case.link else None
         if machine:
             mtus = [self.case.host_settings(role).mtu or DEFAULT_LINK_MTU for role in ("sender", "receiver")]
@@ -85,7 +85,7 @@ class Preparation:
     def tear_down(self) -> None:
         for host in self._keepers:
             if not host.keeps_changes():
-                self._later_faults.append(Fault("failed", f"host {host.name}: {LOST_CONTACT}"))
+                self._later_faults.append(failed("host_error", f"host {host.name}: {LOST_CONTACT}"))
         self._attempt(self._run_teardown, ends_with_link=True)
 
     def _run_teardown(self) -> None:
@@ -104,36 +104,28 @@ class Preparation:
         try:
             step()
         except HostError as error:
-            self._later_faults.append(Fault("failed", str(error)))
+            self._later_faults.append(failed("host_error", str(error)))
             if not (ends_with_link and self._link) and all(host.alive() for host in self._hosts):
                 self.stuck = self.stuck or error
                 self._warn(str(error))  # after Ctrl-C, nothing else would report it
 
-    def complete(self, trial: Trial) -> None:
+    def complete(self, result: ResultBuilder) -> None:
         self._link_closer.close()  # the link reports as it ends
-        faults, warnings = list(self._later_faults), []
+        result.add(*self._later_faults)
         if self._changes and self._commands:
-            faults += [] if self.placement.obstacles else self._changes.flaws()
-            warnings += self._changes.warnings
-            for row in trial.roles:
-                for role in self._roles:
-                    if (row["role"], row["host"]) == (role.role, role.host.name):
-                        row["host_settings"] = self._changes.record(role) or None
-                        row["commands"] = [*self._commands.record(role), *row.get("commands", ())] or None
+            result.add(*([] if self.placement.obstacles else self._changes.flaws()), *self._changes.warnings)
+            for role in self._roles:
+                settings, commands = self._changes.record(role) or None, self._commands.record(role)
+                result.add_role_columns(
+                    role.role, role.host.name, {"host_settings": settings, "commands": commands}
+                )
         if self._link and self._link.hosts and self.case.link:
             if reports := self._link.reports:
-                trial.row |= link_report.columns(reports, trial.row)
-                if trial.row["status"] == "failed" and not self.placement.obstacles:
-                    trial.row["reason"] = link_report.with_loss_named(
-                        self.case.link, reports, trial.row["reason"]
-                    )
-                faults += link_report.find_faults(self.case.link, reports, trial.row)
-                warnings += link_report.find_warnings(self.case.link, reports, trial.row)
+                result.add_link(self.case.link, reports)
             elif self.case.emulates_link:
-                faults.append(Fault("failed", "the private link's own process ended during the trial"))
+                result.add(failed("link_ended", "the private link's own process ended during the trial"))
             else:
-                trial.row["link_dropped"] = 0
-        add_findings(trial, faults, warnings)
+                result.add_columns({"link_dropped": 0})
 
 
 def _role_hosts(case: Case, placement: Placement) -> list[RoleHost]:

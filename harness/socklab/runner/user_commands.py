@@ -9,7 +9,7 @@ from socklab.hosts import Host
 from socklab.hosts.commands import CommandResult
 from socklab.hosts.process import one_line
 from socklab.hosts.tuning import Refused
-from socklab.measurement.fault import Fault
+from socklab.results.findings import Finding, failed
 from socklab.results.trial import Row
 from socklab.runner.host_changes import RoleHost
 from socklab.scenario import Case
@@ -66,7 +66,7 @@ class _Commands:
         env = {} if self.stand_ins else self.env
         return self.host.run(line, timeout_s=self.timeout_s, env=env, undo=undo, what=what)
 
-    def run(self, key: str, command: str) -> list[Fault]:
+    def run(self, key: str, command: str) -> list[Finding]:
         line = f"exec 2>&1; {self.stand_ins.get(key, command)}"
         result = self.start(line, f"the {key} command", records_teardown=key == "setup")
         output = result.output + result.errors  # a syntax error comes before the redirection
@@ -80,7 +80,7 @@ class _Commands:
         if result.status is None:
             how = f"was killed after {self.timeout_s:g} s, which is its command_timeout"
         said = one_line(output[-_SHOWN_CHARACTERS:])
-        return [Fault("failed", f"{key} on {self.host.name} {how}" + (f": {said}" if said else ""))]
+        return [failed("command_failed", f"{key} on {self.host.name} {how}" + (f": {said}" if said else ""))]
 
 
 class UserCommands:
@@ -124,7 +124,7 @@ class UserCommands:
     def record(self, role: RoleHost) -> list[Row]:
         return self._of_role[role].records
 
-    def set_up(self) -> list[Fault]:
+    def set_up(self) -> list[Finding]:
         """Stops at the first that fails. A host records the teardown first, so that it can run it alone."""
         for each in self._distinct:
             if each.teardown:
@@ -135,7 +135,7 @@ class UserCommands:
                 each.start(":", "", records_teardown=True)
         return []
 
-    def tear_down(self) -> list[Fault]:
+    def tear_down(self) -> list[Finding]:
         """Runs them from here, to have their output. If this is never reached, `Host.undo` runs them."""
         faults = []
         for each in reversed(self._begun):

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from socklab.measurement.fault import Fault, degraded, status_of
-from socklab.results.trial import Row, Trial, TrialWarning
+from socklab.builder import ResultBuilder
+from socklab.results.findings import Finding, degraded
+from socklab.results.trial import Row, Trial
 from socklab.scenario import Case
 from socklab.settings import Settings
 
@@ -18,15 +19,17 @@ class Measured:
     """A tool's figures in our columns, before the trial has a status."""
 
     trial: Trial = field(default_factory=lambda: Trial({}))
-    faults: list[Fault] = field(default_factory=list)
-    warnings: list[TrialWarning] = field(default_factory=list)
+    faults: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+
+    def result(self, columns: Row) -> ResultBuilder:
+        builder = ResultBuilder(columns)
+        builder.add_figures(self.trial)
+        builder.add(*self.faults, *self.warnings)
+        return builder
 
     def concluded(self, columns: Row) -> Trial:
-        status, reason = status_of(self.faults)
-        warnings = [each for fault in self.faults if fault.status == status for each in fault.warnings()]
-        warnings = warnings[:1] if status == "unsupported" else warnings + self.warnings
-        self.trial.row = columns | {"status": status, "reason": reason, "warnings": warnings} | self.trial.row
-        return self.trial
+        return self.result(columns).build()
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,10 @@ class Tool(ABC):
     """Whether its server ends after one test, with a report."""
 
     @abstractmethod
-    def refusals(self, case: Case) -> Iterator[Fault]:
+    def refusals(self, case: Case) -> Iterator[Finding]:
         """For the settings that it honours: the values that it cannot take."""
 
-    def address_refusals(self, job: Job) -> Iterator[Fault]:
+    def address_refusals(self, job: Job) -> Iterator[Finding]:
         yield from ()
 
     @abstractmethod
@@ -92,11 +95,7 @@ class Tool(ABC):
         """Reads the output of both. Raises ValueError if that is not a result."""
 
 
-def unsupported(reason: str, remedy: str) -> Fault:
-    return Fault("unsupported", reason, remedy)
-
-
-def missed_rate(asked_per_s: float, achieved_per_s: float, seconds: float) -> Iterator[Fault]:
+def missed_rate(asked_per_s: float, achieved_per_s: float, seconds: float) -> Iterator[Finding]:
     """One message is allowed for, because the ends of the measured time fall between two messages."""
     if achieved_per_s + 1 / seconds < _KEPT_UP * asked_per_s:
         yield degraded(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from socklab.measurement.fault import Fault
+from socklab.results.findings import Finding, unsupported
 from socklab.scenario import Case
 from socklab.scenario.host_keys import is_host_key
 from socklab.scenario.keys import EVERY_KEY
 from socklab.settings.scopes import listed
-from socklab.tools.base import Tool, unsupported
+from socklab.tools.base import Tool
 from socklab.trial import Placement
 
 #: Every tool honours these, or the controller does so on its behalf.
@@ -21,7 +21,7 @@ _OTHER_PROGRAMS = ("server", "proxy")
 _ELSE = 'or measure this case with tool = "socklab"'
 
 
-def refusals(tool: Tool, case: Case, placement: Placement) -> Iterator[Fault]:
+def refusals(tool: Tool, case: Case, placement: Placement) -> Iterator[Finding]:
     """Take only the first: each check relies on those before it."""
     for table in _OTHER_PROGRAMS:
         if case.given.get(table) is not False and any(path.startswith(table) for path in case.given):

@@ -5,24 +5,24 @@ import time
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
+from socklab.builder import ResultBuilder
 from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.hosts.commands import GRACE_S, TIMED_OUT
 from socklab.hosts.process import one_line
-from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault
+from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.measurement.traffic import quotient
+from socklab.results.findings import Finding, failed, unsupported
 from socklab.results.trial import Row, Trial
 from socklab.scenario import Case
 from socklab.tools import ports
-from socklab.tools.base import Job, Measured, Tool, unsupported
+from socklab.tools.base import Job, Measured, Tool
 from socklab.tools.iperf3.tool import Iperf3
 from socklab.tools.program import Program
 from socklab.tools.refusals import refusals
 from socklab.tools.sockperf.tool import Sockperf
 from socklab.trial import Placement, route
 from socklab.trial.pinning import pin
-from socklab.trial.placement import by_kernel
 from socklab.trial.single import PreparedTrial
 
 TOOLS: dict[str, Tool] = {tool.name: tool for tool in (Iperf3(), Sockperf())}
@@ -37,35 +37,39 @@ _SHOWN_CHARACTERS = 300
 class _EndedError(Exception):
     """The trial cannot go on."""
 
-    def __init__(self, fault: Fault) -> None:
+    def __init__(self, fault: Finding) -> None:
         self.fault = fault
 
 
 def _failure(reason: str) -> _EndedError:
-    return _EndedError(Fault("failed", reason))
+    return _EndedError(failed("tool_failed", reason))
 
 
 def run_tool_trial(case: Case, placement: Placement, repetition: int) -> Trial:
-    """A fault becomes its status. However it ends, also by Ctrl-C, the tool's processes are gone."""
+    return begin_tool_result(case, placement, repetition).build()
+
+
+def begin_tool_result(case: Case, placement: Placement, repetition: int) -> ResultBuilder:
+    """However it ends, also by Ctrl-C, the tool's processes are gone."""
     tool = TOOLS[case.value("tool")]
     started = datetime.now(UTC).isoformat(timespec="milliseconds")
     columns = case.columns() | {"repetition": repetition, "started": started}
     for role, hosts in (("sender", placement.senders), ("receiver", placement.receivers)):
         columns[f"{role}_host"] = ",".join(host.name for host in hosts)
     if refusal := next(refusals(tool, case, placement), None):
-        return Measured(faults=[refusal]).concluded(columns)
+        return Measured(faults=[refusal]).result(columns)
     prepared = PreparedTrial(case, placement, repetition)
     if faults := prepared.clear_path():
-        return Measured(faults=faults).concluded(columns)
+        return Measured(faults=faults).result(columns)
     attempt = _Attempt(tool, case, prepared.groups[0])
     try:
         measured = attempt.measure()
     except _EndedError as ended:
         measured = Measured(faults=[ended.fault])
     except HostError as error:
-        measured = Measured(faults=[Fault("failed", str(error))])
+        measured = Measured(faults=[failed("host_error", str(error))])
     attempt.describe(measured.trial)
-    return measured.concluded(columns)
+    return measured.result(columns)
 
 
 class _Attempt:

@@ -11,7 +11,7 @@ from socklab.drivers import Driver, Hop, Messages, events, open_driver
 from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault
+from socklab.results.findings import Finding, failed
 from socklab.settings import Settings
 from socklab.trial import route
 from socklab.trial.warmup import WarmUp
@@ -37,14 +37,14 @@ class Coordinator:
         self._deadlines: dict[Endpoint[Host], float] = {}
         """For each running endpoint, when its silence becomes a fault."""
         self._silent: Endpoint[Host] | None = None
-        self.faults: list[Fault] = []
+        self.faults: list[Finding] = []
         self._stall_s = groups[0].settings.stall_timeout_ns / 1e9
         self._silence_s = max(self._stall_s, 1.0)
         self._watches = [watch for g in groups if (watch := workload_of(g).stall_watch(g, self._stall_s))]
         self._warm_up = WarmUp(groups) if groups[0].settings.auto_warmup else None
         """None once it is over."""
 
-    def run(self) -> list[Fault]:
+    def run(self) -> list[Finding]:
         """Leaves each endpoint's options and result on it, and returns what went wrong."""
         with self._ending_on_fault():
             self._set_up()
@@ -68,7 +68,7 @@ class Coordinator:
                 self._collect_counts()
                 self.close()
             except HostError as error:
-                self.faults = [Fault("failed", str(error))]
+                self.faults = [failed("host_error", str(error))]
                 self.close()
         except BaseException:
             self.close()
@@ -185,7 +185,7 @@ class Coordinator:
                 if not self._receive(limit if self._deadlines else 0):
                     break
         for endpoint in self._deadlines:
-            self.faults.append(Fault("failed", f"{endpoint}: the agent stopped answering", root=True))
+            self.faults.append(failed("no_answer", f"{endpoint}: the agent stopped answering", root=True))
 
     def _await(self, endpoints: Iterable[Endpoint[Host]], step: str) -> None:
         allowed_s = float("inf") if step == "finished" else SET_UP_S + self._stall_s
@@ -275,9 +275,9 @@ class Coordinator:
     def _fail(self, endpoint: Endpoint[Host], reason: str) -> None:
         self._deadlines.pop(endpoint, None)
         self._silent = endpoint
-        self._halt(Fault("failed", reason, root=True))
+        self._halt(failed("no_answer", reason, root=True))
 
-    def _halt(self, fault: Fault) -> None:
+    def _halt(self, fault: Finding) -> None:
         self.faults.append(fault)
         raise _Halt
 

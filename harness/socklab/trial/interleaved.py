@@ -7,9 +7,10 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from socklab.builder import ResultBuilder
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Group
-from socklab.measurement.fault import Fault
+from socklab.results.findings import Finding, unsupported
 from socklab.results.trial import Trial
 from socklab.scenario.case import Case
 from socklab.trial.placement import Placement
@@ -28,9 +29,13 @@ class Member:
     placement: Placement
     only_beside_others: bool = False
     """Whether it is left out unless another member, before it, is really sliced."""
-    trial: Trial | None = None
+    result: ResultBuilder | None = None
     wall_ns: int = 0
     """The time of its own turns, set-up included."""
+
+    @property
+    def trial(self) -> Trial | None:
+        return self.result.build() if self.result else None
 
 
 @dataclass(eq=False)
@@ -52,7 +57,7 @@ class _Running:
 def run_interleaved(
     members: Sequence[Member], repetition: int, shuffler: random.Random, controls: Controls
 ) -> Generator[list[Member], None, None]:
-    """Yields members once they have their `trial`. Close the iterator, so that no agent is left behind.
+    """Yields members once they have their `result`. Close the iterator, so that no agent is left behind.
 
     `controls` is kept from one round to the next.
     """
@@ -65,7 +70,7 @@ def run_interleaved(
             with _timed(member):
                 prepared = PreparedTrial(member.case, member.placement, repetition)
                 if faults := _obstacles(prepared.groups) or prepared.clear_path():
-                    member.trial = prepared.result(faults)
+                    member.result = prepared.result(faults)
                 else:
                     turns = TurnCoordinator(prepared.groups, member.case.name, controls)
                     stack.callback(turns.close)
@@ -73,7 +78,7 @@ def run_interleaved(
                     turns.begin()
                     if turns.done:
                         _conclude(running.pop())
-            if member.trial:
+            if member.result:
                 yield [member]
         _take_turns(running, shuffler)
     for each in running:
@@ -82,15 +87,15 @@ def run_interleaved(
     yield [each.member for each in running]
 
 
-def _obstacles(groups: list[Group[Host]]) -> list[Fault]:
+def _obstacles(groups: list[Group[Host]]) -> list[Finding]:
     if len(groups[0].senders) == 1:
         return []
     cause = "the slices of several senders would not begin together"
-    return [Fault("unsupported", cause, 'leave slice at "auto", or use one sender')]
+    return [unsupported(cause, 'leave slice at "auto", or use one sender')]
 
 
 def _conclude(each: _Running) -> None:
-    each.member.trial = each.prepared.result(each.turns.faults, each.turns.flaws)
+    each.member.result = each.prepared.result([*each.turns.faults, *each.turns.flaws])
 
 
 def _take_turns(running: list[_Running], shuffler: random.Random) -> None:

@@ -74,7 +74,7 @@ def _try_connecting(group: Group[Host], listener: Endpoint[Host], address: str, 
                 case events.Ready():
                     return None
                 case events.Finished(_, fault) if fault:
-                    return fault.reason
+                    return fault.cause
     raise HostError(f"the agent on {client.host.name} stopped answering")
 
 

@@ -1,13 +1,12 @@
 """Which endpoints a case needs, on which hosts they run, and with how many threads."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from socklab.errors import InputError
 from socklab.hosts import Host
-from socklab.measurement.endpoints import Endpoint, Group, Program
-from socklab.measurement.fault import Fault
+from socklab.measurement.endpoints import Endpoint, Group, Program, by_kernel
+from socklab.results.findings import Finding, unsupported
 from socklab.scenario.case import Case
 from socklab.settings.programs import split_address
 from socklab.workloads import workload_of
@@ -25,7 +24,7 @@ class Placement:
     proxy: Host | None = None
     env: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict, repr=False)
     """The environment of the agents, by role and host name."""
-    obstacles: tuple[Fault, ...] = ()
+    obstacles: tuple[Finding, ...] = ()
     """Why the hosts could not be made ready for the trial."""
 
     def of_roles(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
@@ -50,21 +49,21 @@ def check_placement(case: Case, senders: int, receivers: int) -> None:
         )
 
 
-def obstacles(group: Group) -> list[Fault]:
+def obstacles(group: Group) -> list[Finding]:
     """What rules the case out before anything starts."""
     hops = [(sender, group.receivers[0]) for sender in group.senders]
     hops += [(group.receivers[0], group.backend)] if group.backend else []
     return [fault for client, server in hops if (fault := _hop_obstacle(client, server))]
 
 
-def _hop_obstacle(client: Endpoint, server: Endpoint) -> Fault | None:
+def _hop_obstacle(client: Endpoint, server: Endpoint) -> Finding | None:
     path = "fast_path" if server.settings.fast_path else server.settings.transport
     between = f"{client.host.name} and {server.host.name}"
     remedy = "run both roles on one host, or choose tcp or udp without fast_path"
     if path in ("unix", "shm", "fast_path") and client.host.kernel_id != server.host.kernel_id:
-        return Fault("unsupported", f"{path} needs one kernel, and {between} are two machines", remedy)
+        return unsupported(f"{path} needs one kernel, and {between} are two machines", remedy)
     if path == "unix" and len({p.host.facts.get("network_namespace") for p in (client, server)}) > 1:
-        return Fault("unsupported", f"unix needs one network namespace, and {between} are in two", remedy)
+        return unsupported(f"unix needs one network namespace, and {between} are in two", remedy)
     return None
 
 
@@ -79,15 +78,6 @@ def assign_roles(case: Case, placement: Placement) -> list[Group[Host]]:
     for group in groups:
         _agree_on_flows(group)
     return groups
-
-
-def by_kernel(groups: Iterable[Group]) -> list[list[Endpoint]]:
-    """The endpoints, grouped by the CPUs that they compete for."""
-    kernels = defaultdict(list)
-    for group in groups:
-        for endpoint in group.endpoints:
-            kernels[endpoint.host.kernel_id].append(endpoint)
-    return list(kernels.values())
 
 
 def _group(case: Case, placement: Placement, background: bool) -> Group[Host]:

@@ -1,17 +1,14 @@
-"""The addresses that a trial's agents use, and what the trial says about the path between them."""
+"""The addresses that a trial's agents use."""
 
 from collections.abc import Iterator
 
 from socklab.drivers import Hop
 from socklab.drivers.events import Address
 from socklab.errors import HostError
+from socklab.figures.hops import over_ip
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of, first_of, is_loopback
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault
-from socklab.results.trial import Row, TrialWarning
-from socklab.trial import interfaces, link_speed, packet_size
-from socklab.trial.hops import ends, over_ip
 
 
 def hop(
@@ -94,30 +91,3 @@ def _named_source(host: Host, target: str) -> str:
 def _target(client: Endpoint[Host], server: Endpoint[Host], served: str) -> str:
     own = client.host.network.addresses if client.host.entry.address else []
     return server.host.seen_by(client.host, served, first_of(own, "ipv6") or first_of(own, "auto"))
-
-
-def role_columns(group: Group[Host], endpoint: Endpoint[Host]) -> Row:
-    """A front tier's second hop is in the `route` of its evidence."""
-    for end in ends(group):
-        if end.endpoint is endpoint and end.settings is endpoint.settings:
-            return {"interface": interfaces.interface_of(end), "path_mtu": packet_size.path_mtu(end)}
-    return {"interface": None, "path_mtu": None}
-
-
-def find_faults(group: Group[Host], row: Row) -> Iterator[Fault]:
-    yield from interfaces.find_faults(group)
-    yield from link_speed.find_faults(group, row)
-
-
-def find_warnings(group: Group[Host], row: Row) -> Iterator[TrialWarning]:
-    yield from packet_size.find_warnings(group)
-
-
-def diagnosed(groups: list[Group[Host]], faults: list[Fault]) -> list[Fault]:
-    """The first failure gains what the path suggests, unless an agent's death explains it."""
-    failed = [fault for fault in faults if fault.status == "failed"]
-    if not failed or any(fault.root for fault in failed) or groups[0].receivers[0].program:
-        return faults
-    first = failed[0]
-    group = groups[-1] if first.reason.startswith("background") else groups[0]
-    return [packet_size.diagnosed(group, fault) if fault is first else fault for fault in faults]

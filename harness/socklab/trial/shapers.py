@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator
 
 from socklab.errors import HostError
+from socklab.figures.hops import over_ip
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Group
-from socklab.trial.hops import over_ip
 
 _SHAPING_QDISCS = ("tbf", "htb", "hfsc", "cake", "cbs", "netem")
 _FIND_POLICERS = """

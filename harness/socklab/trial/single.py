@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from socklab.builder import ResultBuilder
 from socklab.errors import HostError
+from socklab.figures.hops import SAFE_PACKET, udp_headers
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
-from socklab.measurement.endpoints import Endpoint
-from socklab.measurement.fault import Fault
+from socklab.measurement.endpoints import Endpoint, by_kernel
+from socklab.results.findings import Finding, failed
 from socklab.results.trial import Trial
 from socklab.scenario.case import Case, read_settings
 from socklab.trial.coordinator import Coordinator
 from socklab.trial.names import resolve_addresses
-from socklab.trial.packet_size import SAFE_PACKET, udp_headers
 from socklab.trial.pinning import pin
-from socklab.trial.placement import Placement, assign_roles, by_kernel, obstacles
+from socklab.trial.placement import Placement, assign_roles, obstacles
 from socklab.trial.route import udp_paths
-from socklab.trial.row import assemble
 from socklab.workloads import workload_of
 
 SMALLEST_MESSAGE = 16
@@ -35,7 +35,7 @@ class PreparedTrial:
         for endpoints in by_kernel(self.groups):
             pin(endpoints)
 
-    def clear_path(self) -> list[Fault]:
+    def clear_path(self) -> list[Finding]:
         """Does what must precede the agents' start, and returns what keeps them from starting."""
         if faults := [*self._obstacles, *(fault for group in self.groups for fault in obstacles(group))]:
             return faults
@@ -45,19 +45,24 @@ class PreparedTrial:
                 for sender, source, target in udp_paths(group):
                     _learn_path_mtu(sender, group.receivers[0], source, target)
         except HostError as error:
-            return [Fault("failed", str(error))]
+            return [failed("host_error", str(error))]
         return []
 
-    def result(self, faults: list[Fault], flaws: Sequence[Fault] = ()) -> Trial:
-        trial = assemble(self.groups, faults, flaws)
-        trial.row = self._columns | trial.row
-        return trial
+    def result(self, findings: Sequence[Finding]) -> ResultBuilder:
+        builder = ResultBuilder(self._columns)
+        builder.add(*findings)
+        builder.add_traffic(self.groups)
+        return builder
+
+
+def begin_result(case: Case, placement: Placement, repetition: int) -> ResultBuilder:
+    """Runs it unbroken. However it ends, also by Ctrl-C, its agents are gone."""
+    prepared = PreparedTrial(case, placement, repetition)
+    return prepared.result(prepared.clear_path() or Coordinator(prepared.groups).run())
 
 
 def run_trial(case: Case, placement: Placement, repetition: int) -> Trial:
-    """Runs it unbroken. A fault becomes its status. However it ends, also by Ctrl-C, its agents are gone."""
-    prepared = PreparedTrial(case, placement, repetition)
-    return prepared.result(prepared.clear_path() or Coordinator(prepared.groups).run())
+    return begin_result(case, placement, repetition).build()
 
 
 def exchange(sender: Host, receiver: Host, **settings: Any) -> Trial:
@@ -88,5 +93,5 @@ def _learn_path_mtu(client: Endpoint[Host], server: Endpoint[Host], source: str,
         before, mtus = mtus, [role["path_mtu"] for role in trial.roles]
         if trial.row["received"] or mtus == before:
             break
-    if any(warning["code"] == "fragmented" for warning in trial.row["warnings"]):
+    if any(each["code"] == "fragmented" for each in trial.row["findings"]):
         del network.unfragmented[target]

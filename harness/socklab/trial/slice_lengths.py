@@ -3,8 +3,8 @@
 import math
 
 from socklab.measurement.endpoints import Group
-from socklab.measurement.fault import Fault, degraded
 from socklab.measurement.warmup import INITIAL_WINDOW_SEGMENTS, SEGMENT_BYTES, SHORT_PATH_NS, Reports
+from socklab.results.findings import Finding, degraded
 from socklab.settings.quantities import format_time, parse_time
 from socklab.trial.slice_control import Control
 from socklab.workloads import workload_of
@@ -84,7 +84,7 @@ class SliceLengths:
         long_path = reports.latest(group, "min_rtt_ns") >= SHORT_PATH_NS
         return not (lossy or long_path) and _FEWEST_SLICES * self.slice_ns <= self.total_ns
 
-    def too_short(self) -> Fault | None:
+    def too_short(self) -> Finding | None:
         """The fault of a `slice` that holds too few cycles, or meets a known shaper or several threads."""
         if self.asked_ns and self._shaped:
             return slice_too_short(
@@ -101,7 +101,7 @@ class SliceLengths:
         return slice_too_short(self.asked_ns, why)
 
 
-def slice_too_short(slice_ns: int, why: str) -> Fault:
+def slice_too_short(slice_ns: int, why: str) -> Finding:
     return degraded(
         "slice_too_short",
         f"slices of {format_time(slice_ns)} are too short for this case: {why}",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from socklab.drivers import Driver, Hop, Turn, events
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault
+from socklab.results.findings import Finding
 from socklab.trial.coordinator import Coordinator
 from socklab.trial.shapers import known_shaper
 from socklab.trial.slice_control import Window, is_unchanged
@@ -58,7 +58,7 @@ class TurnCoordinator(Coordinator):
         self._counted: dict[Endpoint[Host], events.Counted] = {}
 
     @property
-    def flaws(self) -> list[Fault]:
+    def flaws(self) -> list[Finding]:
         """What makes the trial degraded, although it ran to its end."""
         result = self._sender.result
         asked_ns, why = self.lengths.asked_ns, self._controls.get(self._case)

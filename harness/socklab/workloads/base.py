@@ -1,4 +1,4 @@
-"""What a workload declares and decides. docs/adding-a-workload.md shows how to write one."""
+"""What a workload declares and decides. docs/extending.md shows how to write one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault
 from socklab.measurement.traffic import Selection, Traffic, part_of
 from socklab.measurement.warmup import Reports
-from socklab.results.trial import Row, TrialWarning
+from socklab.results.findings import Finding, failed
+from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import Scope, View
 
@@ -17,8 +17,8 @@ RELIABLE_TRANSPORTS = ("tcp", "unix", "shm", "rsocket", "smc")
 
 
 class StallWatch(Protocol):
-    def note(self, endpoint: Endpoint, progress: int) -> Fault | None:
-        """Takes the progress from a heartbeat, and gives a fault once the traffic has stalled."""
+    def note(self, endpoint: Endpoint, progress: int) -> Finding | None:
+        """Takes the progress from a heartbeat, and gives a failure once the traffic has stalled."""
 
 
 class Presentation:
@@ -141,21 +141,23 @@ class Workload(Presentation, ABC):
         return None
 
     @abstractmethod
-    def find_losses(self, group: Group, row: Row) -> Iterator[Fault]:
-        """For a trial in which something was delivered: the faults about what was not."""
+    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
+        """For a trial in which something was delivered: the findings about what was not."""
 
-    def find_faults(self, group: Group, row: Row) -> Iterator[Fault]:
-        """Its other checks, for a trial whose endpoints all ended without a fault of their own."""
+    def check(self, group: Group, row: Row) -> Iterator[Finding]:
+        """Its other checks, for a trial whose endpoints all ended without failing."""
         yield from ()
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[TrialWarning]:
+    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
         """What does not change the status, but could make a figure be misread."""
         yield from ()
 
-    def diagnosis(self, group: Group, row: Row, faults: list[Fault] | None) -> Row:
-        """Columns that follow from the checks. `faults` is None if the trial broke off before them."""
+    def diagnosis(self, group: Group, row: Row, findings: list[Finding] | None) -> Row:
+        """Columns that follow from the checks. `findings` is None if the trial broke off before them."""
         return {}
 
 
-def reliable_loss(row: Row) -> Fault:
-    return Fault("failed", f"a reliable transport delivered {row['received']} of {row['sent']} messages")
+def reliable_loss(row: Row) -> Finding:
+    return failed(
+        "messages_lost", f"a reliable transport delivered {row['received']} of {row['sent']} messages"
+    )

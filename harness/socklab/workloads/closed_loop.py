@@ -5,16 +5,17 @@ from collections.abc import Iterator
 
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault, degraded
+from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import Selection
 from socklab.measurement.warmup import Report, Reports
+from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import View
 from socklab.workloads.round_trips import RoundTrips
 
-_TOLERANCE = 0.05
 _WARMUP_CYCLES = 3
+"""The first cycle begins with empty queues, and the second still waits behind the first."""
 _FIRST_REPLY_NS = 2_500_000_000
 """Long enough for a flow whose first request was lost to give it up and send another."""
 
@@ -37,8 +38,8 @@ class ClosedLoop(RoundTrips):
     def elapsed_ns(self, selection: Selection) -> float:
         return spans.closed_loop_ns(selection.group, selection.senders)
 
-    def find_senders_faults(self, sender: Endpoint, row: Row) -> Iterator[Fault]:
-        yield from super().find_senders_faults(sender, row)
+    def check_sender(self, sender: Endpoint, row: Row) -> Iterator[Finding]:
+        yield from super().check_sender(sender, row)
         if row["messages_per_s"] and not (row["lost"] or row.get("errors")):
             yield from self._littles_law(sender, row)
 
@@ -47,7 +48,7 @@ class ClosedLoop(RoundTrips):
         cycled = report["progress"] >= _WARMUP_CYCLES * self.in_flight(settings)
         return cycled and (answered or report["elapsed_ns"] >= _FIRST_REPLY_NS)
 
-    def _littles_law(self, sender: Endpoint, row: Row) -> Iterator[Fault]:
+    def _littles_law(self, sender: Endpoint, row: Row) -> Iterator[Finding]:
         """The rate, the round trips and the requests in flight are counted apart and must agree."""
         in_flight = self.in_flight(sender.settings)
         implied = row["messages_per_s"] * row["rtt_mean_ns"] / 1e9
@@ -59,7 +60,7 @@ class ClosedLoop(RoundTrips):
         edges = in_flight * (row["rtt_max_ns"] - row["rtt_min_ns"]) / 1e9 * row["messages_per_s"]
         # Each slice has two such ends, whose errors partly cancel.
         edges *= math.sqrt(max(sender.result.head["slices"], 1) if sender.result else 1)
-        margin = _TOLERANCE * most + edges / row["received"]
+        margin = MATERIAL * most + edges / row["received"]
         if not least - margin <= implied <= most + margin:
             yield degraded(
                 "littles_law",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from socklab.measurement.endpoints import Group, results_of
-from socklab.measurement.fault import Fault, degraded
+from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import View
@@ -35,7 +35,7 @@ class Connect(ClosedLoop):
             return "the sender ran out of local ports: widen net.ipv4.ip_local_port_range"
         return None
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Fault]:
+    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
         yield from super().find_losses(group, row)
         if waits := _port_waits(group):
             yield degraded(

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Group
-from socklab.measurement.fault import Fault
 from socklab.measurement.rate import LAST_MOMENT_NS, rate_missed, senders_fell_behind
+from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import Selection
+from socklab.results.findings import Finding
 from socklab.results.trial import Row
 from socklab.settings.scopes import View, over, role
 from socklab.workloads.round_trips import RoundTrips
-
-_KEPT_UP = 0.95
 
 
 class Paced(RoundTrips):
@@ -51,16 +50,16 @@ class Paced(RoundTrips):
             by_clock[sender.clock] += peers
         return spans.open_loop_ns(selection.senders, by_clock.values()) if by_clock else None
 
-    def find_faults(self, group: Group, row: Row) -> Iterator[Fault]:
+    def check(self, group: Group, row: Row) -> Iterator[Finding]:
         if senders_fell_behind(group, row):
             yield rate_missed(group, row, row["offered_per_s"])
         elif row["received"] and not row["lost"] and _replies_fell_behind(group, row):
             yield rate_missed(group, row, row["messages_per_s"] / len(group.receivers))
-        yield from super().find_faults(group, row)
+        yield from super().check(group, row)
 
 
 def _replies_fell_behind(group: Group, row: Row) -> bool:
     """Every request may have left on time, while the replies trailed far behind."""
     sending_ns = row["sent"] / len(group.receivers) / row["offered_per_s"] * 1e9
     longest_ns = max(spans.round_trips_ns([sender]) for sender in group.senders)
-    return bool((longest_ns - row["rtt_min_ns"] - LAST_MOMENT_NS) * _KEPT_UP > sending_ns)
+    return bool((longest_ns - row["rtt_min_ns"] - LAST_MOMENT_NS) * (1 - MATERIAL) > sending_ns)

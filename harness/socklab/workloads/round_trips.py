@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
-from socklab.measurement.fault import Fault, degraded
 from socklab.measurement.replies import describe_errors, reply_columns
 from socklab.measurement.traffic import Selection, Traffic, all_peers, quotient
 from socklab.measurement.warmup import (
@@ -17,11 +16,13 @@ from socklab.measurement.warmup import (
     Reports,
     warmup_too_short,
 )
-from socklab.results.trial import Row, TrialWarning
+from socklab.results.findings import Finding, degraded, failed, warning
+from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.workloads.base import Workload, reliable_loss
 
 _SKEW_SHARE = 0.02
+"""The total rate can be too high by as much, which is a good part of a difference between two cases."""
 _STARVED_TURNS = 4
 """A fair server answers every flow once in each turn of all flows. The first turn is still the warm-up's."""
 _STARVED_NS = 100_000_000
@@ -70,7 +71,7 @@ class RoundTrips(Workload):
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
         return [result.peers(receiver.index) for result in results_of(group.senders)]
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Fault]:
+    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
         if row["lost"] and group.settings.transport != "udp":
             yield reliable_loss(row)
         elif row["lost"]:
@@ -81,26 +82,26 @@ class RoundTrips(Workload):
                 "Look for drops on the path, raise recv_buffer, or raise timeout if replies were late.",
             )
 
-    def find_faults(self, group: Group, row: Row) -> Iterator[Fault]:
+    def check(self, group: Group, row: Row) -> Iterator[Finding]:
         if row.get("errors"):
             yield _errors(group, row)
         if group.settings.protocol or group.proxy:
             yield from _starved_flows(group)
         for sender in group.senders if row["received"] else ():
             own = row if len(group.senders) == 1 else self.measure(Selection(group, sender)).row
-            yield from self.find_senders_faults(sender, own)
+            yield from self.check_sender(sender, own)
 
-    def find_senders_faults(self, sender: Endpoint, row: Row) -> Iterator[Fault]:
+    def check_sender(self, sender: Endpoint, row: Row) -> Iterator[Finding]:
         """`row` has this sender's own traffic."""
         min_rtt_ns = spans.min_rtt_ns([sender])
         early = (spans.warmed_ns(sender) or 0) < _slow_start_ns(sender.settings, min_rtt_ns)
         if early and row["received"] and row["rtt_max_ns"] - row["rtt_min_ns"] > min_rtt_ns / 2:
             yield warmup_too_short(sender, "requests waited while TCP was in slow start")
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[TrialWarning]:
+    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
         several_clocks = len({sender.clock for sender in group.senders}) > 1
         if several_clocks and row["elapsed_ns"] and group.starting_ns > _SKEW_SHARE * row["elapsed_ns"]:
-            yield TrialWarning(
+            yield warning(
                 code="start_skew",
                 cause=f"senders on different clocks may have started over {_SKEW_SHARE:.0%} of the trial "
                 "apart, so their total rate may be too high",
@@ -108,7 +109,7 @@ class RoundTrips(Workload):
             )
         cap = sum(sender.settings.max_samples for sender in group.senders)
         if cap and row.get("samples_kept", 0) < row.get("samples_total", 0):
-            yield TrialWarning(
+            yield warning(
                 code="samples_capped",
                 cause=f"raw samples are a uniform choice of at most {cap:,} round trips; "
                 "the histogram and every figure hold them all"
@@ -118,7 +119,7 @@ class RoundTrips(Workload):
             )
 
 
-def _errors(group: Group, row: Row) -> Fault:
+def _errors(group: Group, row: Row) -> Finding:
     what = ", and ".join(describe_errors(group.senders, row))
     remedy = "Check server.request, and the server's output in the `commands` of its role."
     if group.settings.protocol == "redis":
@@ -126,11 +127,11 @@ def _errors(group: Group, row: Row) -> Fault:
     elif row["replies"]:
         remedy += " If a status is the intended reply, name it in server.expect."
     if not row["received"]:
-        return Fault("failed", f"nothing was delivered: {what}", remedy, "error_replies")
+        return failed("error_replies", f"nothing was delivered: {what}", remedy)
     return degraded("error_replies", f"{what}; these are in no latency figure or rate", remedy)
 
 
-def _starved_flows(group: Group) -> Iterator[Fault]:
+def _starved_flows(group: Group) -> Iterator[Finding]:
     """A flow that waits throughout adds next to nothing to the figures, which hide its wait."""
     replies = [int(count) for thread in threads_of(group.senders) for count in thread["flow_replies"]]
     starved = replies.count(0)

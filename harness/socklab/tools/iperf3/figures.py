@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from socklab.measurement.fault import Fault, degraded
 from socklab.measurement.traffic import fairness, quotient
-from socklab.results.trial import Columns, Row, Trial, TrialWarning
+from socklab.results.findings import Finding, degraded, failed, warning
+from socklab.results.trial import Columns, Row, Trial
 from socklab.tools.base import Measured
 from socklab.tools.iperf3.report import Amount, Options, Report
 from socklab.tools.iperf3.series import time_series
@@ -27,10 +27,10 @@ def figures(client: Report | None, server: Report | None) -> Measured:
     counts = {key: row[key] for key in _COUNTS}
     if errors := [report.error for report in reports if report.error]:
         return Measured(
-            Trial(counts, series=_series(ways, options)), [Fault("failed", f"iperf3: {errors[0]}")]
+            Trial(counts, series=_series(ways, options)), [failed("tool_failed", f"iperf3: {errors[0]}")]
         )
     if any(each.received and not each.received.bytes for each in ways):
-        return Measured(Trial(counts), [Fault("failed", "iperf3 delivered nothing")])
+        return Measured(Trial(counts), [failed("tool_failed", "iperf3 delivered nothing")])
     if client:
         row |= _cost("sender", client, ways, row)
     if server and server.is_at_least(*_IDLE_TIME_LEFT_OUT):
@@ -49,7 +49,7 @@ def _series(ways: list[Traffic], options: Options) -> Columns:
     return time_series(counted, [] if options.udp else senders, options.size, sent=False)
 
 
-def _silent_tail(ways: list[Traffic], options: Options) -> Iterator[Fault]:
+def _silent_tail(ways: list[Traffic], options: Options) -> Iterator[Finding]:
     for each in ways:
         if each.sent and (unknown := each.silent_tail):
             sent = each.sent.bytes // options.size
@@ -60,7 +60,7 @@ def _silent_tail(ways: list[Traffic], options: Options) -> Iterator[Fault]:
             )
 
 
-def _duplicates(ways: list[Traffic]) -> Iterator[Fault]:
+def _duplicates(ways: list[Traffic]) -> Iterator[Finding]:
     if extra := sum(each.duplicates for each in ways):
         yield degraded(
             "duplicates_hide_loss",
@@ -70,7 +70,7 @@ def _duplicates(ways: list[Traffic]) -> Iterator[Fault]:
         )
 
 
-def _capped_buffers(reports: list[Report]) -> Iterator[Fault]:
+def _capped_buffers(reports: list[Report]) -> Iterator[Finding]:
     """Linux reports twice what it granted, and iperf3 compares that doubled size with the one asked for."""
     for report in reports:
         asked, side = report.options.buffer, "client" if report.is_client else "server"
@@ -159,7 +159,7 @@ def _cost(role: str, report: Report, ways: list[Traffic], row: Row) -> Row:
     }
 
 
-def _warnings(ways: list[Traffic], report: Report) -> Iterator[TrialWarning]:
+def _warnings(ways: list[Traffic], report: Report) -> Iterator[Finding]:
     options = report.options
     if not all(each.received for each in ways):
         cause = "this side of the iperf3 test does not know how much arrived, so there is no goodput"
@@ -178,4 +178,4 @@ def _warnings(ways: list[Traffic], report: Report) -> Iterator[TrialWarning]:
             cause += "; this version also leaves the last bytes' delay out of the time, which raises goodput"
     else:
         return
-    yield TrialWarning(code="one_side_only", cause=cause, remedy=_BOTH_SIDES)
+    yield warning(code="one_side_only", cause=cause, remedy=_BOTH_SIDES)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import ClassVar
 
-from socklab.measurement.fault import Fault, degraded
+from socklab.results.findings import Finding, degraded, unsupported
 from socklab.scenario import Case
 from socklab.settings import Settings
 from socklab.settings.quantities import SECOND_NS
-from socklab.tools.base import Job, Measured, Tool, missed_rate, unsupported
+from socklab.tools.base import Job, Measured, Tool, missed_rate
 from socklab.tools.iperf3.documents import documents
 from socklab.tools.iperf3.figures import figures
 from socklab.tools.iperf3.report import Report, error_of, read_report, version_of
@@ -33,7 +33,7 @@ class Iperf3(Tool):
     }
     server_exits = True
 
-    def refusals(self, case: Case) -> Iterator[Fault]:
+    def refusals(self, case: Case) -> Iterator[Finding]:
         sender, receiver = case.settings("sender"), case.settings("receiver")
         if (sender.duration_ns or 0) % SECOND_NS:
             yield unsupported("iperf3 measures only whole seconds", 'Set a duration such as "2s".')
@@ -115,7 +115,7 @@ class Iperf3(Tool):
         measured, settings = figures(*reports), job.sender
         row = measured.trial.row
         row["warmed_ns"] = _omit_s(settings) * SECOND_NS or None
-        if any(fault.status == "failed" for fault in measured.faults):
+        if any(fault.severity == "failed" for fault in measured.faults):
             return measured
         if not row["elapsed_ns"]:
             raise ValueError("it does not say what arrived")
@@ -158,7 +158,7 @@ def _report(output: str) -> Report:
     raise ValueError(f"it has no test, and begins with {output.strip()[:80]!r}")
 
 
-def _slow_start(job: Job, reports: tuple[Report, Report]) -> Iterator[Fault]:
+def _slow_start(job: Job, reports: tuple[Report, Report]) -> Iterator[Finding]:
     """Our own warm-up would have grown to suit such a path. iperf3's least RTT includes the queue's delay."""
     if _is_udp(job.sender):
         return

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from socklab.measurement.fault import Fault, degraded
 from socklab.measurement.traffic import distribution
+from socklab.results.findings import degraded, failed, warning
 from socklab.results.histogram import Histogram, Integers
-from socklab.results.trial import Columns, Row, Trial, TrialWarning
+from socklab.results.trial import Columns, Row, Trial
 from socklab.settings import Settings
 from socklab.tools.base import Measured, missed_rate
 from socklab.tools.sockperf.log import WARMUP_NS, Log
@@ -38,7 +38,7 @@ def figures(log: Log, settings: Settings) -> Measured:
             reason = "sockperf had fewer than two round trips in the measured time; raise duration"
         elif settings.transport == "udp" and not settings.rate:
             reason += "; it waits for ever if a datagram is lost, so use paced on such a path"
-        return Measured(faults=[Fault("failed", reason)])
+        return Measured(faults=[failed("tool_failed", reason)])
     delays = replied_ns - sent_ns
     sent_ns, replied_ns = sent_ns - sent_ns[0], replied_ns - sent_ns[0]
     # It times from the send call. In paced, our `rtt` begins when the request was due.
@@ -67,7 +67,7 @@ def figures(log: Log, settings: Settings) -> Measured:
     return measured
 
 
-_NO_SCHEDULE = TrialWarning(
+_NO_SCHEDULE = warning(
     code="service_time_only",
     cause="sockperf times a request from its send call and not from when it was due, so it has no rtt",
     remedy="Compare the service time, such as service_p50.",
@@ -143,7 +143,7 @@ def _add_samples(measured: Measured, sent_ns: Integers, delays: Integers, most: 
             "the histogram and every figure hold them all"
         )
         measured.warnings.append(
-            TrialWarning(code="samples_capped", cause=cause, remedy="Raise max_samples to keep more.")
+            warning(code="samples_capped", cause=cause, remedy="Raise max_samples to keep more.")
         )
 
 

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import ClassVar
 
-from socklab.measurement.fault import Fault, degraded
-from socklab.results.trial import TrialWarning
+from socklab.results.findings import Finding, degraded, unsupported, warning
 from socklab.scenario import Case
 from socklab.settings import Settings
-from socklab.tools.base import Job, Measured, Tool, unsupported
+from socklab.tools.base import Job, Measured, Tool
 from socklab.tools.sockperf import log
 from socklab.tools.sockperf.figures import figures, warmup_ns
 from socklab.workloads.paced import Paced
@@ -34,7 +33,7 @@ class Sockperf(Tool):
     workloads: ClassVar = {PingPong.name: _SHARED, Paced.name: (*_SHARED, "rate")}
     server_exits = False
 
-    def refusals(self, case: Case) -> Iterator[Fault]:
+    def refusals(self, case: Case) -> Iterator[Finding]:
         sender = case.settings("sender")
         if warmup_ns(sender) < log.WARMUP_NS:
             remedy = 'Set a warmup of at least "400ms", or leave it out.'
@@ -54,7 +53,7 @@ class Sockperf(Tool):
                 remedy = "Set send_buffer and recv_buffer to the same size."
                 yield unsupported("sockperf has one size for both buffers of a socket", remedy)
 
-    def address_refusals(self, job: Job) -> Iterator[Fault]:
+    def address_refusals(self, job: Job) -> Iterator[Finding]:
         if ":" in job.bound:
             yield unsupported("socklab runs sockperf only over IPv4", 'Set family = "ipv4".')
 
@@ -94,9 +93,7 @@ class Sockperf(Tool):
         if job.sender.rate and job.sender_cpus < 2:
             cause = "sockperf's sending thread spins on the CPU of its receiving thread, which delays replies"
             remedy = "Give the sender two CPUs that the receiver does not use."
-            measured.warnings.append(
-                TrialWarning(code="spinners_outnumber_cores", cause=cause, remedy=remedy)
-            )
+            measured.warnings.append(warning(code="spinners_outnumber_cores", cause=cause, remedy=remedy))
         return measured
 
 

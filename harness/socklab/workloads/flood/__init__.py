@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, results_of
-from socklab.measurement.fault import Fault
 from socklab.measurement.rate import rate_missed, senders_fell_behind
 from socklab.measurement.traffic import Selection, Traffic, all_peers
-from socklab.results.trial import Row, TrialWarning
+from socklab.results.findings import Finding, warning
+from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import View, role
 from socklab.workloads.flood import loss
@@ -90,16 +90,16 @@ class Flood(OneWay):
             return "the receiver may still have been working on the warm-up: raise drain, or lower work"
         return None
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Fault]:
+    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
         return loss.silent_tail(group, row)
 
-    def find_faults(self, group: Group, row: Row) -> Iterator[Fault]:
+    def check(self, group: Group, row: Row) -> Iterator[Finding]:
         if senders_fell_behind(group, row):
             yield rate_missed(group, row, row["offered_per_s"])
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[TrialWarning]:
+    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
         if row["lost"] and row["lost_overflow"] is None:
-            yield TrialWarning(
+            yield warning(
                 code="loss_not_split",
                 cause="the loss is exact, but the kernel's drop count does not tell how much of it "
                 "was overflow",

@@ -4,8 +4,13 @@ import math
 from collections.abc import Iterator
 
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.measurement.fault import Fault, degraded
+from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
+
+_SILENT_GAPS = 10
+"""Chance hardly loses so many in a row, of the datagrams that were sent or of those that got through."""
+_SHORTEST_SILENCE_NS = 50_000_000
+"""For a shorter time, the receiver may just have been waiting for a CPU."""
 
 
 def gso_segments(group: Group) -> int | None:
@@ -54,7 +59,7 @@ def _overflow(receiver: Endpoint, sent: int, warm: int, segments: int) -> int | 
     return max(0, min(missing, int(sum(drops) - min(sum(early), warm_missing))))
 
 
-def silent_tail(group: Group, row: Row) -> Iterator[Fault]:
+def silent_tail(group: Group, row: Row) -> Iterator[Finding]:
     """Loss is what a flood measures, but a path that went dead is not loss."""
     if row["lost"] == row["lost_overflow"]:
         return
@@ -69,7 +74,8 @@ def silent_tail(group: Group, row: Row) -> Iterator[Fault]:
             silence_ns = max(output["last_ns"] for output in outputs) - heard_ns
             # A slow link lets a datagram through only now and then, however many are sent.
             gap_ns = (heard_ns - begin_ns) / max(1, sum(peer["received"] for peer in peers))
-            if silence_ns > max(50e6, 10 * gap_ns, 10e9 / (group.settings.rate or math.inf)):
+            gap_ns = max(gap_ns, 1e9 / (group.settings.rate or math.inf))
+            if silence_ns > max(_SHORTEST_SILENCE_NS, _SILENT_GAPS * gap_ns):
                 yield degraded(
                     "delivery_stopped",
                     f"{receiver} took in nothing of the last {silence_ns / 1e6:.0f} ms from {sender}",

@@ -3,7 +3,7 @@
 import time
 
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.measurement.fault import Fault
+from socklab.results.findings import Finding, failed
 
 
 class FloodWatch:
@@ -17,7 +17,7 @@ class FloodWatch:
         self._unanswered = dict.fromkeys(group.receivers, 0)
         """Heartbeats that showed sending since the receiver last moved. One may just have crossed its own."""
 
-    def note(self, endpoint: Endpoint, progress: int) -> Fault | None:
+    def note(self, endpoint: Endpoint, progress: int) -> Finding | None:
         if endpoint not in self._progress:
             return None
         moved, self._progress[endpoint] = progress != self._progress[endpoint], progress
@@ -30,7 +30,7 @@ class FloodWatch:
             self._unanswered[endpoint] > 2 * len(self._group.senders)
             and time.monotonic() - self._moved[endpoint] > self._stall_s
         ):
-            return Fault(
-                "failed", f"{endpoint}: nothing arrived for {self._stall_s:g} s while the flood went on"
+            return failed(
+                "stalled", f"{endpoint}: nothing arrived for {self._stall_s:g} s while the flood went on"
             )
         return None

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.measurement.fault import Fault
 from socklab.measurement.traffic import Selection, Traffic, all_peers, fairness, quotient
 from socklab.measurement.warmup import LONGEST_NS, Reports
-from socklab.results.trial import Row, TrialWarning
+from socklab.results.findings import Finding, warning
+from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import Scope, engine_is
 from socklab.workloads.base import RELIABLE_TRANSPORTS, reliable_loss
@@ -17,6 +17,7 @@ from socklab.workloads.stream.directions import sinks, sources
 
 _MEASURED_ROUND_TRIPS = 10
 _MEASURED_RECOVERIES = 5
+"""A default duration holds so many, so that one more or less at the span's ends moves the rate little."""
 _LARGEST_SEGMENT = 1 << 16
 _ONLY_RECEIVE = (("receiver", "forward"), ("sender", "reverse"))
 _SOURCE = Scope("on a role that sends", lambda view: (view["role"], view["direction"]) not in _ONLY_RECEIVE)
@@ -109,21 +110,21 @@ class Stream(OneWay):
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
         return []  # `find_losses` accounts for every byte
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Fault]:
+    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
         if row["lost"] or row["bytes_sent"] != row["bytes_received"]:
             yield reliable_loss(row)
 
-    def find_faults(self, group: Group, row: Row) -> Iterator[Fault]:
-        return steadiness.find_faults(group)
+    def check(self, group: Group, row: Row) -> Iterator[Finding]:
+        return steadiness.check(group)
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[TrialWarning]:
+    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
         if share := row["zerocopy_copied_share"]:
-            yield TrialWarning(
+            yield warning(
                 code="zerocopy_copied",
                 cause=f"the kernel copied {share:.0%} of the zero-copy sends after all",
                 remedy="Linux always copies on loopback and veth: measure between two hosts with a "
                 "capable NIC.",
             )
 
-    def diagnosis(self, group: Group, row: Row, faults: list[Fault] | None) -> Row:
-        return {"limited_by": None if faults is None else limits.limited_by(group, row, faults)}
+    def diagnosis(self, group: Group, row: Row, findings: list[Finding] | None) -> Row:
+        return {"limited_by": None if findings is None else limits.limited_by(group, row, findings)}

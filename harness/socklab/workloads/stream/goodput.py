@@ -170,6 +170,7 @@ def delivery(group: Group, direction: str) -> Delivery | None:
     heads = [each.source.result.head for each in flows if each.source.result]
     srtt_ns = max((head["srtt_ns"] for head in heads), default=0)
     lossy = any(head["evidence"].get("retransmits") for head in heads) and recovery_ns(srtt_ns) > 0
+    # Without loss, a burst ends in each round trip. The rest is room for that round trip to vary.
     slack_ns = recovery_ns(srtt_ns) if lossy else 1.1 * srtt_ns
     if counted or srtt_ns < _QUEUED_NS:
         slack_ns = 0

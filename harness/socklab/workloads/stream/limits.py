@@ -2,23 +2,25 @@
 
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Endpoint, Group, results_of
-from socklab.measurement.fault import Fault
 from socklab.measurement.warmup import SHORT_PATH_NS
+from socklab.results.findings import Finding
 from socklab.results.trial import Row
 from socklab.workloads.stream import directions
 
-_BUSY = 0.9
 _WAITING = 0.1
+"""Waiting for a buffer for this share of the time limits a stream. So does a thread that rests for less."""
+_BUSY = 1 - _WAITING
 _QUEUED = 1.25
+"""A smoothed round trip of so many times the least one shows a queue that stands."""
 _BUFFER_IN_FLIGHT = 0.6
 """Linux wakes a sender once a third of its buffer is free, and some of the rest is its own overhead."""
 
 
-def limited_by(group: Group, row: Row, faults: list[Fault]) -> str | None:
+def limited_by(group: Group, row: Row, findings: list[Finding]) -> str | None:
     """None where the signs are unclear, or where the two directions differ."""
     if group.settings.transport != "tcp" or group.settings.fast_path or not row["goodput_bps"]:
         return None
-    if any(fault.code == "warmup_too_short" for fault in faults):
+    if any(each.code == "warmup_too_short" for each in findings):
         return "slow_start"
     if group.proxy:  # each agent sees only its own hop, which waits whenever the other one is slower
         return None

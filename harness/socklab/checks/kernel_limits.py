@@ -2,33 +2,36 @@
 
 from collections.abc import Iterator
 
+from socklab.checks.subjects import GroupTraffic
 from socklab.measurement.endpoints import Endpoint
-from socklab.measurement.fault import Fault
-from socklab.results.trial import Row, TrialWarning
+from socklab.measurement.tolerances import MATERIAL
+from socklab.results.findings import Finding, degraded, warning
+from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
-_WAITED_SHARE = 0.05
 _NOTIFICATION_BYTES = 1280
 """No less than the option memory that one zero-copy send takes, which is that of an empty sk_buff."""
 
 
-def find_faults(endpoint: Endpoint, row: Row) -> Iterator[Fault]:
-    yield from _zerocopy_limited(endpoint, row)
-    if inactive := _why_no_busy_poll(endpoint):
-        cause, remedy = inactive
-        yield Fault(
-            "degraded", f"{endpoint}: busy_poll was set, but {cause}", remedy, code="busy_poll_inactive"
-        )
+def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
+    for endpoint in traffic.group.endpoints:
+        if traffic.complete:
+            yield from _zerocopy_limited(endpoint, traffic.row)
+            if inactive := _why_no_busy_poll(endpoint):
+                cause, remedy = inactive
+                yield degraded("busy_poll_inactive", f"{endpoint}: busy_poll was set, but {cause}", remedy)
+        if traffic.is_measured:
+            yield from _multishot_missing(endpoint)
 
 
-def find_warnings(endpoint: Endpoint) -> Iterator[TrialWarning]:
+def _multishot_missing(endpoint: Endpoint) -> Iterator[Finding]:
     if endpoint.result is None or endpoint.host.facts.get("uring_multishot") is not False:
         return
     if (
         endpoint.settings.multishot is None
         and endpoint.result.threads[0]["features"].get("polled_receive") is False
     ):
-        yield TrialWarning(
+        yield warning(
             code="multishot_missing",
             cause=f"{endpoint}: the kernel has no multishot receive, so a receive was posted for "
             "each completion",
@@ -36,14 +39,14 @@ def find_warnings(endpoint: Endpoint) -> Iterator[TrialWarning]:
         )
 
 
-def _zerocopy_limited(endpoint: Endpoint, row: Row) -> Iterator[Fault]:
+def _zerocopy_limited(endpoint: Endpoint, row: Row) -> Iterator[Finding]:
     if endpoint.result is None or not row["elapsed_ns"]:
         return
     worst = max(
         (t["counters"] for t in endpoint.result.threads), key=lambda it: it.get("zerocopy_wait_ns", 0)
     )
     share = min(1.0, worst.get("zerocopy_wait_ns", 0) / row["elapsed_ns"])
-    if share < _WAITED_SHARE:
+    if share < MATERIAL:
         return
     # MSG_ZEROCOPY gives the same error for both limits. io_uring takes no option memory.
     option_bytes = worst.get("zerocopy_option_bytes")
@@ -55,11 +58,10 @@ def _zerocopy_limited(endpoint: Endpoint, row: Row) -> Iterator[Fault]:
         limit = f"net.core.optmem_max ({optmem} B)"
     elif locked is not None:
         limit = f"the locked-memory limit (ulimit -l; its hard limit is {locked} B)"
-    yield Fault(
-        "degraded",
+    yield degraded(
+        "zerocopy_limited",
         f"{endpoint}: zero-copy sends waited {share:.0%} of the time, because they had reached {limit}",
         "Raise that limit on that host, or set zerocopy = false.",
-        code="zerocopy_limited",
     )
 
 

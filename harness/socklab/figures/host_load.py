@@ -7,11 +7,9 @@ of its cpu.stat follow.
 import re
 from collections.abc import Collection
 
+from socklab.measurement.tolerances import FEWEST_TICKS, TICK_NS
 from socklab.results.trial import Row
 
-_TICK_NS = 10_000_000
-_FEWEST_TICKS = 10
-"""For each CPU. With fewer, a share would be mostly rounding."""
 _PROGRAMS, _STEAL = (0, 1, 2), (7,)  # the columns user, nice and system, and the column steal
 _THROTTLED_UNIT_NS = {"throttled_time": 1, "throttled_usec": 1000}  # cgroup v1 and v2
 
@@ -26,13 +24,13 @@ def shares(before: str, after: str, cpus: Collection[int], all_cpus: Collection[
         return {}
 
     def spent_ns(among: Collection[int], kinds: Collection[int]) -> int:
-        return _TICK_NS * sum(max(0, new[cpu][kind] - old[cpu][kind]) for cpu in among for kind in kinds)
+        return TICK_NS * sum(max(0, new[cpu][kind] - old[cpu][kind]) for cpu in among for kind in kinds)
 
     watched_ns = spent_ns(cpus, range(8)) / len(cpus)
     other_ns = max((spent_ns(among, _PROGRAMS) - own_ns) / len(among) for among in (cpus, all_cpus))
     steal_ns = spent_ns(cpus, _STEAL) / len(cpus)
     row: Row = {"cpus_watched_ns": watched_ns, "cpus_other_ns": other_ns, "cpus_steal_ns": steal_ns}
-    if watched_ns < _FEWEST_TICKS * _TICK_NS:
+    if watched_ns < FEWEST_TICKS * TICK_NS:
         return row
     return row | {
         "cpus_other_percent": 100 * min(max(0.0, other_ns / watched_ns), 1),

@@ -11,17 +11,15 @@ _FOREIGN_CALLS = ("preload", "rsocket")
 """On these paths a library makes the system calls, and the agent cannot count them."""
 
 
-def role_columns(group: Group, endpoint: Endpoint) -> Row:
-    if endpoint.result is None:
-        return {}
-    row: Row = {"own_counters": None if endpoint.program else _own(group, endpoint), "shared_counters": None}
-    readings = endpoint.result.head.get("network", [])
-    if len(readings) == 2 and all(readings):
-        row["shared_counters"] = {"messages": _sent(group.agents, "first_turn")} | risen(*readings)
-    return row
+def shared_counters(group: Group, endpoint: Endpoint) -> Row | None:
+    """How far the counters of its network namespace rose."""
+    readings = endpoint.result.head.get("network", []) if endpoint.result else []
+    if len(readings) != 2 or not all(readings):
+        return None
+    return {"messages": _sent(group.agents, "first_turn")} | risen(*readings)
 
 
-def _own(group: Group, endpoint: Endpoint) -> Row:
+def own_counters(group: Group, endpoint: Endpoint) -> Row:
     assert endpoint.result
     head, totals = endpoint.result.head, [thread["totals"] for thread in endpoint.result.threads]
     own: Row = {"messages": _handled(group, endpoint), "polls": endpoint.polls or endpoint.spins}

@@ -3,55 +3,37 @@
 The thresholds are high on purpose: a warning that fires on a quiet machine teaches people to ignore it.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
+from socklab.checks.subjects import Result, has_failed
+from socklab.figures.recent_load import RecentLoad
+from socklab.measurement.tolerances import MATERIAL, READING_ERROR_NS
+from socklab.results.findings import Finding, warning
 from socklab.results.metrics import COSTED_ROLES
-from socklab.results.stored import MEASURED
-from socklab.results.trial import Trial, TrialWarning
+from socklab.results.trial import Trial
 
-NOISE_CODES = ("steal", "other_load", "cpu_throttled", "drift", "two_modes")
-
-_ENOUGH_NS = 250_000_000  # the kernel counts host load in ticks of up to 10 ms
-_POOLED_NS = 1_000_000_000  # longer, because each of the shorter trials adds its own rounding
-_SHORTEST_NS = 20_000_000  # in less, the controller's own work at a trial's edges would count as load
-_STEAL_PERCENT = 5.0
-_OTHER_PERCENT = 25.0
-_DRIFT_FACTOR = 1.25
+_PLAIN = 0.25
+"""Other programs' load, or a move of a figure, of this size does not happen on a quiet machine."""
 _FEWEST_INTERVALS = 9
+"""Each third of the series needs three, so that one odd interval is not its median."""
 _FEWEST_SAMPLES = 500
+"""With fewer, chance alone leaves empty bins that look like a valley."""
 _BINS_PER_DOUBLING = 12
 _MODE_SHARE = 0.2
-_MODE_FACTOR = 1.5
-_MODE_GAP_NS = 1000  # closer modes can be the steps of a coarse clock
-_VALLEY_DEPTH = 0.2
+"""Each mode has at least this share of the samples, and the valley at most this share of the lower peak."""
+_MODE_FACTOR, _MODE_GAP_NS = 1.5, 1000
+"""Closer modes move the median little, or can be the steps of a coarse clock."""
 
 
-class RecentLoad:
-    """What a run's trials lost of their CPUs, so that trials too short to judge are judged together."""
-
-    def __init__(self) -> None:
-        self._trials: dict[tuple[str, ...], list[tuple[float, float]]] = defaultdict(list)
-
-    def percent(self, key: tuple[str, ...], lost_ns: float, watched_ns: float) -> float:
-        """Adds a trial. Until enough has been watched, the time that is missing counts as quiet."""
-        trials = self._trials[key] = [] if watched_ns >= _ENOUGH_NS else self._trials[key]
-        trials.append((lost_ns, watched_ns))
-        while sum(watched for _, watched in trials[1:]) >= _POOLED_NS:
-            del trials[0]
-        lost, watched = map(sum, zip(*trials, strict=True))
-        return float(min(100, 100 * lost / max(watched, _ENOUGH_NS)))
-
-
-def noise_warnings(trial: Trial, recent: RecentLoad | None = None) -> list[TrialWarning]:
-    """The warnings that this trial's measurements call for. `recent` is kept from trial to trial of a run."""
-    if trial.row.get("status") not in MEASURED:
-        return []
-    recent = recent or RecentLoad()
-    load = [*_steal(trial, recent), *_other_load(trial, recent)]
-    return [*load, *_drift(trial), *_two_modes(trial)]
+def check_result(result: Result) -> Iterator[Finding]:
+    if result.recent is None or has_failed(result.findings):
+        return
+    yield from _steal(result.trial, result.recent)
+    yield from _other_load(result.trial, result.recent)
+    yield from _drift(result.trial)
+    yield from _two_modes(result.trial)
 
 
 def _worst_role(
@@ -63,7 +45,8 @@ def _worst_role(
     percentage of its whole host is used.
     """
     row, figures = trial.row, []
-    if (elapsed_ns := row.get("elapsed_ns") or 0) < _SHORTEST_NS:
+    # In a shorter trial, the controller's own work at its edges would count as load.
+    if (elapsed_ns := row.get("elapsed_ns") or 0) < READING_ERROR_NS:
         return None
     for role in COSTED_ROLES:
         for index, agent in enumerate([r for r in trial.roles if r.get("role") == role] or [{}]):
@@ -76,20 +59,20 @@ def _worst_role(
             key = (column, role, str(index), agent.get("host", ""))
             figures.append((recent.percent(key, lost_ns, watched_ns), where))
     percent, where = max(figures, key=lambda figure: figure[0])
-    return f"{percent:.0f}% of {where}" if percent >= threshold else None
+    return f"{percent:.0f}% of {where}" if percent >= 100 * threshold else None
 
 
-def _steal(trial: Trial, recent: RecentLoad) -> Iterator[TrialWarning]:
+def _steal(trial: Trial, recent: RecentLoad) -> Iterator[Finding]:
     stolen = {role: trial.row.get(f"{role}_host_steal_percent") or 0.0 for role in COSTED_ROLES}
-    if worst := _worst_role(trial, recent, "cpus_steal_ns", stolen, _STEAL_PERCENT):
-        yield TrialWarning(
+    if worst := _worst_role(trial, recent, "cpus_steal_ns", stolen, MATERIAL):
+        yield warning(
             code="steal",
             cause=f"the hypervisor took {worst}",
             remedy="use dedicated cores or bare metal, or trust only ratios within this run",
         )
 
 
-def _other_load(trial: Trial, recent: RecentLoad) -> Iterator[TrialWarning]:
+def _other_load(trial: Trial, recent: RecentLoad) -> Iterator[Finding]:
     row = trial.row
     if row.get("background") or any(row.get(key) for key in ("sqpoll", "sender_sqpoll", "receiver_sqpoll")):
         return  # this load was asked for, but is in no role's own CPU time
@@ -103,15 +86,15 @@ def _other_load(trial: Trial, recent: RecentLoad) -> Iterator[TrialWarning]:
         ours = sum(row.get(f"{r}_cpu_percent") or 0.0 for r in beside)
         for_us = sum(row.get(f"{role}_host_{kind}_percent") or 0.0 for kind in ("softirq", "steal"))
         foreign[role] = (row.get(f"{role}_host_busy_percent") or 0.0) - ours - for_us
-    if worst := _worst_role(trial, recent, "cpus_other_ns", foreign, _OTHER_PERCENT):
-        yield TrialWarning(
+    if worst := _worst_role(trial, recent, "cpus_other_ns", foreign, _PLAIN):
+        yield warning(
             code="other_load",
             cause=f"other programs used about {worst}",
             remedy="stop them, or keep cores free of them and name those in `cpus`",
         )
 
 
-def _drift(trial: Trial) -> Iterator[TrialWarning]:
+def _drift(trial: Trial) -> Iterator[Finding]:
     """Compares the first third of the time series with the last; the two must not even overlap."""
     series = {name: np.asarray(values, dtype=float) for name, values in trial.series.items()}
     if "rtt_mean_ns" in series and np.isfinite(series["rtt_mean_ns"]).any():
@@ -128,16 +111,16 @@ def _drift(trial: Trial) -> Iterator[TrialWarning]:
     early, late = values[:third], values[-third:]
     lower, upper = sorted((early, late), key=lambda part: float(np.median(part)))
     apart = np.quantile(upper, 0.1, method="lower") > np.quantile(lower, 0.9, method="higher")
-    if apart and np.median(upper) >= _DRIFT_FACTOR * np.median(lower):
+    if apart and np.median(upper) >= (1 + _PLAIN) * np.median(lower):
         change = np.median(late) / np.median(early) - 1
-        yield TrialWarning(
+        yield warning(
             code="drift",
             cause=f"{what} moved by {change:+.0%} from the first third of the trial to the last",
             remedy="lengthen `warmup`; look for a growing queue, frequency scaling or a job that began",
         )
 
 
-def _two_modes(trial: Trial) -> Iterator[TrialWarning]:
+def _two_modes(trial: Trial) -> Iterator[Finding]:
     """Looks for a deep valley in the density of log latency, with a good share of the samples each side."""
     histogram = trial.histograms.get("rtt")
     if histogram is None or histogram.count < _FEWEST_SAMPLES:
@@ -150,8 +133,8 @@ def _two_modes(trial: Trial) -> Iterator[TrialWarning]:
         peaks = np.array([density[:valley].argmax(), valley + density[valley:].argmax()])
         fast_ns, slow_ns = 2 ** ((peaks + first) / _BINS_PER_DOUBLING)
         distinct = slow_ns >= max(_MODE_FACTOR * fast_ns, fast_ns + _MODE_GAP_NS)
-        if distinct and density[valley] <= _VALLEY_DEPTH * density[peaks].min():
-            yield TrialWarning(
+        if distinct and density[valley] <= _MODE_SHARE * density[peaks].min():
+            yield warning(
                 code="two_modes",
                 cause=f"round trips cluster near {fast_ns / 1e3:,.1f} us ({below[valley]:.0%} of them) "
                 f"and near {slow_ns / 1e3:,.1f} us, so the median can jump between the two",

@@ -3,21 +3,17 @@
 import math
 import re
 import statistics
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable
 
+from socklab.figures import host_load
+from socklab.figures.cpu_use import CpuUse, spent, total
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Thread
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.measurement.fault import Fault, degraded
+from socklab.measurement.tolerances import FEWEST_TICKS, MATERIAL
 from socklab.measurement.traffic import quotient
 from socklab.results.trial import Row
 from socklab.workloads import workload_of
-
-_FEWEST_TICKS = 10
-"""/proc/stat counts in hundredths of a second: with fewer, a share would be mostly rounding."""
-_READING_ERROR_NS = 20_000_000
-"""A running thread's time is brought up to date at each tick: 10 ms apart at most, and 16 ms on Windows."""
 
 
 def pages_per_cpu_unit(pages_per_s: float, hosts: Iterable[tuple[float, int]]) -> float | None:
@@ -25,25 +21,15 @@ def pages_per_cpu_unit(pages_per_s: float, hosts: Iterable[tuple[float, int]]) -
     return quotient(pages_per_s, sum(percent * cpus for percent, cpus in hosts))
 
 
-def _spent(thread: Thread, key: Literal["thread_cpu_ns", "process_cpu_ns", "context_switches"]) -> int | None:
-    if "usage" not in thread or thread["usage"][1][key] < 0:
-        return None
-    return int(thread["usage"][1][key] - thread["usage"][0][key])
-
-
-def _total(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
-
-
 def _warm_handled(group: Group, role: str) -> float:
     """The warm-up messages whose cost lies in the role's CPU time, in the units of `received`."""
-    endpoints = [endpoint for endpoint in group.endpoints if endpoint.role == role]
-    handled = sum(thread["warm_handled"] for thread in threads_of(endpoints))
+    agents = [endpoint for endpoint in group.agents if endpoint.role == role]
+    if not (handled := sum(thread["warm_handled"] for thread in threads_of(agents))):
+        return 0
     if workload_of(group).counts_bytes:
         return float(handled / group.settings.size)
     # A sender took only their replies, and a backend counts calls.
-    return float(handled / {"sender": 2, "backend": endpoints[0].settings.calls}.get(role, 1))
+    return float(handled / {"sender": 2, "backend": agents[0].settings.calls}.get(role, 1))
 
 
 def _replies(traffic: Row) -> int | None:
@@ -57,88 +43,34 @@ def _handling_ns(group: Group, role: str, traffic: Row) -> float | None:
     return traffic["elapsed_ns"] and float(traffic["elapsed_ns"] * (1 + share))
 
 
-def _cpu_percent(
-    endpoints: list[Endpoint], cpu_ns: float | None, elapsed_ns: float | None, cpus: int
-) -> float | None:
+def _cpu_percent(uses: list[CpuUse], elapsed_ns: float | None, cpus: int) -> float | None:
     """A thread is watched a little longer than the traffic lasts, which shows in a very short trial."""
-    if cpu_ns is None or not elapsed_ns:
+    if not (uses and elapsed_ns):
         return None
-    threads = threads_of(endpoints)
-    watched_ns = max(elapsed_ns, cpu_ns / cpus, *(_spent(thread, "thread_cpu_ns") or 0 for thread in threads))
+    cpu_ns = sum(use.cpu_ns for use in uses)
+    watched_ns = max(elapsed_ns, cpu_ns / cpus, *(use.busiest_thread_ns for use in uses))
     return 100 * cpu_ns / (watched_ns * cpus)
+
+
+def _saturation_percent(endpoint: Endpoint, use: CpuUse) -> float | None:
+    """One thread that never rests limits a role as much as having no CPU left. Polling always looks so."""
+    if use.polls or not use.span_ns:
+        return None
+    return min(100, 100 * max(use.busiest_thread_ns, use.cpu_ns / len(endpoint.cpus_in_use)) / use.span_ns)
 
 
 def _busy_ns(group: Group, row: Row) -> float:
     """The longest time that a host's load may be taken over.
 
-    With `count` over UDP, it is read only once the wait for what was lost has ended.
+    With `count` over UDP, it is read only once the wait for what was lost has ended. That wait is idle,
+    and may not dilute the load by much.
     """
     if group.settings.transport != "udp" or not group.settings.count or not row["lost"]:
         return math.inf
-    return 1.1 * workload_of(group).observed_ns(group, row)
+    return (1 + 2 * MATERIAL) * workload_of(group).observed_ns(group, row)
 
 
-def spent_cpu_ns(endpoint: Endpoint) -> float | None:
-    threads = endpoint.thread_results
-    cpu_ns = _total(_spent(thread, "thread_cpu_ns") for thread in threads)
-    if cpu_ns is None:
-        return None
-    # The process's clock also has io_uring's kernel threads, and threads that spun without a message.
-    if endpoint.result and endpoint.result.head["took_turns"]:  # each thread has left out its own pauses
-        return float(max(cpu_ns, min(_spent(t, "process_cpu_ns") or 0 for t in threads if "usage" in t)))
-    begins, ends = zip(*(t["usage"] for t in threads if "usage" in t), strict=True)
-    return float(
-        max(cpu_ns, max(u["process_cpu_ns"] for u in ends) - min(u["process_cpu_ns"] for u in begins))
-    )
-
-
-def usable_cpus(endpoint: Endpoint) -> int:
-    """A program has all the CPUs of its list, and an agent one for each thread."""
-    pinned = (
-        endpoint.cpus if endpoint.program or endpoint.settings.sqpoll else endpoint.cpus[: endpoint.threads]
-    )
-    return len(set(pinned or endpoint.host.cpus))
-
-
-def _saturation_percent(endpoint: Endpoint, span_ns: int) -> float | None:
-    """One thread that never rests limits a role as much as having no CPU left. Polling always looks so."""
-    threads = [thread for thread in endpoint.thread_results if "usage" in thread]
-    if not (threads and span_ns) or (not endpoint.program and (endpoint.polls or endpoint.spins)):
-        return None
-    busiest_ns = max(_spent(thread, "thread_cpu_ns") or 0 for thread in threads)
-    each_ns = (spent_cpu_ns(endpoint) or 0) / usable_cpus(endpoint)
-    return min(100, 100 * max(busiest_ns, each_ns) / span_ns)
-
-
-def _span_ns(group: Group, endpoint: Endpoint, row: Row) -> int:
-    """An agent's thread is watched a little longer than the traffic lasts."""
-    watched = (thread["cpu_span_ns"] for thread in endpoint.thread_results)
-    return max([workload_of(group).observed_ns(group, row), *watched])
-
-
-def most_cpu_ns(cpus: int, span_ns: float) -> float:
-    """The most CPU time that can be read for such a span."""
-    return cpus * (span_ns + _READING_ERROR_NS)
-
-
-def find_faults(group: Group, row: Row) -> Iterator[Fault]:
-    """The law that a role's CPU time fits into its CPUs times the measured span."""
-    for endpoint in group.endpoints:
-        if not (endpoint.result and (cpu_ns := spent_cpu_ns(endpoint))):
-            continue
-        span_ns, cpus = _span_ns(group, endpoint, row), usable_cpus(endpoint)
-        if not endpoint.program:  # its control thread is not pinned, and an SQPOLL thread may not be
-            cpus = len({*endpoint.host.cpus, *endpoint.cpus}) + endpoint.settings.sqpoll * endpoint.threads
-        if cpu_ns > most_cpu_ns(cpus, span_ns):
-            yield degraded(
-                "cpu_beyond_span",
-                f"the {endpoint} used {cpu_ns / 1e6:,.0f} ms of CPU time, which is more than its {cpus} "
-                f"CPU(s) have in the {span_ns / 1e6:,.0f} ms that were measured",
-                "If it sets its own affinity, list all the CPUs that it uses in `cpus`.",
-            )
-
-
-def measured_share(group: Group, endpoint: Endpoint) -> float:
+def _measured_share(group: Group, endpoint: Endpoint) -> float:
     """How much of the time that the host's load covers was measured. Each slice has a warm-up within it."""
     if not (endpoint.result and endpoint.result.head["took_turns"]):
         return 1
@@ -146,7 +78,7 @@ def measured_share(group: Group, endpoint: Endpoint) -> float:
     return min(1, quotient(measured_ns, endpoint.result.head["host_load_ns"]) or 1)
 
 
-def endpoint_cost(group: Group, endpoint: Endpoint, traffic: Row) -> Row:
+def endpoint_cost(group: Group, endpoint: Endpoint, traffic: Row, uses: dict[Endpoint, CpuUse]) -> Row:
     elapsed_ns, busy_ns = _handling_ns(group, endpoint.role, traffic), _busy_ns(group, traffic)
     row: Row = {"host_cpus": len(endpoint.host.cpus)}
     if endpoint.result is None:
@@ -154,20 +86,36 @@ def endpoint_cost(group: Group, endpoint: Endpoint, traffic: Row) -> Row:
     row["host_cpus"] = len(
         {*endpoint.host.cpus, *endpoint.cpus[: endpoint.threads]}
     )  # `cpus` may reach past the mask
-    threads = endpoint.result.threads
-    cpu_ns = spent_cpu_ns(endpoint)
+    use = uses.get(endpoint)
     load = _host_load(*endpoint.result.head["host_load"])
     if endpoint.result.head["host_load_ns"] > busy_ns:
         load = dict.fromkeys(load)
     if load["host_interrupts"]:
-        load["host_interrupts"] = round(load["host_interrupts"] * measured_share(group, endpoint))
+        load["host_interrupts"] = round(load["host_interrupts"] * _measured_share(group, endpoint))
     return row | {
-        "cpu_ns": cpu_ns,
-        "cpu_percent": _cpu_percent([endpoint], cpu_ns, elapsed_ns, row["host_cpus"]),
-        "saturation_percent": _saturation_percent(endpoint, _span_ns(group, endpoint, traffic)),
-        "context_switches": _total(_spent(thread, "context_switches") for thread in threads),
+        "cpu_ns": use and use.cpu_ns,
+        "cpu_percent": use and _cpu_percent([use], elapsed_ns, row["host_cpus"]),
+        "saturation_percent": use and _saturation_percent(endpoint, use),
+        "context_switches": use and use.context_switches,
         **load,
+        **own_cpus(group, endpoint, uses),
     }
+
+
+def own_cpus(group: Group, endpoint: Endpoint, uses: dict[Endpoint, CpuUse]) -> Row:
+    """What the CPUs that the endpoint used lost to a quota, to other programs and to the hypervisor."""
+    assert endpoint.result
+    cpus, (before, after) = endpoint.cpus_in_use, endpoint.result.head["host_load"]
+    beside = [
+        each
+        for each in group.endpoints
+        if each.host.kernel_id == endpoint.host.kernel_id and each.cpus_in_use & cpus
+    ]
+    own_ns = sum(uses[each].cpu_ns for each in beside if each in uses) / _measured_share(group, endpoint)
+    # A role beside it may have spent its time on further CPUs, which hides others' load on these.
+    all_cpus = cpus.union(*(each.cpus_in_use for each in beside))
+    throttled_ns, _ = host_load.throttled(before, after) or (None, "")
+    return {"throttled_ns": throttled_ns} | host_load.shares(before, after, cpus, all_cpus, own_ns)
 
 
 def _host_load(before: str, after: str) -> Row:
@@ -180,7 +128,7 @@ def _host_load(before: str, after: str) -> Row:
 
     ticks, interrupts = grown("cpu"), grown("intr")
     row: Row = {"host_interrupts": interrupts[0] if interrupts else None}
-    if len(ticks) < 7 or sum(ticks) < _FEWEST_TICKS:
+    if len(ticks) < 7 or sum(ticks) < FEWEST_TICKS:
         return row
     _user, _nice, _system, idle, iowait, _irq, softirq, *steal = (100 * n / sum(ticks) for n in ticks)
     return row | {
@@ -190,7 +138,7 @@ def _host_load(before: str, after: str) -> Row:
     }
 
 
-def cost_columns(group: Group, row: Row, costs: dict[Endpoint, Row]) -> Row:
+def cost_columns(group: Group, row: Row, costs: dict[Endpoint, Row], uses: dict[Endpoint, CpuUse]) -> Row:
     """Several agents of one role add up; the loads of their hosts are averaged, each kernel once."""
     columns: Row = {}
     settings = group.settings
@@ -199,7 +147,7 @@ def cost_columns(group: Group, row: Row, costs: dict[Endpoint, Row]) -> Row:
     for role in dict.fromkeys(endpoint.role for endpoint in group.endpoints):
         endpoints = [endpoint for endpoint in group.endpoints if endpoint.role == role]
         hosts = list({endpoint.host.kernel_id: costs[endpoint] for endpoint in endpoints}.values())
-        cpu_ns = _total(costs[endpoint].get("cpu_ns") for endpoint in endpoints)
+        cpu_ns = total(costs[endpoint].get("cpu_ns") for endpoint in endpoints)
         cpus = sum(host["host_cpus"] for host in hosts)
         messages: float | None = _replies(row)
         payload = size
@@ -211,15 +159,19 @@ def cost_columns(group: Group, row: Row, costs: dict[Endpoint, Row]) -> Row:
             hop = endpoints[0].settings
             payload = hop.calls * (hop.size + hop.response_size)
         saturations = (costs[endpoint].get("saturation_percent") for endpoint in endpoints)
+        known = [uses[endpoint] for endpoint in endpoints if endpoint in uses]
+        # Agents of one role may share a cgroup, so the role has the longest of their times, and not the sum.
+        throttled = (costs[endpoint].get("throttled_ns") for endpoint in endpoints)
         own = {
+            "throttled_ns": max((each for each in throttled if each is not None), default=None),
             "cpu_ns": cpu_ns,
             "cpu_per_message_ns": quotient(cpu_ns, messages),
             "cpu_per_byte_ns": quotient(cpu_ns, (messages or 0) * payload),
-            "cpu_percent": _cpu_percent(endpoints, cpu_ns, _handling_ns(group, role, row), cpus),
+            "cpu_percent": _cpu_percent(known, _handling_ns(group, role, row), cpus),
             "saturation_percent": max(filter(None, saturations), default=None),
             "host_cpus": cpus,
-            "context_switches": _total(costs[endpoint].get("context_switches") for endpoint in endpoints),
-            "host_interrupts": _total(host.get("host_interrupts") for host in hosts),
+            "context_switches": total(costs[endpoint].get("context_switches") for endpoint in endpoints),
+            "host_interrupts": total(host.get("host_interrupts") for host in hosts),
         }
         for key in ("host_busy_percent", "host_softirq_percent", "host_steal_percent"):
             loads = [host[key] for host in hosts if host.get(key) is not None]
@@ -262,7 +214,7 @@ def dequeue_columns(threads: list[Thread]) -> Row:
 def thread_rows(endpoint: Endpoint) -> list[Row]:
     """`share` is among the threads of one kind, since a reader and its workers see the same messages."""
     rows = []
-    for number, thread in enumerate([] if endpoint.program else endpoint.thread_results):
+    for number, thread in enumerate(endpoint.thread_results):
         size = sum(peer["bytes"] for peer in thread["peers"])
         delivered = sum(peer["received"] for peer in thread["peers"]) or size // endpoint.settings.size
         place: Row = dict(thread["usage"][1]) if "usage" in thread else {}
@@ -275,8 +227,8 @@ def thread_rows(endpoint: Endpoint) -> list[Row]:
                 "bytes": size,
                 "dequeues": thread["dequeues"]["count"],
                 **dequeue_columns([thread]),
-                "cpu_ns": _spent(thread, "thread_cpu_ns"),
-                "context_switches": _spent(thread, "context_switches"),
+                "cpu_ns": spent(thread, "thread_cpu_ns"),
+                "context_switches": spent(thread, "context_switches"),
             }
         )
     for row in rows:

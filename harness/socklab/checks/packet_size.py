@@ -1,44 +1,29 @@
 """What the MTU of a path does to a trial: datagrams in fragments, and packets that never arrive."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from socklab.checks.subjects import GroupTraffic
+from socklab.figures.hops import SAFE_PACKET, HopEnd, ends, packet_bytes, path_mtu, udp_headers
 from socklab.hosts import Host
-from socklab.hosts.addresses import family_of
 from socklab.measurement.endpoints import Group, results_of
-from socklab.measurement.fault import Fault
-from socklab.results.trial import TrialWarning
-from socklab.trial.hops import HopEnd, ends
-from socklab.workloads import workload_of
-
-SAFE_PACKET = 1280
-"""Every IPv6 path carries this, and nearly every IPv4 path."""
+from socklab.results.findings import Finding, hint, warning
 
 
-def udp_headers(address: str) -> int:
-    return 48 if family_of(address) == "ipv6" else 28
+def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
+    failures = traffic.failures
+    # An agent's death explains a failure, and nobody can ask a server what reached it.
+    if failures and not failures[0].root and traffic.groups[0].receivers[0] in traffic.groups[0].agents:
+        yield from _too_large(traffic.group)
+    yield from _fragmented(traffic.group)
 
 
-def path_mtu(end: HopEnd) -> int | None:
-    """As far as this end's kernel knows it. A large datagram may just have taught it a smaller one."""
-    large = end.settings.transport == "udp" and _packet(end) > SAFE_PACKET
-    route = end.route(fresh=large and end.route().get("gateway", False))
-    return route.get("mtu") or end.facts_at(route.get("interface_address")).get("mtu")
-
-
-def _packet(end: HopEnd) -> int:
-    """The IP packet that holds one of the messages that this end sends, or 0 if it sends none."""
-    size = workload_of(end.group).bytes_per_send(end.settings, connects=end.connects)
-    return size and size + udp_headers(end.address or end.route().get("source", ""))
-
-
-def find_warnings(group: Group[Host]) -> Iterator[TrialWarning]:
+def _fragmented(group: Group[Host]) -> Iterator[Finding]:
     for end in ends(group):
-        if end.settings.transport != "udp" or not (packet := _packet(end)):
+        if end.settings.transport != "udp" or not (packet := packet_bytes(end)):
             continue
         if packet > (mtu := path_mtu(end) or packet):
             headers = udp_headers(end.route()["source"])
-            yield TrialWarning(
+            yield warning(
                 code="fragmented",
                 cause=f"{end.endpoint} sent each datagram of {packet - headers:,} B in fragments, since the "
                 f"path's MTU is {mtu:,} B; a datagram is lost if any of its fragments is",
@@ -47,21 +32,21 @@ def find_warnings(group: Group[Host]) -> Iterator[TrialWarning]:
             )
 
 
-def diagnosed(group: Group[Host], fault: Fault) -> Fault:
+def _too_large(group: Group[Host]) -> Iterator[Finding]:
     """Points at the packet size if a hop sent large packets and nothing at all came through."""
     for end in ends(group):
-        if not (end.through_kernel and end.remote_peers and _packet(end) > SAFE_PACKET):
+        if not (end.through_kernel and end.remote_peers and packet_bytes(end) > SAFE_PACKET):
             continue
-        packet = min(_packet(end), path_mtu(end) or 0)
+        packet = min(packet_bytes(end), path_mtu(end) or 0)
         if packet > SAFE_PACKET and end.evidence.get("retransmits", 1) and _nothing_arrived(end):
             hosts = [end.endpoint.host.name, end.remote_peers[0].host.name]
-            return replace(
-                fault,
-                reason=f"{fault.reason}; the packet size may be the cause: {hosts[0]} sent packets of "
+            yield hint(
+                "packet_too_large",
+                f"the packet size may be the cause: {hosts[0]} sent packets of "
                 f"{packet:,} B, and a path with a smaller MTU can drop those without a report "
                 f"(`socklab doctor {' '.join(hosts)}` finds the largest that passes)",
             )
-    return fault
+            return
 
 
 def _nothing_arrived(end: HopEnd) -> bool:

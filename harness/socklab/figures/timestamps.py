@@ -4,17 +4,14 @@ Each agent has a histogram of its own stages for every message. `wire` needs bot
 comes from those that both kept under `max_samples`. The layout is that of native/measure/stages.hpp.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import numpy.typing as npt
 
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.measurement.fault import Fault
 from socklab.measurement.traffic import distribution
 from socklab.results.histogram import Histogram, Integers
 from socklab.results.metrics import STAGE_PARTS, STAGES
-from socklab.results.trial import Columns, Row, Trial, TrialWarning
+from socklab.results.trial import Columns, Trial
 from socklab.workloads import workload_of
 
 Floats = npt.NDArray[np.float64]
@@ -25,8 +22,6 @@ _FIELDS = (
     *("flow", "sequence", "lag_ns", "paused_ns"),
 )
 _JOINED = ("stage_wire", "stage_link", "one_way")
-_WORTH_A_WARNING = 0.99
-_DEGRADED = 0.5
 
 
 def add_stages(group: Group, trial: Trial) -> None:
@@ -54,7 +49,7 @@ def add_stages(group: Group, trial: Trial) -> None:
     kept = len(samples["rtt_ns"])
     stamped = trial.histograms["stage_wire"].count if "stage_wire" in trial.histograms else 0
     trial.samples = samples if kept else {}
-    source = "scheduler" if any(_counted(p, "stamps_from_scheduler") for p in group.endpoints) else "software"
+    source = "scheduler" if any(counted(p, "stamps_from_scheduler") for p in group.endpoints) else "software"
     trial.row |= {
         "stamped": stamped,
         "unstamped": kept - stamped,
@@ -125,76 +120,7 @@ def _known(values: Integers | Floats) -> Floats:
     return np.where(values >= 0, values, np.nan)
 
 
-def find_faults(group: Group, row: Row) -> list[Fault]:
-    """With so few timestamps, the stages no longer describe the trial."""
-    if row.get("stamped_share") is None or row["stamped_share"] >= _DEGRADED:
-        return []
-    return [Fault("degraded", *_missing(group, row), code="stamps_missing")]
-
-
-def find_warnings(group: Group, row: Row) -> Iterator[TrialWarning]:
-    if row.get("stamped_share") is None:
-        return
-    if _DEGRADED <= row["stamped_share"] < _WORTH_A_WARNING:
-        cause, remedy = _missing(group, row)
-        yield TrialWarning(code="stamps_missing", cause=cause, remedy=remedy)
-    for endpoint in group.endpoints:
-        if count := _counted(endpoint, "stamps_from_scheduler"):
-            yield TrialWarning(
-                code="scheduler_stamps",
-                cause=f"{endpoint}: the driver gave no transmit timestamp for {count:,} messages, so "
-                f"{endpoint.role}_tx ends where they enter the packet scheduler, and their time "
-                "there is in wire",
-                remedy="To see the queue, use a driver for which `ethtool -T DEVICE` lists "
-                "software-transmit.",
-            )
-        if _counted(endpoint, "clock_steps"):
-            yield TrialWarning(
-                code="clock_stepped",
-                cause=f"{endpoint}: the system clock was stepped, and the timestamps around the step "
-                "were dropped",
-                remedy="No figure is affected. Let NTP slew the clock to keep every timestamp.",
-            )
-    threads = threads_of(group.endpoints)
-    if "hardware" not in row["stamp_source"] and any(t["features"].get("hardware_stamps") for t in threads):
-        yield TrialWarning(
-            code="hardware_stamps_unused",
-            cause="a NIC has hardware timestamps on, but no round trip got them from both ends",
-            remedy="Switch them on for all packets on both hosts: hwstamp_ctl -i DEVICE -t 1 -r 1.",
-        )
-
-
-def _missing(group: Group, row: Row) -> tuple[str, str]:
-    """What is missing where, and the remedy for the likeliest cause."""
-    gaps = {
-        (endpoint, way): _counted(endpoint, f"stamps_missing_{way}")
-        for endpoint in group.endpoints
-        for way in ("tx", "rx")
-    }
-    (endpoint, way), most = max(gaps.items(), key=lambda gap: gap[1])
-    cause = f"{row['unstamped']:,} of {row['stamped'] + row['unstamped']:,} round trips lack a stamp"
-    if not most:
-        return (
-            f"{cause}: their requests arrived twice, or the two ends' timestamps contradict each other",
-            "Look for what duplicates packets, and for a driver that timestamps after it has transmitted.",
-        )
-    cause += f", most often the {'transmit' if way == 'tx' else 'receive'} timestamp of the {endpoint}"
-    if (
-        way == "tx"
-        and f"stage_{endpoint.role}_tx_min_ns" in row
-        and row[f"stage_{endpoint.role}_tx_min_ns"] is None
-    ):
-        return cause, "Its kernel gave no transmit timestamps: run the agent outside any sandbox."
-    if group.settings.transport == "tcp" and workload_of(group).open_loop:
-        return (
-            cause,
-            "TCP has one timestamp for messages that travel or wait together, which are often the slow ones. "
-            "Lower the rate, or use udp.",
-        )
-    return cause, "Raise recv_buffer, which also holds the transmit timestamps until they are read."
-
-
-def _counted(endpoint: Endpoint, counter: str) -> int:
+def counted(endpoint: Endpoint, counter: str) -> int:
     return (
         sum(thread["counters"].get(counter, 0) for thread in endpoint.result.threads)
         if endpoint.result

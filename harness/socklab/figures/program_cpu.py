@@ -4,46 +4,25 @@ A program cannot tell the warm-up from the measurement, so its agent reads its c
 just after it. The requests of the warm-up that lie between the two readings get their share of the time.
 """
 
-from collections.abc import Iterator
-
 from socklab.measurement import spans
-from socklab.measurement.agent_result import CpuReading, ProgramReport, Usage
+from socklab.measurement.agent_result import CpuReading
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.results.trial import Row, TrialWarning
-from socklab.trial import cost
+from socklab.measurement.tolerances import MATERIAL, MOST, READING_ERROR_NS, TICK_NS
+from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
-_LEAST_CPU_IN_TICKS_NS = 200_000_000
-"""The kernel tells the time of a process that has ended in hundredths of a second."""
 
-
-def count_costs(group: Group, row: Row) -> None:
-    """Gives each program's result its CPU time and that of its busiest thread, as an agent's has them."""
-    span_ns = workload_of(group).observed_ns(group, row) if threads_of(group.senders) else 0
-    for endpoint in group.programs:
-        if not (endpoint.result and span_ns):
-            continue
-        reading, lead_ns = _reading(group, endpoint, span_ns)
-        if _why_uncounted(group, endpoint.result.head["program"], reading):
-            continue
-        share = _measured_share(group, row, span_ns, lead_ns)
-        cpu_ns, cpus = max(0, reading["cpu_ns"]) * share, cost.usable_cpus(endpoint)
-        # What a lawful reading has beyond the span's worth was spent outside it. Any other breaks the law.
-        if reading["cpu_ns"] <= cost.most_cpu_ns(cpus, reading["span_ns"]):
-            cpu_ns = min(cpu_ns, cpus * span_ns)
-        busiest_ns = min(reading["busiest_thread_ns"] * share, cpu_ns, span_ns)
-        thread = endpoint.result.threads[0]
-        thread["usage"], thread["cpu_span_ns"] = [_usage(0, 0), _usage(busiest_ns, cpu_ns)], span_ns
-
-
-def _usage(thread_ns: float, process_ns: float) -> Usage:
-    return Usage(
-        thread_cpu_ns=int(thread_ns),
-        process_cpu_ns=int(process_ns),
-        context_switches=-1,
-        cpu=-1,
-        numa_node=-1,
-    )
+def times_ns(group: Group, endpoint: Endpoint, row: Row, span_ns: int) -> tuple[int, int] | None:
+    """The program's CPU time and that of its busiest thread, if they are known."""
+    if endpoint.result is None or why_uncounted(group, endpoint, span_ns):
+        return None
+    reading, lead_ns = _reading(group, endpoint, span_ns)
+    share = _measured_share(group, row, span_ns, lead_ns)
+    cpu_ns, cpus = max(0, reading["cpu_ns"]) * share, len(endpoint.cpus_in_use)
+    # What a lawful reading has beyond the span's worth was spent outside it. Any other breaks the law.
+    if reading["cpu_ns"] <= cpus * (reading["span_ns"] + READING_ERROR_NS):
+        cpu_ns = min(cpu_ns, cpus * span_ns)
+    return int(cpu_ns), int(min(reading["busiest_thread_ns"] * share, cpu_ns, span_ns))
 
 
 def _reading(group: Group, endpoint: Endpoint, span_ns: int) -> tuple[CpuReading, int]:
@@ -58,7 +37,7 @@ def _reading(group: Group, endpoint: Endpoint, span_ns: int) -> tuple[CpuReading
         begin_ns += group.starting_ns
     lead_ns = min(begin_ns - measured["begin_ns"], warmed_ns)
     # On a busy host, a trial of a few milliseconds can be mostly over before the first reading is taken.
-    if not head["took_turns"] and min(measured["span_ns"], span_ns + lead_ns) < span_ns / 2:
+    if not head["took_turns"] and min(measured["span_ns"], span_ns + lead_ns) < MOST * span_ns:
         return head["program"]["whole"], warmed_ns
     return measured, 0 if head["took_turns"] and lead_ns < 0 else lead_ns
 
@@ -76,7 +55,10 @@ def _measured_share(group: Group, row: Row, span_ns: int, lead_ns: int) -> float
     return float(handled / (handled + per_ns * lead_ns + in_later_turns))
 
 
-def _why_uncounted(group: Group, report: ProgramReport, reading: CpuReading) -> tuple[str, str] | None:
+def why_uncounted(group: Group, endpoint: Endpoint, span_ns: int) -> tuple[str, str] | None:
+    """The cause and the remedy, for a program that reported but whose CPU time cannot be known."""
+    assert endpoint.result
+    report, (reading, _) = endpoint.result.head["program"], _reading(group, endpoint, span_ns)
     if report["holds_port"] is False:
         return (
             "its port is held by a process that the command did not start, as with a container",
@@ -91,19 +73,9 @@ def _why_uncounted(group: Group, report: ProgramReport, reading: CpuReading) -> 
             "it ignores SIGCHLD, so the kernel forgets the time of its processes that end",
             "Let it wait for its children, or use a workload that keeps its connections.",
         )
-    if reading["some_ended"] and reading["cpu_ns"] < _LEAST_CPU_IN_TICKS_NS:
+    if reading["some_ended"] and reading["cpu_ns"] < TICK_NS / MATERIAL:
         return (
             "some of its processes ended, whose time is known only to 10 ms, and it used too little for that",
             "Raise duration or count.",
         )
     return None
-
-
-def find_warnings(group: Group, row: Row) -> Iterator[TrialWarning]:
-    for endpoint in group.programs:
-        if not (endpoint.result and row.get("elapsed_ns")):
-            continue
-        reading, _ = _reading(group, endpoint, workload_of(group).observed_ns(group, row))
-        if found := _why_uncounted(group, endpoint.result.head["program"], reading):
-            cause = f"the CPU time of the {endpoint} is unknown: {found[0]}"
-            yield TrialWarning(code="cpu_not_counted", cause=cause, remedy=found[1])

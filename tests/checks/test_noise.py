@@ -1,12 +1,21 @@
 import numpy as np
 import pytest
 
-from socklab.analysis.noise import RecentLoad, noise_warnings
+from socklab.builder import ResultBuilder
+from socklab.figures.recent_load import RecentLoad
+from socklab.results.findings import failed
 from socklab.results.histogram import Histogram
 from socklab.results.trial import Trial
 
-ROW = {"status": "ok", "elapsed_ns": 10**9, "sender_host": "a", "receiver_host": "b"}
+ROW = {"elapsed_ns": 10**9, "sender_host": "a", "receiver_host": "b"}
 LOADED = {"sender_cpu_percent": 30, "receiver_cpu_percent": 30, "receiver_host_busy_percent": 65}
+
+
+def noise_warnings(trial, recent=None, findings=()):
+    builder = ResultBuilder({})
+    builder.add_figures(trial)
+    builder.add(*findings)
+    return builder.build(recent or RecentLoad()).row["warnings"]
 
 
 def codes(row=None, rtt=None, kernels=(), **series):
@@ -23,7 +32,6 @@ def codes(row=None, rtt=None, kernels=(), **series):
         ({"receiver_host_steal_percent": 12}, "", ["steal"]),
         ({"receiver_host_steal_percent": 1}, "", []),
         ({"receiver_host_steal_percent": 12, "elapsed_ns": 10**7}, "", []),
-        ({"receiver_host_steal_percent": 12, "status": "failed"}, "", []),
         (LOADED, "xy", ["other_load"]),
         (LOADED, "xx", []),
         (LOADED | {"receiver_host_softirq_percent": 20}, "xy", []),
@@ -32,6 +40,11 @@ def codes(row=None, rtt=None, kernels=(), **series):
 )
 def test_load_that_is_not_ours_is_named(row, kernels, expected):
     assert codes(row, kernels=kernels) == expected
+
+
+def test_a_failed_trial_is_not_judged():
+    trial = Trial(ROW | {"receiver_host_steal_percent": 12})
+    assert noise_warnings(trial, findings=[failed("no_answer", "it broke")]) == []
 
 
 def warned_trials(length_ms, others_ms):

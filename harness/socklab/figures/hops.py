@@ -7,9 +7,13 @@ from typing import Any
 
 from socklab.errors import HostError
 from socklab.hosts import Host
+from socklab.hosts.addresses import family_of
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.settings import Settings
 from socklab.workloads import workload_of
+
+SAFE_PACKET = 1280
+"""Every IPv6 path carries this, and nearly every IPv4 path."""
 
 
 @dataclass(frozen=True)
@@ -109,3 +113,20 @@ def delivered(group: Group[Host], source: Endpoint[Host], sink: Endpoint[Host]) 
         client, server = (source, sink) if requests else (sink, source)
         replies = client.result.peers(server.index) if client.result else []
     return sum(peer["received"] * sink.settings.size if requests else peer["bytes"] for peer in replies)
+
+
+def udp_headers(address: str) -> int:
+    return 48 if family_of(address) == "ipv6" else 28
+
+
+def path_mtu(end: HopEnd) -> int | None:
+    """As far as this end's kernel knows it. A large datagram may just have taught it a smaller one."""
+    large = end.settings.transport == "udp" and packet_bytes(end) > SAFE_PACKET
+    route = end.route(fresh=large and end.route().get("gateway", False))
+    return route.get("mtu") or end.facts_at(route.get("interface_address")).get("mtu")
+
+
+def packet_bytes(end: HopEnd) -> int:
+    """The IP packet that holds one of the messages that this end sends, or 0 if it sends none."""
+    size = workload_of(end.group).bytes_per_send(end.settings, connects=end.connects)
+    return size and size + udp_headers(end.address or end.route().get("source", ""))

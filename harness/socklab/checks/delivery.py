@@ -1,0 +1,41 @@
+"""Whether the messages arrived, and the checks that each workload has of its own."""
+
+from collections.abc import Iterator
+
+from socklab.checks.subjects import GroupTraffic
+from socklab.measurement.endpoints import Group
+from socklab.results.findings import Finding, failed
+from socklab.results.trial import Row
+from socklab.workloads import workload_of
+
+
+def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
+    group, row, workload = traffic.group, traffic.row, workload_of(traffic.group)
+    if traffic.complete:
+        yield from _missing_messages(group, row)
+        yield from workload.check(group, row)
+    if traffic.is_measured:
+        yield from workload.find_warnings(group, row)
+
+
+def _missing_messages(group: Group, row: Row) -> Iterator[Finding]:
+    workload = workload_of(group)
+    for receiver in group.receivers:
+        flows = workload.deliveries(group, receiver)
+        silent = not row["bytes_received"] or any(not sum(peer["bytes"] for peer in each) for each in flows)
+        if silent and not row.get("errors"):
+            cause = workload.why_nothing_arrived(group, row) or _why_nothing_arrived(row)
+            yield failed(
+                "nothing_delivered",
+                f"{receiver}: none of {row['sent']} measured messages was delivered; {cause}",
+            )
+            return
+    yield from workload.find_losses(group, row)
+
+
+def _why_nothing_arrived(row: Row) -> str:
+    if not row["sent"]:
+        return "none was sent before the time was up: raise duration or rate"
+    if row["late"]:
+        return "the replies came too late: raise timeout"
+    return "check the data address, the route and any firewall"

@@ -1,0 +1,1 @@
+"""Works out the figures of a trial from what its endpoints reported. `rows` puts them together."""

@@ -1,0 +1,192 @@
+"""Puts the figures of a trial together: its own row, and a row for each role and thread."""
+
+from collections.abc import Sequence
+
+from socklab.figures import cost, counters, kernel_share, link_speed, samples, timestamps
+from socklab.figures.cpu_use import cpu_uses
+from socklab.figures.hops import ends, path_mtu
+from socklab.figures.interfaces import interface_of, interfaces_in_use
+from socklab.hosts import Host
+from socklab.hosts.link import DirectionReport
+from socklab.hosts.network_counters import of_interfaces
+from socklab.measurement import spans
+from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
+from socklab.measurement.traffic import Selection, fairness
+from socklab.results.metrics import BY_COLUMN
+from socklab.results.trial import Row, Trial
+from socklab.workloads import workload_of
+
+_OF_BACKGROUND = [name.removeprefix("background_") for name in BY_COLUMN if name.startswith("background_")]
+
+
+def figures_of(group: Group[Host]) -> Trial:
+    kernels = [endpoint.host.kernel_id for endpoint in group.endpoints]
+    traffic = workload_of(group).measure(Selection(group))
+    row = _placed(group) | {"shared_kernel": len(set(kernels)) < len(kernels)} | traffic.row
+    if group.receivers[0].is_running and not row["shared_kernel"]:
+        row["shared_kernel"] = None
+    for sender in group.senders if group.settings.request and row["received"] else ():
+        sender.settings.response_size = round(row["bytes_received"] / row["received"])
+    # The hop from the senders is the one that the row's `transport` labels.
+    paths = {p.result.head["evidence"]["path"] for p in group.agents if p.result and p.role != "backend"}
+    row["path"] = paths.pop() if len(paths) == 1 else None
+    if results_of(group.agents):
+        row["warmed_ns"] = max(filter(None, map(spans.warmed_ns, group.endpoints)), default=None)
+        row["slices"] = max(1, *(result.head["slices"] for result in results_of(group.endpoints)))
+        row["strays"] = sum(_strays(endpoint) or 0 for endpoint in group.endpoints)
+        row |= cost.dequeue_columns(threads_of(group.receivers))
+    if len(group.senders) > 1:
+        counts = [
+            workload_of(group).measure(Selection(group, each)).row["received"] for each in group.senders
+        ]
+        row["fairness"] = None if None in counts else fairness(counts)
+    row |= workload_of(group).columns(group, row)
+    if "link_share" in row:
+        row["link_share"] = link_speed.link_share(group, row["messages_per_s"])
+    row |= kernel_share.columns(group)
+    uses = cpu_uses(group, row)
+    costs: dict[Endpoint, Row] = {
+        endpoint: cost.endpoint_cost(group, endpoint, row, uses) for endpoint in group.endpoints
+    }
+    row |= cost.cost_columns(group, row, costs, uses)
+    own = {each: _of_agent(group, each, traffic.row) for each in group.agents}
+    own |= {each: _of_program(each) for each in group.programs}
+    return Trial(
+        row,
+        roles=[_key(each) | _role(group, each) | own[each] | costs[each] for each in group.endpoints],
+        threads=[
+            _key(endpoint) | thread for endpoint in group.agents for thread in cost.thread_rows(endpoint)
+        ],
+        histograms=traffic.histograms,
+    )
+
+
+def add_samples(group: Group[Host], trial: Trial) -> None:
+    """The raw samples, the stages and the time series, which only the measured group has."""
+    if not results_of(group.agents):
+        return
+    workload = workload_of(group)
+    trial.samples = samples.raw_samples(group)
+    if group.settings.timestamps:
+        timestamps.add_stages(group, trial)
+    trial.series = samples.time_series(group, workload.observed_ns(group, trial.row))
+    if not workload.one_way:
+        kept = len(trial.samples.get("rtt_ns", ()))
+        trial.row |= {"samples_kept": kept, "samples_total": trial.row["received"] or 0}
+
+
+def with_background(trial: Trial, *loads: Trial) -> Trial:
+    for load in loads:
+        trial.row |= {f"background_{key}": load.row.get(key) for key in _OF_BACKGROUND}
+        trial.roles += load.roles
+        trial.threads += load.threads
+    return trial
+
+
+def link_columns(reports: Sequence[DirectionReport], row: Row) -> Row:
+    """The link knows a measured datagram by socklab's own header, and after an overflow not at all."""
+    foreign = row["tool"] != "socklab" and row["transport"] == "udp"
+    known = not foreign and not any(report["overflowed"] for report in reports)
+    return {
+        "link_dropped": sum(report["dropped"] for report in reports) if known else None,
+        "link_late_max_ns": max(report["late_max_ns"] for report in reports),
+    }
+
+
+def _placed(group: Group[Host]) -> Row:
+    row: Row = {}
+    for role in dict.fromkeys(endpoint.role for endpoint in group.endpoints):
+        endpoints = [endpoint for endpoint in group.endpoints if endpoint.role == role]
+        row[f"{role}_host"] = ",".join(endpoint.host.name for endpoint in endpoints)
+        if launchers := dict.fromkeys(each.host.launcher for each in group.agents if each.role == role):
+            row[f"{role}_launcher"] = ",".join(launchers)
+        if endpoints[0].sized:
+            row[f"{role}_threads"] = endpoints[0].settings.threads
+    return row
+
+
+def _key(endpoint: Endpoint[Host]) -> Row:
+    return {
+        "role": f"background_{endpoint.role}" if endpoint.background else endpoint.role,
+        "index": endpoint.index,
+    }
+
+
+def _strays(endpoint: Endpoint[Host]) -> int | None:
+    if endpoint.result is None:
+        return None
+    return int(
+        endpoint.result.head["evidence"].get("strays", 0) + sum(t["strays"] for t in endpoint.result.threads)
+    )
+
+
+def _role(group: Group[Host], endpoint: Endpoint[Host]) -> Row:
+    """What was in effect for it. A front tier's second hop is in the `route` of its evidence."""
+    row: Row = {"host": endpoint.host.name, "launcher": None, "kernel_id": endpoint.host.kernel_id}
+    row |= {"cpus": endpoint.cpus or None, "threads": None, "options": _options_at_end(endpoint)}
+    end = next(
+        (it for it in ends(group) if it.endpoint is endpoint and it.settings is endpoint.settings), None
+    )
+    row |= {"interface": end and interface_of(end), "path_mtu": end and path_mtu(end)}
+    if endpoint.result:
+        shared = counters.shared_counters(group, endpoint)
+        row["own_counters"] = None
+        row["shared_counters"] = shared and of_interfaces(shared, interfaces_in_use(group, endpoint.host))
+    return row
+
+
+def _options_at_end(endpoint: Endpoint) -> Row:
+    """TCP grows a buffer whose size nobody set."""
+    options = dict(endpoint.options)
+    at_end = (endpoint.result.head.get("options_after") if endpoint.result else None) or {}
+    for name in ("send_buffer", "recv_buffer"):
+        if name in options and name in at_end and options[name]["requested"] is None:
+            sizes = {"effective": at_end[name]["effective"], "initial": options[name]["effective"]}
+            options[name] = options[name] | sizes
+    return options
+
+
+def _of_program(endpoint: Endpoint[Host]) -> Row:
+    if endpoint.result is None:
+        return {}
+    report = endpoint.result.head["program"]
+    record = {"key": endpoint.title, "command": report["command"], "status": report["status"]}
+    return {"commands": [record | {"output": report["output"], "truncated": report["truncated"]}]}
+
+
+def _of_agent(group: Group[Host], endpoint: Endpoint[Host], total: Row) -> Row:
+    """The traffic that it took part in, and what it counted."""
+    workload = workload_of(group)
+    row: Row = {"launcher": endpoint.host.launcher, "threads": endpoint.settings.threads}
+    if endpoint.role == "sender":
+        row |= (
+            workload.measure_part(Selection(group, sender=endpoint), total)
+            if len(group.senders) > 1
+            else total
+        )
+    elif endpoint.role == "receiver":
+        row |= (
+            workload.measure_part(Selection(group, receiver=endpoint), total)
+            if len(group.receivers) > 1
+            else total
+        )
+    if endpoint.result:
+        threads = endpoint.result.threads
+        names = dict.fromkeys(name for thread in threads for name in thread["counters"])
+        counted = {name: sum(thread["counters"].get(name, 0) for thread in threads) for name in names}
+        if endpoint.settings.request:
+            counted["reconnects"] = sum(thread["server"]["reconnects"] for thread in threads)
+        evidence = {
+            key: value for key, value in endpoint.result.head["evidence"].items() if key != "warnings"
+        }
+        if "backend_evidence" in endpoint.result.head:
+            evidence["backend"] = endpoint.result.head["backend_evidence"]
+        row |= {
+            "own_counters": counters.own_counters(group, endpoint),
+            "strays": _strays(endpoint),
+            "features": threads[0]["features"],
+            "evidence": evidence | counted,
+        }
+        if not workload.one_way and endpoint.role != "sender":
+            row["answered"] = sum(thread["answered"] for thread in threads)
+    return row
