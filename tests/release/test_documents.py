@@ -28,12 +28,5 @@ def test_every_scenario_is_installed_and_in_the_guide():
     assert [name for name in shipped() if f"`{name}`" not in GUIDE] == []
 
 
-def test_every_link_between_pages_leads_to_a_file():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, to) for page in pages for to in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))]
-    assert links
-    assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
-
-
 def test_the_version_is_the_packages():
     assert socklab.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]

@@ -1,4 +1,4 @@
-"""docs/metrics.md defines every column and warning, and docs/workloads.md everything that the agent has."""
+"""The manual defines every column, every warning, and everything that the agent has."""
 
 import re
 from pathlib import Path
@@ -50,7 +50,7 @@ def test_every_warning_is_defined():
     pattern = r'(?:code=|"code": |(?:degraded|warning)\(\s*)"(\w+)"'
     codes = {code for file in sources for code in re.findall(pattern, file.read_text(encoding="utf-8"))}
     assert {"rate_missed", "samples_capped", "setting_not_applied"} <= codes
-    assert codes - quoted("metrics.md") == set()
+    assert codes - quoted("troubleshooting.md") == set()
 
 
 @pytest.mark.parametrize("kind", ["engine", "transport"])
