@@ -6,7 +6,7 @@ from click.testing import CliRunner
 import socklab
 from known_runs import spread, stored, trial
 from planted import rows_of, store
-from socklab.analysis.budgets import check_budgets, check_run
+from socklab.analysis.compare.budgets import check_budgets, check_run
 from socklab.cli import cli
 
 NOISE = [1.0, 1.01, 0.99, 1.005, 0.995, 1.01, 0.99]

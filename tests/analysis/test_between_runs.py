@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from planted import heavy, manifest_of, rows_of
-from socklab.analysis.between_runs import ratio_between
-from socklab.analysis.comparison import compare_between
-from socklab.analysis.drift import Allowance, against_latest, scatter_within
-from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT
-from socklab.analysis.pairs import Pair, Side
-from socklab.analysis.ratios import Rules
+from socklab.analysis.compare.between_runs import ratio_between
+from socklab.analysis.compare.drift import Allowance, against_latest, scatter_within
+from socklab.analysis.compare.pairs import Pair, Side
+from socklab.analysis.compare.run_comparison import compare_between
+from socklab.analysis.compare.verdicts import Rules
+from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT
 from socklab.results import StoredRun
 from socklab.workloads import WORKLOADS, headline_metrics
 

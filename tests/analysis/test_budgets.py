@@ -2,8 +2,8 @@ import pytest
 
 import socklab
 from planted import rows_of, store
-from socklab.analysis.budgets import check_budgets, require
-from socklab.analysis.stopping import too_wide
+from socklab.analysis.compare.budgets import check_budgets, require
+from socklab.analysis.compare.stopping import too_wide
 
 STEADY = [20_000, 20_200, 19_800, 20_100, 19_900]
 UNSUPPORTED = {"status": "unsupported", "reason": "no io_uring"}

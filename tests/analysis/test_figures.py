@@ -6,9 +6,9 @@ import pytest
 import socklab
 from known_runs import spread, stored, trial
 from planted import store, store_history
-from socklab.analysis.budgets import check_run
-from socklab.analysis.history import trend_basis
-from socklab.analysis.saved_trends import read_history
+from socklab.analysis.compare.budgets import check_run
+from socklab.analysis.history.saved_trends import read_history
+from socklab.analysis.history.series import trend_basis
 from socklab.results.metrics import metric
 
 QUIET = 20_000 * np.array([1.0, 1.01, 0.99, 1.005, 0.995, 1.01, 0.99])

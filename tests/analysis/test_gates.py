@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import socklab
 from planted import store
-from socklab.analysis.budgets import check_run
+from socklab.analysis.compare.budgets import check_run
 from socklab.cli import cli
 from socklab.results import StoredRun
 from socklab.results.folder import write_manifest

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from planted import heavy
-from socklab.analysis.intervals import ALPHA
-from socklab.analysis.ratios import Rules, unpaired_ratio
-from socklab.analysis.run_ratios import ratio_of_runs
+from socklab.analysis.compare.run_ratios import ratio_of_runs
+from socklab.analysis.compare.verdicts import Rules, unpaired_ratio
+from socklab.analysis.statistics import ALPHA
 from socklab.results.metrics import METRICS
 
 P50, LOST = METRICS["rtt_p50"], METRICS["lost"]

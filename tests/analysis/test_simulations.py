@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from planted import heavy, manifest_of, nights_of, rows_of
-from socklab.analysis.comparison import compare_between, compare_within
-from socklab.analysis.history import level_of
-from socklab.analysis.steps import find_steps
-from socklab.analysis.stopping import too_wide
+from socklab.analysis.compare.run_comparison import compare_between, compare_within
+from socklab.analysis.compare.stopping import too_wide
+from socklab.analysis.history.series import level_of
+from socklab.analysis.history.steps import find_steps
 from socklab.results import StoredRun
 
 NOISES = {

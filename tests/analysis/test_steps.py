@@ -3,8 +3,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from socklab.analysis.shifts import WINDOW, best_splits, reach
-from socklab.analysis.steps import find_steps, scatter_between_nights
+from socklab.analysis.history.shifts import WINDOW, best_splits, reach
+from socklab.analysis.history.steps import find_steps, scatter_between_nights
 
 
 def levels(*parts, noise=0.01):

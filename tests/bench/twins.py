@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import socklab
 from bench.result import Result, judge
-from socklab.analysis.changes import Change
+from socklab.analysis.compare.changes import Change
 
 RUNS = 20
 

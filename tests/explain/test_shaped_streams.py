@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from socklab.analysis.causes import find_causes
-from socklab.analysis.observations import Observation
+from socklab.analysis.explain.causes import find_causes
+from socklab.analysis.explain.observations import Observation
 
 
 def stream(link_mbit=60, segment=1448, buffer=660_000, srtt_ms=25, used=1, window_share=0, resent=0, **tcp):

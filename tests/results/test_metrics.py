@@ -9,7 +9,7 @@ import pytest
 import socklab
 from known_runs import stored, trial
 from results import metric_list
-from socklab.analysis.budgets import check_run
+from socklab.analysis.compare.budgets import check_run
 from socklab.results import metrics, schema
 from socklab.results.metrics import BY_COLUMN, METRICS, metric
 from socklab.scenario.budget import parse_budget

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from socklab.analysis.intervals import Estimate, Interval, geometric_mean, typical
+from socklab.analysis.statistics import Estimate, Interval, geometric_mean, typical
 from socklab.results import StoredRun
 from socklab.results.metrics import BY_COLUMN, PERCENTILES, Metric
 from socklab.results.stored import MEASURED

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from socklab.analysis import flaws
-from socklab.analysis.ratios import by_case
+from socklab.analysis.cases import by_case
 from socklab.results import StoredRun
 from socklab.results.metrics import metric
 from socklab.results.stored import MEASURED

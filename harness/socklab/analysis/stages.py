@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from socklab.analysis.intervals import Estimate
+from socklab.analysis.statistics import Estimate
 from socklab.analysis.summary import CaseSummary
 from socklab.results.metrics import STAGES
 

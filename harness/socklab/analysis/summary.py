@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from socklab.analysis.budgets import BudgetCheck, check_run
-from socklab.analysis.changes import Change
-from socklab.analysis.comparison import compare_within
+from socklab.analysis.cases import baselines, by_case
+from socklab.analysis.compare.budgets import BudgetCheck, check_run
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.compare.run_comparison import compare_within
 from socklab.analysis.figures import of_messages, value_of_trials
-from socklab.analysis.intervals import typical
-from socklab.analysis.ratios import baselines, by_case
+from socklab.analysis.statistics import typical
 from socklab.analysis.studies import cut, ratio
 from socklab.results import StoredRun
 from socklab.results.histogram import Histogram

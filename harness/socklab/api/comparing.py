@@ -6,8 +6,13 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from socklab.analysis import changes
-from socklab.analysis.comparison import chosen_metrics, compare_between, compare_within, smallest_effect
+from socklab.analysis.compare import changes
+from socklab.analysis.compare.run_comparison import (
+    chosen_metrics,
+    compare_between,
+    compare_within,
+    smallest_effect,
+)
 from socklab.errors import InputError
 from socklab.report.comparison import comparison_tables
 from socklab.results import StoredRun
@@ -58,7 +63,7 @@ def compare(
     if history is not None and (by is not None or new is None):
         raise InputError("A history can be chosen only for a comparison of two runs.")
     if by is not None:
-        from socklab.analysis.comparison_by_tag import compare_by_tag
+        from socklab.analysis.compare.group_comparison import compare_by_tag
 
         sources = _listed(old)
         found = compare_by_tag(sources if new is None else [*sources, new], by, chosen, share)

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from socklab.analysis.comparison import compare_between, compare_within
-from socklab.analysis.explanations import CaseExplanation, Explainer
-from socklab.analysis.ratios import baselines
+from socklab.analysis.cases import baselines
+from socklab.analysis.compare.run_comparison import compare_between, compare_within
+from socklab.analysis.explain.explanations import CaseExplanation, Explainer
 from socklab.errors import InputError
 from socklab.report.explanation import explanation_text
 from socklab.results import StoredRun

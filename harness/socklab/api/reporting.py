@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from socklab.analysis.changepoints import ChangePoint, find_change_points
-from socklab.analysis.history import History, add_run, night_of, trend_rows
-from socklab.analysis.saved_trends import with_saved
+from socklab.analysis.history.changepoints import ChangePoint, find_change_points
+from socklab.analysis.history.saved_trends import with_saved
+from socklab.analysis.history.series import History, add_run, night_of, trend_rows
 from socklab.errors import StoreError
 from socklab.report.comparison import change_points_table
 from socklab.report.page import Listed

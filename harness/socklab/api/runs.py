@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from socklab.analysis import budgets
+from socklab.analysis.compare import budgets
 from socklab.analysis.summary import Summary
 from socklab.api.explaining import Explanation, first_lines
 from socklab.report import text

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import pandas as pd
 
-from socklab.analysis.changepoints import find_change_points
-from socklab.analysis.comparison import chosen_metrics, smallest_effect
-from socklab.analysis.history import History, basis_of, list_nights, run_level
-from socklab.analysis.saved_trends import read_history
+from socklab.analysis.compare.run_comparison import chosen_metrics, smallest_effect
+from socklab.analysis.history.changepoints import find_change_points
+from socklab.analysis.history.saved_trends import read_history
+from socklab.analysis.history.series import History, basis_of, list_nights, run_level
 from socklab.errors import InputError, StoreError
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric

@@ -9,7 +9,7 @@ from socklab.cli.exit_status import FAILED, unreadable_run_as_bad_input
 from socklab.errors import InputError
 
 if TYPE_CHECKING:
-    from socklab.analysis.changes import Comparison
+    from socklab.analysis.compare.changes import Comparison
 
 
 @click.command("compare", short_help="Compare cases with their baseline, two runs, or groups of runs.")

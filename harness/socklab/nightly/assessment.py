@@ -7,14 +7,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from socklab.analysis.changepoints import ChangePoint, find_change_points
-from socklab.analysis.comparison import chosen_metrics
-from socklab.analysis.history import SERVED, History, Series
-from socklab.analysis.saved_trends import read_history
-from socklab.analysis.steps import SHORT_HISTORY
-from socklab.nightly.causes import explain_regressions
+from socklab.analysis.compare.run_comparison import chosen_metrics
+from socklab.analysis.history.changepoints import ChangePoint, find_change_points
+from socklab.analysis.history.saved_trends import read_history
+from socklab.analysis.history.series import SERVED, History, Series
+from socklab.analysis.history.steps import SHORT_HISTORY
 from socklab.nightly.definition import Definition
 from socklab.nightly.jobs import Job, judge_job
+from socklab.nightly.regression_causes import explain_regressions
 from socklab.report.comparison import change_points_table
 from socklab.report.nightly_answer import night_answer
 from socklab.report.table import Cell, Rows, Table, text_columns

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from socklab.analysis.changepoints import Acceptance
-from socklab.analysis.history import DERIVED
+from socklab.analysis.history.changepoints import Acceptance
+from socklab.analysis.history.series import DERIVED
 from socklab.errors import InputError
 from socklab.results.metrics import COSTED_ROLES, metric
 from socklab.runner.permission import read_permissions

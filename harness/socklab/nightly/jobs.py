@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from socklab.analysis import budgets, shortfalls
+from socklab.analysis import shortfalls
+from socklab.analysis.compare import budgets
 from socklab.analysis.differences import host_pair
-from socklab.analysis.history import JOB_TAG, list_nights
+from socklab.analysis.history.series import JOB_TAG, list_nights
 from socklab.errors import Error, InputError, StoreError
 from socklab.nightly.definition import Definition, Entry
 from socklab.results import StoredRun

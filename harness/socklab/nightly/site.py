@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from socklab.analysis.saved_trends import save_trends
+from socklab.analysis.history.saved_trends import save_trends
 from socklab.errors import Error, StoreError
 from socklab.nightly.assessment import Assessment
 from socklab.report.nightly_index import DatedReport, index_page

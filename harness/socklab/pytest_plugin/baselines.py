@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Final
 
-from socklab.analysis.budgets import error_failures
+from socklab.analysis.cases import identities
+from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.differences import host_pair
-from socklab.analysis.history import identities, list_nights
+from socklab.analysis.history.series import list_nights
 from socklab.errors import InputError, StoreError
 from socklab.results import StoredRun
 from socklab.results.folder import MANIFEST, cannot_write, read_manifest, write_manifest

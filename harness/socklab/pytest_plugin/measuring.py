@@ -8,10 +8,11 @@ from typing import Any
 
 import pytest
 
-from socklab.analysis import budgets, shortfalls
-from socklab.analysis.changes import Comparison
-from socklab.analysis.comparison import NOTHING_SHARED, compare_between
-from socklab.analysis.explanations import Explainer
+from socklab.analysis import shortfalls
+from socklab.analysis.compare import budgets
+from socklab.analysis.compare.changes import Comparison
+from socklab.analysis.compare.run_comparison import NOTHING_SHARED, compare_between
+from socklab.analysis.explain.explanations import Explainer
 from socklab.api.explaining import first_lines
 from socklab.api.running import hosts_by_role
 from socklab.api.runs import Run

@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from socklab.analysis.comparison import chosen_metrics, smallest_effect
-from socklab.analysis.repeats import checked_sources
+from socklab.analysis.compare.repeats import checked_sources
+from socklab.analysis.compare.run_comparison import chosen_metrics, smallest_effect
 from socklab.errors import Error, InputError
 from socklab.pytest_plugin.baselines import Baselines
 from socklab.results.metrics import Metric

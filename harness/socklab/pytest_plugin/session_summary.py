@@ -6,12 +6,12 @@ from typing import Any
 
 import pytest
 
-from socklab.analysis.budgets import error_failures
-from socklab.analysis.changes import Change, Comparison
+from socklab.analysis.cases import by_case
+from socklab.analysis.compare.budgets import error_failures
+from socklab.analysis.compare.changes import Change, Comparison
 from socklab.analysis.figures import of_trials
-from socklab.analysis.intervals import Interval
-from socklab.analysis.ratios import by_case
 from socklab.analysis.shortfalls import with_errors
+from socklab.analysis.statistics import Interval
 from socklab.pytest_plugin.options import Options
 from socklab.report.ratio_text import interval_text, ratio_text
 from socklab.report.table import Column, Table, printable, text_columns

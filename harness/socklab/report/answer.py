@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from socklab.analysis.answer import Standing, gain, standings
-from socklab.analysis.changes import Change
-from socklab.analysis.intervals import SMALLEST_EFFECT
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.ranking import Ranking, gain, rankings
+from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
 from socklab.report.notices import Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
@@ -46,7 +46,7 @@ def _failed_gates(summary: Summary) -> list[str]:
 
 
 def _findings(summary: Summary) -> list[str]:
-    groups = standings(summary)
+    groups = rankings(summary)
     if len(groups) < 2:
         return [_finding(groups[0]) if groups else "nothing was measured"]
     groups.sort(key=lambda group: (not any(map(_decided, group)), not group[0].changes))
@@ -56,7 +56,7 @@ def _findings(summary: Summary) -> list[str]:
     return found
 
 
-def _finding(group: Sequence[Standing]) -> str:
+def _finding(group: Sequence[Ranking]) -> str:
     """The first headline metric decides. The others are named only where they tell another story."""
     main, others = group[0], group[1:]
     if not main.changes:
@@ -71,11 +71,11 @@ def _finding(group: Sequence[Standing]) -> str:
     return text
 
 
-def _decided(standing: Standing) -> bool:
-    return any(change.verdict in ("better", "worse") for change in standing.changes)
+def _decided(ranking: Ranking) -> bool:
+    return any(change.verdict in ("better", "worse") for change in ranking.changes)
 
 
-def _leader(main: Standing, others: Sequence[Standing]) -> str:
+def _leader(main: Ranking, others: Sequence[Ranking]) -> str:
     leader = main.judged("better")[0]
     name, rivals = quoted(leader.case), main.rivals(leader)
     size = f"{_than(leader)} the baseline {quoted(leader.against)}"
@@ -93,7 +93,7 @@ def _leader(main: Standing, others: Sequence[Standing]) -> str:
     return text
 
 
-def _withheld(main: Standing) -> str | None:
+def _withheld(main: Ranking) -> str | None:
     """A gain whose interval is clear of the baseline, but which bad trials keep from being called better."""
     for change in [] if _decided(main) else main.changes:
         for note in change.note.split("; "):
@@ -103,7 +103,7 @@ def _withheld(main: Standing) -> str | None:
     return None
 
 
-def _no_leader(main: Standing) -> str:
+def _no_leader(main: Ranking) -> str:
     base, title, worse = (
         f"the baseline {quoted(main.changes[0].against)}",
         main.metric.title,
@@ -122,7 +122,7 @@ def _no_leader(main: Standing) -> str:
     return f"no case is shown to differ from {base} in {title}{_undecided(main)}"
 
 
-def _undecided(main: Standing) -> str:
+def _undecided(main: Ranking) -> str:
     change = max(main.judged("inconclusive"), key=lambda change: abs(gain(change)), default=None)
     if change is None:
         return ""
@@ -132,7 +132,7 @@ def _undecided(main: Standing) -> str:
     return f"{seen}, which is inconclusive ({_sureness(change)})"
 
 
-def _tally(main: Standing) -> str:
+def _tally(main: Ranking) -> str:
     """Ratios to different baselines name no best case, so their verdicts are counted."""
     if not _decided(main) and main.judged("inconclusive"):
         return f"no case is shown to differ from its own baseline in {main.metric.title}{_undecided(main)}"
@@ -148,7 +148,7 @@ def _tally(main: Standing) -> str:
     return text
 
 
-def _figures(group: Sequence[Standing]) -> str:
+def _figures(group: Sequence[Ranking]) -> str:
     """For cases that have nothing to be compared with."""
     cases, metric = group[0].cases, group[0].metric
     if len(cases) == 1:

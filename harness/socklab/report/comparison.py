@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from socklab.analysis.changepoints import ChangePoint
-from socklab.analysis.changes import Change, Comparison, Group, GroupChange, GroupDifference
+from socklab.analysis.compare.changes import Change, Comparison, Group, GroupChange, GroupDifference
 from socklab.analysis.differences import Difference, version_note
-from socklab.analysis.history import CAPACITY, basis_of
+from socklab.analysis.history.changepoints import ChangePoint
+from socklab.analysis.history.series import CAPACITY, basis_of
 from socklab.report.ratio_text import INTERVAL_NOTE, interval_text, ratio_text
 from socklab.report.table import Cell, Column, Row, Rows, Table, Tone, outcome_cell, text_columns
 from socklab.results.metrics import METRICS, Metric

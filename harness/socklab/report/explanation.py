@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from socklab.analysis.changes import Change
+from socklab.analysis.compare.changes import Change
 from socklab.analysis.differences import Difference
-from socklab.analysis.explanations import CaseExplanation
+from socklab.analysis.explain.explanations import CaseExplanation
 from socklab.report.ratio_text import change_text
 from socklab.report.table import printable, terminal_width, wrap
 from socklab.results.units import setting_unit, show

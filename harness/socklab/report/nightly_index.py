@@ -11,9 +11,9 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from socklab.analysis.changepoints import ChangePoint
-from socklab.analysis.history import Series, SeriesKey
-from socklab.analysis.steps import WINDOW
+from socklab.analysis.history.changepoints import ChangePoint
+from socklab.analysis.history.series import Series, SeriesKey
+from socklab.analysis.history.steps import WINDOW
 from socklab.report.comparison import basis_notes, change_points_table, tone_of, verdict_of
 from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Table, Tone, printable

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from socklab import __version__
-from socklab.analysis.changepoints import ChangePoint
 from socklab.analysis.differences import host_pair
+from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.summary import Summary
 from socklab.errors import InputError
 from socklab.report import sections

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from rich.cells import cell_len, set_cell_size
 
-from socklab.analysis.answer import Standing, gain, gain_bounds, standings
-from socklab.analysis.changes import Change
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.ranking import Ranking, gain, gain_bounds, rankings
 from socklab.analysis.summary import Summary
 from socklab.report.ratio_text import change_text, interval_text, ratio_words
 from socklab.report.table import Tone, outcome_cell, printable, wrap
@@ -93,7 +93,7 @@ class Span:
 class Panel:
     """The ratios of one workload in one metric, the best first. Panels share no axis."""
 
-    standing: Standing
+    ranking: Ranking
     title: str
     marks: list[Mark]
 
@@ -104,12 +104,12 @@ class Panel:
     @property
     def words(self) -> tuple[str, str]:
         """For the left of the axis, which is worse, and for the right."""
-        above, below = ratio_words(self.standing.metric)
-        return (below, above) if self.standing.metric.direction == "higher" else (above, below)
+        above, below = ratio_words(self.ranking.metric)
+        return (below, above) if self.ranking.metric.direction == "higher" else (above, below)
 
     @property
     def note(self) -> str:
-        shown, total = len(self.marks), len(self.standing.changes)
+        shown, total = len(self.marks), len(self.ranking.changes)
         return (
             f"These are the {shown // 2} best and the {shown // 2} worst of {total:,} ratios."
             if shown < total
@@ -118,14 +118,14 @@ class Panel:
 
 
 def panels(summary: Summary, most: int = MOST_ROWS, *, first_metric: bool = False) -> list[Panel]:
-    groups, found = standings(summary), []
-    for standing in (one for group in groups for one in group[: 1 if first_metric else None] if one.changes):
-        changes, title = standing.changes, standing.metric.title
+    groups, found = rankings(summary), []
+    for ranking in (one for group in groups for one in group[: 1 if first_metric else None] if one.changes):
+        changes, title = ranking.changes, ranking.metric.title
         bases = {change.against for change in changes}
         against = quoted(changes[0].against) if len(bases) == 1 else "each case's baseline"
-        title = f"{standing.workload}: {title}" if len(groups) > 1 else title[0].upper() + title[1:]
+        title = f"{ranking.workload}: {title}" if len(groups) > 1 else title[0].upper() + title[1:]
         shown = changes if len(changes) <= most else [*changes[: most // 2], *changes[-(most // 2) :]]
-        found.append(Panel(standing, f"{title} against {against}", [*map(Mark.of, shown)]))
+        found.append(Panel(ranking, f"{title} against {against}", [*map(Mark.of, shown)]))
     return found
 
 

@@ -1,6 +1,6 @@
 """How every table and page writes a ratio: a factor of at least one and a direction, such as "slower"."""
 
-from socklab.analysis.changes import Change
+from socklab.analysis.compare.changes import Change
 from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import MISSING, digits, show
 

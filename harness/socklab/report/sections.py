@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from socklab.analysis.changes import Change
-from socklab.analysis.comparison import REMEASURED, round_seconds
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.compare.run_comparison import REMEASURED, round_seconds
 from socklab.analysis.differences import host_pair, placed_hosts
-from socklab.analysis.intervals import SMALLEST_EFFECT
+from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report import stage_tables
 from socklab.report.columns import CASE, by_workload, case_table, heading_of

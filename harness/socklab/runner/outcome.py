@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from socklab.analysis.budgets import check_run
+from socklab.analysis.compare.budgets import check_run
 from socklab.results.stored import MEASURED, StoredRun
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from socklab.analysis.stopping import FEWEST_ROUNDS, too_wide, without_figures
+from socklab.analysis.compare.stopping import FEWEST_ROUNDS, too_wide, without_figures
 from socklab.results.trial import Row, TrialRow
 from socklab.scenario import Case, Scenario
 from socklab.settings.quantities import parse_time

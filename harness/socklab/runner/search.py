@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from socklab.analysis import flaws, shortfalls
-from socklab.analysis.budgets import overdue
+from socklab.analysis.compare.budgets import overdue
 from socklab.analysis.figures import case_figure
 from socklab.results import StoredRun
 from socklab.results.metrics import METRICS

@@ -6,7 +6,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from socklab.analysis.answer import standings
+from socklab.analysis.ranking import rankings
 from socklab.analysis.summary import of_run
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import GREY, Request, key, style
@@ -21,11 +21,11 @@ def ratios(request: Request, ax: Axes) -> str:
     """x is the factor by which a case is better than its baseline, so right is better for every metric."""
     chosen = [metric(request.metric).name] if request.metric else []
     found = {
-        (summary.run, change.case, change.metric): (standing, Mark.of(change))
+        (summary.run, change.case, change.metric): (ranking, Mark.of(change))
         for summary in request.summaries
-        for group in standings(summary, *chosen)
-        for standing in group
-        for change in standing.changes
+        for group in rankings(summary, *chosen)
+        for ranking in group
+        for change in ranking.changes
     }
     rows = [
         (case, *found[case.run, case.name, name])
@@ -36,8 +36,8 @@ def ratios(request: Request, ax: Axes) -> str:
     rows = list(canvas.first(ax, rows, canvas.MOST_BARS, "a case that was compared with a baseline"))
     span = Span.of([mark for _, _, mark in rows])
     series: dict[str, int] = {}
-    for row, (case, standing, mark) in enumerate(rows):
-        place = series.setdefault(of_run(case.origin, standing.metric.title), len(series))
+    for row, (case, ranking, mark) in enumerate(rows):
+        place = series.setdefault(of_run(case.origin, ranking.metric.title), len(series))
         colour = style(ax, place)["color"]
         low, at, high = (math.exp(min(span.high, max(span.low, x))) for x in (mark.low, mark.at, mark.high))
         ax.plot([low, high], [row, row], color=colour, linewidth=1.6)
@@ -52,7 +52,7 @@ def ratios(request: Request, ax: Axes) -> str:
     ax.set_xticks([math.exp(at) for at, _ in ticks], [text for _, text in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlim(math.exp(span.low), math.exp(span.low + (span.high - span.low) / (1 - _TEXT_ROOM)))
-    words = {Panel(standing, "", []).words for _, standing, _ in rows}
+    words = {Panel(ranking, "", []).words for _, ranking, _ in rows}
     left, right = words.pop() if len(words) == 1 else ("worse", "better")
     ax.set_xlabel(f"← {left} than the baseline | {right} →")
     canvas.case_axis(ax, [case.title for case, _, _ in rows])

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from socklab.analysis.differences import Difference
-from socklab.analysis.intervals import Verdict
+from socklab.analysis.statistics import Verdict
 from socklab.results.folder import FORMAT
 
 if TYPE_CHECKING:

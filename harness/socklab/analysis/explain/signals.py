@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from socklab.analysis import readings
-from socklab.analysis.observations import Observation, quotient
+from socklab.analysis.explain import readings
+from socklab.analysis.explain.observations import Observation, quotient
 from socklab.results.metrics import COSTED_ROLES
 
 Reading = Callable[[Observation], float | None]

@@ -7,37 +7,33 @@ from functools import partial
 from statistics import fmean
 
 from socklab.analysis import flaws
-from socklab.analysis.between_runs import ratio_between
-from socklab.analysis.budgets import error_failures
-from socklab.analysis.changes import Change, Comparison
-from socklab.analysis.comparison_notes import (
+from socklab.analysis.cases import Rounds, baselines, by_case, identities, rounds
+from socklab.analysis.compare.between_runs import ratio_between
+from socklab.analysis.compare.budgets import error_failures
+from socklab.analysis.compare.changes import Change, Comparison
+from socklab.analysis.compare.comparison_notes import (
     capacity_notes,
     drift_notes,
     history_notes,
     lost_capacities,
     noise_notes,
 )
-from socklab.analysis.differences import differences, version_note, version_of
-from socklab.analysis.drift import Drift
-from socklab.analysis.figures import case_figure
-from socklab.analysis.history import identities
-from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, Estimate
-from socklab.analysis.pairs import Pair, Side, why_unjudged
-from socklab.analysis.ratios import (
+from socklab.analysis.compare.drift import Drift
+from socklab.analysis.compare.pairs import Pair, Side, why_unjudged
+from socklab.analysis.compare.repeats import Sources, are_copies
+from socklab.analysis.compare.verdicts import (
     Operands,
     Ratio,
-    Rounds,
     Rules,
     as_measured_beside,
-    baselines,
-    by_case,
     log_ratio,
     paired_logs,
     paired_ratio,
-    rounds,
 )
-from socklab.analysis.repeats import Sources, are_copies
+from socklab.analysis.differences import differences, version_note, version_of
+from socklab.analysis.figures import case_figure
 from socklab.analysis.shortfalls import failures, unfinished
+from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Estimate
 from socklab.errors import InputError
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric, metric

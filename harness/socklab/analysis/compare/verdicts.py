@@ -2,12 +2,13 @@
 
 import bisect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from socklab.analysis.cases import Rounds, rounds
 from socklab.analysis.figures import MEAN_TRIAL, TYPICAL_TRIAL
-from socklab.analysis.intervals import (
+from socklab.analysis.statistics import (
     Estimate,
     Interval,
     Verdict,
@@ -19,19 +20,12 @@ from socklab.analysis.intervals import (
 )
 from socklab.analysis.student import normal_value
 from socklab.results.histogram import WIDEST_BUCKET
-from socklab.results.manifest import Manifest
 from socklab.results.metrics import PERCENTILES, Metric
-from socklab.results.stored import MEASURED
-from socklab.results.trial import TrialRow, number
+from socklab.results.trial import TrialRow
 
 _MOST_ROUNDS = 10_000
 _NO_SCATTER = 1e-9
 _ALL_WORSE = "the trials scatter widely, but every one of them is worse"
-
-#: A case's value in each round that measured it.
-Rounds = dict[int, float]
-#: The name of the baseline of all cases, or of each.
-Baseline = str | Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -71,34 +65,6 @@ class Ratio:
     trials: int = 0
     note: str = ""
     rounds_needed: int | None = None
-
-
-def baselines(manifest: Manifest) -> dict[str, str]:
-    """The baseline of each case of a run. A baseline is its own."""
-    cases = manifest["cases"]
-    shared = manifest.get("baseline") or next((case["case"] for case in cases), "")
-    return {case["case"]: case.get("baseline") or shared for case in cases}
-
-
-def baseline_of(case: str, baseline: Baseline) -> str:
-    return baseline if isinstance(baseline, str) else baseline.get(case, case)
-
-
-def by_case(rows: Iterable[TrialRow]) -> dict[str, list[TrialRow]]:
-    cases: dict[str, list[TrialRow]] = {}
-    for row in rows:
-        cases.setdefault(row["case"], []).append(row)
-    return cases
-
-
-def rounds(rows: Iterable[TrialRow], metric: Metric) -> Rounds:
-    """The values of one case's measured trials. What a failed trial counted is left out."""
-    column = metric.column
-    return {
-        row["repetition"]: float(value)
-        for row in rows
-        if row["status"] in MEASURED and (value := number(row, column)) is not None
-    }
 
 
 def baseline_rounds(trials: Iterable[TrialRow], baseline: Iterable[TrialRow], metric: Metric) -> Rounds:

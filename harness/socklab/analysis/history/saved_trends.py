@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from socklab.analysis.history import (
+from socklab.analysis.history.series import (
     DERIVED,
     Figures,
     History,

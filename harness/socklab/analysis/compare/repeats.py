@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from socklab.analysis import history, steps
-from socklab.analysis.groups import origin
+from socklab.analysis.compare.groups import origin
+from socklab.analysis.history import steps
+from socklab.analysis.history.series import Night, list_nights, night_of
 from socklab.errors import InputError
 from socklab.results import StoredRun
 from socklab.results.folder import run_folders, table_path
@@ -21,7 +22,7 @@ Sources = Iterable[str | os.PathLike[str]] | None
 class Chosen:
     """The runs to learn from, oldest first. They include the two compared runs."""
 
-    nights: list[history.Night] = field(default_factory=list)
+    nights: list[Night] = field(default_factory=list)
     manifests: dict[Path, Manifest] = field(default_factory=dict)
     #: The runs that stand with the newer run, in a folder apart from the older run's repeats.
     with_newer: set[Path] = field(default_factory=set)
@@ -32,7 +33,7 @@ class Chosen:
 
 def choose(old: StoredRun, new: StoredRun, sources: Sources) -> Chosen:
     """The latest runs of the older run's scenario and hosts in each source. A copy of a run counts once."""
-    first, second = (history.night_of(run.folder.resolve(), run.manifest) for run in (old, new))
+    first, second = (night_of(run.folder.resolve(), run.manifest) for run in (old, new))
     roots = [first.folder.parent, second.folder.parent] if sources is None else checked_sources(sources)
     chosen = Chosen([first], {first.folder: old.manifest})
     seen: dict[Hashable, list[StoredRun]] = {}
@@ -42,7 +43,7 @@ def choose(old: StoredRun, new: StoredRun, sources: Sources) -> Chosen:
         chosen.nights.append(second)
         chosen.manifests[second.folder] = new.manifest
     for root in dict.fromkeys(roots):
-        found = history.list_nights(root)
+        found = list_nights(root)
         chosen.unreadable += found.unreadable
         fitting = [night for night in found.nights if _fits(night, first, second)]
         if not fitting and sources is not None and root != second.folder:
@@ -81,6 +82,6 @@ def checked_sources(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return roots
 
 
-def _fits(night: history.Night, old: history.Night, new: history.Night) -> bool:
+def _fits(night: Night, old: Night, new: Night) -> bool:
     same_place = (night.scenario, night.hosts) == (old.scenario, old.hosts)
     return same_place and night.version in (old.version, new.version)

@@ -1,6 +1,6 @@
 """How the figure of each signal is worked out from one trial. None means that the trial cannot tell."""
 
-from socklab.analysis.observations import Observation, quotient
+from socklab.analysis.explain.observations import Observation, quotient
 from socklab.results.metrics import COSTED_ROLES
 
 _BUSY = 0.85

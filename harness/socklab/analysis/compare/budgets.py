@@ -12,18 +12,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from socklab.analysis import flaws, shortfalls
+from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case, rounds
+from socklab.analysis.compare.verdicts import Rules, baseline_rounds, paired_ratio
 from socklab.analysis.figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure, of_trials
-from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, Interval
-from socklab.analysis.ratios import (
-    Baseline,
-    Rules,
-    baseline_of,
-    baseline_rounds,
-    baselines,
-    by_case,
-    paired_ratio,
-    rounds,
-)
+from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval
 from socklab.errors import BudgetError, InputError
 from socklab.results import StoredRun
 from socklab.results.gates import record_check

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from socklab.analysis.changes import GroupDifference
+from socklab.analysis.compare.changes import GroupDifference
+from socklab.analysis.compare.groups import Grouping, some
 from socklab.analysis.differences import Kind, differences, version_note, version_of
-from socklab.analysis.groups import Grouping, some
 from socklab.results import StoredRun
 from socklab.results.units import show
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection
 from functools import cached_property, partial
 
 from socklab.analysis import flaws
-from socklab.analysis.ratios import Rounds, as_measured_beside, baseline_rounds, rounds
+from socklab.analysis.cases import Rounds, rounds
+from socklab.analysis.compare.verdicts import as_measured_beside, baseline_rounds
 from socklab.analysis.shortfalls import harmless_in
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric

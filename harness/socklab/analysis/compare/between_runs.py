@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
-from socklab.analysis import assumed_drift
-from socklab.analysis.drift import Allowance, Repeats
-from socklab.analysis.intervals import Estimate, from_logs, judge, logs
-from socklab.analysis.pairs import Pair
-from socklab.analysis.ratios import Operands, Ratio, Rounds, Rules, log_ratio, unpaired_ratio
+from socklab.analysis.cases import Rounds
+from socklab.analysis.compare import assumed_drift
+from socklab.analysis.compare.drift import Allowance, Repeats
+from socklab.analysis.compare.pairs import Pair
+from socklab.analysis.compare.verdicts import Operands, Ratio, Rules, log_ratio, unpaired_ratio
+from socklab.analysis.statistics import Estimate, from_logs, judge, logs
 
 _ONE_TRIAL = "one trial is enough to show so large a difference"
 

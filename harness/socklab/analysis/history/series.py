@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,13 +10,13 @@ from statistics import fmean, median, pstdev
 from typing import NamedTuple
 
 from socklab.analysis import flaws
+from socklab.analysis.cases import by_case, identities
 from socklab.analysis.differences import host_pair, version_of
 from socklab.analysis.figures import ALL_TRIALS, MEAN_TRIAL, MEDIAN_TRIAL, combine, weights_of
-from socklab.analysis.ratios import by_case
 from socklab.errors import StoreError
 from socklab.results import StoredRun
 from socklab.results.folder import read_manifest, run_folders
-from socklab.results.manifest import CaseEntry, Manifest, SearchResult
+from socklab.results.manifest import Manifest
 from socklab.results.metrics import Metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, cell, number
@@ -265,17 +264,6 @@ def basis_of(metric: Metric) -> str:
     """Which figure `run_level` gives, as part of a sentence."""
     word = {"max": "greatest", "min": "least", "mean": "mean"}.get(metric.combine, "median")
     return f"the {word} of a run's trials" + (f", weighted by {metric.weight}" if metric.weight else "")
-
-
-def identities(cases: Iterable[CaseEntry | SearchResult]) -> dict[str, tuple[str, int]]:
-    """What finds each case again in another run: its id, and how many cases before it have that id."""
-    seen: Counter[str] = Counter()
-    found = {}
-    for case in cases:
-        case_id = case.get("case_id", case["case"])
-        found[case["case"]] = (case_id, seen[case_id])
-        seen[case_id] += 1
-    return found
 
 
 def _offset(values: Sequence[float], metric: Metric) -> float:

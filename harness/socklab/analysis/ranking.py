@@ -6,14 +6,14 @@ Nothing is judged anew here. Every claim rests on the verdicts and intervals tha
 import math
 from dataclasses import dataclass
 
-from socklab.analysis.changes import Change
+from socklab.analysis.compare.changes import Change
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.results.metrics import METRICS, Metric
 from socklab.workloads import headline_metrics
 
 
 @dataclass(frozen=True)
-class Standing:
+class Ranking:
     """How the measured cases of one workload stand in one metric. `changes` has the best ratio first."""
 
     workload: str
@@ -38,8 +38,8 @@ class Standing:
         return [name for name in names if name not in behind]
 
 
-def standings(summary: Summary, *metrics: str) -> list[list[Standing]]:
-    """For each workload with a measured case, its standing in these metrics, or else in its headline ones."""
+def rankings(summary: Summary, *metrics: str) -> list[list[Ranking]]:
+    """For each workload with a measured case, its ranking in these metrics, or else in its headline ones."""
     cases: dict[str, list[CaseSummary]] = {}
     for case in summary.cases:
         if case.measured:
@@ -51,9 +51,7 @@ def standings(summary: Summary, *metrics: str) -> list[list[Standing]]:
             changes.setdefault((workload, change.metric), []).append(change)
     return [
         [
-            Standing(
-                workload, one, own, sorted(changes.get((workload, one.name), []), key=gain, reverse=True)
-            )
+            Ranking(workload, one, own, sorted(changes.get((workload, one.name), []), key=gain, reverse=True))
             for one in [METRICS[name] for name in metrics] or headline_metrics(workload)
         ]
         for workload, own in cases.items()

@@ -10,9 +10,9 @@ from statistics import median, median_low
 from typing import Any, Literal
 
 from socklab.analysis.differences import Difference, differences
-from socklab.analysis.history import Night, Series, trend_basis
-from socklab.analysis.intervals import SMALLEST_EFFECT, Interval, from_logs
-from socklab.analysis.steps import SHORT_HISTORY, Flattered, Step, find_steps
+from socklab.analysis.history.series import Night, Series, trend_basis
+from socklab.analysis.history.steps import SHORT_HISTORY, Flattered, Shift, find_steps
+from socklab.analysis.statistics import SMALLEST_EFFECT, Interval, from_logs
 from socklab.errors import StoreError
 from socklab.results.folder import read_manifest
 
@@ -33,7 +33,7 @@ class Acceptance:
     case: str | None = None
     metric: str | None = None
 
-    def covered(self, series: Series, regressions: Sequence[Step]) -> Step | None:
+    def covered(self, series: Series, regressions: Sequence[Shift]) -> Shift | None:
         """The one step of the series that it means: the first to begin, or else to be found, in its run."""
         if not (
             self.scenario in (None, series.key.scenario)
@@ -164,7 +164,7 @@ def _worse(series: Series) -> int:
     return -1 if series.key.metric.direction == "higher" else 1
 
 
-def _state(regression: Step, accepted: bool, fresh: bool) -> State:
+def _state(regression: Shift, accepted: bool, fresh: bool) -> State:
     """A regression alarms until it is accepted or undone, so that one missed morning does not hide it."""
     if regression.recovered:
         return "recovered"
@@ -190,7 +190,7 @@ def _without(offset: float, value: float) -> float:
     return 0.0 if math.isclose(value, offset) else value - offset
 
 
-def _versions(series: Series, step: Step) -> tuple[str, str] | None:
+def _versions(series: Series, step: Shift) -> tuple[str, str] | None:
     """A step is placed to within a night, so a change of version one night away counts too."""
     versions = [night.version for night in series.nights[max(step.first - 2, 0) : step.first + 2]]
     return next(((old, new) for old, new in pairwise(versions) if old != new), None)

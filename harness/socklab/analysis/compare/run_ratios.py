@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from socklab.analysis.intervals import Estimate, geometric_mean, logs
-from socklab.analysis.ratios import Operands, Ratio, Rules, log_ratio, rounds_needed, unpaired_ratio
+from socklab.analysis.compare.verdicts import Operands, Ratio, Rules, log_ratio, rounds_needed, unpaired_ratio
+from socklab.analysis.statistics import Estimate, geometric_mean, logs
 from socklab.results.metrics import Metric
 
 TYPICAL_RUN = "typical run"

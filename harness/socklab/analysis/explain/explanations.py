@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from socklab.analysis.causes import Cause, Outcome, Trials, find_causes
-from socklab.analysis.changes import Change, Comparison
+from socklab.analysis.cases import by_case
+from socklab.analysis.compare.changes import Change, Comparison
 from socklab.analysis.differences import Difference, differences
-from socklab.analysis.history import DERIVED
-from socklab.analysis.observations import Observations
-from socklab.analysis.ratios import by_case
-from socklab.analysis.stage_causes import StagedCase, stage_causes
+from socklab.analysis.explain.causes import Cause, Outcome, Trials, find_causes
+from socklab.analysis.explain.observations import Observations
+from socklab.analysis.explain.stage_causes import StagedCase, stage_causes
+from socklab.analysis.history.series import DERIVED
 from socklab.results import StoredRun
 from socklab.results.metrics import BY_COLUMN, COSTED_ROLES, METRICS
 from socklab.results.trial import TrialRow

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import cache
 
-from socklab.analysis.changepoints import ChangePoint
-from socklab.analysis.changes import Change
-from socklab.analysis.explanations import Explainer
-from socklab.analysis.history import Night, identities, trend_basis
+from socklab.analysis.cases import identities
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.explain.explanations import Explainer
+from socklab.analysis.history.changepoints import ChangePoint
+from socklab.analysis.history.series import Night, trend_basis
 from socklab.errors import StoreError
 from socklab.results import StoredRun
 

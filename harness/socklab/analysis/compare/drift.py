@@ -13,11 +13,12 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from socklab.analysis import history, steps
-from socklab.analysis.assumed_drift import factor_for, is_tail
+from socklab.analysis.compare.assumed_drift import factor_for, is_tail
+from socklab.analysis.compare.repeats import Chosen, Sources, choose
 from socklab.analysis.differences import conditions
-from socklab.analysis.intervals import Estimate
-from socklab.analysis.repeats import Chosen, Sources, choose
+from socklab.analysis.history import steps
+from socklab.analysis.history.series import History, SeriesKey, add_figures, night_of
+from socklab.analysis.statistics import Estimate
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 
@@ -64,16 +65,16 @@ class Drift:
 
     def __init__(self, old: StoredRun, new: StoredRun, metrics: Sequence[Metric], sources: Sources) -> None:
         self._old, self._new = old.folder.resolve(), new.folder.resolve()
-        self.chosen, own = choose(old, new, sources), history.night_of(self._old, old.manifest)
+        self.chosen, own = choose(old, new, sources), night_of(self._old, old.manifest)
         self._place = own.scenario, own.hosts
         self._comparable = {n.folder for n in self.chosen.nights if n.version == own.version}
         self._comparable -= {self._new, *self.chosen.with_newer}
         # A regression that failed its test stays a regression, however often the test is run again.
         self._comparable -= {run for run, about in self.chosen.manifests.items() if "failed_against" in about}
-        self._past = history.History()
+        self._past = History()
         if len(self._comparable) >= steps.SHORT_HISTORY:  # or else no case has enough repeats
             for night in self.chosen.nights:
-                history.add_figures(self._past, night, metrics, medians=True)
+                add_figures(self._past, night, metrics, medians=True)
             self.chosen.unreadable += self._past.unreadable
             self._groups = _groups(self.chosen)
 
@@ -98,7 +99,7 @@ class Drift:
         return Allowance(scatter, alone, frozenset(known))
 
     def _logs(self, identity: tuple[str, int], metric: Metric) -> dict[Path, float]:
-        series = self._past.series.get(history.SeriesKey(*self._place, *identity, metric))
+        series = self._past.series.get(SeriesKey(*self._place, *identity, metric))
         pairs = zip(series.nights, series.values, strict=True) if series else ()
         return {night.folder: math.log(value) for night, value in pairs if value > 0}
 

@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from socklab.analysis.intervals import Estimate, logs
-from socklab.analysis.pairs import Pair, Side
-from socklab.analysis.ratios import Rounds
+from socklab.analysis.cases import Rounds
+from socklab.analysis.compare.pairs import Pair, Side
+from socklab.analysis.statistics import Estimate, logs
 from socklab.results.metrics import Metric
 
 # Between consecutive identical runs on shared virtual machines, a median moved by up to 14% and a p99 by up

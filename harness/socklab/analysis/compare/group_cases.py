@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from socklab.analysis import flaws
-from socklab.analysis.comparison import matching_cases, rows_to_compare, sides_of
-from socklab.analysis.history import identities
-from socklab.analysis.pairs import Side
-from socklab.analysis.ratios import rounds
+from socklab.analysis.cases import identities, rounds
+from socklab.analysis.compare.pairs import Side
+from socklab.analysis.compare.run_comparison import matching_cases, rows_to_compare, sides_of
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow

@@ -8,16 +8,9 @@ import math
 from collections.abc import Sequence
 
 from socklab.analysis import flaws
-from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, Estimate, logs
-from socklab.analysis.ratios import (
-    Baseline,
-    Rules,
-    baseline_of,
-    baseline_rounds,
-    by_case,
-    paired_logs,
-    rounds,
-)
+from socklab.analysis.cases import Baseline, baseline_of, by_case, rounds
+from socklab.analysis.compare.verdicts import Rules, baseline_rounds, paired_logs
+from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Estimate, logs
 from socklab.results.trial import TrialRow
 from socklab.workloads import headline_metrics
 

@@ -6,9 +6,9 @@ from operator import itemgetter
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from socklab.analysis.intervals import Estimate
-from socklab.analysis.observations import Observation
-from socklab.analysis.signals import SIGNALS, Reading, Signal
+from socklab.analysis.explain.observations import Observation
+from socklab.analysis.explain.signals import SIGNALS, Reading, Signal
+from socklab.analysis.statistics import Estimate
 from socklab.results.units import show
 
 Outcome = Literal["worse", "better", "both"] | None

@@ -5,9 +5,9 @@ from statistics import median
 from typing import NamedTuple
 
 from socklab.analysis import stages
-from socklab.analysis.causes import Cause, Trials
-from socklab.analysis.changes import Change
-from socklab.analysis.intervals import SMALLEST_EFFECT
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.explain.causes import Cause, Trials
+from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.results import StoredRun
 from socklab.results.metrics import METRICS, STAGES
 from socklab.results.units import show

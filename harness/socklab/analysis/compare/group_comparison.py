@@ -7,19 +7,19 @@ from statistics import fmean
 from typing import NamedTuple
 
 from socklab.analysis import flaws
-from socklab.analysis.budgets import error_failures
-from socklab.analysis.changes import Change, Comparison, Group, GroupChange
-from socklab.analysis.comparison import GAPS, SERVES_LESS, Metrics, chosen_metrics, withheld
-from socklab.analysis.comparison_notes import lost_capacities, noise_notes
+from socklab.analysis.compare.budgets import error_failures
+from socklab.analysis.compare.changes import Change, Comparison, Group, GroupChange
+from socklab.analysis.compare.comparison_notes import lost_capacities, noise_notes
+from socklab.analysis.compare.group_cases import GroupCase, cases_of, counterparts
+from socklab.analysis.compare.group_notes import group_differences, group_notes
+from socklab.analysis.compare.groups import Grouping, group_runs, some
+from socklab.analysis.compare.pairs import newly_unsupported, why_unjudged
+from socklab.analysis.compare.run_comparison import GAPS, SERVES_LESS, Metrics, chosen_metrics, withheld
+from socklab.analysis.compare.run_ratios import ratio_of_runs
+from socklab.analysis.compare.verdicts import Ratio, Rules
 from socklab.analysis.figures import case_figure
-from socklab.analysis.group_cases import GroupCase, cases_of, counterparts
-from socklab.analysis.group_notes import group_differences, group_notes
-from socklab.analysis.groups import Grouping, group_runs, some
-from socklab.analysis.intervals import ALPHA, SMALLEST_EFFECT, geometric_mean
-from socklab.analysis.pairs import newly_unsupported, why_unjudged
-from socklab.analysis.ratios import Ratio, Rules
-from socklab.analysis.run_ratios import ratio_of_runs
 from socklab.analysis.shortfalls import unfinished
+from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, geometric_mean
 from socklab.results.metrics import Metric
 from socklab.workloads import headline_metrics
 

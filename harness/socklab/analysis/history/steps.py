@@ -12,9 +12,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from statistics import fmean, median, median_high, median_low
 
-from socklab.analysis.intervals import SMALLEST_EFFECT
-from socklab.analysis.recurrences import QUIET, Recurrence, find_recurrence
-from socklab.analysis.shifts import (
+from socklab.analysis.history.recurrences import QUIET, Recurrence, find_recurrence
+from socklab.analysis.history.shifts import (
     SHORT_HISTORY,
     WINDOW,
     best_splits,
@@ -23,8 +22,17 @@ from socklab.analysis.shifts import (
     reach,
     shift_error,
 )
+from socklab.analysis.statistics import SMALLEST_EFFECT
 
-__all__ = ["SHORT_HISTORY", "WINDOW", "Flattered", "Step", "find_steps", "reach", "scatter_between_nights"]
+__all__ = [
+    "SHORT_HISTORY",
+    "WINDOW",
+    "Flattered",
+    "Shift",
+    "find_steps",
+    "reach",
+    "scatter_between_nights",
+]
 
 # The test is repeated every night, on noise with heavy tails, so its threshold lies far beyond that of a
 # single test. tests/analysis/test_simulations.py holds the error rates that these values give.
@@ -42,7 +50,7 @@ Flattered = Callable[[int, int], bool]
 
 
 @dataclass(frozen=True)
-class Step:
+class Shift:
     """A change of level, between two positions of a series."""
 
     first: int  # the first night at the new level
@@ -59,7 +67,7 @@ class Step:
 class _Level:
     """The nights from one step to the next."""
 
-    step: Step
+    step: Shift
     old: range  # the nights that it was set against
     earlier: list[float]  # the residuals of the levels before those nights
     known: list[float]  # the same, with those nights
@@ -88,7 +96,7 @@ class _Replay:
     def earlier(self) -> list[float]:
         return self.levels[-1].known if self.levels else []
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[Shift]:
         signed = [self.worse * value for value in self.values]
         for night in range(1, len(self.values)):
             while self.levels and self.was_noise(self.levels[-1], night):
@@ -99,7 +107,7 @@ class _Replay:
             self.follow_recurrences(signed, night)
         return sorted([*self.level_steps(), *self.recurring_steps()], key=lambda step: step.first)
 
-    def level_steps(self) -> Iterator[Step]:
+    def level_steps(self) -> Iterator[Shift]:
         ends = [*(level.step.first for level in self.levels[1:]), len(self.values)]
         for level, end in zip(self.levels, ends, strict=False):
             # The first nights overstate a step, so it is measured again with those that followed.
@@ -113,12 +121,12 @@ class _Replay:
             if news := self.apart_from_recurrences(step, end):
                 yield news
 
-    def recurring_steps(self) -> Iterator[Step]:
+    def recurring_steps(self) -> Iterator[Shift]:
         for each in self.recurrences:
             levels = (self.worse * each.before, self.worse * each.after)
-            yield Step(each.first, each.first - 1, each.found, *levels, each.error, bool(each.ended), True)
+            yield Shift(each.first, each.first - 1, each.found, *levels, each.error, bool(each.ended), True)
 
-    def apart_from_recurrences(self, step: Step, end: int) -> Step | None:
+    def apart_from_recurrences(self, step: Shift, end: int) -> Shift | None:
         """A step during a recurrence is news only from the night on which it lasts, or goes further."""
         during = (each for each in self.recurrences if each.first <= step.first <= (each.ended or end))
         if (known := next(during, None)) is None:
@@ -147,7 +155,7 @@ class _Replay:
             found = find_recurrence(signed, self.errors, night, starts, self.smallest, self.threshold(night))
             self.recurrences += [found] if found else []
 
-    def sudden(self, night: int) -> tuple[Step, range] | None:
+    def sudden(self, night: int) -> tuple[Shift, range] | None:
         """A step where two levels fit the latest nights best, or else tonight."""
         begin, tonight = max(self.start, night + 1 - WINDOW), self.values[night]
         if abs(tonight - median(self.values[begin : (begin + night + 1) // 2])) < self.smallest / 2:
@@ -162,7 +170,7 @@ class _Replay:
                 return step, range(begin, first)
         return None
 
-    def gradual(self, night: int) -> tuple[Step, range] | None:
+    def gradual(self, night: int) -> tuple[Shift, range] | None:
         """A step from the first nights of the level to its latest, however long ago the level began.
 
         The nights between are left out, because a drift would make them count as scatter.
@@ -179,7 +187,7 @@ class _Replay:
                     return self.placed(step, old, new), old
         return None
 
-    def placed(self, step: Step, old: range, new: range) -> Step:
+    def placed(self, step: Shift, old: range, new: range) -> Shift:
         """Moves a step that was found between the ends of a level to its own night, if it was sudden."""
         first = self.best_split(new[-1])
         shares = (self.kept_share(step, night) for night in (first, first + 1))
@@ -194,7 +202,7 @@ class _Replay:
             self.splits |= {(self.start, last): first for last, first in found.items()}
         return self.splits[self.start, night]
 
-    def test(self, old: range, new: range) -> Step | None:
+    def test(self, old: range, new: range) -> Shift | None:
         """The step between these nights, if they confirm it."""
         alone = len(new) == 1 or (len(old) == 1 and len(new) < SHORT_HISTORY)
         if (shift := self.shift(old, new)) < max(self.smallest, _SINGLE_NIGHT if alone else 0):
@@ -216,7 +224,7 @@ class _Replay:
         steady = shift_error([*self.earlier, *self.residuals(old)], errors, [0.0])
         return least - median(before) >= threshold * steady
 
-    def begin_level(self, step: Step, old: range) -> None:
+    def begin_level(self, step: Shift, old: range) -> None:
         target = step.before
         if self.levels and self.is_regression(step):
             last = self.levels[-1].step
@@ -270,14 +278,14 @@ class _Replay:
             and len(set(self.versions[max(step.first - 2, 0) : min(step.first + 1, step.found) + 1])) > 1
         )
 
-    def is_regression(self, step: Step) -> bool:
+    def is_regression(self, step: Shift) -> bool:
         return self.worse * (step.after - step.before) > 0
 
-    def is_back(self, target: float, step: Step, night: int) -> bool:
+    def is_back(self, target: float, step: Shift, night: int) -> bool:
         near = self.worse * (self.values[night] - target) < self.smallest
         return near and not self.flattered(night, step.first)
 
-    def kept_share(self, step: Step, night: int) -> float:
+    def kept_share(self, step: Shift, night: int) -> float:
         """How much of the step this night shows."""
         return (self.values[night] - step.before) / (step.after - step.before)
 
@@ -289,11 +297,11 @@ class _Replay:
         before, after = self.values[old.start : old.stop], self.values[new.start : new.stop]
         return max(median_low(after) - median_high(before), median_low(before) - median_high(after))
 
-    def measure(self, old: range, new: range, earlier: list[float]) -> Step:
+    def measure(self, old: range, new: range, earlier: list[float]) -> Shift:
         before, after = slice(old.start, old.stop), slice(new.start, new.stop)
         residuals = [*earlier, *self.residuals(old), *self.residuals(new)][-2 * WINDOW :]
         error = shift_error(residuals, self.errors[before], self.errors[after])
-        return Step(
+        return Shift(
             new.start, old[-1], new[-1], median(self.values[before]), median(self.values[after]), error
         )
 
@@ -312,7 +320,7 @@ def find_steps(
     versions: Sequence[str] = (),
     worse: int = 1,
     flattered: Flattered = lambda night, first: False,
-) -> list[Step]:
+) -> list[Shift]:
     """The steps in `values`, whose standard errors from their own trials are `errors`.
 
     `family` is the number of series that are watched together, or that number on each night, and `versions`

@@ -1,0 +1,1 @@
+"""Says what else was observed to differ between two cases or runs."""

@@ -1,0 +1,1 @@
+"""Reads a folder of runs as series, and searches them for change points."""
