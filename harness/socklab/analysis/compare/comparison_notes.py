@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from socklab.analysis.drift import Allowance
-from socklab.analysis.groups import some
-from socklab.analysis.repeats import Chosen
-from socklab.analysis.steps import SHORT_HISTORY
+from socklab.analysis.compare.drift import Allowance
+from socklab.analysis.compare.groups import some
+from socklab.analysis.compare.repeats import Chosen
+from socklab.analysis.history.steps import SHORT_HISTORY
 from socklab.results.findings import NOISE_CODES
 from socklab.results.manifest import Manifest
 from socklab.results.stored import MEASURED
