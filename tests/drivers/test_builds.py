@@ -5,7 +5,8 @@ import pytest
 import socklab
 from lab.taps import Tap
 from socklab.errors import HostError
-from socklab.hosts import launchers, open_hosts
+from socklab.hosts import open_hosts
+from socklab.hosts.agent import launchers
 from socklab.scenario.inventory import HostEntry, Inventory
 from socklab.trial import Placement, run_trial
 

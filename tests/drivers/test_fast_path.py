@@ -16,7 +16,7 @@ import pytest
 from lab import tool, wait_until
 from lab.taps import Tap, at, counts
 from socklab.hosts import open_hosts
-from socklab.hosts.launchers import standalone_file
+from socklab.hosts.agent.launchers import standalone_file
 from socklab.trial import Placement
 
 MAP_DELETE_ELEM, MAP_GET_NEXT_KEY, MAP_GET_FD_BY_ID = 3, 4, 14

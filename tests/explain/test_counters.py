@@ -7,8 +7,8 @@ import pytest
 import socklab
 from lab import tool
 from socklab.drivers import agent
-from socklab.hosts.network_counters import risen
-from socklab.hosts.network_settings import parse_settings
+from socklab.hosts.facts.network_counters import risen
+from socklab.hosts.facts.network_settings import parse_settings
 
 
 def own(done):

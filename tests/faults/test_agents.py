@@ -86,7 +86,7 @@ def test_an_unreachable_data_address_is_named(lab):
 
 def test_the_management_link_cut_for_good(lab, monkeypatch):
     def cut():
-        monkeypatch.setattr("socklab.hosts.ssh.paramiko_ssh.ANSWER_TIMEOUT_S", 2)
+        monkeypatch.setattr("socklab.hosts.access.ssh.paramiko_ssh.ANSWER_TIMEOUT_S", 2)
         with lab.ssh_config.open("a") as file:
             file.write("Host lab-b\n ConnectTimeout 1\n")  # read at the attempt to reconnect
         lab.b.cut("mgmt")

@@ -11,8 +11,9 @@ import socklab
 from lab import tool
 from socklab.cli import cli
 from socklab.errors import HostError
-from socklab.hosts import agent, open_hosts
-from socklab.hosts.agent import next_frame
+from socklab.hosts import open_hosts
+from socklab.hosts.agent import channel
+from socklab.hosts.agent.channel import next_frame
 
 BRIEF = {"count": 20, "warmup": 0, "repetitions": 1}
 LABELS = ["<script>", "=1+1", "$x_$", "[red]", "../x", "$(touch made)"]
@@ -37,14 +38,14 @@ def test_ten_megabytes_on_stderr_beside_fifty_of_samples(ssh_lab, monkeypatch):
     ssh_lab.configure(
         "a", prefix=["sh", "-c", f'{noise}; {noise} & "$@"; wait; echo last words >&2; exit 3', "sh"]
     )
-    blobs, read_frames = [], agent.read_frames
+    blobs, read_frames = [], channel.read_frames
 
     def measuring(read):
         for frame in read_frames(read):
             blobs.append(len(frame.blob))
             yield frame
 
-    monkeypatch.setattr(agent, "read_frames", measuring)
+    monkeypatch.setattr(channel, "read_frames", measuring)
     run = socklab.run(
         workload="rpc",
         transport="shm",

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import socklab
 from socklab.cli import cli
 from socklab.errors import HostError
-from socklab.hosts import launchers
+from socklab.hosts.agent import launchers
 from socklab.scenario.inventory import HostEntry
 
 AGENTS = {

@@ -6,7 +6,7 @@ import pytest
 
 from socklab.errors import HostError
 from socklab.hosts import open_hosts
-from socklab.hosts.facts import interpret_facts, parse_facts
+from socklab.hosts.facts.host_facts import interpret_facts, parse_facts
 
 IDLE = "/sys/devices/system/cpu/cpu0/cpuidle/state"
 

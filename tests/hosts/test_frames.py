@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from socklab.errors import HostError
 from socklab.hosts import agent_messages
-from socklab.hosts.frames import MARKER, MAX_BLOB, MAX_HEAD, Frame, encode, read_frames
+from socklab.hosts.agent.frames import MARKER, MAX_BLOB, MAX_HEAD, Frame, encode, read_frames
 
 quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 heads = st.dictionaries(st.text(), st.text() | st.integers(), max_size=3).map(lambda d: d | {"type": "t"})

@@ -10,10 +10,11 @@ import pytest
 
 from lab import tool
 from socklab.errors import HostError
-from socklab.hosts import launchers, open_hosts
-from socklab.hosts.agent import next_frame
-from socklab.hosts.launchers import standalone_file
-from socklab.hosts.ssh.posix import quote
+from socklab.hosts import open_hosts
+from socklab.hosts.access.ssh.posix import quote
+from socklab.hosts.agent import launchers
+from socklab.hosts.agent.channel import next_frame
+from socklab.hosts.agent.launchers import standalone_file
 
 AWKWARD = """it's "a" $(id) `id` \\ \\\\ !1 =x ~ * {a,b} # µ;"""
 

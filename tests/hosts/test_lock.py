@@ -198,7 +198,7 @@ def test_a_waiter_holds_nothing_and_outlasts_a_dropped_connection(machines):
             outcome = pool.submit(wait_for_both)
             assert waiting.wait(60)
             assert holder_of(only_a) is None
-            both["b"]._connection.close()
+            both["b"].access.connection.close()
         assert outcome.result(60)
 
 

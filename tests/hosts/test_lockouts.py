@@ -19,8 +19,8 @@ from lab.openssh import PASSWORD, PASSWORD_HASH, current_openssh, take_attempts
 from lab.sshd import make_key
 from socklab.errors import HostError
 from socklab.hosts import Host, open_hosts
-from socklab.hosts.agent import next_frame
-from socklab.hosts.ssh import attempts
+from socklab.hosts.access.ssh import attempts
+from socklab.hosts.agent.channel import next_frame
 from socklab.runner.recovery import reconnect
 from socklab.scenario.inventory import load_inventory
 

@@ -12,8 +12,8 @@ from lab import wait_until
 from lab.sshd import agent_pids
 from socklab.errors import HostError
 from socklab.hosts import open_hosts
-from socklab.hosts.agent import next_frame
-from socklab.hosts.facts import facts_request
+from socklab.hosts.agent.channel import next_frame
+from socklab.hosts.facts.host_facts import facts_request
 from socklab.scenario.inventory import HostEntry, Inventory
 
 

@@ -16,7 +16,7 @@ from lab.openssh import PASSWORD, PASSWORD_HASH
 from lab.sshd import make_key
 from socklab.errors import HostError
 from socklab.hosts import open_hosts
-from socklab.hosts.agent import next_frame
+from socklab.hosts.agent.channel import next_frame
 
 
 def reach(lab, name):

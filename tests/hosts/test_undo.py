@@ -15,7 +15,7 @@ import pytest
 from lab import tool, wait_until
 from socklab.errors import HostError
 from socklab.hosts import open_hosts, undo
-from socklab.hosts.agent import next_frame
+from socklab.hosts.agent.channel import next_frame
 
 SLEEP = shutil.which("sleep")
 SYSCTL = "/proc/sys/net/ipv4/tcp_fin_timeout"

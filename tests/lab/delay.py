@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 
 from lab.tools import tool
-from socklab.hosts.launchers import link_file
+from socklab.hosts.agent.launchers import link_file
 from socklab.hosts.link import shape_words
 from socklab.settings.host import LinkSettings
 

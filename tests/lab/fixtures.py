@@ -38,4 +38,4 @@ def _forget_the_user(monkeypatch):
     """No test may offer the keys of whoever runs it, or open their password dialog."""
     for name in ("SSH_AUTH_SOCK", "SSH_ASKPASS", "SSH_ASKPASS_REQUIRE"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("socklab.hosts.ssh.prompts.terminal", lambda: None)
+    monkeypatch.setattr("socklab.hosts.access.ssh.prompts.terminal", lambda: None)

@@ -12,7 +12,7 @@ from lab.taps import codes, counts, went_well
 from socklab.doctor.machine import check_machine
 from socklab.figures import host_load
 from socklab.hosts import open_hosts
-from socklab.hosts.facts import parse_facts
+from socklab.hosts.facts.host_facts import parse_facts
 from socklab.trial import Placement
 
 OPTMEM = "/proc/sys/net/core/optmem_max"

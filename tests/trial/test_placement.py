@@ -13,8 +13,8 @@ from socklab.figures import cost
 from socklab.figures.cpu_use import CpuUse
 from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import open_hosts
-from socklab.hosts.facts import cores_first, parse_facts
-from socklab.hosts.network_counters import of_interfaces
+from socklab.hosts.facts.host_facts import cores_first, parse_facts
+from socklab.hosts.facts.network_counters import of_interfaces
 from socklab.measurement.endpoints import by_kernel
 from socklab.results.trial import Trial
 from socklab.trial import Placement

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from lab.tools import CHECKOUT
-from socklab.hosts.launchers import build_id
+from socklab.hosts.agent.launchers import build_id
 
 pytestmark = pytest.mark.wheels
 

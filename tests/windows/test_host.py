@@ -12,7 +12,7 @@ import socklab
 from lab import SOCKLAB
 from socklab.errors import HostError
 from socklab.hosts import open_hosts
-from socklab.hosts.agent import next_frame
+from socklab.hosts.agent.channel import next_frame
 from windows.wine import HOME, powershell
 
 pytestmark = pytest.mark.windows
@@ -146,12 +146,12 @@ def test_an_agent_ends_at_its_hard_deadline(host):
 def test_an_agent_is_killed_by_its_name_and_no_other(host):
     win = host("win")
     bystander, answers = greeted(win)
-    victim = win._shell.spawn([*win._argv, "--id=victim-1"], {})
+    victim = win.access.shell.spawn([*win.agents.argv, "--id=victim-1"], {})
     assert victim.read()
-    win._shell.kill("--id=victim-1")
+    win.access.shell.kill("--id=victim-1")
     while victim.read():
         pass
-    win._shell.kill("--id=victim-1")  # it is gone, which is no error
+    win.access.shell.kill("--id=victim-1")  # it is gone, which is no error
     bystander.send({"type": "facts", "address": None})
     next_frame(answers, bystander, "facts", timeout_s=120)
     bystander.close()

@@ -7,7 +7,7 @@ import pytest
 
 import socklab
 from socklab.errors import HostError
-from socklab.hosts.ssh.windows import cmd_line, powershell_line, sftp_path, windows_path
+from socklab.hosts.access.ssh.windows import cmd_line, powershell_line, sftp_path, windows_path
 
 
 @pytest.mark.parametrize(

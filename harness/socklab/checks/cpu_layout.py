@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from socklab.checks.subjects import GroupTraffic
-from socklab.hosts.topology import cpu_list, cpus_in
+from socklab.hosts.facts.topology import cpu_list, cpus_in
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, warning
 

@@ -8,8 +8,8 @@ from socklab.drivers.agent import AgentDriver
 from socklab.drivers.driver import Hop, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame
+from socklab.hosts.access.process import describe_signal, one_line
 from socklab.hosts.commands import conceal
-from socklab.hosts.process import describe_signal, one_line
 from socklab.measurement.agent_result import AgentResult, ProgramReport
 from socklab.results.findings import failed
 from socklab.scenario.variables import fill_command, names_in, real_command

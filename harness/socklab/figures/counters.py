@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from socklab.hosts.network_counters import risen
+from socklab.hosts.facts.network_counters import risen
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
 from socklab.results.trial import Row
 from socklab.workloads import workload_of

@@ -7,8 +7,8 @@ from socklab.figures.cpu_use import cpu_uses
 from socklab.figures.hops import ends, path_mtu
 from socklab.figures.interfaces import interface_of, interfaces_in_use
 from socklab.hosts import Host
+from socklab.hosts.facts.network_counters import of_interfaces
 from socklab.hosts.link import DirectionReport
-from socklab.hosts.network_counters import of_interfaces
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
 from socklab.measurement.traffic import Selection, fairness

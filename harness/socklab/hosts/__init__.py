@@ -1,8 +1,8 @@
 """Connects to hosts, starts agents and commands on them, undoes changes to them, and locks them."""
 
-from socklab.hosts.agent import Agent, Inbox
+from socklab.hosts.agent.channel import Agent, Inbox
+from socklab.hosts.agent.frames import Frame
 from socklab.hosts.connecting import open_hosts
-from socklab.hosts.frames import Frame
 from socklab.hosts.host import Host
 from socklab.hosts.lock import lock_hosts
 

@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from socklab.errors import HostError, InputError
-from socklab.hosts.frames import encode
-from socklab.hosts.process import Process
-from socklab.hosts.shell import Shell, with_environment
+from socklab.hosts.access.process import Process
+from socklab.hosts.access.shell import Shell, with_environment
+from socklab.hosts.agent.frames import encode
 
 Command = str | Sequence[str]
 """A line for `sh`, or a program and its arguments, which no shell interprets."""

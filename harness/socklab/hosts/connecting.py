@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Iterator
 
 from socklab.errors import HostError
+from socklab.hosts.agent.launchers import require_controller
 from socklab.hosts.host import Host
-from socklab.hosts.launchers import require_controller
 from socklab.scenario.inventory import Inventory, load_inventory
 
 
@@ -65,5 +65,5 @@ def open_hosts(
             others = [other for other in hosts.values() if not host.shares_network(other)]
             # Whatever its role, such a host's traffic does not take the interface that has its address.
             if others and (host.facts["nic"] == "lo" or host.facts["nic_driver"] == "dummy"):
-                host.face(others[0])
+                host.use_interface_towards(others[0])
         yield hosts

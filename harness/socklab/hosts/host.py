@@ -1,32 +1,26 @@
-"""A host: its connection, its agents, its facts and the commands that run on it."""
+"""A host as the rest of socklab sees it: its access, its agents, its facts and its commands, joined."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
-import queue
-import secrets
-import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from socklab.errors import HostError
-from socklab.hosts import launchers
+from socklab.hosts.access.host_access import Access
+from socklab.hosts.access.shell import Shell
+from socklab.hosts.access.step_log import step
 from socklab.hosts.addresses import family_of, first_of, is_loopback, source_towards
-from socklab.hosts.agent import HELLO_TIMEOUT_S, Agent, Inbox, next_frame
+from socklab.hosts.agent import launchers
+from socklab.hosts.agent.channel import Agent, Inbox
+from socklab.hosts.agent.host_agents import Agents
 from socklab.hosts.commands import Command, CommandResult, Scripts, conceal, program_of, run_command
-from socklab.hosts.facts import cores_first, facts_request, has_undo_records, parse_facts
-from socklab.hosts.frames import PROTOCOL
+from socklab.hosts.facts.host_facts import cores_first, facts_request, has_undo_records, parse_facts
 from socklab.hosts.network import Network
-from socklab.hosts.process import Process
-from socklab.hosts.shell import Connection, LocalShell, Shell
-from socklab.hosts.steps import step
 from socklab.hosts.undo import LOST_CONTACT, UndoList, finish_lists
 from socklab.scenario.inventory import LOCAL, Inventory
-
-if TYPE_CHECKING:
-    from socklab.hosts.ssh.login import Dialer
 
 _log = logging.getLogger(__name__)
 
@@ -51,23 +45,15 @@ class Host:
         self.kernel_id = ""
         """The boot id. Hosts with the same one share a kernel, its CPUs and its clock."""
         self.cpus: list[int] = []
-        self.hello: dict[str, Any] = {}
         self.facts: dict[str, Any] = {}
         self.capabilities: dict[str, dict[str, Any]] = {}
         self.network: Network
         """Set by `connect`."""
         self.locks: RunLocks | None = None
         self.has_undo_records = False
-        self._traceless = traceless
-        self._ssh_config = inventory.ssh_config
-        self._dialer: Dialer | None = None
-        self._connection: Connection | None = None
-        self._shell: Shell | None = None
-        self._argv: list[str] = []
-        self._installed = False
-        self._faced: Host | None = None
-        self._abandoned: set[str] = set()
-        self._reapers: list[threading.Thread] = []
+        self.access = Access(name, self.entry, inventory.ssh_config, traceless=traceless)
+        self.agents = Agents(name, self.access)
+        self._peer: Host | None = None
         self._undo_list: UndoList | None = None
         self._concealed: dict[str, str] = {}
 
@@ -85,63 +71,35 @@ class Host:
         """
         try:
             with self._step("connecting"):
-                self._shell = self._open_shell(time.monotonic() if began is None else began)
-                self.network = Network(self.entry, self._shell.reached, self._ask)
-                self._choose_launcher(self._shell)
-                if self._faced:
-                    self.face(self._faced)
+                shell = self.access.open(time.monotonic() if began is None else began)
+                self.network = Network(self.entry, shell.reached, self.agents.ask)
+                self._choose_launcher(shell)
+                if self._peer:
+                    self.use_interface_towards(self._peer)
         except BaseException:
-            self._disconnect()
+            self.access.disconnect()
             raise
-        self._reap()
-
-    def _open_shell(self, began: float) -> Shell:
-        if self.is_local:
-            return LocalShell(self.entry)
-        from socklab.hosts.ssh.login import Dialer, open_shell  # paramiko is slow to import
-
-        self._dialer = self._dialer or Dialer(self.entry, self._ssh_config)
-        self._connection = self._dialer.log_in(began)
-        with step(_log, f"host {self.name}: finding its shell and a folder for the agent"):
-            return open_shell(self._connection, self.entry, traceless=self._traceless)
+        self.agents.reap()
 
     def _choose_launcher(self, shell: Shell) -> None:
         refusals: list[str] = []
         for launcher in launchers.candidates(self.entry):
             try:
                 with step(_log, f"host {self.name}: trying the {launcher} launcher"):
-                    self._argv = launchers.install(launcher, self.entry, shell)
+                    self.agents.argv = launchers.install(launcher, self.entry, shell)
                     self._ask_facts()
             except HostError as error:
                 refusals.append(f"{launcher}: {str(error).removeprefix(f'probe on {self.name}: ')}")
                 continue
-            self.launcher, self._installed = launcher, True
-            self.facts |= shell.facts | (self._connection.facts if self._connection else {})
+            self.launcher, self.agents.installed = launcher, True
+            self.facts |= self.access.facts
             self.facts |= {"launcher": launcher, "launcher_reason": "; ".join(refusals) or None}
             return
         raise HostError("no agent starts there. " + ". ".join(refusals))
 
-    def _ask(self, question: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        inbox: Inbox = queue.SimpleQueue()
-        with contextlib.closing(self.start_helper("probe", inbox)) as agent:
-            hello = next_frame(inbox, agent, "hello", timeout_s=HELLO_TIMEOUT_S).head
-            if hello.get("protocol") != PROTOCOL:
-                raise HostError(
-                    f"the agent speaks protocol {hello.get('protocol')} and this socklab {PROTOCOL}; "
-                    "rebuild it from this version"
-                )
-            if hello.get("build") != (build := launchers.build_id()):
-                raise HostError(
-                    f"the agent was built from other sources (build {hello.get('build')}) than this socklab "
-                    f"({build}); rebuild it from this version"
-                )
-            agent.send(question)
-            return hello, next_frame(inbox, agent, question["type"]).head
-
     def _ask_facts(self) -> None:
         address = first_of(self.network.addresses, "auto")
-        hello, answer = self._ask(facts_request(address))
-        self.hello = hello
+        hello, answer = self.agents.ask(facts_request(address))
         self.platform = hello["platform"]
         self.kernel_id = answer["kernel_id"]
         self.cpus = cores_first(answer)
@@ -158,18 +116,19 @@ class Host:
             self.network.forget()
             self._ask_facts()
         self.facts = former | self.facts
-        if self._faced:
-            self.face(self._faced)
+        if self._peer:
+            self.use_interface_towards(self._peer)
 
     def ssh_interface(self) -> str | None:
         """The interface that has the address at which SSH reached the host."""
-        if self.is_local or not (self._shell and self._shell.reached):
+        shell = self.access.shell
+        if self.is_local or not (shell and shell.reached):
             return None
-        return self.network.facts_at(self._shell.reached[0]).get("nic")
+        return self.network.facts_at(shell.reached[0]).get("nic")
 
-    def face(self, other: Host) -> None:
+    def use_interface_towards(self, other: Host) -> None:
         """Takes the NIC facts from the interface by which this host reaches `other`, if it has a route."""
-        self._faced = other
+        self._peer = other
         with contextlib.suppress(HostError):  # a trial says what is wrong with the addresses
             own = self.address(family_of(other.address())) if self.entry.address else ""
             route = self.network.route(own, other.seen_by(self, other.address(), own))
@@ -182,41 +141,16 @@ class Host:
 
     def start_agent(self, role: str, inbox: Inbox, env: Mapping[str, str] | None = None) -> Agent:
         """Starts an agent without waiting for its hello. A failure arrives on the inbox."""
-        return self._start(role, inbox, env or {}, measures=True)
+        return self.agents.start(role, inbox, env or {}, self._require_lock_and_changes)
 
     def start_helper(self, role: str, inbox: Inbox) -> Agent:
         """Starts an agent that measures nothing, and so needs no lock."""
-        return self._start(role, inbox, {}, measures=False)
+        return self.agents.start(role, inbox, {})
 
-    def _start(self, role: str, inbox: Inbox, env: Mapping[str, str], *, measures: bool) -> Agent:
-        token, shell, argv = f"--id={role}-{secrets.token_hex(12)}", self._shell, self._argv
-
-        def spawn() -> Process:
-            if shell is None:
-                raise HostError("the host is not connected")
-            if measures and self.locks and not self.locks.held(self):
-                raise HostError("the lock on the host was lost")
-            if measures:
-                self._require_changes_in_place()
-            return shell.spawn([*argv, token], env)
-
-        def abandon(agent: Agent) -> None:
-            if measures and agent.ended and not agent.sent_a_frame and not self.is_local:
-                self._installed = False  # perhaps a cleaner of /tmp has taken its file
-            self._abandoned.add(token)
-            reaper = threading.Thread(target=self._reap, name="socklab-reap", daemon=True)
-            reaper.start()
-            self._reapers = [*filter(threading.Thread.is_alive, self._reapers), reaper]
-
-        return Agent(self.name, role, inbox, spawn, abandon)
-
-    def _reap(self) -> None:
-        """Kills agents that may not have exited. If the host is unreachable, the next `connect` does it."""
-        with contextlib.suppress(HostError):
-            for token in list(self._abandoned):
-                if shell := self._shell:
-                    shell.kill(token)
-                    self._abandoned.discard(token)
+    def _require_lock_and_changes(self) -> None:
+        if self.locks and not self.locks.held(self):
+            raise HostError("the lock on the host was lost")
+        self._require_changes_in_place()
 
     def run(
         self,
@@ -298,11 +232,11 @@ class Host:
             return count
 
     def scripts(self) -> Scripts:
-        if self._shell is None:
+        if self.access.shell is None:
             raise HostError("the host is not connected")
         if self.platform == "windows":
             raise HostError("socklab cannot run commands or undo changes on Windows; use a Linux host")
-        return Scripts(self._shell, self._argv, self._concealed)
+        return Scripts(self.access.shell, self.agents.argv, self._concealed)
 
     def _require_changes_in_place(self) -> None:
         if (undo_list := self._undo_list) and not undo_list.is_open():
@@ -363,8 +297,7 @@ class Host:
 
     def connected(self) -> bool:
         """Whether the host answers now, and its agent is in place. Takes a few seconds at most."""
-        connection = self._connection
-        return self._shell is not None and self._installed and (connection is None or connection.alive())
+        return self.agents.installed and self.access.answers()
 
     def alive(self) -> bool:
         """Whether the host answers, and its lock, if one was taken, is still held."""
@@ -379,22 +312,13 @@ class Host:
 
     def redial(self) -> None:
         """Connects again. The host may have rebooted, so the agent and the facts are renewed too."""
-        self._disconnect()
+        self.access.disconnect()
         self.connect()
-
-    def _disconnect(self) -> None:
-        if self._traceless and self._shell:
-            with contextlib.suppress(HostError):
-                self._shell.remove_agent()
-        connection, self._connection, self._shell = self._connection, None, None
-        if connection:
-            with step(_log, f"host {self.name}: disconnecting"):
-                connection.close()
 
     def close(self) -> None:
         """Undoes the recorded changes and disconnects. A failure is logged, so that it hides no other."""
         try:
-            if self._undo_list and self._connection and not self._connection.alive():
+            if self._undo_list and self.access.connection and not self.access.connection.alive():
                 raise HostError(f"host {self.name} does not answer; it will undo its changes by itself")
             self.undo()
         except HostError as error:
@@ -403,12 +327,8 @@ class Host:
             if self._undo_list:
                 self._undo_list.release()
                 self._undo_list = None
-            for reaper in self._reapers:
-                reaper.join(2)
-            self._disconnect()
-            dialer, self._dialer = self._dialer, None
-            if dialer:
-                dialer.close()
+            self.agents.await_reaping()
+            self.access.close()
 
 
 def _require_no_failures(failures: list[str]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from socklab.errors import HostError
-from socklab.hosts import launchers
+from socklab.hosts.access.process import LocalProcess, complete, deadline
+from socklab.hosts.agent import launchers
 from socklab.hosts.connecting import connect_all
 from socklab.hosts.host import Host
-from socklab.hosts.process import LocalProcess, complete, deadline
 from socklab.hosts.tuning import Refused
 from socklab.hosts.tuning.interface import LEAST_IPV6_MTU
 from socklab.scenario.inventory import HostEntry, Inventory

@@ -22,9 +22,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from socklab.errors import HostError
-from socklab.hosts.agent import HELLO_TIMEOUT_S, Inbox, next_frame
+from socklab.hosts.access.step_log import step
+from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, Inbox, next_frame
 from socklab.hosts.host import Host
-from socklab.hosts.steps import step
 
 LEASE_S = 30.0
 _RENEWALS_PER_LEASE = 6

@@ -7,8 +7,8 @@ from typing import Any
 
 from socklab.errors import HostError
 from socklab.hosts.addresses import family_of, first_of, needs_scope, resolve
-from socklab.hosts.facts import facts_request, parse_facts
-from socklab.hosts.network_settings import parse_settings, settings_request
+from socklab.hosts.facts.host_facts import facts_request, parse_facts
+from socklab.hosts.facts.network_settings import parse_settings, settings_request
 from socklab.scenario.inventory import HostEntry
 
 Ask = Callable[[dict[str, Any]], tuple[dict[str, Any], dict[str, Any]]]

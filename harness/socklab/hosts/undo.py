@@ -28,7 +28,8 @@ import time
 from collections.abc import Mapping
 
 from socklab.errors import HostError
-from socklab.hosts.agent import HELLO_TIMEOUT_S, Agent, Inbox, next_frame
+from socklab.hosts.access.process import Process, one_line
+from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, Agent, Inbox, next_frame
 from socklab.hosts.commands import (
     GRACE_S,
     TIMED_OUT,
@@ -40,7 +41,6 @@ from socklab.hosts.commands import (
     supervised,
     to_argv,
 )
-from socklab.hosts.process import Process, one_line
 
 RECORDS_IN = "/tmp"
 LEASE_S = 20.0

@@ -13,7 +13,7 @@ from socklab import __version__
 from socklab.errors import HostError, StoreError
 from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import Host, lock_hosts, open_hosts
-from socklab.hosts.launchers import require_controller
+from socklab.hosts.agent.launchers import require_controller
 from socklab.results.findings import Finding, warning
 from socklab.results.manifest import Manifest, Resumption, Retry
 from socklab.results.stored import StoredRun
@@ -118,7 +118,7 @@ class Runner:
             self._clear_earlier_changes(host)
         for sender in (self._hosts[name] for name in plan.senders if name not in plan.receivers):
             if not sender.entry.address and not sender.shares_network(receiver):
-                sender.face(receiver)  # its routes choose the interface, which need not be that of SSH
+                sender.use_interface_towards(receiver)  # which need not be the interface of SSH
         facts = {name: host.facts for name, host in self._hosts.items()}
         if self.folder:
             if self._lost:

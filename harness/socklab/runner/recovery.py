@@ -6,7 +6,7 @@ from datetime import datetime
 
 from socklab.errors import HostError
 from socklab.hosts import Host
-from socklab.hosts.shell import LoginRefused
+from socklab.hosts.access.shell import LoginRefused
 from socklab.results.stored import StoredRun
 from socklab.results.trial import TrialRow
 

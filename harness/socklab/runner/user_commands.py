@@ -6,8 +6,8 @@ import shlex
 from dataclasses import dataclass, field
 
 from socklab.hosts import Host
+from socklab.hosts.access.process import one_line
 from socklab.hosts.commands import CommandResult
-from socklab.hosts.process import one_line
 from socklab.hosts.tuning import Refused
 from socklab.results.findings import Finding, failed
 from socklab.results.trial import Row

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from socklab.builder import ResultBuilder
 from socklab.errors import HostError
 from socklab.hosts import Host
+from socklab.hosts.access.process import one_line
 from socklab.hosts.commands import GRACE_S, TIMED_OUT
-from socklab.hosts.process import one_line
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.measurement.traffic import quotient
 from socklab.results.findings import Finding, failed, unsupported

@@ -2,7 +2,7 @@
 
 from itertools import cycle, islice
 
-from socklab.hosts.topology import cpus_in
+from socklab.hosts.facts.topology import cpus_in
 from socklab.measurement.endpoints import Endpoint
 
 

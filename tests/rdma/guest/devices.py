@@ -16,7 +16,7 @@ from lab import tool
 from lab.network import BASIC_COMMANDS
 from rdma.guest import parts
 from rdma.guest.machine import Guest
-from socklab.hosts import launchers
+from socklab.hosts.agent import launchers
 
 BRIDGE = "ip link add top up type bridge; ip link set nic master top up"
 BOND = """ip link add bond0 up type bond mode active-backup miimon 100

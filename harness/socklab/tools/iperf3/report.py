@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from socklab.hosts.process import one_line
+from socklab.hosts.access.process import one_line
 from socklab.tools.iperf3.documents import Document
 
 Way = Literal["forward", "reverse"]

@@ -10,12 +10,12 @@ from typing import Any
 import paramiko
 
 from socklab.errors import HostError
-from socklab.hosts.process import READ_SIZE, Process, Tail
-from socklab.hosts.shell import LoginRefused, no_more_sessions
-from socklab.hosts.ssh.config import ANSWER_TIMEOUT_S, SshConfig
-from socklab.hosts.ssh.keys import Keys
-from socklab.hosts.ssh.known_hosts import KnownHost
-from socklab.hosts.ssh.paramiko_login import SSH_ERRORS, Login
+from socklab.hosts.access.process import READ_SIZE, Process, Tail
+from socklab.hosts.access.shell import LoginRefused, no_more_sessions
+from socklab.hosts.access.ssh.config import ANSWER_TIMEOUT_S, SshConfig
+from socklab.hosts.access.ssh.known_hosts import KnownHost
+from socklab.hosts.access.ssh.paramiko_login import SSH_ERRORS, Login
+from socklab.hosts.access.ssh.private_keys import Keys
 
 _PIECE = 32 << 10  # paramiko copies all that is left for each packet it sends
 

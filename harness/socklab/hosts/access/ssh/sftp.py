@@ -9,8 +9,8 @@ from typing import cast
 import paramiko
 
 from socklab.errors import HostError
-from socklab.hosts.process import Process, deadline
-from socklab.hosts.shell import Connection
+from socklab.hosts.access.process import Process, deadline
+from socklab.hosts.access.shell import Connection
 
 
 class _Stream:

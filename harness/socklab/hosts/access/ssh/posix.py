@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from socklab.errors import HostError
-from socklab.hosts.launchers import module_file
-from socklab.hosts.process import Outcome, Process, complete
-from socklab.hosts.shell import Connection, ForeignShell, kill_agent, start_with_environment
-from socklab.hosts.steps import step
+from socklab.hosts.access.process import Outcome, Process, complete
+from socklab.hosts.access.shell import Connection, ForeignShell, kill_agent, start_with_environment
+from socklab.hosts.access.step_log import step
+from socklab.hosts.agent.launchers import module_file
 from socklab.scenario.inventory import HostEntry
 
 _log = logging.getLogger(__name__)

@@ -14,18 +14,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from socklab.errors import HostError
-from socklab.hosts.shell import Connection, ForeignShell, NeedsSystemSsh, Shell
-from socklab.hosts.ssh import mux
-from socklab.hosts.ssh.askpass import NOBODY
-from socklab.hosts.ssh.attempts import one_attempt
-from socklab.hosts.ssh.config import SshConfig
-from socklab.hosts.ssh.master import Master
-from socklab.hosts.ssh.paramiko_ssh import ParamikoConnection
-from socklab.hosts.ssh.posix import PosixShell
-from socklab.hosts.ssh.prompts import who_answers
-from socklab.hosts.ssh.system_ssh import SystemSshConnection
-from socklab.hosts.ssh.windows import WindowsShell
-from socklab.hosts.steps import step
+from socklab.hosts.access.shell import Connection, ForeignShell, NeedsSystemSsh, Shell
+from socklab.hosts.access.ssh import mux
+from socklab.hosts.access.ssh.askpass import NOBODY
+from socklab.hosts.access.ssh.attempts import one_attempt
+from socklab.hosts.access.ssh.config import SshConfig
+from socklab.hosts.access.ssh.master import Master
+from socklab.hosts.access.ssh.paramiko_ssh import ParamikoConnection
+from socklab.hosts.access.ssh.posix import PosixShell
+from socklab.hosts.access.ssh.prompts import who_answers
+from socklab.hosts.access.ssh.system_ssh import SystemSshConnection
+from socklab.hosts.access.ssh.windows import WindowsShell
+from socklab.hosts.access.step_log import step
 from socklab.scenario.inventory import HostEntry
 
 SHELLS: tuple[Callable[[Connection, HostEntry, bool], Shell], ...] = (PosixShell, WindowsShell)

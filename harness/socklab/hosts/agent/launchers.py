@@ -9,7 +9,7 @@ from pathlib import Path
 
 import socklab
 from socklab.errors import HostError
-from socklab.hosts.shell import Shell
+from socklab.hosts.access.shell import Shell
 from socklab.scenario.inventory import LOCAL, HostEntry
 
 # importlib.util would do this in fewer words, but importing it costs every trial milliseconds.

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from socklab.errors import HostError
-from socklab.hosts.process import Process, complete
-from socklab.hosts.shell import LoginRefused, no_more_sessions
-from socklab.hosts.ssh.config import ANSWER_TIMEOUT_S, SshConfig
-from socklab.hosts.ssh.master import Master
-from socklab.hosts.ssh.mux import ServerRefused, Session
+from socklab.hosts.access.process import Process, complete
+from socklab.hosts.access.shell import LoginRefused, no_more_sessions
+from socklab.hosts.access.ssh.config import ANSWER_TIMEOUT_S, SshConfig
+from socklab.hosts.access.ssh.master import Master
+from socklab.hosts.access.ssh.mux import ServerRefused, Session
 
 
 class SystemSshConnection:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from socklab.errors import HostError
 from socklab.hosts.agent_messages import failure
-from socklab.hosts.evidence import interpret_evidence
-from socklab.hosts.facts import interpret_facts
+from socklab.hosts.facts.evidence import interpret_evidence
+from socklab.hosts.facts.host_facts import interpret_facts
 
 PROTOCOL = 1
 MARKER = b"\x00socklab-agent-1\n"

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from socklab.hosts import agent_messages
-from socklab.hosts.rdma_devices import rdma_counters, rdma_devices
-from socklab.hosts.smc_diag import smc_sockets
+from socklab.hosts.facts.rdma_devices import rdma_counters, rdma_devices
+from socklab.hosts.facts.smc_diag import smc_sockets
 
 _PATHS_WORST_FIRST = ("tcp", "smc-d", "preload", "smc-r", "rsocket")
 _KERNEL_COUNTERS = {

@@ -19,11 +19,11 @@ import threading
 from pathlib import Path
 
 from socklab.errors import HostError
-from socklab.hosts.ssh import askpass
-from socklab.hosts.ssh.askpass import NOBODY, PROGRAM, TERMINAL
-from socklab.hosts.ssh.config import SshConfig
-from socklab.hosts.ssh.mux import unix_socket
-from socklab.hosts.steps import step
+from socklab.hosts.access.ssh import askpass
+from socklab.hosts.access.ssh.askpass import NOBODY, PROGRAM, TERMINAL
+from socklab.hosts.access.ssh.config import SshConfig
+from socklab.hosts.access.ssh.mux import unix_socket
+from socklab.hosts.access.step_log import step
 
 PROMPT_TIMEOUT_S = 300
 

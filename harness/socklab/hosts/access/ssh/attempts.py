@@ -17,11 +17,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from socklab.errors import HostError
-from socklab.hosts.process import LocalProcess, complete
-from socklab.hosts.shell import LoginRefused, NeedsSystemSsh
-from socklab.hosts.ssh.config import SshConfig
-from socklab.hosts.ssh.failures import ProxyFailed
-from socklab.hosts.ssh.prompts import who_answers
+from socklab.hosts.access.process import LocalProcess, complete
+from socklab.hosts.access.shell import LoginRefused, NeedsSystemSsh
+from socklab.hosts.access.ssh.config import SshConfig
+from socklab.hosts.access.ssh.failures import ProxyFailed
+from socklab.hosts.access.ssh.prompts import who_answers
 
 REMEMBERED_S = 180
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from socklab.errors import HostError
-from socklab.hosts.frames import Frame, encode, read_frames
-from socklab.hosts.process import Process, describe_signal
+from socklab.hosts.access.process import Process, describe_signal
+from socklab.hosts.agent.frames import Frame, encode, read_frames
 
 Inbox: TypeAlias = "queue.SimpleQueue[tuple[Agent, Frame | HostError]]"
 

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from socklab.errors import HostError
-from socklab.hosts.process import READ_SIZE, Tail
+from socklab.hosts.access.process import READ_SIZE, Tail
 
 _VERSION = 4
 _HELLO, _NEW_SESSION, _NEW_TUNNEL = 0x00000001, 0x10000002, 0x10000008

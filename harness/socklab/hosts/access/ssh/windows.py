@@ -18,11 +18,11 @@ from typing import Any
 import paramiko
 
 from socklab.errors import HostError
-from socklab.hosts.process import Process, complete
-from socklab.hosts.shell import Connection, ForeignShell
-from socklab.hosts.ssh.posix import SLOWEST_UPLOAD, read_upload, server_address
-from socklab.hosts.ssh.sftp import open_sftp
-from socklab.hosts.steps import step
+from socklab.hosts.access.process import Process, complete
+from socklab.hosts.access.shell import Connection, ForeignShell
+from socklab.hosts.access.ssh.posix import SLOWEST_UPLOAD, read_upload, server_address
+from socklab.hosts.access.ssh.sftp import open_sftp
+from socklab.hosts.access.step_log import step
 from socklab.scenario.inventory import HostEntry
 
 _log = logging.getLogger(__name__)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from socklab.errors import HostError
-from socklab.hosts.shell import LoginRefused
-from socklab.hosts.ssh.askpass import NOBODY, TERMINAL
-from socklab.hosts.ssh.config import PROXY_STATUS, SshConfig
-from socklab.hosts.ssh.prompts import Prompts
+from socklab.hosts.access.shell import LoginRefused
+from socklab.hosts.access.ssh.askpass import NOBODY, TERMINAL
+from socklab.hosts.access.ssh.config import PROXY_STATUS, SshConfig
+from socklab.hosts.access.ssh.prompts import Prompts
 
 UNATTENDED = "load a key into ssh-agent, or use a terminal"
 

@@ -11,12 +11,12 @@ import time
 from pathlib import Path
 
 from socklab.errors import HostError
-from socklab.hosts.process import LocalProcess
-from socklab.hosts.ssh.askpass import NOBODY
-from socklab.hosts.ssh.config import SshConfig
-from socklab.hosts.ssh.failures import explain
-from socklab.hosts.ssh.prompts import PROMPT_TIMEOUT_S, Prompts, private_folder
-from socklab.hosts.steps import step
+from socklab.hosts.access.process import LocalProcess
+from socklab.hosts.access.ssh.askpass import NOBODY
+from socklab.hosts.access.ssh.config import SshConfig
+from socklab.hosts.access.ssh.failures import explain
+from socklab.hosts.access.ssh.prompts import PROMPT_TIMEOUT_S, Prompts, private_folder
+from socklab.hosts.access.step_log import step
 
 _log = logging.getLogger(__name__)
 

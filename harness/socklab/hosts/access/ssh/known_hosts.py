@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from socklab.errors import HostError
-from socklab.hosts.process import LocalProcess, complete
-from socklab.hosts.shell import NeedsSystemSsh
-from socklab.hosts.ssh.config import SshConfig
+from socklab.hosts.access.process import LocalProcess, complete
+from socklab.hosts.access.shell import NeedsSystemSsh
+from socklab.hosts.access.ssh.config import SshConfig
 
 
 class _Line(NamedTuple):

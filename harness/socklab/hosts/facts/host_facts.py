@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from socklab.hosts.agent_messages import failure
-from socklab.hosts.rdma_devices import rdma_devices
-from socklab.hosts.topology import SLOW_CORE_FILES, Topology, cpu_list
+from socklab.hosts.facts.rdma_devices import rdma_devices
+from socklab.hosts.facts.topology import SLOW_CORE_FILES, Topology, cpu_list
 
 RDMA_CORE_THAT_HANGS = 44
 """The rsockets of this release have been seen to hang and to crash with several connections."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from socklab.errors import HostError
-from socklab.hosts.process import LocalProcess, Process, complete
+from socklab.hosts.access.process import LocalProcess, Process, complete
 from socklab.scenario.inventory import HostEntry
 
 

@@ -14,16 +14,16 @@ import paramiko
 from paramiko.ssh_exception import IncompatiblePeer
 
 from socklab.errors import HostError
-from socklab.hosts.process import READ_SIZE, Tail, deadline
-from socklab.hosts.shell import LoginRefused, NeedsSystemSsh
-from socklab.hosts.ssh import mux
-from socklab.hosts.ssh.askpass import NOBODY
-from socklab.hosts.ssh.config import ANSWER_TIMEOUT_S, SshConfig
-from socklab.hosts.ssh.failures import UNATTENDED, explain_proxy, not_forwarded
-from socklab.hosts.ssh.keys import Keys
-from socklab.hosts.ssh.known_hosts import KnownHost
-from socklab.hosts.ssh.prompts import PROMPT_TIMEOUT_S, Prompts, private_folder, who_answers
-from socklab.hosts.steps import step
+from socklab.hosts.access.process import READ_SIZE, Tail, deadline
+from socklab.hosts.access.shell import LoginRefused, NeedsSystemSsh
+from socklab.hosts.access.ssh import mux
+from socklab.hosts.access.ssh.askpass import NOBODY
+from socklab.hosts.access.ssh.config import ANSWER_TIMEOUT_S, SshConfig
+from socklab.hosts.access.ssh.failures import UNATTENDED, explain_proxy, not_forwarded
+from socklab.hosts.access.ssh.known_hosts import KnownHost
+from socklab.hosts.access.ssh.private_keys import Keys
+from socklab.hosts.access.ssh.prompts import PROMPT_TIMEOUT_S, Prompts, private_folder, who_answers
+from socklab.hosts.access.step_log import step
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
 

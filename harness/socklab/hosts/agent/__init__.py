@@ -1,0 +1,1 @@
+"""Puts the agent on a host, starts it, and exchanges frames with it."""
