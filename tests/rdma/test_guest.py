@@ -259,8 +259,9 @@ def test_the_shipped_scenario_renders_its_tables(inventory, tmp_path):
     env = os.environ | {"SOCKLAB_LOCK": "/run/socklab.lock"}  # the guest's own /run
     done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stdout + done.stderr
-    for words in ("Streams", "Calls", "Tiers", "Winsock Direct", "ratio", "CPU", "rdma_software_device"):
-        assert words in done.stdout
+    for words in ("Streams", "Calls", "Tiers", "Winsock Direct", "ratio", "CPU", "emulated in software"):
+        assert words in " ".join(done.stdout.split())
     (folder,) = (path for path in tmp_path.iterdir() if path.is_dir())
+    assert "rdma_software_device" in str(socklab.load(folder))
     trials = socklab.load(folder).trials
     assert trials.groupby("path").received.sum().to_dict() == {"tcp": 400, "rsocket": 400, "smc-r": 400}

@@ -69,7 +69,7 @@ def test_the_commands_and_their_options():
         "run": "--hosts --sender --receiver --backend --proxy --set --out --tag --resume --allow --dry-run "
         "--strict --json",
         "list": "",
-        "show": "--format",
+        "show": "--format --all",
         "plot": "--kind --metric --x --case -o --output",
         "compare": "--by --metric --effect --history --no-history --strict --json --markdown",
         "explain": "--case --json",

@@ -47,6 +47,9 @@ def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path):
     if not scenario.search:
         assert done.exit_code == 0, done.output
         assert len(rows) == len(scenario.cases())
-    assert [case.label for case in scenario.cases() if (case.label or "") not in done.stdout] == []
-    assert max(len(line) for line in done.stdout.splitlines() if str(folder) not in line) <= 100
+    everything = CliRunner().invoke(cli, ["show", "--all", str(folder)]).stdout
+    assert [case.label for case in scenario.cases() if (case.label or "") not in everything] == []
+    assert (
+        max(len(line) for line in (done.stdout + everything).splitlines() if str(folder) not in line) <= 100
+    )
     assert len(list(folder.glob("*.png"))) >= len(scenario.plots or ["the default"])

@@ -113,7 +113,7 @@ def test_failures_come_before_what_only_needs_attention(tmp_path):
     assert said(stored(tmp_path, trials, state="interrupted", budget={"rtt_p50": "< 5us"}))[1:] == [
         "The run was interrupted, 1 of 5 trials failed (in “b”) and the budget rtt_p50 < 5us is broken by "
         "“a” and “b”.",
-        "In addition, “c” is unsupported and there is a warning (steal).",
+        "In addition, “c” is unsupported and the hypervisor gave the CPUs to other guests.",
     ]
 
 

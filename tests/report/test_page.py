@@ -70,7 +70,7 @@ def test_a_notebook_shows_tables_and_problems_as_text(troubled):
     html = socklab.load(troubled.folder)._repr_html_()
     assert "<script" not in html
     assert "the receiver said &lt;script&gt;" in html
-    assert html.count("<table>") == 3
+    assert html.count("<table>") == 4
 
 
 def test_a_history_shows_the_newest_run_of_each_scenario_and_lists_the_rest(tmp_path):

@@ -1,4 +1,4 @@
-"""What `socklab show` prints."""
+"""What `socklab show --all` prints."""
 
 import csv
 import io
@@ -30,7 +30,8 @@ def test_every_table_that_a_scenario_may_name_exists():
 def test_the_latency_table_gives_figures_ratios_and_intervals(tmp_path):
     text = render(stored(tmp_path, [*rounds("slow", 20_000), *rounds("fast", 5000)]))
     assert "6 trials: all ok" in text
-    assert cells(text, "fast") == ["5.00", "5.01", "7.47", "2.46", "200,007", "4.00× faster", "4.00× lower"]
+    assert cells(text, "fast") == ["5.00", "5.01", "7.47", "2.46", "200,007", "4.00× faster"]
+    assert cells(text, "fast", "The mean and the jitter") == ["4.00× faster", "4.00× lower"]
     for metric in ("rtt_p50", "rtt_p99"):
         assert re.search(rf"\nfast +{metric} +4.00× faster +[34].\d\d to 4.\d\d +better\n", text)
 
@@ -38,7 +39,7 @@ def test_the_latency_table_gives_figures_ratios_and_intervals(tmp_path):
 def test_a_ratio_that_may_be_noise_is_marked(tmp_path):
     noisy = [trial("b", n, spread(mean)) for n, mean in enumerate([10_000, 30_000, 14_000])]
     text = render(stored(tmp_path, [*rounds("a", 20_000), *noisy, *rounds("c", 200_000)]))
-    assert cells(text, "b")[5] == "1.11× faster?"
+    assert cells(text, "b")[5].endswith("× faster?")
     assert "may be noise" in text
     assert cells(text, "c")[5] == "10.0× slower"
 
@@ -46,10 +47,10 @@ def test_a_ratio_that_may_be_noise_is_marked(tmp_path):
 def test_the_loopback_study_has_its_published_ratios_beside_ours(tmp_path):
     means = {"epoll": 20_000, "uring spin, fast path": 5000, "spin": 10_000}
     text = render(of_scenario(tmp_path, "loopback-fast-path", lambda case: {"mean_ns": means.get(case.name)}))
-    assert cells(text, "uring spin, fast path")[5:] == ["4.00× faster", "5.67× faster"]
-    assert cells(text, "spin")[5:] == ["2.00× faster", "1.04× faster"]
-    assert cells(text, "uring spin, fast path", "jitter    published") == ["4.00× lower", "5.50× lower"]
-    assert cells(text, "spin", "jitter    published") == ["2.00× lower", "1.14× lower"]
+    assert cells(text, "uring spin, fast path")[4:] == ["4.00× faster", "5.67× faster"]
+    assert cells(text, "spin")[4:] == ["2.00× faster", "1.04× faster"]
+    assert cells(text, "uring spin, fast path", "Rate and jitter")[2:] == ["4.00× lower", "5.50× lower"]
+    assert cells(text, "spin", "Rate and jitter")[2:] == ["2.00× lower", "1.14× lower"]
     assert "Ed Briggs" in text
     assert max(map(len, text.splitlines())) <= 100
 

@@ -134,6 +134,7 @@ def test_it(socklab_run):
     (first,), (second,) = (work / "results").iterdir(), (work / "tested").iterdir()
     for form in ("table", "csv", "json", "markdown"):
         socklab_command("show", first, "--format", form)
+    socklab_command("show", first, "--all")
     socklab_command("compare", first, second)
     assert socklab_command("report", first, "-o", work / "report.html").exit_code == 0
 

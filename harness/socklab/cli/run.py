@@ -187,7 +187,7 @@ def _print_results(folder: Path, strict: bool, as_json: bool) -> list[str]:
     from socklab.runner.outcome import failures
 
     stored = StoredRun.open(folder)
-    click.echo(render(stored, "json" if as_json else "table").rstrip("\n"))
+    click.echo(render(stored, "json" if as_json else "table", short=True).rstrip("\n"))
     plot_errors = []
     if not as_json:
         click.echo(f"\nRun:  {folder}")

@@ -15,16 +15,17 @@ from socklab.errors import Error
     type=click.Choice(["table", "markdown", "csv", "json"], case_sensitive=False),
     default="table",
     show_default=True,
-    help="table and markdown print the answer and the tables. csv and json print one row for each trial.",
+    help="markdown prints the answer and every table. csv and json print one row for each trial.",
 )
-def show(run: str, output_format: str) -> None:
-    """Print the results of a stored run."""
+@click.option("--all", "everything", is_flag=True, help="Print every case, table and warning.")
+def show(run: str, output_format: str, everything: bool) -> None:
+    """Print the answer of a stored run, the picture of its ratios and its main table."""
     from socklab.report.text import render
     from socklab.results import StoredRun
 
     try:
         with unreadable_run_as_bad_input():
-            click.echo(render(StoredRun.open(run), output_format))
+            click.echo(render(StoredRun.open(run), output_format, short=not everything))
     except Error as error:
         if output_format == "json":
             print_run_json(None, error=str(error))

@@ -6,7 +6,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.ranking import Ranking, gain, rankings
 from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
-from socklab.report.notices import Notice, gate_name
+from socklab.report.notices import NOISE, Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
 from socklab.report.wording import counted, listed, quoted, some_of
 from socklab.results.gates import failed_checks
@@ -15,7 +15,6 @@ from socklab.results.metrics import METRICS
 from socklab.results.units import MISSING, digits, show
 
 _MOST_WORKLOADS = 3
-_MOST_WARNINGS = 3
 _VERDICTS = {"better": "better", "worse": "worse", "same": "the same", "inconclusive": "inconclusive"}
 
 
@@ -129,7 +128,8 @@ def _undecided(main: Ranking) -> str:
     seen = f": {quoted(change.case)} measured {change_text(change)}"
     if change.trials < 2:
         return f"{seen}, but one trial gives no interval"
-    return f"{seen}, which is inconclusive ({_sureness(change)})"
+    needed = f"; about {change.rounds_needed:,} rounds would decide it" if change.rounds_needed else ""
+    return f"{seen}, which is inconclusive ({_sureness(change)}){needed}"
 
 
 def _tally(main: Ranking) -> str:
@@ -237,10 +237,10 @@ def _doubts(summary: Summary, warnings: Sequence[Notice]) -> Iterable[str]:
         yield f"{some_of(cases, 'case')} did not run"
     if unsure := sum(c.outcome == "inconclusive" and not c.broken for c in summary.budget_checks):
         yield f"{counted(unsure, 'budget check')} passed only inconclusively"
-    if codes := list(dict.fromkeys(notice.kind.removeprefix("warning ") for notice in warnings)):
-        more = f" and {len(codes) - _MOST_WARNINGS} more" if len(codes) > _MOST_WARNINGS else ""
-        there = "there is a warning" if len(warnings) == 1 else "there are warnings"
-        yield f"{there} ({', '.join(codes[:_MOST_WARNINGS])}{more})"
+    bearing = [notice for notice in warnings if notice.bears]
+    yield from dict.fromkeys(NOISE[notice.code] for notice in bearing if notice.code in NOISE)
+    if count := sum(notice.code not in NOISE for notice in bearing):
+        yield f"{'a warning below bears' if count == 1 else f'{count:,} warnings below bear'} on the figures"
 
 
 def _trials(summary: Summary, status: str, one: str, several: str) -> Iterable[str]:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from socklab.analysis.compare.changes import Change
 from socklab.analysis.studies import published, published_ratio, ratio
 from socklab.analysis.summary import CaseSummary, Summary
-from socklab.report.ratio_text import UNSURE, UNSURE_NOTE, ratio_text
+from socklab.report.ratio_text import UNSURE, UNSURE_NOTE, change_text, ratio_text
 from socklab.report.table import Cell, Column, Table, outcome_cell, text_of
 from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import MISSING, Scale, digits, scale_for, show
+from socklab.workloads import headline_metrics
 
 Cases = Sequence[CaseSummary]
 Getter = Callable[[CaseSummary], float | None]
@@ -99,25 +101,51 @@ def words(heading: str, get: Callable[[CaseSummary], str | None], *, note: str =
     return fill
 
 
+def headline_change(summary: Summary, case: CaseSummary) -> Change | None:
+    """The case against its baseline in its workload's first headline metric, as the answer has it."""
+    return _change(summary, case, headline_metrics(case.workload)[0])
+
+
+def headline_ratio(summary: Summary, cases: Cases) -> Filled | None:
+    """The ratios that the answer and the picture show."""
+    (metric, *others) = dict.fromkeys(headline_metrics(case.workload)[0] for case in cases)
+    delay = metric.unit == "ns" and not others  # a table has several delays, and the rate stands beside this
+    heading = f"{statistic_of(metric)}\nvs baseline" if delay else "vs baseline"
+    return _ratios(heading, cases, [headline_change(summary, case) for case in cases])
+
+
 def vs_baseline(metric: Metric, heading: str) -> Field:
+    return lambda summary, cases: _ratios(heading, cases, [_change(summary, case, metric) for case in cases])
+
+
+def statistic_of(metric: Metric) -> str:
+    """The end of a delay's title, such as "p99.9"."""
+    return metric.title.rpartition(" ")[2]
+
+
+def _change(summary: Summary, case: CaseSummary, metric: Metric) -> Change | None:
+    """Cases of different workloads have no ratio."""
+    if case.baseline is None or case.baseline.workload != case.workload:
+        return None
+    key = case.name, metric.name
+    change = summary.changes().get(key) or summary.changes(metric.name).get(key)
+    return change if change and change.trials else None
+
+
+def _ratios(heading: str, cases: Cases, changes: Sequence[Change | None]) -> Filled | None:
     """Each case's ratio to its baseline, marked where the difference may be noise."""
 
-    def cell(summary: Summary, case: CaseSummary) -> Cell:
-        times = case.ratio(metric.column)
-        change = summary.changes(metric.name).get((case.name, metric.name))
-        if change is None or times is None:
+    def cell(case: CaseSummary, change: Change | None) -> Cell:
+        if change is None:
             return Cell(_BASELINE if case.baseline is case else MISSING, "quiet")
         if change.ci_low is None or change.ci_high is None or change.ci_low <= 1 <= change.ci_high:
-            return Cell(ratio_text(times, metric) + UNSURE, "quiet")
-        return Cell(ratio_text(times, metric))
+            return Cell(change_text(change) + UNSURE, "quiet")
+        return Cell(change_text(change))
 
-    def fill(summary: Summary, cases: Cases) -> Filled | None:
-        if all(case.baseline is case or case.ratio(metric.column) is None for case in cases):
-            return None
-        cells = [cell(summary, case) for case in cases]
-        return Filled(Column(heading), cells, UNSURE_NOTE * any(c.text.endswith(UNSURE) for c in cells))
-
-    return fill
+    if not any(changes):
+        return None
+    cells = [*map(cell, cases, changes)]
+    return Filled(Column(heading), cells, UNSURE_NOTE * any(c.text.endswith(UNSURE) for c in cells))
 
 
 def published_vs_baseline(metric: Metric, key: str = "") -> Field:

@@ -11,9 +11,11 @@ from socklab.report.columns import (
     Filled,
     computed,
     figure,
+    headline_ratio,
     per_second,
     published_figure,
     published_vs_baseline,
+    statistic_of,
     unless_zero,
     vs_baseline,
     words,
@@ -40,13 +42,8 @@ _SATURATED_NOTE = "A saturated role kept its busiest thread, or all its CPUs, bu
 _CPU_UNIT_NOTE = "A CPU unit is one percent of one CPU of a serving tier."
 
 
-def _statistic(name: str) -> str:
-    """The end of a delay's title, such as "p99.9"."""
-    return METRICS[name].title.rpartition(" ")[2]
-
-
 def _round_trips(*statistics: str) -> list[Field]:
-    return [figure(f"rtt_{s}", _statistic(f"rtt_{s}"), like=_DELAY_SCALE) for s in statistics]
+    return [figure(f"rtt_{s}", statistic_of(METRICS[f"rtt_{s}"]), like=_DELAY_SCALE) for s in statistics]
 
 
 def _delays(*names: str) -> list[Field]:
@@ -54,13 +51,24 @@ def _delays(*names: str) -> list[Field]:
     return [figure(name, "\n".join(METRICS[name].title.rsplit(" ", 1)), like=_DELAY_SCALE) for name in names]
 
 
-def _ratios(name: str, heading: str = "vs baseline") -> list[Field]:
+def _ratios(name: str, heading: str) -> list[Field]:
     return [vs_baseline(METRICS[name], heading), published_vs_baseline(METRICS[name])]
+
+
+def _headline(name: str) -> list[Field]:
+    """The ratio in the workload's headline metric, which has this name, and the published one."""
+    return [headline_ratio, published_vs_baseline(METRICS[name])]
 
 
 def _cpu(**names: str) -> list[Field]:
     """Each keyword is a role, and its value is what the table calls that role."""
     return [figure(f"{role}_cpu_percent", f"{name}\nCPU", note=_CPU_NOTE) for role, name in names.items()]
+
+
+def saturation(case: CaseSummary) -> float | None:
+    """How busy the case's busiest role was, in percent, if that role had no CPU time to spare."""
+    busiest = max(case.figure(f"{role}_saturation_percent") or 0 for role in ("sender", "proxy", "receiver"))
+    return busiest if busiest >= _SATURATED_PERCENT else None
 
 
 def _saturated(**names: str) -> Field:
@@ -130,46 +138,49 @@ def _reply_kinds(case: CaseSummary) -> str | None:
     return "; ".join(f"{kind}: {count:,}" for kind, count in counts.most_common()) or None
 
 
-def _fairness(case: CaseSummary) -> float | None:
+def fairness(case: CaseSummary) -> float | None:
     """A single flow has no other to be fair to."""
     alone = case.setting("flows") == 1 and "," not in (case.setting("sender_host") or "")
     return None if alone else case.figure("fairness")
 
 
-_FAIRNESS = computed("fairness", _fairness, "number")
+_FAIRNESS = computed("fairness", fairness, "number")
 _SATURATED = _saturated(sender="client", proxy="proxy", receiver="server")
 _REPLIES = [unless_zero("errors"), unless_zero("misses"), words("replies", _reply_kinds)]
+_JITTER = figure(JITTER.name, "jitter", like=_DELAY_SCALE, note="Jitter is p99 minus p50.")
+_SERVICE = [_LOSS, *_REPLIES, _FAIRNESS, _SATURATED]
+_MEAN_RATIOS = _ratios(LATENCY.name, "mean\nvs baseline")
+_JITTER_RATIOS = [vs_baseline(JITTER, "jitter\nvs baseline"), published_vs_baseline(JITTER, JITTER_CUT)]
 _LATENCY: Layout = {
     "Round-trip latency": [
         *_round_trips("mean", "p50", "p99"),
-        figure(JITTER.name, "jitter", like=_DELAY_SCALE, note="Jitter is p99 minus p50."),
+        _JITTER,
         figure(_RATE, "round\ntrips/s"),
-        _LOSS,
-        *_REPLIES,
-        _FAIRNESS,
-        _SATURATED,
-        *_ratios(LATENCY.name, "mean\nvs baseline"),
-        vs_baseline(JITTER, "jitter\nvs baseline"),
-        published_vs_baseline(JITTER, JITTER_CUT),
-    ]
+        headline_ratio,
+        *_SERVICE,
+    ],
+    "The mean and the jitter against the baseline": [*_MEAN_RATIOS, *_JITTER_RATIOS],
+}
+#: The published studies of loopback compare means, so their main table does too.
+_LOOPBACK: Layout = {
+    "Round-trip latency": [*_round_trips("mean", "p50", "p99"), headline_ratio, *_MEAN_RATIOS, *_SERVICE],
+    "Rate and jitter": [figure(_RATE, "round\ntrips/s"), _JITTER, *_JITTER_RATIOS],
 }
 _PACED: Layout = {
     "Latency at a fixed rate, measured from each request's scheduled send time": [
         figure("offered_per_s", "requests/s"),
         figure(_RATE, "replies/s"),
         *_round_trips("p50", "p99", "p999", "max"),
-        _LOSS,
-        *_REPLIES,
+        headline_ratio,
         unless_zero("unsent"),
-        _FAIRNESS,
-        _SATURATED,
+        *_SERVICE,
     ],
     "The two parts of that latency: service time (from the actual send) and send lag": _delays(
         *(f"{part}_{statistic}" for part in ("service", "send_lag") for statistic in ("p50", "p99", "max"))
     ),
 }
 _UNDER_LOAD: Layout = {
-    "Latency under load": [*_beside_idle("p50"), *_beside_idle("p99"), _LOSS, *_REPLIES],
+    "Latency under load": [*_beside_idle("p50"), *_beside_idle("p99"), headline_ratio, _LOSS, *_REPLIES],
     "The background load": [
         words("workload", lambda case: case.setting("background")),
         figure("background_goodput", "goodput"),
@@ -180,7 +191,7 @@ _UNDER_LOAD: Layout = {
 _FLOOD: Layout = {
     "Datagrams delivered": [
         figure(_RATE, "datagrams/s"),
-        *_ratios(_RATE),
+        *_headline(_RATE),
         figure("link_share"),
         computed("share\nreceived", lambda c: ratio(c.figure("received"), c.figure("sent")), "ratio"),
         _FAIRNESS,
@@ -215,7 +226,7 @@ _FLOOD: Layout = {
 _STREAM: Layout = {
     "Streams": [
         figure("goodput"),
-        *_ratios("goodput"),
+        *_headline("goodput"),
         *map(_direction, ("forward", "reverse")),
         words("limited by", _limits),
         unless_zero("link_dropped", "dropped by\nthe link"),
@@ -233,7 +244,7 @@ _STREAM: Layout = {
 _RPC: Layout = {
     "Calls": [
         figure(_RATE, "calls/s"),
-        *_ratios(_RATE),
+        *_headline(_RATE),
         *_round_trips("p50", "p99", "p999"),
         _LOSS,
         *_REPLIES,
@@ -250,7 +261,7 @@ _RPC: Layout = {
 _CONNECT: Layout = {
     "A new connection for each request": [
         figure(_RATE, "connections/s"),
-        *_ratios(_RATE),
+        *_headline(_RATE),
         *_delays("connect_p50", "connect_p99", "rtt_p50", "rtt_p99"),
         _FAIRNESS,
         *_REPLIES,
@@ -260,7 +271,7 @@ _CONNECT: Layout = {
 _TIERED: Layout = {
     "Tiers": [
         figure(_RATE, "pages/s"),
-        *_ratios(_RATE),
+        *_headline(_RATE),
         *_round_trips("p99"),
         _FAIRNESS,
         *_cpu(receiver="front", backend="backend"),
@@ -278,7 +289,7 @@ _TIERED: Layout = {
 #: By the name that a scenario's `table` or a workload's `tables` gives.
 LAYOUTS: dict[str, Layout] = {
     "latency": _LATENCY,
-    "loopback": _LATENCY,
+    "loopback": _LOOPBACK,
     "paced": _PACED,
     "under-load": _UNDER_LOAD,
     "flood": _FLOOD,

@@ -4,16 +4,31 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from socklab.analysis.differences import version_of
 from socklab.analysis.summary import Summary
+from socklab.report.columns import headline_change
 from socklab.report.table import Tone, outcome_cell
+from socklab.results.findings import Finding, findings_of
 from socklab.results.gates import failed_checks
 from socklab.results.manifest import GateCheck
-from socklab.results.trial import TrialRow, TrialWarning
+from socklab.results.stored import MEASURED
+from socklab.results.trial import TrialRow
 
 _MOST_NAMED = 4
+
+#: The warnings that the machine made the trials scatter, in the words of the answer.
+NOISE = {
+    "other_load": "other programs used the same CPUs",
+    "steal": "the hypervisor gave the CPUs to other guests",
+    "drift": "the speed changed during a trial",
+    "two_modes": "the round trips have two peaks",
+}
+#: These concern the CPU costs, the raw samples or the stages, on which no answer rests. Any other does bear.
+_DETAILS = {
+    *("cpu_shared_kernel", "cpu_spinning", "cpu_not_counted", "samples_capped", "sized_to_host"),
+    *("loss_not_split", "stamps_missing", "scheduler_stamps", "clock_stepped", "hardware_stamps_unused"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +39,9 @@ class Notice:
     where: str
     text: str
     tone: Tone
+    code: str = ""
+    bears: bool = True
+    """Whether it bears on the answer. The short output leaves out the warnings that do not."""
 
     def __str__(self) -> str:
         return f"{self.kind}{f' ({self.where})' if self.where else ''}: {self.text}"
@@ -59,18 +77,32 @@ def gate_name(check: GateCheck) -> str:
 
 def warnings_of(summary: Summary) -> list[Notice]:
     """Each warning once, however many trials raised it, unless it is already given as a trial's reason."""
-    groups: dict[tuple[str, str], list[tuple[TrialRow, TrialWarning]]] = {}
+    groups: dict[tuple[str, str], list[tuple[TrialRow, Finding]]] = {}
     for row in summary.run.rows:
-        for warning in row["warnings"] or []:
-            if not _explains(warning, row):
-                key = warning["code"], _without_numbers(warning["remedy"])
-                groups.setdefault(key, []).append((row, warning))
+        for finding in findings_of(row):
+            if not _explains(finding, row):
+                groups.setdefault((finding.code, _without_numbers(finding.remedy)), []).append((row, finding))
     notices = []
     for (code, _), raised in groups.items():
-        cause = _causes([warning["cause"] for _, warning in raised])
-        text = _with_remedies(cause, [raised[0][1]["remedy"]])
-        notices.append(Notice(f"warning {code}", _where(summary, [row for row, _ in raised]), text, "warn"))
+        rows, findings = [row for row, _ in raised], [finding for _, finding in raised]
+        text = _with_remedies(_causes([finding.cause for finding in findings]), [findings[0].remedy])
+        bears = _noise_bears(summary, rows) if code in NOISE else code not in _DETAILS
+        notices.append(Notice(f"warning {code}", _where(summary, rows), text, "warn", code, bears))
     return [*notices, *_imprecise(summary), *_mixed_versions(summary)]
+
+
+def _noise_bears(summary: Summary, rows: list[TrialRow]) -> bool:
+    """An interval allows for a few noisy trials, so they matter only where they leave a ratio undecided.
+
+    Noise in most trials of a case can shift its figure without widening any interval.
+    """
+    for name, noisy in Counter(row["case"] for row in rows if row["status"] in MEASURED).items():
+        if 2 * noisy > len(summary.by_name[name].measured):
+            return True
+    names = {row["case"] for row in rows}
+    changes = [change for case in summary.cases if (change := headline_change(summary, case))]
+    undecided = [change for change in changes if change.verdict == "inconclusive"]
+    return not changes or any(names & {change.case, change.against} for change in undecided)
 
 
 def _imprecise(summary: Summary) -> Iterable[Notice]:
@@ -114,17 +146,16 @@ def _statuses(summary: Summary, status: str) -> Iterable[Notice]:
 
 def _reasons(row: TrialRow) -> list[tuple[str, list[str]]]:
     """A degraded trial's causes are kept apart, so that one which other trials share is said once."""
-    faults = [warning for warning in row["warnings"] or [] if _explains(warning, row)]
-    if row["status"] == "degraded" and "; ".join(fault["cause"] for fault in faults) == row["reason"] != "":
-        return [(fault["cause"], [fault["remedy"]]) for fault in faults]
-    return [(row["reason"] or "no reason was stored", [fault["remedy"] for fault in faults])]
+    causes = [finding for finding in findings_of(row) if _explains(finding, row)]
+    if row["status"] == "degraded" and causes:
+        return [(finding.cause, [finding.remedy]) for finding in causes]
+    return [(row["reason"] or "no reason was stored", [finding.remedy for finding in causes])]
 
 
-def _explains(warning: TrialWarning, row: TrialRow) -> bool:
-    return row["status"] != "ok" and bool(warning["cause"]) and warning["cause"] in (row["reason"] or "")
+def _explains(finding: Finding, row: TrialRow) -> bool:
+    return row["status"] != "ok" and finding.severity in (row["status"], "hint")
 
 
-@lru_cache(maxsize=256)
 def _without_numbers(text: str) -> str:
     """Messages that differ only in their numbers are grouped as one."""
     return re.sub(r"(?<![\w.-])\d[\d.,]*( ?[nµum]?s\b)?", "#", text)

@@ -16,8 +16,8 @@ from socklab.report.wording import quoted
 from socklab.results.units import MISSING
 
 MOST_ROWS = 40
-_MOST_TEXT_ROWS = 12
 _NARROWEST_TRACK, _WIDEST_TRACK = 15, 41
+_NARROWEST_NAME = 18
 _LEAST_REACH = math.log(1.1)  # so that a difference of 1% looks small
 _FACTORS = (1.05, 1.1, 1.2, 1.5, 2, 3, 5, *(step * 10**n for n in range(1, 7) for step in (1, 3)))
 
@@ -129,18 +129,20 @@ def panels(summary: Summary, most: int = MOST_ROWS, *, first_metric: bool = Fals
     return found
 
 
-def terminal_chart(summary: Summary, width: int) -> list[str]:
+def terminal_chart(summary: Summary, width: int, most: int = MOST_ROWS) -> list[str]:
     """A block for each workload's first metric. One ratio needs no picture."""
-    found = panels(summary, _MOST_TEXT_ROWS, first_metric=True)
+    found = panels(summary, most, first_metric=True)
     return [block for panel in found if len(panel.marks) > 1 and (block := _block(panel, width))]
 
 
 def _block(panel: Panel, width: int) -> str:
     names = [printable(mark.change.case) for mark in panel.marks]
-    name_width, text_width = max(map(cell_len, names)), max(len(mark.text) for mark in panel.marks)
-    room = min(width - name_width - text_width - len("inconclusive") - 8, _WIDEST_TRACK)
-    if room < _NARROWEST_TRACK:
+    longest, text_width = max(map(cell_len, names)), max(len(mark.text) for mark in panel.marks)
+    free = width - text_width - len("inconclusive") - 8
+    name_width = min(longest, free - _NARROWEST_TRACK)  # a longer name wraps
+    if name_width < min(longest, _NARROWEST_NAME):
         return ""
+    room = min(free - name_width, _WIDEST_TRACK)
     lines = wrap(f"{panel.title} (|), with 95% intervals; right is {panel.words[1]}", width)
     for name, mark in zip(names, panel.marks, strict=True):
         low, at, high, base = (
@@ -152,5 +154,7 @@ def _block(panel: Panel, width: int) -> str:
         track[base] = "|"
         track[at] = "o"
         figures = f"{mark.text:>{text_width}}  {mark.change.verdict}"
-        lines.append(f"  {set_cell_size(name, name_width)}  {''.join(track)}  {figures}")
+        first, *rest = wrap(name, name_width, "  ")
+        lines.append(f"  {set_cell_size(first, name_width)}  {''.join(track)}  {figures}")
+        lines += [f"  {line}" for line in rest]
     return "\n".join([*lines, *(wrap(panel.note, width) if panel.note else [])])

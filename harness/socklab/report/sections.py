@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -20,6 +20,7 @@ from socklab.report.notices import count_trials
 from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Cell, Column, Rows, Table, outcome_cell, text_columns
 from socklab.results import StoredRun
+from socklab.results.manifest import SearchResult
 from socklab.results.metrics import METRICS, metric
 from socklab.results.units import MISSING, digits, known, show, show_mean
 from socklab.workloads import stored_workload
@@ -47,21 +48,24 @@ def tags(run: StoredRun) -> str:
 
 
 def capacity(summary: Summary) -> Iterable[Table]:
-    if not summary.searches:
-        return
+    if summary.searches:
+        yield capacity_table(summary.searches)
+
+
+def capacity_table(searches: Sequence[SearchResult]) -> Table:
     rows = []
-    for search in summary.searches:
+    for search in searches:
         found, steps = search.get("capacity_per_s"), search.get("steps") or []
         above = [step["rate"] for step in steps if not step["passed"] and step["rate"] > (found or 0)]
         budget = ", ".join(f"{name} {bound}" for name, bound in (search.get("budget") or {}).items())
         rates = [digits(found) if found else "none", digits(min(above)) if above else MISSING]
         rows.append([search["case"], budget, *rates, str(len(steps))])
     headings = ["capacity\nmessages/s", "next rate\nthat failed", "rates\ntried"]
-    notes = [f"{search['case']}: {search['note']}" for search in summary.searches if search.get("note")]
-    if any(metric(name).totalled for search in summary.searches for name in search.get("budget") or {}):
+    notes = [f"{search['case']}: {search['note']}" for search in searches if search.get("note")]
+    if any(metric(name).totalled for search in searches for name in search.get("budget") or {}):
         notes.append("A budget on a count is for the mean trial, and the other tables add up all trials.")
     columns = [CASE, Column("budget", text=True), *map(Column, headings)]
-    yield Table("Capacity: the highest rate that met the budget", columns, rows, notes)
+    return Table("Capacity: the highest rate that met the budget", columns, rows, notes)
 
 
 def figures(summary: Summary) -> Iterable[Table | None]:
@@ -172,7 +176,7 @@ def cost(summary: Summary) -> Iterable[Table | None]:
         yield table
 
 
-#: Everything that `show` prints. To add a kind of table, add its function here.
+#: Everything that `show --all` prints. To add a kind of table, add its function here.
 SECTIONS: list[Section] = [capacity, figures, stage_tables.tables, agents, verdicts, budgets, cost]
 
 

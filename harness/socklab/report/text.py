@@ -11,6 +11,7 @@ from socklab.report import sections
 from socklab.report.answer import answer
 from socklab.report.notices import Notice, problems_of, warnings_of
 from socklab.report.ratio_chart import terminal_chart
+from socklab.report.short import short_text
 from socklab.report.table import markdown_text, paragraph, printable, terminal_width, wrap
 from socklab.results import StoredRun
 from socklab.results.folder import FORMAT
@@ -19,8 +20,10 @@ from socklab.results.schema import column_names
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def render(run: StoredRun, format: str = "table") -> str:
-    """The text has no final newline."""
+def render(run: StoredRun, format: str = "table", *, short: bool = False) -> str:
+    """The text has no final newline. Only the format "table" has a `short` form."""
+    if short and format == "table":
+        return short_text(Summary(run))
     renderers = {"table": _terminal, "markdown": _markdown, "csv": _csv, "json": _json}
     if format not in renderers:
         raise InputError(f"There is no format {format!r}. Use one of: {', '.join(renderers)}.")

@@ -242,19 +242,17 @@ def _integers(column: pa.Array | pa.ChunkedArray) -> Integers:
 
 def _histograms_of(table: pa.Table) -> dict[tuple[str, int], Histogram]:
     """By the name of the delay and the number of the trial."""
-    found = {}
+    lows, counts = (table.column(name).combine_chunks() for name in ("lows_ns", "counts"))
+    if not lows.value_lengths().equals(counts.value_lengths()):
+        raise ValueError("a histogram does not have one count for each bucket")
+    ends = _integers(lows.value_lengths()).cumsum()
+    all_buckets = np.split(buckets_of(_integers(lows.flatten())), ends)
+    all_counts = np.split(_integers(counts.flatten()), ends)
     totals = table.select(["name", "trial", "min_ns", "max_ns", "sum_ns"]).to_pylist()
-    for row, lows, counts in zip(totals, table["lows_ns"], table["counts"], strict=True):
-        if not (lows.is_valid and counts.is_valid) or len(lows) != len(counts):
-            raise ValueError("a histogram does not have one count for each bucket")
-        found[row["name"], row["trial"]] = Histogram(
-            buckets_of(_integers(lows.values)),
-            _integers(counts.values),
-            row["min_ns"],
-            row["max_ns"],
-            row["sum_ns"],
-        )
-    return found
+    return {
+        (row["name"], row["trial"]): Histogram(buckets, own, row["min_ns"], row["max_ns"], row["sum_ns"])
+        for row, buckets, own in zip(totals, all_buckets, all_counts, strict=False)  # the last part is empty
+    }
 
 
 def _joined(name: str, committed: pa.Table | None, entries: list[dict[str, Any]]) -> pa.Table:
