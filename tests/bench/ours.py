@@ -10,7 +10,7 @@ from pathlib import Path
 import socklab
 from socklab.hosts import open_hosts
 from socklab.scenario.inventory import HostEntry, Inventory
-from socklab.trial import Member, Placement, run_interleaved, run_trial
+from socklab.trial import Member, Placement, run_trial, run_trials
 
 SENDER_CPU, RECEIVER_CPU = sorted(os.sched_getaffinity(0))[-2:]
 DURATION_S = 0.2
@@ -51,13 +51,13 @@ def in_slices(contenders, rounds):
     rows, shuffler = {name: [] for name in contenders}, random.Random(1)
     for repetition in range(rounds):
         members = {
-            name: Member(_case(slice="2ms", **settings), Placement([host], [host]))
+            name: Member(_case(slice="2ms", **settings), Placement([host], [host]), repetition)
             for name, (host, settings) in shuffler.sample(list(contenders.items()), len(contenders))
         }
-        known = {member.case.id for member in members.values()}
-        list(run_interleaved(list(members.values()), repetition, shuffler, known))
+        known = dict.fromkeys(member.case.name for member in members.values())
+        list(run_trials(list(members.values()), shuffler, known))
         for name, member in members.items():
-            rows[name].append(_measured(member.trial.row))
+            rows[name].append(_measured(member.result.build().row))
     return rows
 
 

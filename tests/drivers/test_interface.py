@@ -5,64 +5,70 @@ from types import SimpleNamespace
 import pytest
 
 import socklab
-from socklab.drivers import events
+from socklab.drivers import Driver, events
 from socklab.results.findings import failed
-from socklab.trial import Placement, coordinator
+from socklab.trial import Placement, state_machine
 from socklab.trial.placement import assign_roles
 
 
-class Scripted:
-    """Answers each call at once. A sender finishes as soon as it has started, with `fault`."""
+@pytest.fixture
+def play(monkeypatch):
+    """Runs a trial whose drivers answer at once. Its sender ends as soon as it starts, with `failure`."""
 
-    def __init__(self, endpoint, messages, calls, fault):
-        self.endpoint, self._messages, self._calls, self._fault = endpoint, messages, calls, fault
+    def run(failure=None, **settings):
+        calls, findings = [], []
 
-    def _answer(self, call, *answers):
-        self._calls.append(f"{call} {self.endpoint.role}")
-        for answer in answers:
-            self._messages.put((self, answer))
+        class Scripted(Driver):
+            def note(self, call, *answers):
+                calls.append(f"{call} {self.endpoint.role}")
+                self.tell(*answers)
 
-    def prepare(self, hop, backend, **_):
-        self.hop, self.backend = hop, backend
-        listening = [events.Listening({"at": self.endpoint.role}), events.Reached("accepted")]
-        self._answer("prepare", *([] if hop.peer else listening), events.Ready({}))
+            def prepare(self, settings, server):
+                listening = events.Listening({"at": self.endpoint.role})
+                call = f"connect to {server.listening['at']} from" if server else "listen at"
+                self.note(call, listening, events.Reached("accepted"), events.Ready({}))
 
-    def start(self):
-        finished = [events.Finished(None, self._fault)] if self.endpoint.role == "sender" else []
-        self._answer("start", events.Reached("started"), *finished)
+            def start(self):
+                finished = [events.Finished(None, failure)] if self.endpoint.role == "sender" else []
+                self.note("start", events.Reached("started"), *finished)
 
-    def stop(self, totals_sent, after_fault=False):
-        self._answer("stop", events.Finished(None, None))
+            def stop(self):
+                self.note("stop", events.Finished(None, None))
 
-    def read(self, message):
-        return message
+            def abort(self):
+                self.note("abort", events.Finished(None, None))
+                return True
 
-    def release(self):
-        pass
+            def close(self):
+                self.note("close")
 
-    def close(self):
-        self._answer("close")
+            def add_figures(self, builder, groups):
+                pass
+
+        monkeypatch.setattr(state_machine, "driver_for", Scripted)
+        host = SimpleNamespace(name="a", kernel_id="a", cpus=[0], facts={})
+        (case,) = socklab.Scenario(**settings).cases()
+        machine = state_machine.StateMachine(case, assign_roles(case, Placement([host], [host])))
+        machine.begin(None)
+        machine.hand_in(SimpleNamespace(add=lambda *found: findings.extend(found)))
+        assert machine.closed and findings == ([failure] if failure else [])
+        return calls
+
+    return run
 
 
-@pytest.mark.parametrize("fault", [None, failed("agent_failed", "the sender broke")])
-def test_the_steps_of_a_trial_with_three_tiers(monkeypatch, fault):
-    calls, drivers = [], {}
-
-    def open_driver(endpoint, messages):
-        return drivers.setdefault(endpoint.role, Scripted(endpoint, messages, calls, fault))
-
-    monkeypatch.setattr(coordinator, "open_driver", open_driver)
-    host = SimpleNamespace(name="a", kernel_id="a", cpus=[0], facts={})
-    (case,) = socklab.Scenario(workload="tiered", transport="unix", backend={"size": 99}).cases()
-
-    faults = coordinator.Coordinator(assign_roles(case, Placement([host], [host]))).run()
-
-    assert faults == ([fault] if fault else [])
-    assert calls == [
-        *("prepare backend", "prepare receiver", "prepare sender"),
+@pytest.mark.parametrize(("failure", "end"), [(None, "stop"), (failed("agent_failed", "it broke"), "abort")])
+def test_the_steps_of_a_trial_with_three_tiers(play, failure, end):
+    assert play(failure, workload="tiered") == [
+        *("listen at backend", "connect to backend from receiver", "connect to receiver from sender"),
         *("start receiver", "start backend", "start sender"),
-        *("stop receiver", "stop backend", "close sender", "close receiver", "close backend"),
+        *(f"{end} receiver", f"{end} backend", "close sender", "close receiver", "close backend"),
     ]
-    assert drivers["sender"].hop.peer == {"at": "receiver"}
-    to_backend = drivers["receiver"].backend
-    assert (to_backend.peer, to_backend.settings.size) == ({"at": "backend"}, 99)
+
+
+def test_a_proxy_is_one_more_tier_and_is_stopped_before_its_server(play):
+    assert play(proxy={"command": "relay {port}"}) == [
+        *("listen at receiver", "connect to receiver from proxy", "connect to proxy from sender"),
+        *("start receiver", "start proxy", "start sender"),
+        *("stop proxy", "stop receiver", "close sender", "close proxy", "close receiver"),
+    ]

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 import socklab
 from lab import wait_until
+from lab.replacing import real_trial, replace_trials
 from socklab.cli import cli
 from socklab.errors import HostError
-from socklab.trial import run_trial
 
 THREE_CASES = """
 seed = 5  # runs the cases as listed
@@ -119,9 +119,9 @@ def test_an_agent_file_deleted_between_trials_is_uploaded_again(ssh_lab, monkeyp
     def after_a_cleaner(case, placement, repetition):
         if folder := next(doomed, None):
             shutil.rmtree(folder)
-        return run_trial(case, placement, repetition)
+        return real_trial(case, placement, repetition)
 
     doomed = iter([None, ssh_lab.b.home / ".cache"])
-    monkeypatch.setattr("socklab.runner.batches.run_trial", after_a_cleaner)
+    replace_trials(monkeypatch, after_a_cleaner)
     run = socklab.run(count=20, warmup=0, repetitions=2, **ssh_lab.placement)
     assert run.trials[["status", "retries"]].values.tolist() == [["ok", 0], ["ok", 1]]

@@ -20,7 +20,7 @@ import pytest
 
 import socklab
 from lab import wait_until
-from socklab.runner import batches
+from lab.replacing import real_trial, replace_trials
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1800)]
 
@@ -41,7 +41,7 @@ case = [
 ]
 """
 # A fault during a trial's set-up would otherwise be waited out for half a minute.
-CONTROLLER = "import socklab.cli, socklab.trial.coordinator as c; c.SET_UP_S = 2; socklab.cli.main()"
+CONTROLLER = "import socklab.cli, socklab.trial.dispatch as c; c.SET_UP_S = 2; socklab.cli.main()"
 FAULTS = {"kill": 6, "stop": 4, "data": 4, "mgmt": 2, "sshd": 2, "controller": 1, "none": 2}
 
 
@@ -131,7 +131,7 @@ def test_random_kills_stops_and_cuts(lab, seed):
 
 
 def test_a_sweep_of_two_thousand_trials_leaks_nothing(ssh_lab, monkeypatch):
-    run_trial, marks, cpu_s = batches.run_trial, {}, []
+    marks, cpu_s = {}, []
 
     def watched(*arguments):
         cpu_s.append(time.process_time())
@@ -140,9 +140,9 @@ def test_a_sweep_of_two_thousand_trials_leaks_nothing(ssh_lab, monkeypatch):
             gc.collect()
             resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
             marks[len(cpu_s)] = len(list(Path("/proc/self/fd").iterdir())), threading.active_count(), resident
-        return run_trial(*arguments)
+        return real_trial(*arguments)
 
-    monkeypatch.setattr(batches, "run_trial", watched)
+    replace_trials(monkeypatch, watched)
     # One role on this machine and one over SSH, so that both kinds of process are counted.
     placement = ssh_lab.placement | {"sender": "local"}
     sizes = {"size": list(range(64, 164))}

@@ -10,7 +10,7 @@ import pytest
 import socklab
 from socklab.hosts import open_hosts
 from socklab.scenario.inventory import HostEntry, Inventory
-from socklab.trial import Member, Placement, run_interleaved, run_trial
+from socklab.trial import Member, Placement, run_trial, run_trials
 
 
 @contextlib.contextmanager
@@ -53,9 +53,9 @@ def trial(local):
 
 def run_in_turns(cases, placement, *, probe=False):
     """The trials of these cases, which take turns."""
-    members = [Member(case, placement) for case in cases]
-    list(run_interleaved(members, 0, random.Random(1), {} if probe else dict.fromkeys(c.name for c in cases)))
-    return [member.trial for member in members]
+    members = [Member(case, placement, 0) for case in cases]
+    list(run_trials(members, random.Random(1), {} if probe else dict.fromkeys(c.name for c in cases)))
+    return [member.result.build() for member in members]
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@ import pytest
 import scipy.special  # noqa: F401 (pytester unloads what an inner run imports, and numpy cannot load twice)
 
 import socklab.pytest_plugin.measuring  # noqa: F401
+from lab.replacing import replace_trials
+from socklab.builder import ResultBuilder
 from socklab.results.trial import Trial
-from socklab.runner import batches
-from socklab.scenario import Case
 
 # An inner session needs none of these. The last one collects all garbage several times at each exit.
 UNUSED_PLUGINS = ("timeout", "cacheprovider", "hypothesispytest", "unraisableexception")
@@ -32,10 +32,11 @@ def script_trials(monkeypatch):
 
     def script(figures):
         def run_trial(case, placement, repetition):
-            row = case.columns() | {"repetition": repetition, "status": "ok", "reason": None, "warnings": []}
-            return Trial(row | figures(row))
+            row = case.columns() | {"repetition": repetition}
+            result = ResultBuilder(row)
+            result.add_figures(Trial(figures(row)))
+            return result
 
-        monkeypatch.setattr(batches, "run_trial", run_trial)
-        monkeypatch.setattr(Case, "may_be_sliced", False)
+        replace_trials(monkeypatch, run_trial)
 
     return script

@@ -4,22 +4,22 @@ import pytest
 
 import socklab
 from lab import tool
+from lab.replacing import real_trial, replace_trials
 from socklab.results import StoredRun
-from socklab.runner import batches
 
 SCENARIO = {"count": 100, "warmup": 0, "repetitions": 3, "stall_timeout": "20s"}
 
 
 def before_trial(monkeypatch, number, action):
-    real, started = batches.run_trial, []
+    started = []
 
     def run_trial(*args):
         started.append(args)
         if len(started) == number + 1:
             action()
-        return real(*args)
+        return real_trial(*args)
 
-    monkeypatch.setattr(batches, "run_trial", run_trial)
+    replace_trials(monkeypatch, run_trial)
 
 
 def drop_connections(host):

@@ -5,28 +5,28 @@ import json
 import pytest
 
 import socklab
+from lab.replacing import real_trial, replace_trials
 from socklab.hosts import Host
 from socklab.results import RunWriter
-from socklab.runner import batches
+from socklab.results.findings import failed
 
 SCENARIO = {"count": 20, "warmup": 0, "repetitions": 2, "reconnect_timeout": "1ms", "progress": False}
 
 
 def broken_off(out, monkeypatch, *, host_lost):
     """A run whose last trial failed."""
-    real = batches.run_trial
 
     def run_trial(case, placement, repetition):
-        trial = real(case, placement, repetition)
+        trial = real_trial(case, placement, repetition)
         if repetition == 1:
-            trial.row |= {"status": "failed", "reason": "it went away"}
+            trial.add(failed("agent_ended", "it went away"))
         return trial
 
     def refuse(*_):
         raise socklab.HostError("no route")
 
     with monkeypatch.context() as patch:
-        patch.setattr(batches, "run_trial", run_trial)
+        replace_trials(patch, run_trial)
         patch.setattr(RunWriter, "finish", lambda self, state: self.close())  # as a kill would leave it
         if host_lost:
             patch.setattr(Host, "alive", lambda self: False)

@@ -7,9 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 import socklab
+from lab.replacing import real_trial, replace_trials
 from socklab.cli import cli
 from socklab.results import StoredRun
-from socklab.runner import batches
 
 SHORT = {"count": 200, "warmup": 0}
 SWEEP = {"sweep": {"transport": ["udp", "tcp", "unix"]}, "repetitions": 2, **SHORT}
@@ -21,15 +21,15 @@ def order(run):
 
 def interrupt_at(monkeypatch, number):
     """Ctrl-C arrives as the trial of this number starts."""
-    real, started = batches.run_trial, []
+    started = []
 
     def run_trial(*args):
         started.append(args)
         if len(started) == number + 1:
             raise KeyboardInterrupt
-        return real(*args)
+        return real_trial(*args)
 
-    monkeypatch.setattr(batches, "run_trial", run_trial)
+    replace_trials(monkeypatch, run_trial)
     return started
 
 

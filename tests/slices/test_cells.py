@@ -6,13 +6,14 @@ import pytest
 from lab.taps import counts, went_well
 from lab.trials import run_in_turns
 from socklab.hosts import open_hosts
+from socklab.slices.policy import may_be_sliced
 from socklab.trial import Placement, conformance
 
 with open_hosts(["local"]) as _hosts:
     CELLS = [
         case
         for case in conformance.cases(_hosts["local"].capabilities, largest=1021)
-        if case.may_be_sliced and (case.workload != "pingpong" or case.value("size") == 16)
+        if may_be_sliced(case) and (case.workload != "pingpong" or case.value("size") == 16)
     ]
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from socklab.trial.slice_control import Control, Window, is_unchanged
+from socklab.slices.control import Control, Window, is_unchanged
 
 MS = 1_000_000
 CYCLE_NS, HANDOVER_NS = 100_000, 300_000

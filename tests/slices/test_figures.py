@@ -26,15 +26,18 @@ def pausing(host):
     ids=["pingpong", "timestamps", "connect", "rpc"],
 )
 def test_times_leave_the_pauses_out(shape, in_turns, local):
-    (done,) = in_turns(shape, on=pausing(local), duration="40ms")
+    tap = pausing(local)
+    (done,) = in_turns(shape, on=tap, count=400, work="100us")
     row, samples = done.row, done.samples
     assert went_well(row), row["reason"]
+    assert row["slices"] > 5
+    # Both bounds hold however busy the machine is: the slices hold all the work, and none of the pauses.
     observed_ns = done.series["interval_ns"].sum()
-    assert observed_ns >= 0.9 * 40e6 - row["rtt_max_ns"] or row["slices"] < 10
-    # A busy machine may stretch the last slice, by the time that a thread was off its CPU.
-    assert max(observed_ns, row["elapsed_ns"], samples["time_ns"].max()) < 40e6 + PAUSE_S * 1e9 * max(
-        row["slices"] / 2, 10
-    )
+    passed_ns = tap.passed_ns["sender", "ended"] - tap.passed_ns["sender", "measure"]
+    unpaused_ns = passed_ns - row["slices"] * PAUSE_S * 1e9
+    for span_ns in (observed_ns, row["elapsed_ns"]):
+        assert 0.9 * 400 * 100e3 <= span_ns <= unpaused_ns
+    assert samples["time_ns"].max() <= unpaused_ns
     assert 0 <= samples["time_ns"].min() <= samples["time_ns"].max() <= observed_ns + row["rtt_max_ns"]
     assert done.series["messages"].sum() == row["received"] == len(samples["rtt_ns"])
     assert row["warmed_ns"] >= 10e6

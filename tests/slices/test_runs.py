@@ -12,8 +12,10 @@ from lab import servers
 from lab.taps import Tap, counts, went_well
 from socklab.drivers.agent import AgentDriver
 from socklab.results import StoredRun
-from socklab.runner.batches import MOST_CASES, batches
+from socklab.runner.batches import batches
 from socklab.runner.schedule import TrialLog, one_round
+from socklab.slices import policy
+from socklab.slices.policy import MOST_CASES
 from socklab.trial import Placement
 
 SHORT = {
@@ -62,7 +64,7 @@ def test_a_slice_that_cannot_work_is_refused(settings, cause):
 
 
 def test_a_slice_as_long_as_the_trial_suits_any_workload():
-    assert not case_of(workload="stream", slice="1s").may_be_sliced
+    assert not policy.may_be_sliced(case_of(workload="stream", slice="1s"))
 
 
 def batches_of(placement, **settings):
@@ -130,7 +132,7 @@ def test_the_cases_of_a_round_take_turns_in_changing_order(tmp_path, turns):
     assert len(set(itertools.pairwise(turns))) >= 6
 
 
-def test_many_cases_run_in_bounded_processes_and_each_beside_its_baseline(ssh_lab, turns):
+def test_many_cases_run_in_bounded_processes(ssh_lab, turns):
     alive = []
     turns.hook = lambda endpoint: alive.append(len(ssh_lab.a.agents("sender")))
     run = socklab.run(sweep={"size": list(range(64, 74))}, repetitions=2, **SHORT, **ssh_lab.placement)
@@ -138,8 +140,18 @@ def test_many_cases_run_in_bounded_processes_and_each_beside_its_baseline(ssh_la
     assert all(map(went_well, rows)) and [row["received"] for row in rows] == [200] * 20
     assert 1 < max(alive) <= MOST_CASES
     assert not ssh_lab.a.agents("sender")
-    # A baseline that a busy machine has degraded is not used.
-    assert sum(bool(row.get("baseline_figures")) for row in rows) in (0, 2, 4)
+
+
+def test_cases_beyond_the_first_batch_take_turns_with_their_baseline_again(tmp_path, turns, monkeypatch):
+    # With no control to fail and with long slices, a busy machine cannot degrade the baseline.
+    monkeypatch.setattr(policy, "known_shaper", lambda *_: False)
+    sizes = list(range(64, 64 + MOST_CASES + 2))
+    run = socklab.run(sweep={"size": sizes}, repetitions=1, out=tmp_path, **SHORT | {"slice": "100ms"})
+    rows = StoredRun.open(run.folder).rows
+    first, later = rows[:MOST_CASES], rows[MOST_CASES:]
+    assert 64 in [row["size"] for row in first] and not any(row.get("baseline_figures") for row in first)
+    assert [row["baseline_figures"]["bytes_received"] for row in later] == [200 * 64] * 2
+    assert set(turns[sum(row["slices"] for row in first) :]) == {64, *(row["size"] for row in later)}
 
 
 def test_an_agent_that_dies_between_its_turns_fails_only_its_own_trial(in_turns, local):

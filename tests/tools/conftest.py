@@ -4,8 +4,7 @@ import pytest
 
 import socklab
 from lab import tool
-from socklab.tools import run_tool_trial
-from socklab.trial import Placement
+from socklab.trial import Placement, run_trial
 
 
 @pytest.fixture
@@ -23,6 +22,6 @@ def measure(local, path):
         placed = on if isinstance(on, Placement) else Placement([on], [on])
         env = {"PATH": os.pathsep.join(map(str, filter(None, [first, path])))}
         envs = {(role, host.name): env for role, host in placed.of_roles(case.roles)}
-        return run_tool_trial(case, Placement(placed.senders, placed.receivers, env=envs), 0)
+        return run_trial(case, Placement(placed.senders, placed.receivers, env=envs), 0)
 
     return run

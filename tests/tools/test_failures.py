@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from lab import SOCKLAB, tool, wait_until
-from socklab.tools import run as tool_run
+from socklab.drivers import tool as tool_driver
 
 STREAM = {"tool": "iperf3", "workload": "stream", "warmup": 0}
 PINGPONG = {"tool": "sockperf", "duration": "100ms"}
@@ -67,7 +67,7 @@ def test_a_real_error_of_iperf3_is_the_reason(measure):
 
 
 def test_a_hang_is_ended(measure, client_does, monkeypatch):
-    monkeypatch.setattr(tool_run, "SPARE_S", 1)
+    monkeypatch.setattr(tool_driver, "SPARE_S", 1)
     folder = client_does("iperf3", "sleep 600 & sleep 600")
     row = measure(first=folder, **STREAM, stall_timeout="1s").row
     assert row["status"] == "failed" and "did not finish in time" in row["reason"]

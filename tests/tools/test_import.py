@@ -15,8 +15,8 @@ from click.testing import CliRunner
 
 import socklab
 from socklab.cli import cli
+from socklab.drivers.iperf3.importing import MAX_FILE_BYTES, read_files
 from socklab.results.writer import RunWriter
-from socklab.tools.iperf3.importing import MAX_FILE_BYTES, read_files
 
 RECORDED = Path(__file__).parent / "iperf3"
 

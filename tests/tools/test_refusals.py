@@ -4,11 +4,7 @@ import pytest
 
 import socklab
 from socklab.results.findings import failed
-from socklab.scenario import Case
-from socklab.tools import run_tool_trial
-from socklab.tools.refusals import refusals
-from socklab.tools.run import TOOLS
-from socklab.trial import Placement
+from socklab.trial import Placement, run_trial
 
 STREAM = {"tool": "iperf3", "workload": "stream"}
 FLOOD = {"tool": "iperf3", "workload": "flood"}
@@ -50,21 +46,25 @@ def test_several_senders_are_unsupported(measure, local):
     assert "one sender" in measure(on=Placement([local, local], [local]), **STREAM).row["reason"]
 
 
-@pytest.mark.parametrize("table", ["server", "proxy"])
-def test_another_program_is_unsupported(local, table):
-    case = Case(STREAM | {f"{table}.command": "true"})
-    assert f"[{table}]" in next(refusals(TOOLS["iperf3"], case, Placement([local], [local]))).cause
+@pytest.mark.parametrize(
+    ("table", "keys"), [("server", {"command": "true", "protocol": "echo"}), ("proxy", {"command": "true"})]
+)
+def test_another_program_is_unsupported(measure, table, keys):
+    row = measure(**PINGPONG, **{table: keys}).row
+    assert row["status"] == "unsupported" and f"[{table}]" in row["reason"]
 
 
-def test_defaults_that_are_spelled_out_and_a_background_that_is_off_are_no_obstacle(local):
+def test_defaults_that_are_spelled_out_and_a_background_that_is_off_are_no_obstacle(measure, tmp_path):
+    (tmp_path / "sockperf").write_text("#!/bin/sh\necho was started; exit 3\n")
+    (tmp_path / "sockperf").chmod(0o755)
     spelled = {"engine": "socket", "wait": "block", "response_size": 64, "background": False}
-    (case,) = socklab.Scenario(**PINGPONG | spelled).cases()
-    assert list(refusals(TOOLS["sockperf"], case, Placement([local], [local]))) == []
+    row = measure(first=tmp_path, **PINGPONG | spelled).row
+    assert row["status"] == "failed" and "status 3: was started" in row["reason"]
 
 
 def test_a_host_that_could_not_be_prepared_starts_no_tool(local):
     (case,) = socklab.Scenario(**STREAM).cases()
-    trial = run_tool_trial(
+    trial = run_trial(
         case, Placement([local], [local], obstacles=(failed("command_failed", "setup failed"),)), 0
     )
     assert (trial.row["status"], trial.row["reason"], trial.roles) == ("failed", "setup failed", [])
@@ -74,7 +74,7 @@ def test_a_missing_tool_is_unsupported(local, tmp_path):
     (tmp_path / "sh").symlink_to("/bin/sh")
     (case,) = socklab.Scenario(**STREAM).cases()
     placement = Placement([local], [local], env={("sender", "local"): {"PATH": str(tmp_path)}})
-    row = run_tool_trial(case, placement, 0).row
+    row = run_trial(case, placement, 0).row
     assert row["status"] == "unsupported" and "has no iperf3. Remedy: Install iperf3" in row["reason"]
 
 

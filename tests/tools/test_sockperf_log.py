@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import socklab
-from socklab.tools.sockperf.figures import figures
-from socklab.tools.sockperf.log import read_log
+from socklab.drivers.sockperf.figures import figures
+from socklab.drivers.sockperf.log import read_log
 
 
 def log_of(delays_us, dropped=0, places=None):

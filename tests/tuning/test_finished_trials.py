@@ -10,12 +10,12 @@ import pytest
 
 import socklab
 from lab import wait_until
+from lab.replacing import real_trial, replace_trials
 from lab.taps import went_well
 from socklab.drivers.agent import AgentDriver
 from socklab.hosts import Host
 from socklab.results import StoredRun
 from socklab.results.writer import RunWriter
-from socklab.runner import batches
 
 QUICK = {"count": 20, "warmup": 0, "repetitions": 1, "stall_timeout": "30s", "progress": False}
 IN_TURNS = {"count": 300, "work": "50us", "warmup": "5ms", "slice": "2ms"}
@@ -72,14 +72,12 @@ def test_a_trial_is_on_the_disk_before_its_host_is_put_back(bare_lab, tmp_path, 
 
 
 def test_a_trial_whose_host_has_undone_its_settings_meanwhile_fails(bare_lab, tmp_path, monkeypatch):
-    run_trial = batches.run_trial
-
     def lose_contact(case, placement, repetition):
-        trial = run_trial(case, placement, repetition)
+        trial = real_trial(case, placement, repetition)
         placement.senders[0]._undo_list.release()
         return trial
 
-    monkeypatch.setattr(batches, "run_trial", lose_contact)
+    replace_trials(monkeypatch, lose_contact)
     socklab.run(mtu=2000, allow=ALLOW, out=tmp_path, **QUICK)
     (row,) = stored(tmp_path)
     assert row["status"] == "failed" and "may have undone" in row["reason"]

@@ -43,9 +43,9 @@ class Witness:
 def main(log, *words):
     from socklab.cli import cli
     from socklab.hosts import undo
-    from socklab.runner import batches
     from socklab.runner.host_changes import HostChanges
     from socklab.runner.preparation import Preparation
+    from socklab.trial.state_machine import StateMachine
 
     def note(step):
         with Path(log).open("a") as file:
@@ -65,10 +65,12 @@ def main(log, *words):
         setattr(owner, name, watched)
 
     def unless_bad(step):
-        return lambda trial: {"failed": "failed", "unsupported": "refused"}.get(trial.row["status"], step)
+        steps = {"failed": "failed", "unsupported": "refused"}
+        return lambda result: steps.get(result.build().row["status"], step)
 
     watch(HostChanges, "apply", "preparing")
-    watch(batches, "run_trial", "measuring", unless_bad("measured"))
+    watch(StateMachine, "__init__", "measuring")
+    watch(StateMachine, "hand_in", after=unless_bad("measured"))
     watch(Preparation, "complete", after=unless_bad("torn down"))
     watch(HostChanges, "undo", "undoing")
     undo.LEASE_S = 8

@@ -7,7 +7,7 @@ from socklab.figures.hops import SAFE_PACKET, udp_headers
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
 from socklab.results.trial import Trial
-from socklab.trial.single import SMALLEST_MESSAGE, exchange
+from socklab.trial.turns import SMALLEST_MESSAGE, exchange
 
 PATH_TIMEOUT = "3s"
 _LARGEST_PACKET = 65535

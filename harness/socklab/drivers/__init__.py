@@ -1,14 +1,23 @@
-"""What plays a role in a trial. A trial knows only `Driver`."""
+"""What plays a role in a trial. A trial knows only `Driver`.
 
-from socklab.drivers.agent import AgentDriver
-from socklab.drivers.driver import Driver, Hop, Messages, Turn
-from socklab.drivers.program import ProgramDriver
+Each kind is a module or a package here that names its class `DRIVER`. A tool's has the name by which the key
+`tool` chooses it.
+"""
+
+from importlib import import_module
+
+from socklab.drivers.driver import Context, Driver, Turn
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Endpoint
 
-__all__ = ["Driver", "Hop", "Messages", "Turn", "open_driver"]
+__all__ = ["Context", "Driver", "Turn", "driver_for"]
 
 
-def open_driver(endpoint: Endpoint[Host], messages: Messages) -> Driver:
-    """Launches what plays this endpoint's role, without waiting for it."""
-    return (ProgramDriver if endpoint.program else AgentDriver)(endpoint, messages)
+def driver_for(endpoint: Endpoint[Host], context: Context) -> Driver:
+    """Nothing is started yet."""
+    if endpoint.program:
+        kind = "program" if endpoint.program.command else "external"
+    else:
+        kind = "agent" if endpoint.settings.tool == "socklab" else endpoint.settings.tool
+    driver: Driver = import_module(f"{__name__}.{kind}").DRIVER(endpoint, context)
+    return driver

@@ -6,15 +6,18 @@ import queue
 import secrets
 from typing import Any, cast
 
-from socklab.drivers import events
-from socklab.drivers.driver import Driver, Hop, Messages, Turn
+from socklab.drivers import events, routing
+from socklab.drivers.driver import Context, Driver, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame, Host
+from socklab.hosts.agent import Agent
 from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint
 from socklab.measurement.warmup import Report
 from socklab.results.findings import Finding, unsupported
 from socklab.scenario.variables import real_text
+from socklab.settings import Settings
+from socklab.workloads import workload_of
 
 CONTROLLER_SETTINGS = (
     *("auto_duration", "cpus", "family", "link_speed_bps", "local", "repetitions", "slice", "tool"),
@@ -29,58 +32,81 @@ class _Forwarder(queue.SimpleQueue[Any]):
     """Stands in for an agent's inbox, and puts its frames on the trial's queue."""
 
     driver: Driver
-    messages: Messages
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        self.messages.put((self.driver, item[1]))
+        self.driver.tell(item[1])
 
 
-class AgentDriver:
-    def __init__(self, endpoint: Endpoint[Host], messages: Messages) -> None:
-        self.endpoint = endpoint
-        self._finished = False
-        inbox = _Forwarder()
-        inbox.driver, inbox.messages = self, messages
+class AgentDriver(Driver):
+    has_heartbeat = is_transparent = True
+
+    def __init__(self, endpoint: Endpoint[Host], context: Context) -> None:
+        super().__init__(endpoint, context)
+        self._agent: Agent | None = None
+        self._listens = endpoint.role != "sender"
+        self._heartbeat_ns = int(min(1.0, context.silence_s / 4) * 1e9)
+        self._has_counts = self._finished = False
+
+    def launch(self) -> None:
+        endpoint, inbox = self.endpoint, _Forwarder()
+        inbox.driver = self
         preload = real_text(endpoint.settings.preload or "", {}, endpoint.secrets)
         env = {"LD_PRELOAD": preload} if preload and endpoint.host.launcher == "module" else {}
         self._agent = endpoint.host.start_agent(endpoint.title, inbox, {**endpoint.env, **env})
 
-    def prepare(self, hop: Hop, backend: Hop | None, *, shared_clock: bool, heartbeat_s: float) -> None:
+    def prepare(self, settings: Settings, server: Driver | None) -> None:
+        """A front tier has two hops: it listens on the first, and calls its backend on the second."""
+        endpoint, hops = self.endpoint, []
+        if self._listens:
+            hops.append(self._hop(settings, endpoint, routing.bound_address(self.group, endpoint)))
+        if server:
+            calling = _calling_settings(endpoint.settings, server.endpoint.settings) if hops else settings
+            source, peer = server.reached_from(endpoint)
+            hops.append(self._hop(calling, server.endpoint, source) | {"peer": peer})
         self._send(
             "prepare",
-            link=self._link(hop),
-            cpus=self.endpoint.cpus,
+            cpus=endpoint.cpus,
             seed=secrets.randbits(62),
-            shared_clock=shared_clock,
-            heartbeat_ns=int(heartbeat_s * 1e9),
+            shared_clock=self.group.shares_clock,
+            heartbeat_ns=self._heartbeat_ns,
             hardware_events=HARDWARE_EVENTS,
-            leased=self.endpoint.background,
-            **({"backend": self._link(backend)} if backend else {}),
+            leased=endpoint.background,
+            **dict(zip(("link", "backend"), hops, strict=False)),
         )
 
     def start(self) -> None:
+        self._has_counts = True
         self._send("start")
 
     def begin_measuring(self, least_duration_ns: int, first_slice_ns: int | None = None) -> None:
         sliced = {} if first_slice_ns is None else {"slice_ns": first_slice_ns}
         self._send("measure", duration_ns=least_duration_ns, **sliced)
 
+    def extend_deadline(self) -> None:
+        self._send("renew", lease_ns=int((2 * self.context.silence_s + 3) * 1e9))
+
     def give_turn(self, turn: Turn) -> None:
         """A listener that blocks is woken by the first request."""
-        if self.endpoint.role == "sender" or self.endpoint.polls:
+        if not self._listens or self.endpoint.polls:
             self._send("turn", **turn._asdict())
 
-    def end_turn(self, *, had_slice: bool) -> None:
-        self._send("pause", had_slice=had_slice)
-
-    def extend_deadline(self, seconds: float) -> None:
-        self._send("renew", lease_ns=int(seconds * 1e9))
+    def end_turn(self, *, had_slice: bool, confirmed: bool) -> bool:
+        if not confirmed:  # the sender's word was lost
+            self._send("pause", had_slice=had_slice)
+        return False
 
     def stop_sending(self) -> None:
         self._send("wind_down")
 
-    def stop(self, totals_sent: dict[str, int], *, after_fault: bool = False) -> None:
-        self._send("stop", **totals_sent)
+    def drain(self) -> bool:
+        if not (workload := workload_of(self.group)).ends_by_itself:
+            self._send("stop", **workload.totals_sent(self.group))
+        return True
+
+    def abort(self) -> bool:
+        if self._has_counts:
+            self._send("stop", after_fault=True)
+        return self._has_counts
 
     def read(self, message: Frame | HostError) -> events.Event | None:
         """All text from a host enters a trial here, and loses the secrets that it quotes."""
@@ -118,34 +144,37 @@ class AgentDriver:
                     thread["server"]["first_error"] = scrub(thread["server"]["first_error"])
                 if "program" in head:
                     head["program"]["output"] = scrub(head["program"]["output"])
-                fault = self._fault(head["failure"]) if "failure" in head else None
-                return events.Finished(AgentResult(head, message.blob), fault)
+                failure = self._failure(head["failure"]) if "failure" in head else None
+                return events.Finished(AgentResult(head, message.blob), failure)
             case "error":
                 self._finished = True
-                return events.Finished(None, self._fault(head))
+                return events.Finished(None, self._failure(head))
         return None
 
     def release(self) -> None:
-        self._agent.end_input()
+        if self._agent:
+            self._agent.end_input()
 
     def close(self) -> None:
-        self._agent.close()
+        if self._agent:
+            self._agent.close()
 
-    def _link(self, hop: Hop) -> dict[str, Any]:
-        settings = dataclasses.asdict(hop.settings)
+    def _hop(self, settings: Settings, listener: Endpoint[Host], address: str) -> dict[str, Any]:
+        """Its end of a connection to `listener`. Traffic that lacks the token is counted as stray."""
+        values = dataclasses.asdict(settings)
         if self.endpoint.background:
-            settings["duration_ns"] = _UNTIL_STOPPED_NS
+            values["duration_ns"] = _UNTIL_STOPPED_NS
         return {
-            "settings": settings,
+            "settings": values,
             "controller_settings": CONTROLLER_SETTINGS,
-            "token": hop.token,
+            "token": self.group.token,
             "index": self.endpoint.index,
-            "senders": hop.senders,
-            "receivers": hop.receivers,
-            "address": hop.address,
-        } | ({"peer": hop.peer} if hop.peer else {})
+            "senders": len(self.group.origins_of(listener)),
+            "receivers": len(self.group.receivers),
+            "address": address,
+        }
 
-    def _fault(self, failure: dict[str, Any]) -> Finding:
+    def _failure(self, failure: dict[str, Any]) -> Finding:
         failure["reason"] = self.endpoint.secrets.scrub(failure["reason"])
         cause, details = f"{self.endpoint}: {failure['reason']}", {"errno": failure.get("errno")}
         if failure["status"] == "unsupported":
@@ -153,5 +182,23 @@ class AgentDriver:
         return Finding("failed", failure.get("code", "agent_failed"), cause, details=details)
 
     def _send(self, kind: str, **keys: Any) -> None:
+        assert self._agent
         with contextlib.suppress(HostError):  # the message about its end is in the queue
             self._agent.send({"type": kind, **keys})
+
+
+DRIVER = AgentDriver
+
+
+def _calling_settings(front: Settings, backend: Settings) -> Settings:
+    """The front tier calls with its own way of waiting, and the backend's engine and socket options."""
+    return dataclasses.replace(
+        backend,
+        wait=front.wait,
+        spin_time_ns=front.spin_time_ns,
+        threads=front.threads,
+        preload=front.preload,
+        rdma_library=front.rdma_library,
+        max_samples=0,
+        count=None,
+    )

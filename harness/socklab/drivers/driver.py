@@ -1,31 +1,32 @@
 """The interface through which a trial runs each of its roles."""
 
 import queue
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple
 
-from socklab.drivers.events import Address, Event
+from socklab.builder import ResultBuilder
+from socklab.drivers import events, routing
 from socklab.hosts import Host
-from socklab.measurement.endpoints import Endpoint
+from socklab.measurement.endpoints import Endpoint, Group
+from socklab.results.findings import Finding
+from socklab.scenario import Case
 from socklab.settings import Settings
 
-Messages: TypeAlias = "queue.SimpleQueue[tuple[Driver, Any]]"
-"""The one queue on which a trial waits for all of its drivers. `Driver.read` interprets each message."""
+SET_UP_S = 30.0
+"""How long a step of the set-up may take, beyond `stall_timeout`."""
 
 
 @dataclass(frozen=True)
-class Hop:
-    """One end of the connection between two roles."""
+class Context:
+    """What a driver knows of its trial."""
 
-    settings: Settings
-    token: int
-    """Random for each trial. Traffic that lacks it is counted as stray."""
-    senders: int
-    receivers: int
-    address: str
-    """The local address to bind, or empty to leave that to the kernel."""
-    peer: Address | None = None
-    """Where to connect. A listener has none."""
+    case: Case
+    group: Group[Host]
+    messages: "queue.SimpleQueue[tuple[Driver, Any]]"
+    """The one queue on which a trial waits for all of its drivers. `Driver.read` interprets each message."""
+    silence_s: float
+    """How long a running role may be silent."""
 
 
 class Turn(NamedTuple):
@@ -38,43 +39,106 @@ class Turn(NamedTuple):
     windows: int = 0
 
 
-class Driver(Protocol):
-    """No method waits for its role or raises if that has died. What happens comes back as events."""
+class Driver:
+    """A trial calls these methods in the order in which they stand, and hears what happens as events.
 
-    endpoint: Endpoint[Host]
+    Each default suits a role that has nothing to do at that step. From `start` on, no method waits without a
+    limit, or raises if its role has died. Before that, a HostError fails the trial.
+    """
 
-    def prepare(self, hop: Hop, backend: Hop | None, *, shared_clock: bool, heartbeat_s: float) -> None:
-        """Listens or connects. A listener answers `Listening` and `accepted`, and every role `Ready`."""
+    has_heartbeat = False
+    """Whether silence from its running role is a failure. Any other driver keeps its own deadlines."""
+    is_transparent = False
+    """Whether its role is known to do nothing by the clock, and nothing while no traffic flows."""
+
+    def __init__(self, endpoint: Endpoint[Host], context: Context) -> None:
+        self.endpoint, self.context, self.group = endpoint, context, context.group
+        self.listening: events.Address = {}
+        """Where it listens, once it has said so."""
+
+    # Setting up
+
+    def check(self) -> Iterator[Finding]:
+        """What keeps it from starting. It may still change its `threads` and `cpus`, as none is pinned."""
+        yield from ()
+
+    def launch(self) -> None:
+        """Begins whatever takes long, without waiting, so that all hosts do it side by side."""
+
+    def prepare(self, settings: Settings, server: "Driver | None") -> None:
+        """Listens unless it is a sender, and connects to the `server` of its onward edge if it has one.
+
+        A listener answers `Listening`, and `accepted` once it has its flows. Every role answers `Ready`.
+        """
+        raise NotImplementedError
+
+    def reached_from(self, client: Endpoint[Host]) -> tuple[str, events.Address]:
+        """The address that a client of this listener binds, if any, and the one that it connects to."""
+        source = routing.source_address(self.group, client, self.endpoint)
+        return source, routing.as_reached(self.endpoint, client, self.listening)
+
+    # Running
 
     def start(self) -> None:
-        """Begins the traffic, with the warm-up. It answers `started`, and then sends heartbeats."""
+        """Begins the traffic, with the warm-up, and answers `started`. A sender ends with `Finished`."""
+        self.tell(events.Reached("started"))
 
     def begin_measuring(self, least_duration_ns: int, first_slice_ns: int | None = None) -> None:
         """Ends an automatic warm-up. After a first slice, which may be empty, a sender answers `Paused`."""
 
+    def extend_deadline(self) -> None:
+        """Lets it run on although it cannot see any progress by itself. Any thread may call it."""
+
+    # Taking turns
+
+    def announce_turn(self) -> bool:
+        """True if the turn must wait until it has answered `Counted`."""
+        return False
+
     def give_turn(self, turn: Turn) -> None:
         """Has it warm up again and measure a slice. A sender then answers `Paused` or `Finished`."""
 
-    def end_turn(self, *, had_slice: bool) -> None:
-        """Tells a listener of the end of a turn, in case the sender's word was lost.
+    def end_turn(self, *, had_slice: bool, confirmed: bool) -> bool:
+        """`confirmed` is as in `Paused`. True if the next turn must wait until it has answered `Counted`."""
+        return False
 
-        A program has no other word of it. It answers this and `give_turn` with `Counted`.
-        """
+    # Ending
 
-    def extend_deadline(self, seconds: float) -> None:
-        """Lets it run on although it cannot see any progress by itself."""
+    def note_traffic_ended(self) -> None:
+        """The last measured message has arrived."""
 
     def stop_sending(self) -> None:
-        """Ends a program's measured time, or a background load, whose messages in flight still count."""
+        """Ends a background load, whose messages in flight still count."""
 
-    def stop(self, totals_sent: dict[str, int], *, after_fault: bool = False) -> None:
-        """Ends it, and after a fault in haste. It answers `Finished`, with its result."""
+    def drain(self) -> bool:
+        """Tells a listener that its senders have finished. True if it will then answer `Finished`."""
+        return False
 
-    def read(self, message: Any) -> Event | None:
-        """What one of its messages means for the trial, if anything."""
+    def stop(self) -> None:
+        """Ends a listener that did not drain, now that none of its clients is left. It answers `Finished`."""
+        self.tell(events.Finished(None, None))
+
+    def abort(self) -> bool:
+        """Ends it in haste, after a failure at any step. True if it will answer `Finished`."""
+        return False
 
     def release(self) -> None:
         """Tells it to exit, without waiting."""
 
     def close(self) -> None:
-        """Waits a moment for its exit, and then kills it."""
+        """Waits a moment for its exit, and then kills it. It may be called at any step, and again."""
+
+    def add_figures(self, builder: ResultBuilder, groups: Sequence[Group[Host]]) -> None:
+        """The first sender's driver is asked, because a trial's figures are what its senders saw."""
+        builder.add_traffic(list(groups))
+
+    # Its messages
+
+    def tell(self, *messages: object) -> None:
+        """Any thread may call it."""
+        for message in messages:
+            self.context.messages.put((self, message))
+
+    def read(self, message: Any) -> events.Event | None:
+        """What a message that is not yet an event means for the trial, if anything."""
+        raise NotImplementedError

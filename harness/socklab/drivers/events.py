@@ -70,10 +70,10 @@ class Transferring:
 
 @dataclass(frozen=True)
 class Finished:
-    """It has ended, with its counts if it had started, and with a fault if something went wrong."""
+    """It has ended, with its counts if it had started, and with a failure if something went wrong."""
 
     result: AgentResult | None
-    fault: Finding | None
+    failure: Finding | None
 
 
 Event = Listening | Ready | Reached | WarmingUp | Heartbeat | Paused | Counted | Transferring | Finished

@@ -1,18 +1,20 @@
 """Drives somebody else's server or proxy, by the protocol that native/agent/program.hpp describes."""
 
 import secrets
+from collections.abc import Iterator
 from typing import Any
 
-from socklab.drivers import events
+from socklab.drivers import events, routing
 from socklab.drivers.agent import AgentDriver
-from socklab.drivers.driver import Hop, Turn
+from socklab.drivers.driver import Driver, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame
 from socklab.hosts.access.process import describe_signal, one_line
 from socklab.hosts.commands import conceal
 from socklab.measurement.agent_result import AgentResult, ProgramReport
-from socklab.results.findings import failed
+from socklab.results.findings import Finding, failed
 from socklab.scenario.variables import fill_command, names_in, real_command
+from socklab.settings import Settings
 from socklab.settings.host import Value
 
 _SHOWN_CHARACTERS = 300
@@ -21,34 +23,67 @@ _SHOWN_CHARACTERS = 300
 class ProgramDriver(AgentDriver):
     """An agent on its host starts it, counts its CPU time, and ends it."""
 
-    def prepare(self, hop: Hop, backend: Hop | None, *, shared_clock: bool, heartbeat_s: float) -> None:
-        """A proxy's `backend` is its hop to the receiver."""
-        settings = hop.settings
-        self._values: dict[str, Value] = {"address": hop.address}
-        if backend and backend.peer:
-            self._values |= {"target_address": backend.peer["address"], "target_port": backend.peer["port"]}
+    is_transparent = False
+
+    def check(self) -> Iterator[Finding]:
+        """A program is pinned only to CPUs that the user lists.
+
+        Nobody knows how many it would use, and many choose their number of workers by their affinity mask.
+        """
+        if self.endpoint.settings.cpus == "auto":
+            self.endpoint.settings.cpus = "none"
+        yield from ()
+
+    def prepare(self, settings: Settings, server: Driver | None) -> None:
+        address = routing.bound_address(self.group, self.endpoint)
+        self._values: dict[str, Value] = {"address": address}
+        if server:
+            _, target = server.reached_from(self.endpoint)
+            self._values |= {"target_address": target["address"], "target_port": target["port"]}
         self._launch: dict[str, Any] = {
-            "address": hop.address,
+            "address": address,
             "port": settings.port,
             "datagrams": settings.transport == "udp",
             "cpus": self.endpoint.cpus,
             "may_end": self.endpoint.role == "proxy",
-            "heartbeat_ns": int(heartbeat_s * 1e9),
+            "heartbeat_ns": self._heartbeat_ns,
             **{key: getattr(settings, key) for key in ("warmup_ns", "auto_warmup", "stall_timeout_ns")},
         }
         self._send("reserve", **self._launch)
 
-    def give_turn(self, turn: Turn) -> None:
+    def announce_turn(self) -> bool:
         self._send("turn")
+        return True
 
-    def stop(self, totals_sent: dict[str, int], *, after_fault: bool = False) -> None:
-        self._send("stop", after_fault=after_fault)
+    def give_turn(self, turn: Turn) -> None:
+        """The requests wake it."""
+
+    def end_turn(self, *, had_slice: bool, confirmed: bool) -> bool:
+        """It has no other word of the end of a turn."""
+        self._send("pause", had_slice=had_slice)
+        return True
+
+    def note_traffic_ended(self) -> None:
+        """Its CPU time is read at once."""
+        self._send("wind_down")
+
+    def drain(self) -> bool:
+        return False
+
+    def stop(self) -> None:
+        self._send("stop", after_fault=False)
 
     def read(self, message: Frame | HostError) -> events.Event | None:
         head = message.head if isinstance(message, Frame) else {}
         match head.get("type"):
             case "reserved":
                 self._start_command(head["port"])
+                return None
+            case "prepared":
+                self._has_counts = True  # its output may explain a failure in the rest of the set-up
+                self.tell(events.Reached("accepted"))  # its connections cannot be seen
+            case "heartbeat":  # it cannot see the traffic's progress
+                self.extend_deadline()
                 return None
             case "counted":
                 return events.Counted(head["cpu_ns"], head["time_ns"])
@@ -90,6 +125,9 @@ class ProgramDriver(AgentDriver):
                 "stall_timeout if it is slow to start)"
             )
         return None
+
+
+DRIVER = ProgramDriver
 
 
 def _ending(status: int | None) -> str:

@@ -1,5 +1,6 @@
 """The endpoints of a trial: which role each plays on which host, and what it reported."""
 
+import itertools
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -103,6 +104,21 @@ class Endpoint(Generic[H_co]):
         return self.result.threads if self.result else []
 
 
+@dataclass(frozen=True)
+class Edge(Generic[H_co]):
+    """Traffic from an endpoint that connects to one that listens. It has the server's transport."""
+
+    client: Endpoint[H_co]
+    server: Endpoint[H_co]
+
+    @property
+    def label(self) -> str:
+        """An edge from a sender is `main`. The others are named for what they add to the path."""
+        if self.client.background:
+            return "background"
+        return {"sender": "main", "proxy": "proxy", "receiver": "backend"}[self.client.role]
+
+
 @dataclass
 class Group(Generic[H_co]):
     """The endpoints of one workload: the one that is measured, or the background load beside it."""
@@ -114,6 +130,20 @@ class Group(Generic[H_co]):
     token: int = field(default_factory=lambda: secrets.randbits(32))
     starting_ns: int = 0
     """The time from telling the first sender to start until the last had said that it had."""
+
+    @property
+    def tiers(self) -> list[list[Endpoint[H_co]]]:
+        """All endpoints, in the order in which a request passes them."""
+        proxies, backends = ([each] if each else [] for each in (self.proxy, self.backend))
+        return [tier for tier in (self.senders, proxies, self.receivers, backends) if tier]
+
+    @property
+    def edges(self) -> list[Edge[H_co]]:
+        """From each endpoint of a tier to each of the next."""
+        pairs = itertools.pairwise(self.tiers)
+        return [
+            Edge(client, server) for clients, servers in pairs for client in clients for server in servers
+        ]
 
     @property
     def endpoints(self) -> list[Endpoint[H_co]]:
@@ -133,12 +163,14 @@ class Group(Generic[H_co]):
         """Whether the senders are known to connect to the receivers' hosts."""
         return not (self.proxy or self.receivers[0].is_running)
 
+    def origins_of(self, listener: Endpoint) -> list[Endpoint[H_co]]:
+        """Those whose flows it serves. A proxy only passes on the senders' flows."""
+        return self.receivers if listener is self.backend else self.senders
+
     def clients_of(self, listener: Endpoint) -> list[Endpoint[H_co]]:
         """Those that connect to it. The senders stand in for a proxy whose host is unknown."""
-        if listener.role == "backend":
-            return self.receivers
-        through_proxy = self.proxy and not self.proxy.is_running and listener is not self.proxy
-        return [self.proxy] if self.proxy and through_proxy else self.senders
+        through_proxy = self.proxy and not self.proxy.is_running and listener in self.receivers
+        return [self.proxy] if self.proxy and through_proxy else self.origins_of(listener)
 
     @property
     def servers(self) -> list[Endpoint[H_co]]:

@@ -1,4 +1,4 @@
-"""What the workloads' rules for an automatic warm-up have in common. docs/workloads.md states the rules."""
+"""What the workloads' rules for an automatic warm-up have in common."""
 
 from collections import defaultdict
 from typing import Literal, TypedDict
@@ -33,6 +33,10 @@ class Reports(defaultdict[Endpoint, list[Report]]):
 
     def __init__(self) -> None:
         super().__init__(list)
+
+    def cover(self, group: Group) -> bool:
+        """Whether each endpoint that reports has done so."""
+        return all(self[endpoint] for endpoint in group.agents)
 
     def latest(self, group: Group, key: Literal["elapsed_ns", "min_rtt_ns", "srtt_ns", "retransmits"]) -> int:
         """The greatest value in the last reports of the group's endpoints."""

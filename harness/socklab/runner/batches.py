@@ -16,14 +16,9 @@ from socklab.runner.preparation import Preparation
 from socklab.runner.schedule import Step
 from socklab.runner.stop_signals import DeferredStop
 from socklab.scenario import Case
-from socklab.settings.host import Value
-from socklab.tools import begin_tool_result
-from socklab.trial import Controls, Member, Placement, begin_result, run_interleaved
-
-MOST_CASES = 8
-"""This bounds the processes and the memory, and the time between two turns of one case."""
-MOST_AGENTS_OVER_SSH = 8
-"""On each host. sshd allows ten sessions on a connection, and the lock and the probes take two."""
+from socklab.slices import policy
+from socklab.slices.policy import Controls
+from socklab.trial import Member, Placement, run_trials
 
 
 @dataclass
@@ -38,8 +33,7 @@ class Batch:
 
     @property
     def sliced(self) -> bool:
-        """Slices are of no use to a trial that is alone, unless the user asked for them."""
-        return len(self.cases) > 1 or self.cases[0].asks_for_slices
+        return policy.are_sliced(self.cases)
 
 
 def batches(
@@ -51,23 +45,16 @@ def batches(
         agents: Counter[str] = Counter()
         for case in cases:
             agents.update(host.name for _, host in place(case).of_roles(case.host_roles) if not host.is_local)
-        return len(cases) <= MOST_CASES and max(agents.values(), default=0) <= MOST_AGENTS_OVER_SSH
+        return policy.fit_into_a_batch(len(cases), max(agents.values(), default=0))
 
     def can_share(case: Case) -> bool:
-        """Two agents cannot listen on one port, and a link's queue or a command's effect outlasts a turn."""
-        fixed_port = any(case.settings(role).port for role in case.host_roles)
-        alone = fixed_port or case.emulates_link or case.runs_commands
-        return case.may_be_sliced and not alone and len(place(case).senders) == 1
-
-    def same_hosts(case: Case, baseline: Case | None) -> bool:
-        """Changing a host takes far longer than a slice, and may reset its link."""
-        return _host_changes(case) == (_host_changes(baseline) if baseline else {})
+        return policy.can_take_turns(case, len(place(case).senders))
 
     found: list[Batch] = []
     filling: dict[str, Batch] = {}
     for step in steps:
         case, name = step.case, step.case.baseline or ""
-        if not (name and can_share(case) and same_hosts(case, baselines.get(name))):
+        if not (name and can_share(case) and policy.need_same_hosts(case, baselines.get(name))):
             found.append(Batch([step]))
             continue
         if name not in filling:
@@ -87,10 +74,6 @@ def batches(
     return found
 
 
-def _host_changes(case: Case) -> dict[str, dict[str, Value]]:
-    return {role: changes for role in case.host_roles if (changes := case.host_changes(role))}
-
-
 def _usable(baseline: Case | None, can_share: Callable[[Case], bool]) -> Case | None:
     return baseline if baseline and can_share(baseline) else None
 
@@ -104,7 +87,7 @@ def run_batch(
 ) -> Generator[tuple[Step, ResultBuilder], None, None]:
     """Yields each trial as soon as it is whole, and before the hosts are put back.
 
-    `controls` is as in `run_interleaved`.
+    `controls` is as in `run_trials`.
     Raises HostError after the last trial if a host could not be put back.
     """
     repetition = batch.steps[0].repetition
@@ -135,27 +118,21 @@ def _measure(
 ) -> Generator[list[tuple[Step, ResultBuilder, int]], None, None]:
     """Yields the trials that have ended together, each with the time that it took."""
 
-    def member(case: Case, *, only_beside_others: bool = False) -> Member:
-        return Member(ready[case.name].case, ready[case.name].placement, only_beside_others)
-
     first = batch.steps[0]
-    if not batch.sliced:
-        began_ns, alone = time.monotonic_ns(), ready[first.case.name]
-        run = begin_result if alone.case.value("tool") == "socklab" else begin_tool_result
-        result = run(alone.case, alone.placement, first.repetition)
-        yield [(first, result, time.monotonic_ns() - began_ns)]
-        return
+
+    def member(case: Case, *, only_beside_others: bool = False) -> Member:
+        return Member(ready[case.name].case, ready[case.name].placement, first.repetition, only_beside_others)
+
     steps = {member(step.case): step for step in batch.steps}
     again = [member(batch.baseline, only_beside_others=True)] if batch.baseline else []
     shuffler = random.Random(f"{seed} {first.repetition} {first.case.name}")
-    with closing(run_interleaved([*steps, *again], first.repetition, shuffler, controls)) as endings:
+    with closing(run_trials([*steps, *again], shuffler, controls if batch.sliced else None)) as endings:
         for together in endings:
             beside = [each for each in again if each in together]
             own = [each for each in together if each in steps]
-            baseline = beside[0].trial if beside else None
+            baseline = beside[0].result.build() if beside else None
             finished = []
             for ended in own:
-                assert ended.result
                 if baseline and baseline.row["status"] == "ok":
                     ended.result.add_columns({"baseline_figures": _figures(baseline.row)})
                 wall_ns = ended.wall_ns + sum(each.wall_ns for each in beside) // len(own)

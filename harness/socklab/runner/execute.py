@@ -29,7 +29,8 @@ from socklab.runner.search import CapacitySearch
 from socklab.scenario import Case
 from socklab.scenario.writing import to_toml
 from socklab.settings.quantities import SECOND_NS, parse_time
-from socklab.trial import Controls, Placement
+from socklab.slices.policy import Controls
+from socklab.trial import Placement
 
 #: A trial that takes its host down every time must not hold up the others for ever.
 MOST_RETRIES = 2

@@ -27,13 +27,12 @@ from socklab.secrecy import MARKER, PASSWORD, Secrets, without_names
 from socklab.settings import Settings
 from socklab.settings.host import HostSettings, LinkSettings, Value, is_machine_wide
 from socklab.settings.programs import ProxySettings, ServerSettings
-from socklab.settings.quantities import parse_time
+from socklab.slices import policy
 from socklab.workloads import DEFAULT_LOAD, WORKLOADS
 
 _BACKGROUND = "background."
 _PROBES = [name for name, each in WORKLOADS.items() if each.is_probe]
 _LOADS = [name for name, each in WORKLOADS.items() if each.one_way]
-_LONGEST_POLL_NS = 200_000
 _RIVALS = (("duration", "count"), ("server.command", "server.address"), ("proxy.command", "proxy.address"))
 _ALWAYS_IN_ID = ("workload", "transport", "size")
 _SET_ELSEWHERE = "Set it in a [[case]] where it acts, or exclude this combination."
@@ -258,7 +257,7 @@ class Case:
             self._check_host_keys()
         if self.server or self.proxy:
             program_keys.check_programs(self._resolution.views["sender"], self.server, self.proxy)
-        if self.asks_for_slices and (why := self._why_unbroken):
+        if policy.asks_for_slices(self) and (why := policy.why_unbroken(self)):
             raise BadKeyError("slice", f'{self.value("slice")} is too short: {why}; use "auto" or false')
 
     def _check_host_keys(self) -> None:
@@ -303,24 +302,8 @@ class Case:
     def emulates_link(self) -> bool:
         return host_keys.is_emulated(self._host_keys)
 
-    @property
-    def asks_for_slices(self) -> bool:
-        """Whether `slice` is a time that would cut a trial."""
-        view = self._resolution.views[None]
-        if view["slice"] in ("auto", False):
-            return False
-        return not view["duration"] or parse_time(view["slice"]) < parse_time(view["duration"])
-
-    @property
-    def may_be_sliced(self) -> bool:
-        """`auto` slices only our own agents, since what a pause means to another program cannot be known.
-
-        A `warmup` of 0 asks for a cold start and for no unmeasured traffic, which `auto` respects.
-        """
-        view = self._resolution.views[None]
-        automatic = view["slice"] == "auto" and parse_time(view["warmup"]) > 0 and not self._why_unbroken
-        preloads = any(self._resolution.views[role]["preload"] for role in self.roles)
-        return (automatic and not (self.server or self.proxy or preloads)) or self.asks_for_slices
+    def view(self, role: str | None = None) -> Mapping[str, Any]:
+        return self._resolution.views[role]
 
     def resolved(self, role: str) -> dict[str, Any]:
         """Every setting of a role, by the names and in the units of `Settings`."""
@@ -406,20 +389,6 @@ class Case:
                 view["preload"], self.host_settings(role or "").vars
             )
         return resolution
-
-    @cached_property
-    def _why_unbroken(self) -> str | None:
-        if self.background:
-            return "a background load needs unbroken time"
-        if (tool := self.value("tool")) != "socklab":
-            return f"{tool} cannot pause"
-        for view in (self._resolution.views[role] for role in self.roles):
-            if view["sqpoll"]:
-                return "an SQPOLL thread would spin through the turns of other cases"
-            polling = view["spin_time"] if view["wait"] == "hybrid" else view["busy_poll"]
-            if view["threads"] != 1 and parse_time(polling or "0s") > _LONGEST_POLL_NS:
-                return "threads that poll for so long would spin into the turns of other cases"
-        return workload_in(self.given).why_unbroken(self._resolution.views["sender"])
 
     @cached_property
     def _columns(self) -> dict[str, Any]:

@@ -1,17 +1,6 @@
-"""Starts the endpoints, and runs trials alone or in turns."""
+"""Places the endpoints of a trial, and takes it through its states, alone or in turns with others."""
 
-from socklab.trial.interleaved import Member, run_interleaved
 from socklab.trial.placement import Placement, check_placement
-from socklab.trial.single import begin_result, exchange, run_trial
-from socklab.trial.turns import Controls
+from socklab.trial.turns import Member, exchange, run_trial, run_trials
 
-__all__ = [
-    "Controls",
-    "Member",
-    "Placement",
-    "begin_result",
-    "check_placement",
-    "exchange",
-    "run_interleaved",
-    "run_trial",
-]
+__all__ = ["Member", "Placement", "check_placement", "exchange", "run_trial", "run_trials"]

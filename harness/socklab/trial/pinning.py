@@ -7,11 +7,7 @@ from socklab.measurement.endpoints import Endpoint
 
 
 def pin(endpoints: list[Endpoint]) -> None:
-    """Sets each endpoint's `cpus`: those of its threads and workers, and then any of its SQPOLL threads.
-
-    A server or a proxy is pinned only to CPUs that the user lists. Nobody knows how many it would use, and
-    many choose their number of workers by their affinity mask.
-    """
+    """Sets each endpoint's `cpus`: those of its threads and workers, and then any of its SQPOLL threads."""
     for endpoint in endpoints:
         if isinstance(endpoint.settings.cpus, list):
             endpoint.cpus = endpoint.settings.cpus
@@ -21,7 +17,7 @@ def pin(endpoints: list[Endpoint]) -> None:
 
 def _pin_threads(endpoints: list[Endpoint]) -> None:
     """Gives each role cores of its own, in proportion to its threads where there are too few."""
-    automatic = [each for each in endpoints if each.settings.cpus == "auto" and not each.program]
+    automatic = [each for each in endpoints if each.settings.cpus == "auto"]
     if not automatic:
         return
     used = {cpu for endpoint in endpoints for cpu in endpoint.cpus}

@@ -49,14 +49,13 @@ def check_placement(case: Case, senders: int, receivers: int) -> None:
         )
 
 
-def obstacles(group: Group) -> list[Finding]:
+def obstacles(groups: Sequence[Group]) -> list[Finding]:
     """What rules the case out before anything starts."""
-    hops = [(sender, group.receivers[0]) for sender in group.senders]
-    hops += [(group.receivers[0], group.backend)] if group.backend else []
-    return [fault for client, server in hops if (fault := _hop_obstacle(client, server))]
+    edges = (edge for group in groups for edge in group.edges)
+    return [finding for edge in edges if (finding := _obstacle(edge.client, edge.server))]
 
 
-def _hop_obstacle(client: Endpoint, server: Endpoint) -> Finding | None:
+def _obstacle(client: Endpoint, server: Endpoint) -> Finding | None:
     path = "fast_path" if server.settings.fast_path else server.settings.transport
     between = f"{client.host.name} and {server.host.name}"
     remedy = "run both roles on one host, or choose tcp or udp without fast_path"
@@ -130,7 +129,7 @@ def _agree_on_flows(group: Group) -> None:
     flows = group.settings.flows
     if not flows:
         flows = min(sender.settings.threads for sender in group.senders)
-    for endpoint in group.agents:
+    for endpoint in group.endpoints:
         most = flows
         endpoint.settings.flows = flows
         if endpoint.role == "backend":

@@ -1,8 +1,7 @@
-"""The addresses that a trial's agents use."""
+"""The addresses that a trial's endpoints bind, and those at which they reach each other."""
 
 from collections.abc import Iterator
 
-from socklab.drivers import Hop
 from socklab.drivers.events import Address
 from socklab.errors import HostError
 from socklab.figures.hops import over_ip
@@ -11,41 +10,33 @@ from socklab.hosts.addresses import family_of, first_of, is_loopback
 from socklab.measurement.endpoints import Endpoint, Group
 
 
-def hop(
-    group: Group[Host], endpoint: Endpoint[Host], peer: Endpoint[Host], listening: Address | None = None
-) -> Hop:
-    """One end of a hop. A client is given the address at which its peer is `listening`.
+def bound_address(group: Group[Host], listener: Endpoint[Host]) -> str:
+    """Empty for a transport without one. Raises HostError if the inventory has none that suits."""
+    clients = group.clients_of(listener)
+    if multicast := listener.settings.multicast:
+        return _reachable(listener, clients, family_of(multicast))
+    return _reachable(listener, clients, _family(listener, clients)) if over_ip(listener.settings) else ""
 
-    Raises HostError if the inventory's addresses cannot reach each other.
-    """
-    listens = listening is None
-    server = endpoint if listens else peer
-    clients = group.clients_of(server)
-    address = ""
-    if listening and server.is_running:
-        address = _named_source(endpoint.host, listening["address"])
-    elif multicast := server.settings.multicast:
-        address = _reachable(endpoint, clients if listens else group.receivers, family_of(multicast))
-    elif over_ip(server.settings):
-        served = _reachable(server, clients, _family(server, clients))
-        address = served if listens else _source(endpoint, server, served)
-    reached = listening and as_reached(peer, endpoint, listening)
-    senders = group.receivers if server.role == "backend" else group.senders
-    return Hop(endpoint.settings, group.token, len(senders), len(group.receivers), address, reached)
+
+def source_address(group: Group[Host], client: Endpoint[Host], listener: Endpoint[Host]) -> str:
+    """What a client binds, or empty to leave that to the kernel. Raises HostError if it cannot get there."""
+    if multicast := listener.settings.multicast:
+        return _reachable(client, group.receivers, family_of(multicast))
+    return _source(client, listener, bound_address(group, listener)) if over_ip(listener.settings) else ""
 
 
 def udp_paths(group: Group[Host]) -> Iterator[tuple[Endpoint[Host], str, str]]:
     """Each sender of unicast datagrams, with its source address and the address that it sends to."""
     server = group.receivers[0]
     if server.settings.transport == "udp" and not server.settings.multicast and group.is_direct:
-        served = _reachable(server, group.senders, _family(server, group.senders))
+        served = bound_address(group, server)
         for sender in group.senders:
             yield sender, _source(sender, server, served), _target(sender, server, served)
 
 
 def as_reached(listener: Endpoint[Host], client: Endpoint[Host], listening: Address) -> Address:
     """The address that a listener announced, as its client reaches it."""
-    if listener.is_running or listener.settings.multicast or not over_ip(listener.settings):
+    if listener.settings.multicast or not over_ip(listener.settings):
         return listening
     return listening | {"address": _target(client, listener, listening["address"])}
 
@@ -80,12 +71,6 @@ def _source(client: Endpoint[Host], server: Endpoint[Host], served: str) -> str:
             f"set address under [hosts.{host.name}] to that of its data interface, or remove it"
         )
     return source
-
-
-def _named_source(host: Host, target: str) -> str:
-    """Towards a running program. Empty if the inventory has no address that can reach it."""
-    source = host.entry.address and first_of(host.network.addresses, family_of(target))
-    return host.address(family_of(target)) if source and is_loopback(source) == is_loopback(target) else ""
 
 
 def _target(client: Endpoint[Host], server: Endpoint[Host], served: str) -> str:

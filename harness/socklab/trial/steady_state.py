@@ -7,7 +7,9 @@ from socklab.measurement.warmup import LONGEST_NS, Report, Reports
 from socklab.workloads import workload_of
 
 _MOST_ROUND_TRIPS = 40
+"""On a very long path, a warm-up may outlast `LONGEST_NS`: TCP needs round trips to settle, not seconds."""
 _REPORT_LEAD_NS = 4_000_000
+"""A report may come so much before the end of the warm-up, which leaves time for the answer."""
 
 
 class WarmUp:
@@ -37,7 +39,7 @@ class WarmUp:
 
     def _steady(self, group: Group) -> bool:
         reports = self.reports
-        if not all(reports[endpoint] for endpoint in group.agents):
+        if not reports.cover(group):
             return False
         if not self._measured.settings.auto_warmup:  # agents report only once the user's time is up
             return True

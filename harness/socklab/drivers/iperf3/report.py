@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from socklab.drivers.iperf3.documents import Document
 from socklab.hosts.access.process import one_line
-from socklab.tools.iperf3.documents import Document
 
 Way = Literal["forward", "reverse"]
 """Forward is from the client to the server."""

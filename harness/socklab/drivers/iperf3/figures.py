@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from socklab.drivers.iperf3.report import Amount, Options, Report
+from socklab.drivers.iperf3.series import time_series
+from socklab.drivers.iperf3.traffic import Traffic
+from socklab.drivers.measured import Measured
 from socklab.measurement.traffic import fairness, quotient
 from socklab.results.findings import Finding, degraded, failed, warning
 from socklab.results.trial import Columns, Row, Trial
-from socklab.tools.base import Measured
-from socklab.tools.iperf3.report import Amount, Options, Report
-from socklab.tools.iperf3.series import time_series
-from socklab.tools.iperf3.traffic import Traffic
 
 _IDLE_TIME_LEFT_OUT = (3, 12)
 """Older servers divide their CPU time by a time that includes their wait for the client."""

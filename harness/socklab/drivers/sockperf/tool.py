@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import ClassVar
 
+from socklab.drivers.measured import Measured
+from socklab.drivers.sockperf import log
+from socklab.drivers.sockperf.figures import figures, warmup_ns
+from socklab.drivers.tool import Job, ToolDriver
 from socklab.results.findings import Finding, degraded, unsupported, warning
 from socklab.scenario import Case
 from socklab.settings import Settings
-from socklab.tools.base import Job, Measured, Tool
-from socklab.tools.sockperf import log
-from socklab.tools.sockperf.figures import figures, warmup_ns
 from socklab.workloads.paced import Paced
 from socklab.workloads.pingpong import PingPong
 
@@ -28,7 +29,7 @@ _SHARED = ("wait", "nodelay", "tos", "send_buffer", "recv_buffer", "max_samples"
 _WITH_LOG = '{ "$@" --full-log /proc/self/fd/3 2>&1 | tail -c 65536; } 3>&1 | cat'
 
 
-class Sockperf(Tool):
+class Sockperf(ToolDriver):
     name = "sockperf"
     workloads: ClassVar = {PingPong.name: _SHARED, Paced.name: (*_SHARED, "rate")}
     server_exits = False
@@ -53,25 +54,22 @@ class Sockperf(Tool):
                 remedy = "Set send_buffer and recv_buffer to the same size."
                 yield unsupported("sockperf has one size for both buffers of a socket", remedy)
 
-    def address_refusals(self, job: Job) -> Iterator[Finding]:
-        if ":" in job.bound:
+    def address_refusals(self, address: str) -> Iterator[Finding]:
+        if ":" in address:
             yield unsupported("socklab runs sockperf only over IPv4", 'Set family = "ipv4".')
 
     def threads(self, role: str, settings: Settings, version: str) -> int:
         return 2 if settings.rate and role == "sender" else 1
 
-    def listens_on(self, settings: Settings) -> str:
-        return settings.transport
-
     def server(self, job: Job) -> list[str]:
-        return [self.name, "server", "-i", job.bound, *_common(job, job.receiver)]
+        return [self.name, "server", "-i", job.address, *_common(job, job.receiver)]
 
     def client(self, job: Job) -> list[str]:
         settings = job.sender
         mode = ["ping-pong"]
         if settings.rate:
             mode = ["under-load", "--mps", str(round(settings.rate)), "--reply-every", "1"]
-        words = ["-i", job.target, "-m", str(settings.size), "-t", str(_run_s(job.case, settings))]
+        words = ["-i", job.address, "-m", str(settings.size), "-t", str(_run_s(job.case, settings))]
         words += ["--client_ip", job.source] if job.source else []
         return ["sh", "-c", _WITH_LOG, "sh", self.name, *mode, *words, "--full-rtt", *_common(job, settings)]
 

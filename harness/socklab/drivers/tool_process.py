@@ -18,7 +18,7 @@ _STOP_S = 10
 _LAST_LINE_BYTES = 64
 
 
-class Program:
+class RunningCommand:
     """Close it, whatever happens."""
 
     def __init__(
@@ -26,7 +26,7 @@ class Program:
     ) -> None:
         self.result: str | None = None
         """The exit status or TIMED_OUT. It is None while it runs, and if the connection was lost."""
-        self.overflowed = False
+        self.truncated = False
         self._most_bytes = most_bytes
         self._kept = bytearray()
         self._mark = mark = secrets.token_hex(12)
@@ -46,10 +46,10 @@ class Program:
                 self._process.write(script)
             while self.result is None and (piece := self._process.read()):
                 tail = tail[-_LAST_LINE_BYTES:] + piece
-                if not self.overflowed:
+                if not self.truncated:
                     self._kept += piece
-                if len(self._kept) > self._most_bytes and not self.overflowed:
-                    self.overflowed = True
+                if len(self._kept) > self._most_bytes and not self.truncated:
+                    self.truncated = True
                     self._process.end_input()
                 if found := last.search(tail):
                     self.result = found[1].decode()

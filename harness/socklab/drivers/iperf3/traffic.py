@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from socklab.tools.iperf3.report import Amount, Direction, Options, Report, Way, sum_of
+from socklab.drivers.iperf3.report import Amount, Direction, Options, Report, Way, sum_of
 
 _IN_FLIGHT_SHARE = {"forward": 0.05, "reverse": 0.2}
 """With -R the server goes on sending until it hears that the client has stopped counting."""

@@ -1,14 +1,13 @@
 """Finds the settings of a case that a tool cannot honour. Whatever is not listed as honoured is refused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from socklab.measurement.endpoints import Group
 from socklab.results.findings import Finding, unsupported
 from socklab.scenario import Case
 from socklab.scenario.host_keys import is_host_key
 from socklab.scenario.keys import EVERY_KEY
 from socklab.settings.scopes import listed
-from socklab.tools.base import Tool
-from socklab.trial import Placement
 
 #: Every tool honours these, or the controller does so on its behalf.
 _ALWAYS = (
@@ -17,32 +16,34 @@ _ALWAYS = (
 )
 #: Giving one of these changes a trial even if the value is the default, which otherwise grows with the path.
 _NEVER_NEUTRAL = ("timeout", "drain")
+_TRANSPORTS = ("tcp", "udp")
 _OTHER_PROGRAMS = ("server", "proxy")
 _ELSE = 'or measure this case with tool = "socklab"'
 
 
-def refusals(tool: Tool, case: Case, placement: Placement) -> Iterator[Finding]:
+def refusals(
+    tool: str, workloads: Mapping[str, tuple[str, ...]], case: Case, group: Group
+) -> Iterator[Finding]:
     """Take only the first: each check relies on those before it."""
     for table in _OTHER_PROGRAMS:
         if case.given.get(table) is not False and any(path.startswith(table) for path in case.given):
-            yield unsupported(f"{tool.name} cannot use a [{table}]", f"Set {table} = false, {_ELSE}.")
-    if case.workload not in tool.workloads:
-        usable = listed(list(tool.workloads))
-        yield unsupported(f"{tool.name} cannot run {case.workload}", f"Choose {usable}, {_ELSE}.")
-    if (transport := case.value("transport")) not in tool.transports:
-        usable = listed(tool.transports)
-        yield unsupported(f"{tool.name} cannot run over {transport}", f"Choose {usable}, {_ELSE}.")
+            yield unsupported(f"{tool} cannot use a [{table}]", f"Set {table} = false, {_ELSE}.")
+    if case.workload not in workloads:
+        usable = listed(list(workloads))
+        yield unsupported(f"{tool} cannot run {case.workload}", f"Choose {usable}, {_ELSE}.")
+    if (transport := case.value("transport")) not in _TRANSPORTS:
+        usable = listed(_TRANSPORTS)
+        yield unsupported(f"{tool} cannot run over {transport}", f"Choose {usable}, {_ELSE}.")
     if case.background:
-        yield unsupported(f"{tool.name} cannot run beside a background", f"Set background = false, {_ELSE}.")
-    if keys := _unhonoured(case, {*_ALWAYS, *tool.workloads[case.workload]}):
-        yield unsupported(f"{tool.name} cannot honour {listed(keys, 'and')}", f"Leave that out, {_ELSE}.")
-    if len(placement.senders) > 1 or len(placement.receivers) > 1:
-        yield unsupported(f"{tool.name} has one sender and one receiver", f"Give one host of each, {_ELSE}.")
-    for _, host in placement.of_roles(case.roles):
+        yield unsupported(f"{tool} cannot run beside a background", f"Set background = false, {_ELSE}.")
+    if keys := _unhonoured(case, {*_ALWAYS, *workloads[case.workload]}):
+        yield unsupported(f"{tool} cannot honour {listed(keys, 'and')}", f"Leave that out, {_ELSE}.")
+    if len(group.senders) > 1 or len(group.receivers) > 1:
+        yield unsupported(f"{tool} has one sender and one receiver", f"Give one host of each, {_ELSE}.")
+    for host in (endpoint.host for endpoint in group.endpoints):
         if host.platform == "windows":
-            reason = f"socklab cannot start {tool.name} on the Windows host {host.name}"
+            reason = f"socklab cannot start {tool} on the Windows host {host.name}"
             yield unsupported(reason, f"Use a Linux host, {_ELSE}.")
-    yield from tool.refusals(case)
 
 
 def _unhonoured(case: Case, honoured: set[str]) -> list[str]:

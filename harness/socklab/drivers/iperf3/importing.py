@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from socklab.drivers.iperf3.documents import documents
+from socklab.drivers.iperf3.figures import figures
+from socklab.drivers.iperf3.report import Report, error_of, read_report
 from socklab.errors import InputError
 from socklab.results.manifest import HostFacts, Manifest
 from socklab.results.trial import Row, Trial
 from socklab.scenario.files import decode_text
-from socklab.tools.iperf3.documents import documents
-from socklab.tools.iperf3.figures import figures
-from socklab.tools.iperf3.report import Report, error_of, read_report
 from socklab.workloads.flood import Flood
 from socklab.workloads.stream import Stream
 

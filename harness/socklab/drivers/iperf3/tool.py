@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import ClassVar
 
+from socklab.drivers.iperf3.documents import documents
+from socklab.drivers.iperf3.figures import figures
+from socklab.drivers.iperf3.report import Report, error_of, read_report, version_of
+from socklab.drivers.measured import Measured, missed_rate
+from socklab.drivers.tool import Job, ToolDriver
 from socklab.results.findings import Finding, degraded, unsupported
 from socklab.scenario import Case
 from socklab.settings import Settings
 from socklab.settings.quantities import SECOND_NS
-from socklab.tools.base import Job, Measured, Tool, missed_rate
-from socklab.tools.iperf3.documents import documents
-from socklab.tools.iperf3.figures import figures
-from socklab.tools.iperf3.report import Report, error_of, read_report, version_of
 from socklab.workloads.flood import Flood
 from socklab.workloads.stream import Stream
 
@@ -25,7 +26,7 @@ _THREADED = (3, 16)
 _SHARED = ("flows", "send_buffer", "recv_buffer", "tos")
 
 
-class Iperf3(Tool):
+class Iperf3(ToolDriver):
     name = "iperf3"
     workloads: ClassVar = {
         Stream.name: (*_SHARED, "direction", "nodelay", "congestion", "zerocopy"),
@@ -67,7 +68,7 @@ class Iperf3(Tool):
         return "tcp"  # its control connection comes first
 
     def server(self, job: Job) -> list[str]:
-        return [self.name, "-s", "-1", "-B", job.bound, *_common(job)]
+        return [self.name, "-s", "-1", "-B", job.address, *_common(job)]
 
     def client(self, job: Job) -> list[str]:
         settings = job.sender
@@ -90,7 +91,7 @@ class Iperf3(Tool):
             "-Z": settings.zerocopy == "sendfile",
         }
         words = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
-        return [self.name, "-c", job.target, *_common(job), *words, *(s for s, on in switches.items() if on)]
+        return [self.name, "-c", job.address, *_common(job), *words, *(s for s, on in switches.items() if on)]
 
     def seconds(self, job: Job) -> float:
         """Each stream is connected after the one before it, which counts on a long link."""

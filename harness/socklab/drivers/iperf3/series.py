@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
+from socklab.drivers.iperf3.report import Interval
 from socklab.results.trial import Columns
-from socklab.tools.iperf3.report import Interval
 
 Intervals = Sequence[Interval]
 Floats = npt.NDArray[np.float64]

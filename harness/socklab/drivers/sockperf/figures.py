@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from socklab.drivers.measured import Measured, missed_rate
+from socklab.drivers.sockperf.log import WARMUP_NS, Log
 from socklab.measurement.traffic import distribution
 from socklab.results.findings import degraded, failed, warning
 from socklab.results.histogram import Histogram, Integers
 from socklab.results.trial import Columns, Row, Trial
 from socklab.settings import Settings
-from socklab.tools.base import Measured, missed_rate
-from socklab.tools.sockperf.log import WARMUP_NS, Log
 
 _INTERVALS = 100
 _SHORTEST_INTERVAL_NS = 1_000_000

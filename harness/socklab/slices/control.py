@@ -25,8 +25,10 @@ _PLAINLY_CHANGED = 4 * TOLERANCE
 _ATTEMPTS = 3
 _PAIRS = 8
 _BLOCKS_WITH_PAUSES = 5
-_SHORTEST_WINDOW_NS = 2_000_000
-_CYCLES_IN_A_WINDOW = 10
+SHORTEST_NS = 2_000_000
+"""Of a window or a slice. A shorter one would mostly show single interrupts and wake-ups."""
+FEWEST_CYCLES = 10
+"""In a window or a slice. With fewer, the wait for its last replies changes the figures."""
 _FEWEST_WINDOWS, MOST_WINDOWS = 8, 128
 """In a stretch. A median needs the former, and the agent keeps no more than the latter."""
 _SHORTEST_STRETCH_NS = 100_000_000
@@ -97,7 +99,7 @@ class Control:
 
     @property
     def _window_ns(self) -> float:
-        return max(_SHORTEST_WINDOW_NS, _CYCLES_IN_A_WINDOW * self.cycle_ns)
+        return max(SHORTEST_NS, FEWEST_CYCLES * self.cycle_ns)
 
     @property
     def _spending_ns(self) -> float:

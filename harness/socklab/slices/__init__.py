@@ -1,0 +1,1 @@
+"""Decides whether and how trials are cut into slices, so that cases can take turns."""

@@ -1,0 +1,379 @@
+"""The whole policy of slices: which cases take turns, which trials are cut, and how long a slice is.
+
+Slicing must change no figure. It is decided in three steps, each with more knowledge: from the case's
+settings, from the path and the warm-up, and from the control. A `slice` that the user has set overrides the
+last two, and gives a finding where they would have said no. Nothing here reaches a host.
+"""
+
+import dataclasses
+import logging
+import math
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from socklab.measurement.endpoints import Endpoint, Group
+from socklab.measurement.warmup import INITIAL_WINDOW_SEGMENTS, SEGMENT_BYTES, SHORT_PATH_NS, Reports
+from socklab.results.findings import Finding, degraded, unsupported
+from socklab.settings import Settings
+from socklab.settings.quantities import format_time, parse_time
+from socklab.settings.scopes import View
+from socklab.slices.control import FEWEST_CYCLES, SHORTEST_NS, Control, Traffic, is_unchanged
+from socklab.workloads import WORKLOADS, workload_of
+
+# What the settings decide
+
+MOST_CASES = 8
+"""In one batch. This bounds the processes and the memory, and the time between two turns of one case."""
+_MOST_AGENTS_OVER_SSH = 8
+"""On each host. sshd allows ten sessions on a connection, and the lock and the probes take two."""
+WARM_NS = 200_000
+"""The least warm-up of each turn. A thread that polls for no longer sleeps before the next slice begins."""
+
+
+class CaseInfo(Protocol):
+    """As much of a case as the policy needs. A scenario asks the policy, so it cannot be imported here."""
+
+    @property
+    def workload(self) -> str: ...
+    @property
+    def roles(self) -> tuple[str, ...]: ...
+    @property
+    def host_roles(self) -> tuple[str, ...]: ...
+    @property
+    def background(self) -> object: ...
+    @property
+    def server(self) -> object: ...
+    @property
+    def proxy(self) -> object: ...
+    @property
+    def emulates_link(self) -> bool: ...
+    @property
+    def runs_commands(self) -> bool: ...
+    def view(self, role: str | None = None) -> View: ...
+    def settings(self, role: str) -> Settings: ...
+    def host_changes(self, role: str) -> Mapping[str, Any]: ...
+
+
+def asks_for_slices(case: CaseInfo) -> bool:
+    """Whether `slice` is a time that would cut a trial."""
+    view = case.view()
+    if view["slice"] in ("auto", False):
+        return False
+    return not view["duration"] or parse_time(view["slice"]) < parse_time(view["duration"])
+
+
+def why_unbroken(case: CaseInfo) -> str | None:
+    """Why no trial of the case can be cut, whatever `slice` says."""
+    if case.background:
+        return "a background load needs unbroken time"
+    if (tool := case.view()["tool"]) != "socklab":
+        return f"{tool} cannot pause"
+    for view in map(case.view, case.roles):
+        if view["sqpoll"]:
+            return "an SQPOLL thread would spin through the turns of other cases"
+        polling = view["spin_time"] if view["wait"] == "hybrid" else view["busy_poll"]
+        if view["threads"] != 1 and parse_time(polling or "0s") > WARM_NS:
+            return "threads that poll for so long would spin into the turns of other cases"
+    return WORKLOADS[case.workload].why_unbroken(case.view("sender"))
+
+
+def may_be_sliced(case: CaseInfo) -> bool:
+    """`auto` slices only our own agents, since what a pause means to another program cannot be known.
+
+    A `warmup` of 0 asks for a cold start and for no unmeasured traffic, which `auto` respects.
+    """
+    view = case.view()
+    automatic = view["slice"] == "auto" and parse_time(view["warmup"]) > 0 and not why_unbroken(case)
+    preloads = any(case.view(role)["preload"] for role in case.roles)
+    return (automatic and not (case.server or case.proxy or preloads)) or asks_for_slices(case)
+
+
+def can_take_turns(case: CaseInfo, senders: int) -> bool:
+    """Two agents cannot listen on one port, and a link's queue or a command's effect outlasts a turn."""
+    fixed_port = any(case.settings(role).port for role in case.host_roles)
+    alone = fixed_port or case.emulates_link or case.runs_commands
+    return may_be_sliced(case) and not alone and senders == 1
+
+
+def need_same_hosts(case: CaseInfo, baseline: CaseInfo | None) -> bool:
+    """Only such cases take turns: changing a host takes far longer than a slice, and may reset its link."""
+
+    def changes(of: CaseInfo) -> dict[str, object]:
+        return {role: asked for role in of.host_roles if (asked := of.host_changes(role))}
+
+    return changes(case) == (changes(baseline) if baseline else {})
+
+
+def fit_into_a_batch(cases: int, agents_on_a_remote_host: int) -> bool:
+    return cases <= MOST_CASES and agents_on_a_remote_host <= _MOST_AGENTS_OVER_SSH
+
+
+def are_sliced(batch: Sequence[CaseInfo]) -> bool:
+    """Slices are of no use to a trial that is alone, unless the user asked for them."""
+    return len(batch) > 1 or asks_for_slices(batch[0])
+
+
+def unsupported_in_slices(group: Group) -> Iterator[Finding]:
+    if len(group.senders) > 1:
+        cause = "the slices of several senders would not begin together"
+        yield unsupported(cause, 'leave slice at "auto", or use one sender')
+
+
+# What the path decides
+
+_SHAPING_QDISCS = ("tbf", "htb", "hfsc", "cake", "cbs", "netem")
+
+
+class Queue(NamedTuple):
+    """Where one end of an edge sends."""
+
+    on_loopback: bool
+    qdisc: str | None
+
+
+def known_shaper(group: Group, queues: set[Queue], may_police: Callable[[], bool]) -> bool | None:
+    """Whether something on the path of our own agents saves up for a burst while the trial is paused.
+
+    True if a host's qdisc is a shaper. False only where nothing can work by the clock: on plain loopback,
+    within any quota. Otherwise it is open, as it is for any network.
+    """
+    if any(queue.qdisc in _SHAPING_QDISCS for queue in queues):
+        return True
+    threads = sum(endpoint.threads for endpoint in group.endpoints)
+    limited = any((each.host.facts.get("cpu_quota") or threads) < threads for each in group.endpoints)
+    foreign = any(endpoint.settings.preload for endpoint in group.endpoints)
+    if limited or foreign or not queues <= {Queue(True, "noqueue")}:
+        return None
+    return None if queues and may_police() else False
+
+
+# What the warm-up and the control decide
+
+UNBROKEN_NS = 2**60
+"""As the length of a slice, this lasts until the trial ends."""
+_WARM_CYCLES = 3
+"""After a pause, the first round trips find cold caches and sleeping CPUs."""
+_SLICE_OVER_OVERHEAD = 8
+"""A slice is so much longer than its unmeasured cycles, and than its handover, which is slower over SSH.
+Neither then takes much of the run, and the slice's end, where the loop runs empty, is a small part of it."""
+_FEWEST_SLICES = 4
+"""Fewer would cancel too little of the drift to be worth the control."""
+_MOST_SLICES = 1000
+"""More would not narrow the interval, and each costs a handover."""
+_SHORTEST_WITH_THREADS_NS = 200_000_000
+"""Threads that share a CPU wait milliseconds for it, and the waits at the two ends of a slice are missed."""
+_SHORTEST_WARM_UP_NS, _TRIAL_OVER_WARM_UP = 20_000_000, 10
+"""A case that has passed the control warms up again in every turn, so its first warm-up can be short."""
+_LAST_SLICE_SHARE = 0.1
+"""Ending a trial takes longer than a slice, which would part the last slices. So they are kept short."""
+_HANDOVERS_TIMED = 10
+_IDLE_LOOKS, _IDLE_LOOK_S = 5, 0.02
+_MOST_IDLE_SHARE = 0.1
+"""A program that uses more of a CPU without a request would slow the turns of the other cases."""
+
+Controls = dict[str, str | None]
+"""For each case that has had its first trial: why its slices would not give the unbroken figure, or None."""
+
+
+class CpuTime(NamedTuple):
+    """What a role has used, and when that was read."""
+
+    cpu_ns: int
+    time_ns: int
+
+
+class Slicing:
+    """The decisions for one trial, from what is known of its pace.
+
+    A cycle answers each request that its loop keeps in flight.
+    """
+
+    def __init__(self, group: Group, case: str, controls: Controls, shaped: bool | None) -> None:
+        """`shaped` is as `known_shaper` gives it. A case's first trial adds to `controls`."""
+        self._group, self._workload, settings = group, workload_of(group), group.settings
+        self._case, self._controls, self._shaped = case, controls, shaped
+        self._asked_ns = None if settings.slice == "auto" else parse_time(settings.slice)
+        self._threaded: Endpoint | None = None
+        self._traffic_ns = self._replies = 0
+        self._handover_ns = math.inf
+        self._cycle_ns = self._slice_ns = 0.0
+        self._total_ns = 0.0
+        """The trial's measured time. With `count`, it is an estimate."""
+        self._due_ns = 0.0
+        """The measured time that it has been allotted and has not yet taken."""
+        self.measured_ns = 0
+        self.ended = False
+
+    def warm_up_settings(self, settings: Settings) -> Settings:
+        """The agents report on their warm-up even if the user set it, since their pace decides the slices."""
+        warmup_ns = settings.warmup_ns
+        passed = self._case in self._controls and not self._controls[self._case]
+        if settings.auto_warmup and settings.duration_ns and passed:
+            warmup_ns = min(warmup_ns, max(_SHORTEST_WARM_UP_NS, settings.duration_ns // _TRIAL_OVER_WARM_UP))
+        return dataclasses.replace(settings, auto_warmup=True, warmup_ns=warmup_ns)
+
+    @property
+    def ruled_out(self) -> bool:
+        """Whether the control has failed, and the user has left the choice to us."""
+        return bool(self._controls.get(self._case)) and not self._asked_ns
+
+    def is_worthwhile(self, reports: Reports) -> bool:
+        """Whether the trial is to be sliced, as far as its warm-up has shown."""
+        if self.ruled_out:
+            return False
+        group = self._group
+        reporting = [endpoint for endpoint in group.endpoints if reports.get(endpoint)]
+        self._threaded = next((endpoint for endpoint in reporting if endpoint.threads > 1), None)
+        latest = reports[group.senders[0]][-1]
+        self._traffic_ns = self._replies = 0
+        self.note_turn(latest["elapsed_ns"], latest["progress"], math.inf)
+        if self._asked_ns:
+            return bool(group.settings.count) or self._asked_ns < self._total_ns
+        if self._threaded:
+            return False
+        if self._shaped or (self._workload.open_loop and self._shaped is None):
+            return False  # a shaper could hide an overload, and only a closed loop can run the control
+        # After a loss, and on a long path, the congestion window needs unbroken time.
+        lossy = reports.latest(group, "retransmits") > 0
+        long_path = reports.latest(group, "min_rtt_ns") >= SHORT_PATH_NS
+        return not (lossy or long_path) and _FEWEST_SLICES * self._slice_ns <= self._total_ns
+
+    @property
+    def first_slice_ns(self) -> int:
+        """The queue that an open loop has built in its warm-up must reach into its first slice."""
+        return round(self._slice_ns) if self._workload.open_loop else 0
+
+    @property
+    def warm_cycles(self) -> int:
+        """TCP may have closed its window while the trial was paused."""
+        settings = self._group.settings
+        segments = settings.depth * max(settings.size, settings.response_size) / SEGMENT_BYTES
+        return _WARM_CYCLES + math.ceil(2 * math.log2(max(segments / INITIAL_WINDOW_SEGMENTS, 1)))
+
+    @property
+    def _unmeasured_cycles(self) -> int:
+        """The agent also lets the first cycle of a turn and the last one pass."""
+        return self.warm_cycles + 2
+
+    def note_turn(self, turn_ns: int, replies: int, handover_ns: float) -> None:
+        """`handover_ns` is the time that it took to give the sender its turn and to hear of its end."""
+        self._traffic_ns += turn_ns
+        self._replies += replies
+        self._handover_ns = min(self._handover_ns, handover_ns)
+        settings, reply_ns = self._group.settings, self._traffic_ns / max(self._replies, 0.1)
+        self._cycle_ns = self._workload.cycle_ns(settings, reply_ns)
+        gap_ns = 1e9 / settings.rate if settings.rate else reply_ns
+        self._total_ns = settings.count * gap_ns if settings.count else settings.duration_ns or 0
+        self._slice_ns = self._asked_ns or max(
+            SHORTEST_NS,
+            _SLICE_OVER_OVERHEAD * self._unmeasured_cycles * self._cycle_ns,
+            _SLICE_OVER_OVERHEAD * self._handover_ns if self._handover_ns < math.inf else 0,
+            self._total_ns / _MOST_SLICES,
+        )
+
+    def run_control(self, traffic: Traffic, read_cpu: Callable[[], Mapping[Endpoint, CpuTime]]) -> None:
+        """Once for each case, in the first pause. `read_cpu` covers the roles that may work in a pause."""
+        if self._case not in self._controls and not self._why_too_short():
+            self._controls[self._case] = self._why_pauses_matter(traffic, read_cpu)
+
+    def _why_pauses_matter(
+        self, traffic: Traffic, read_cpu: Callable[[], Mapping[Endpoint, CpuTime]]
+    ) -> str | None:
+        """None if it is known, or the control shows, that slices give the figure of unbroken traffic."""
+        if self._shaped is False:
+            return None
+        if busy := _busy_in_a_pause(read_cpu):
+            return f"the {busy[0]} is busy between its turns"
+        if self._workload.open_loop:
+            return "here a pause could hide an overload, and an open loop cannot test for that"
+        for _ in range(_HANDOVERS_TIMED):
+            traffic(0, 0, 0, 1)
+        in_flight = round(self._workload.cycle_ns(self._group.settings, 1))
+        control = Control(
+            self._total_ns, self._cycle_ns, self._handover_ns, self._unmeasured_cycles, in_flight
+        )
+        if not (control.fits or self._asked_ns):
+            return "the control would take longer than the trial"
+        ratio = control.run(traffic)
+        logging.getLogger(__name__).info("%s: pauses change the rate by a factor of %.3f", self._case, ratio)
+        if is_unchanged(ratio):
+            return None
+        return f"with pauses its rate is {ratio:.2f} times the unbroken one, as behind a shaper or a limit"
+
+    def findings(self) -> Iterator[Finding]:
+        """For a trial that has ended: why the slices that the user asked for may have changed its figures."""
+        result = self._group.senders[0].result
+        why = self._why_too_short() or self._controls.get(self._case)
+        if self._asked_ns and why and result and result.head["slices"] > 1:
+            yield degraded(
+                "slice_too_short",
+                f"slices of {format_time(self._asked_ns)} are too short for this case: {why}",
+                'Leave slice at "auto", or set slice = false.',
+            )
+
+    def _why_too_short(self) -> str | None:
+        """What rules out the `slice` that the user has set, without any control."""
+        if not self._asked_ns:
+            return None
+        if self._shaped:
+            return "a shaper on its interface saves up for a burst in each pause"
+        if self._threaded and self._asked_ns < _SHORTEST_WITH_THREADS_NS:
+            least = format_time(_SHORTEST_WITH_THREADS_NS)
+            return f"the {self._threaded.role} has several threads, which need {least} or more to share CPUs"
+        if self._asked_ns < FEWEST_CYCLES * self._cycle_ns:
+            each = f"{self._cycle_ns / 1e6:,.3f} ms"
+            return f"a slice needs {FEWEST_CYCLES} round trips or more, and each takes {each}"
+        return None
+
+    @property
+    def slices_left(self) -> float:
+        return self._left_ns / self._slice_ns
+
+    @property
+    def _left_ns(self) -> float:
+        """Without its last slice. A trial that ends by `count` may outlast the estimate, and goes on."""
+        left_ns = self._total_ns - self.measured_ns - _LAST_SLICE_SHARE * self._slice_ns
+        return max(left_ns, self._slice_ns if self._group.settings.count else 0)
+
+    def allot(self, passes: int) -> int | None:
+        """Its slice in the first of the passes that are left, unless too little is due for one yet."""
+        if passes == 0:
+            return UNBROKEN_NS
+        self._due_ns += max(self._left_ns - self._due_ns, 0) / passes
+        if self._due_ns < (1 if passes == 1 else self._slice_ns * 2 / 3):
+            return None
+        slice_ns, self._due_ns = round(self._due_ns), 0
+        return slice_ns
+
+
+def turns(trials: Sequence[Slicing], shuffler: random.Random) -> Iterator[tuple[Slicing, int]]:
+    """Whose turn it is, and the length of its slice. Take each turn before asking for the next.
+
+    Each pass allots every trial the same share of what it has left, so that all end together.
+    """
+    while live := [each for each in trials if not each.ended]:
+        passes = round(max(each.slices_left for each in live))
+        shuffler.shuffle(live)
+        for each in live:
+            if slice_ns := each.allot(passes):
+                yield each, slice_ns
+
+
+def _busy_in_a_pause(read_cpu: Callable[[], Mapping[Endpoint, CpuTime]]) -> list[Endpoint]:
+    before = read_cpu()
+    busy = list(before)
+    for _ in range(_IDLE_LOOKS):
+        if not busy:
+            break
+        time.sleep(_IDLE_LOOK_S)
+        after = read_cpu()
+        busy = [
+            each
+            for each in busy
+            if after[each].cpu_ns - before[each].cpu_ns
+            > _MOST_IDLE_SHARE * (after[each].time_ns - before[each].time_ns)
+        ]
+        before = after
+    return busy
