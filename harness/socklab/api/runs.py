@@ -65,6 +65,11 @@ class Run:
         """A row for each thread of each agent of each trial."""
         return self._stored.frame("threads")
 
+    @cached_property
+    def edges(self) -> pd.DataFrame:
+        """A row for each edge of each trial: the traffic from one endpoint to the next, and its figures."""
+        return self._stored.edges()
+
     def summary(self) -> pd.DataFrame:
         """A row for each case: its status, its figures over all measured trials, and its verdicts.
 

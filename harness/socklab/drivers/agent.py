@@ -10,7 +10,7 @@ from socklab.drivers import events, routing
 from socklab.drivers.driver import Context, Driver, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame, Host
-from socklab.hosts.agent import Agent
+from socklab.hosts.agent.channel import Agent
 from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint
 from socklab.measurement.warmup import Report

@@ -16,8 +16,8 @@ from socklab.drivers.refusals import refusals
 from socklab.drivers.tool_process import RunningCommand
 from socklab.errors import HostError
 from socklab.hosts import Host
-from socklab.hosts.commands import GRACE_S, TIMED_OUT
 from socklab.hosts.access.process import one_line
+from socklab.hosts.commands import GRACE_S, TIMED_OUT
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.traffic import quotient
 from socklab.results.findings import Finding, failed, unsupported

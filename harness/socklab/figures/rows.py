@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from socklab.figures import cost, counters, kernel_share, link_speed, samples, timestamps
 from socklab.figures.cpu_use import cpu_uses
+from socklab.figures.edge_rows import edge_rows
 from socklab.figures.hops import ends, path_mtu
 from socklab.figures.interfaces import interface_of, interfaces_in_use
 from socklab.hosts import Host
@@ -58,6 +59,7 @@ def figures_of(group: Group[Host]) -> Trial:
             _key(endpoint) | thread for endpoint in group.agents for thread in cost.thread_rows(endpoint)
         ],
         histograms=traffic.histograms,
+        edges=edge_rows(group, row),
     )
 
 
@@ -80,6 +82,7 @@ def with_background(trial: Trial, *loads: Trial) -> Trial:
         trial.row |= {f"background_{key}": load.row.get(key) for key in _OF_BACKGROUND}
         trial.roles += load.roles
         trial.threads += load.threads
+        trial.edges += load.edges
     return trial
 
 

@@ -61,7 +61,7 @@ _NAMES = {
         multishot cork local link server proxy""",
     _TEXT: """run scenario case case_id started status reason workload transport engine wait arrivals family
         direction zerocopy congestion multicast preload rdma_library cpus path background host launcher role
-        kind stamp_source limited_by interface slice qdisc setup teardown tool
+        kind label stamp_source limited_by interface slice qdisc setup teardown tool
         protocol request body command address on_connect""",
     _JSON: """options features evidence baseline_figures host_settings commands own_counters shared_counters
         replies expect""",

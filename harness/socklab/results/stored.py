@@ -1,6 +1,7 @@
 """Reads a run: finished, interrupted, killed or still being written. Reading changes nothing."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from socklab.errors import InputError
 from socklab.results import folder as files
 from socklab.results import schema
+from socklab.results.edges import EDGE_COLUMNS, derived_edges
 from socklab.results.histogram import Histogram, Integers, buckets_of
 from socklab.results.manifest import CaseEntry, Manifest
 from socklab.results.older_secrets import OlderSecrets
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd  # slow to import, and only the DataFrames need it
 
 #: The tables in the order in which they are written. Writing the trials commits the others.
-TABLES = ("roles", "threads", "histograms", "series", "trials")
+TABLES = ("roles", "threads", "edges", "histograms", "series", "trials")
 #: The statuses of the trials that count in the figures of a case.
 MEASURED = ("ok", "degraded")
 
@@ -158,6 +160,19 @@ class StoredRun:
         frame: pd.DataFrame = table.filter(pa.array(wanted, pa.bool_())).to_pandas()
         return frame
 
+    def edges(self) -> "pd.DataFrame":
+        """A row for each edge of each trial. Those of a trial that was stored without any are derived."""
+        edges, roles = schema.to_rows(self.table("edges")), defaultdict(list)
+        stored = {edge["trial"] for edge in edges}
+        if bare := [row for row in schema.to_rows(self.table()) if row["trial"] not in stored]:
+            for role in schema.to_rows(self.table("roles")):
+                roles[role["trial"]].append(role)
+        for row in bare:
+            keys = {key: row.get(key) for key in schema.KEY_COLUMNS}
+            edges += [edge | keys for edge in derived_edges(row, roles[row["trial"]])]
+        edges.sort(key=lambda edge: edge["trial"])
+        return _frame(schema.to_table(edges, [*schema.KEY_COLUMNS, *EDGE_COLUMNS]))
+
     def _without_uncommitted(self, name: str, table: pa.Table) -> pa.Table:
         try:
             committed = _integers(table.column("trial")) < self._committed_trials
@@ -200,7 +215,7 @@ class StoredRun:
         path = files.table_path(self.folder, name)
         expected = self.manifest.get("trials")
         if not path.exists():
-            if expected is not None:
+            if expected is not None and name != "edges":  # older runs have no such table
                 raise files.damaged(path, "it is missing")
             return None
         table = self._read(path, columns)
@@ -266,7 +281,7 @@ def _joined(name: str, committed: pa.Table | None, entries: list[dict[str, Any]]
         rows = [entry["row"] for entry in entries]
     else:
         keys = [{key: entry["row"].get(key) for key in schema.KEY_COLUMNS} for entry in entries]
-        rows = [item | key for entry, key in zip(entries, keys, strict=True) for item in entry[name]]
+        rows = [item | key for entry, key in zip(entries, keys, strict=True) for item in entry.get(name, ())]
     if name == "histograms":
         return pa.concat_tables(
             [*(t.cast(_HISTOGRAMS) for t in earlier), pa.Table.from_pylist(rows, _HISTOGRAMS)]

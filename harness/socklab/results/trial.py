@@ -83,3 +83,4 @@ class Trial:
     histograms: dict[str, Histogram] = field(default_factory=dict)
     samples: Columns = field(default_factory=dict)
     series: Columns = field(default_factory=dict)
+    edges: list[Row] = field(default_factory=list)

@@ -83,6 +83,7 @@ class RunWriter:
             "row": row,
             "roles": plain(trial.roles),
             "threads": plain(trial.threads),
+            "edges": plain(trial.edges),
             "histograms": [
                 {
                     "name": name,
