@@ -21,6 +21,20 @@ class InputError(Error):
     """Bad usage or input, found before anything runs."""
 
 
+class BadKeyError(InputError):
+    """A mistake under one key. Each enclosing table adds its name to the path on the way out."""
+
+    def __init__(self, key: str, cause: object) -> None:
+        if isinstance(cause, BadKeyError):
+            key, cause = f"{key}.{cause.key}".replace(".[", "["), cause.cause
+        super().__init__(key, str(cause))
+        self.key: str = key
+        self.cause: str = str(cause)
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.cause}"
+
+
 class HostError(Error):
     """A host could not be reached, or its agent stopped answering."""
 

@@ -94,7 +94,7 @@ def test_a_failed_trial_or_a_mistake_fails_the_test_without_socklabs_frames(inne
     result.stdout.fnmatch_lines(
         ["pingpong: 1 of 1 trials failed: *", "run: *", "E *sise: unknown key*'size'*"]
     )
-    result.stdout.no_fnmatch_line("*scenario/table.py*")
+    result.stdout.no_fnmatch_line("*scenario/parsing.py*")
 
 
 def test_scenario_files_are_tests_on_request(inner, pytester):

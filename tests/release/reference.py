@@ -1,5 +1,6 @@
 """Generates docs/reference.md from the declarations of settings, metrics and commands: `make reference`."""
 
+import re
 from pathlib import Path
 
 import click
@@ -11,9 +12,10 @@ from socklab.scenario import Scenario, keys
 from socklab.scenario.expand import MAX_CASES, MAX_TRIALS
 from socklab.scenario.files import MAX_FILE_BYTES, MAX_NESTING
 from socklab.scenario.model import MAX_RULES, Search
-from socklab.scenario.table import declarations
-from socklab.settings import host, programs
+from socklab.scenario.parsing import CaseTable, declarations
+from socklab.settings import host, kinds, programs
 from socklab.settings.declaration import Derived
+from socklab.settings.needs import PERMISSIONS
 from socklab.settings.scopes import EVERYWHERE
 from socklab.workloads import TABLES, WORKLOADS
 
@@ -29,85 +31,104 @@ def default(key, setting):
     value = setting.default
     if isinstance(value, Derived):
         return value.text
+    of_agents = setting is keys.AGENT_KEYS.get(key)
     own = [f"`{each.defaults[key]}` in {name}" for name, each in WORKLOADS.items() if key in each.defaults]
-    return "" if value is None else "; ".join([f"`{str(value).lower()}`", *own])
+    return "" if value is None else "; ".join([f"`{setting.kind.spell(value)}`", *own * of_agents])
 
 
-def scope(key):
-    found = keys.scope_of(key) if key in keys.EVERY_KEY else EVERYWHERE
-    return "" if found is EVERYWHERE else found.text
+def by_exception(found):
+    """A list of most workloads is shorter as a list of the others."""
+    others = [name for name in WORKLOADS if name not in re.findall(r"\w+", found[0])]
+    return f"outside {' and '.join(others)}" if 0 < len(others) < 3 else found[0]
+
+
+def scope(setting):
+    workload = f"(?:{'|'.join(WORKLOADS)})"
+    text = "" if setting.scope is EVERYWHERE else setting.scope.text
+    return re.sub(rf"\bin {workload}(?:(?:,| or) {workload})+", by_exception, text)
 
 
 def described(settings):
+    """A flag has no other values than the two that its default suggests, so its cell stays empty."""
     rows = [
-        [f"`{key}`", found.description, found.kind.accepts, default(key, found), scope(key)]
+        [
+            f"`{key}`",
+            found.description,
+            "" if found.kind is kinds.TRUTH else found.kind.accepts,
+            default(key, found),
+            scope(found),
+        ]
         for key, found in settings.items()
     ]
-    width = 5 if any(row[4] for row in rows) else 4
-    return table(["Key", "Meaning", "Values", "Default", "Acts only"][:width], [row[:width] for row in rows])
+    heading = ["Key", "Meaning", "Values", "Default", "Acts only"]
+    used = [column for column in range(len(heading)) if any(row[column] for row in rows)]
+    return table([heading[column] for column in used], [[row[column] for column in used] for row in rows])
+
+
+def sections():
+    first = (keys.TRAFFIC, keys.CONNECTION, keys.MEASUREMENT, keys.PER_ROLE, keys.BACKEND)
+    for section in dict.fromkeys([*first, *keys.SECTIONS]):
+        if section.settings:
+            yield from filter(None, [f"### {section.title}", section.about, described(section.settings)])
+
+
+def keys_with(wanted):
+    """Each once, under its shortest name."""
+    rows = [key for key in keys.KEYS.values() if key.owner == key.section.owners[0]]
+    return listed(key.path for key in rows if wanted(key.setting))
+
+
+def options_of(command, context):
+    options = [p for p in command.params if isinstance(p, click.Option) and p is not VERBOSE]
+    records = (option.get_help_record(context) for option in options)
+    return [(option, text.replace(", ".join(PLOTS), "see `plots` above")) for option, text in records]
 
 
 def commands():
-    group = click.Context(cli, info_name="socklab")
+    """An option that means the same in several commands is described once."""
+    group, found = click.Context(cli, info_name="socklab"), []
     for name in cli.list_commands(group):
         command = cli.get_command(group, name)
         context = click.Context(command, group, info_name=name)
-        usage = " ".join(["socklab", name, *command.collect_usage_pieces(context)])
-        yield f"### `{usage}`\n\n{command.get_short_help_str(200)}"
-        records = [
-            p.get_help_record(context)
-            for p in command.params
-            if isinstance(p, click.Option) and p is not VERBOSE
-        ]
-        if records:
-            yield table(["Option", "Meaning"], [[f"`{option}`", text] for option, text in records])
+        usage = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
+        found.append((name, usage, command.get_short_help_str(200), options_of(command, context)))
+    yield table(
+        ["Command", "What it does"], [[f"`{' '.join([n, *usage])}`", text] for n, usage, text, _ in found]
+    )
+    takers = {}
+    for name, _, _, options in found:
+        for record in options:
+            takers.setdefault(record, []).append(name)
+    rows = [[", ".join(names), f"`{option}`", text] for (option, text), names in takers.items()]
+    yield table(["Command", "Option", "Meaning"], rows)
 
 
 def listed(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
+def keys_that_need(permission):
+    return keys_with(lambda setting: any(need.permission == permission for need in setting.needs))
+
+
 def page():
-    fixed = [key for key, found in (keys.CASE_KEYS | keys.HOST_KEYS).items() if not found.shapes]
+    needing = [f"`--allow {name}` for {keys_that_need(name)}" for name in PERMISSIONS]
     parts = [
         "# Reference",
-        "Every key of a scenario and every option of a command. `make reference` generates this page from "
-        "the code.\n[scenarios.md](scenarios.md) explains how the keys combine, and [metrics.md](metrics.md) "
+        "Every key of a scenario and every option of a command, generated by `make reference`. "
+        "[scenarios.md](scenarios.md) explains how the keys combine, and [metrics.md](metrics.md) "
         "defines the results.",
         "## Settings",
-        "A setting may stand at the top level, in a `[[case]]`, in `[sweep]` or after `--set`. "
-        f"All shape the `case_id` except {listed(fixed)}.",
-        "### Traffic\n\nA `[background]` takes these too.",
-        described(keys.TRAFFIC_KEYS),
-        "### Connection\n\nA `[background]` takes these too, and so does `[backend]`, for its own hop.",
-        described(keys.HOP_KEYS),
-        "### Time and measurement",
-        described(keys.MEASUREMENT_KEYS),
-        "### Roles\n\nAt the top level these apply to every role, "
-        "and in `[sender]`, `[receiver]` or `[backend]` to one.",
-        described(keys.ROLE_KEYS),
-        "### Hosts\n\nAt the top level these apply to the host of every role, and under a role to its host.\n"
-        "[tuning.md](tuning.md) explains them, and the permission that they need.",
-        described(keys.HOST_KEYS),
-        "### `[link]`\n\n`link = true` alone is a plain veth pair, and `link = false` switches the link off.",
-        described(keys.LINK_KEYS),
-        "### `[server]`\n\n[servers.md](servers.md) explains it. `server = false` switches it off.",
-        described(keys.PROGRAM_KEYS["server"]),
-        "### `[proxy]`\n\n`proxy = false` switches it off.",
-        described(keys.PROGRAM_KEYS["proxy"]),
-        "### Only in `[backend]`",
-        described(keys.BACKEND_KEYS),
-        "### Only in `[background]`",
-        described(keys.BACKGROUND_KEYS),
+        "- A setting may stand at the top level, in a `[[case]]`, in `[sweep]` or after `--set`.\n"
+        "- A key without listed values takes `true` or `false`.\n"
+        f"- The tables {listed(keys.SWITCHED_TABLES)} can be switched off, as in `link = false`, which is "
+        "short for `link.enabled = false`.\n"
+        f"- All shape the `case_id` except {keys_with(lambda each: not each.shapes)}.\n"
+        f"- A scenario may need {'; and '.join(needing)}.",
+        *sections(),
         "## Keys of the whole scenario",
-        described(
-            {
-                key: each
-                for key, each in declarations(Scenario).items()
-                if key not in keys.CaseTable.model_fields
-            }
-        ),
-        f"Tables: {listed(TABLES)}.\n\nPlots: {listed(PLOTS)}.",
+        described({k: each for k, each in declarations(Scenario).items() if k not in CaseTable.model_fields}),
+        f"`table` is one of {listed(TABLES)}.\n\n`plots` are among {listed(PLOTS)}.",
         "### `[search]`",
         described(declarations(Search)),
         "## Limits\n\nBeside the ranges above:",
@@ -130,8 +151,7 @@ def page():
             ],
         ),
         "## Commands",
-        "Every command also takes `-v` or `--verbose`, before or after its name, which "
-        "[logs each step](commands.md#seeing-each-step).",
+        "Every command also takes `-v` or `--verbose`, before or after its name, which logs each step.",
         *commands(),
     ]
     return "\n\n".join(parts) + "\n"

@@ -1,11 +1,10 @@
-import dataclasses
+import copy
+import pickle
 
 import numpy as np
 import pytest
 
 from socklab import InputError, Scenario
-from socklab.scenario import keys as scenario_keys
-from socklab.scenario import resolve
 from socklab.scenario.budget import parse_budget
 from socklab.scenario.loading import load_scenario
 from socklab.settings import ROLES
@@ -206,14 +205,10 @@ def test_a_case_id_follows_the_traffic_and_not_the_wording():
     assert len({spin.id, spin.replace(size=1025).id, spin.replace(sender={"wait": "block"}).id}) == 3
 
 
-def test_a_case_id_survives_a_new_setting(monkeypatch):
-    before = only(wait="spin").id
-    monkeypatch.setitem(
-        scenario_keys.EVERY_KEY, "novel", dataclasses.replace(scenario_keys.CASE_KEYS["tos"], default=3)
-    )
-    monkeypatch.setitem(resolve._FIXED, "novel", 3)
-    case = only(wait="spin")
-    assert (case.resolved("sender")["novel"], case.id) == (3, before)
+def test_a_copy_of_a_scenario_keeps_its_tables():
+    scenario = Scenario(server={"protocol": "echo", "command": "s"}, background={"sender": {"tos": 8}})
+    for same in (copy.deepcopy(scenario), pickle.loads(pickle.dumps(scenario))):
+        assert same.cases()[0].server.command == "s" and same.cases()[0].id == scenario.cases()[0].id
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import socklab
-from socklab.scenario.keys import EVERY_KEY
+from socklab.scenario.keys import AGENT_KEYS
 from socklab.workloads import WORKLOADS
 
 PACKAGE = Path(socklab.__file__).parent
@@ -28,6 +28,6 @@ def test_no_other_code_tests_the_name_of_a_workload():
 
 @pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
 def test_a_workload_names_only_settings_that_exist(workload):
-    optional = {key for key, setting in EVERY_KEY.items() if setting.by_workload}
+    optional = {key for key, setting in AGENT_KEYS.items() if setting.by_workload}
     assert set(workload.settings) <= optional
-    assert {*workload.conditions, *workload.defaults} <= EVERY_KEY.keys() - optional | set(workload.settings)
+    assert {*workload.conditions, *workload.defaults} <= AGENT_KEYS.keys() - optional | set(workload.settings)

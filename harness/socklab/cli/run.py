@@ -29,12 +29,13 @@ def _complete_scenario(ctx: click.Context, param: click.Parameter, typed: str) -
 
 
 def _complete_key(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from socklab.scenario.keys import CASE_KEYS, HOST_KEYS, LINK_KEYS, PROGRAM_KEYS
-    from socklab.settings.host import NAMED_TABLES
+    from socklab.scenario.keys import KEYS
 
-    tables = {"link": LINK_KEYS, **PROGRAM_KEYS}
-    keys = [*CASE_KEYS, *HOST_KEYS, *tables, *(f"{table}.{key}" for table in tables for key in tables[table])]
-    return [key + ("." if key.endswith(NAMED_TABLES) else "=") for key in keys if key.startswith(typed)]
+    return [
+        path + ("." if key.setting.kind.named else "=")
+        for path, key in KEYS.items()
+        if path.startswith(typed)
+    ]
 
 
 class _RunCommand(click.Command):
@@ -156,7 +157,7 @@ def _make_plan(
 ) -> Plan:
     from socklab.runner.permission import read_permissions
     from socklab.runner.plan import Request, make_plan
-    from socklab.scenario.table import canonical_key
+    from socklab.scenario.parsing import canonical_key
     from socklab.scenario.writing import read_assignment, read_tag
 
     if scenario is None and rest["resume"] is None:

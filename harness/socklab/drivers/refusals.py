@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from socklab.measurement.endpoints import Group
 from socklab.results.findings import Finding, unsupported
 from socklab.scenario import Case
-from socklab.scenario.host_keys import is_host_key
-from socklab.scenario.keys import EVERY_KEY
+from socklab.scenario.keys import AGENT_KEYS
 from socklab.settings.scopes import listed
 
 #: Every tool honours these, or the controller does so on its behalf.
@@ -48,19 +47,19 @@ def refusals(
 
 def _unhonoured(case: Case, honoured: set[str]) -> list[str]:
     """The given keys that make a difference to a role, other than those that are honoured."""
-    ignored = ("background", *_OTHER_PROGRAMS)  # they are switched off, or have been refused already
-    # Host settings, commands and the link are in place before any tool starts.
-    paths = [path for path in case.given if not is_host_key(path) and not path.startswith(ignored)]
+    # Host settings, commands and the link are in place before any tool starts. The other tables are
+    # switched off, or have been refused already.
+    paths = list(case.agent_keys)
     plain = Case({path: case.given[path] for path in paths if _key(path, case) in honoured})
     found = []
     for path in paths:
         key = _key(path, case)
         if key in honoured or path in case.idle:
             continue
-        if key not in EVERY_KEY or key in _NEVER_NEUTRAL:
+        if key not in AGENT_KEYS or key in _NEVER_NEUTRAL:
             found.append(path)
             continue
-        column = key + EVERY_KEY[key].kind.suffix
+        column = key + AGENT_KEYS[key].kind.suffix
         roles = [role for role in case.roles if path in (key, f"{role}.{key}")]
         if any(case.resolved(role)[column] != plain.resolved(role)[column] for role in roles):
             found.append(path)

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 
 from socklab.analysis.history.changepoints import Acceptance
 from socklab.analysis.history.series import DERIVED
-from socklab.errors import InputError
+from socklab.errors import BadKeyError, InputError
 from socklab.results.metrics import COSTED_ROLES, metric
 from socklab.runner.permission import read_permissions
 from socklab.scenario.files import read_toml
-from socklab.scenario.table import BadKeyError, Table, as_table, canonical_key, setting
+from socklab.scenario.keys import NAMED_TABLES
+from socklab.scenario.parsing import Table, as_table, canonical_key, setting
 from socklab.settings import kinds
-from socklab.settings.host import NAMED_TABLES
 from socklab.settings.quantities import parse_truth, shown
 
 _NAME, _PATH = kinds.text(1024), kinds.text(4096)

@@ -13,7 +13,7 @@ from socklab.pytest_plugin.baselines import Baselines
 from socklab.results.metrics import Metric
 from socklab.runner.permission import read_permissions
 from socklab.scenario.inventory import Inventory, load_inventory
-from socklab.scenario.table import canonical_key
+from socklab.scenario.parsing import canonical_key
 from socklab.scenario.writing import read_assignment, read_tag
 
 

@@ -1,16 +1,15 @@
 """What a scenario may do only with `--allow`. The permission never comes from a scenario or a stored run."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from socklab.errors import InputError
 from socklab.scenario import Case
-from socklab.scenario.case import column_of
-from socklab.scenario.keys import EVERY_KEY, HOST_KEYS, LINK_KEYS, PROGRAM_KEYS
+from socklab.scenario.case_settings import Assignment
+from socklab.scenario.keys import AGENT_KEYS, key_at
 from socklab.scenario.variables import fill_text
 from socklab.secrecy.markers import MARKER, marker
-from socklab.settings.declaration import Setting
+from socklab.settings.declaration import Setting, entries
 from socklab.settings.host import spelled
 from socklab.settings.kinds import nearest, word
 from socklab.settings.needs import PERMISSIONS, RUNS, SENDS, Use
@@ -21,10 +20,8 @@ _MOST_SENT = 4096
 
 def read_permissions(given: str | Iterable[str] | None) -> frozenset[str]:
     """Raises InputError for a word that is no permission."""
-    entries = (
-        given if isinstance(given, Iterable) and not isinstance(given, str) else [given] if given else []
-    )
-    names = {word(name) for entry in entries for name in str(entry).split(",")}
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given] if given else []
+    names = {word(name) for entry in listed for name in str(entry).split(",")}
     if unknown := names - set(PERMISSIONS):
         raise InputError(f"allow: {min(unknown)!r} is not a permission; {nearest(min(unknown), PERMISSIONS)}")
     return frozenset(names)
@@ -66,13 +63,15 @@ def require_secrets(cases: Sequence[Case], *, resuming: bool) -> None:
 def _actions(case: Case) -> Iterator[tuple[str, str, list[str]]]:
     """Each permission with its action, and the names or numbers of the secrets that this uses."""
     for traffic in filter(None, (case, case.background)):
-        for role, key, declaration, value in _declared_values(traffic):
+        for role, key, value in _assignments(traffic):
             who = role if traffic is case else f"background {role}"
-            for name, each in _entries(key, value):
+            # "run as server" and "send to the proxy" read better than the keys would.
+            subject = key.owner if key.name in ("command", "address") else key.path
+            for name, each in entries(subject, value):
                 use = Use(name, each, case.link is not None, traffic.value("port"))
-                for need in (need for need in declaration.needs if need.when(use)):
+                for need in (need for need in key.setting.needs if need.when(use)):
                     text = fill_text(spelled(each), traffic.host_settings(role).vars)
-                    action = need.action.format(key=name, value=_listed(text, declaration, case))
+                    action = need.action.format(key=name, value=_listed(text, key.setting, case))
                     yield need.permission, f"{who}: {action}", MARKER.findall(text)
 
 
@@ -86,32 +85,13 @@ def _listed(text: str, declaration: Setting, case: Case) -> str:
     return text
 
 
-def _declared_values(case: Case) -> Iterator[tuple[str, str, Setting, Any]]:
-    """The role, key, declaration and value of each key that can need a permission."""
-    given = {path.rpartition(".")[2] for path in case.given}
-    for key in (key for key, found in EVERY_KEY.items() if found.needs and key in given):
-        for role in case.roles:
-            yield role, key, EVERY_KEY[key], case.resolved(role).get(column_of(key))
-    for role in case.host_roles if case.has_host_keys else ():
-        yield from ((role, *each) for each in _of_table(HOST_KEYS, case.host_settings(role)))
-    for key, found, value in _of_table(LINK_KEYS, case.link):
-        yield "sender", f"link.{key}", found, value
-    for table, role, asked in (("server", "receiver", case.server), ("proxy", "proxy", case.proxy)):
-        for key, found, value in _of_table(PROGRAM_KEYS[table], asked):
-            name = table if key in ("command", "address") else f"{table}.{key}"
-            yield role if key == "command" else "sender", name, found, value
-
-
-def _of_table(keys: Mapping[str, Setting], values: object) -> Iterator[tuple[str, Setting, Any]]:
-    for key, found in keys.items():
-        if values and found.needs:
-            yield key, found, getattr(values, key + found.kind.suffix)
-
-
-def _entries(key: str, value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        return [(f"{key}.{name}", each) for name, each in value.items()]
-    return [(key, each) for each in (value if isinstance(value, list | tuple) else [value]) if each]
+def _assignments(case: Case) -> Iterator[Assignment]:
+    """Each value that can need a permission."""
+    names = {key_at(path).name for path in case.agent_keys}
+    for name, setting in AGENT_KEYS.items():
+        for role in case.roles if setting.needs and name in names else ():
+            yield Assignment(role, key_at(name), case.resolved(role)[setting.field(name)])
+    yield from (each for each in case.assignments() if each.key.setting.needs)
 
 
 def _visible(text: str) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from socklab.errors import InputError
+from socklab.errors import BadKeyError, InputError
 from socklab.results import metrics
-from socklab.scenario.table import BadKeyError, flatten
+from socklab.scenario.parsing import flatten
 from socklab.settings import quantities
 from socklab.settings.quantities import shown
 

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from socklab.scenario.case import Case, overlay
+from socklab.errors import BadKeyError
+from socklab.scenario.case import Case
+from socklab.scenario.layers import overlay
 from socklab.scenario.remedies import remedy
-from socklab.scenario.table import BadKeyError
+from socklab.scenario.section import Given
 from socklab.secrecy import Secrets
 from socklab.settings.kinds import nearest, word
 
 MAX_CASES = 10_000
 MAX_TRIALS = 1_000_000
-
-Given = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

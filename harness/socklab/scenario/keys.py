@@ -1,53 +1,53 @@
-"""The keys that a case can set: the tables that hold them, and where each acts."""
+"""The one table of the keys that a case can set.
 
+A row of `KEYS` says what values a dotted key takes, its default, where it acts, the permission that it needs,
+its column and whether it shapes the `case_id`. Other code asks the row, and never takes a key apart.
+"""
+
+import dataclasses
 import functools
 import operator
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from pydantic import create_model
-
-from socklab.scenario.table import Table, field_for
-from socklab.settings import host, kinds, programs, values
+from socklab.scenario.link_table import LINK
+from socklab.scenario.program_tables import PROXY, SERVER
+from socklab.scenario.section import OptionalTable, Section
+from socklab.settings import ROLES, agents, kinds
 from socklab.settings.declaration import Setting, declared
+from socklab.settings.host import HostSettings
 from socklab.settings.needs import NOTHING
 from socklab.settings.scopes import EVERYWHERE, Scope, workload_is
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS
 
-Canonical = bool | int | float | str | list[int] | list[int | str]
-"""A setting's value in the one spelling that a scenario keeps."""
-
-_WORKLOAD = Setting(
-    "The pattern of traffic",
-    kinds.choice(*WORKLOADS, aliases={a: name for name, each in WORKLOADS.items() for a in each.aliases}),
-    DEFAULT_WORKLOAD,
-    needs=NOTHING,
-)
-
-ROLE_KEYS = declared(values.RoleSettings)
-HOP_KEYS = declared(values.HopSettings)
-BACKEND_KEYS = declared(values.BackendSettings)
-TRAFFIC_KEYS = {"workload": _WORKLOAD} | declared(values.TrafficSettings)
-MEASUREMENT_KEYS = declared(values.MeasurementSettings)
-BACKGROUND_KEYS = {
-    "enabled": Setting(
-        "Whether it runs. `background = false` is short for this", kinds.TRUTH, True, needs=NOTHING
-    )
-}
-HOST_KEYS = declared(host.HostSettings)
-LINK_KEYS = declared(host.LinkSettings)
-PROGRAM_KEYS = {"server": declared(programs.ServerSettings), "proxy": declared(programs.ProxySettings)}
-
-LOAD_KEYS = HOP_KEYS | ROLE_KEYS | TRAFFIC_KEYS
-"""What a [background] can set."""
-CASE_KEYS = LOAD_KEYS | MEASUREMENT_KEYS
-EVERY_KEY = CASE_KEYS | BACKEND_KEYS
+OPTIONAL_TABLES: tuple[OptionalTable[Any], ...] = (LINK, SERVER, PROXY)
 
 
-@functools.cache
-def scope_of(key: str) -> Scope:
-    """Where a key acts, from its own declaration and from those of the workloads."""
-    setting = EVERY_KEY[key]
+class Key(NamedTuple):
+    section: Section
+    owner: str
+    """The table that it stands in: "", a role, or one such as "link" or "background.sender"."""
+    name: str
+    """Empty for the switch of a table, as in `link = false`."""
+    setting: Setting
+
+    @property
+    def path(self) -> str:
+        return f"{self.owner}.{self.name}".strip(".")
+
+    @property
+    def table(self) -> str:
+        """The table whose switch turns it off, or ""."""
+        head = self.owner.partition(".")[0]
+        return head if head in SWITCHED_TABLES else ""
+
+    def entry(self, path: str) -> str:
+        """The name of the user's choice that follows the key in `path`, as in `env.HOME`, or ""."""
+        return path[len(self.path) + 1 :]
+
+
+def _scope_in_workloads(key: str, setting: Setting) -> Scope:
+    """Where a key of the agents acts, from its own declaration and from those of the workloads."""
     if not setting.by_workload:
         scope = setting.scope
         for name, workload in WORKLOADS.items():
@@ -68,50 +68,87 @@ def _only(name: str, condition: Scope) -> Scope:
     )
 
 
-def _switch(table: str) -> dict[str, Setting]:
+def _of_agents(values: type) -> Mapping[str, Setting]:
     return {
-        "enabled": Setting(
-            f"Whether it is used. `{table} = true` is short for this", kinds.TRUTH, True, needs=NOTHING
-        )
+        key: dataclasses.replace(setting, scope=_scope_in_workloads(key, setting))
+        for key, setting in declared(values).items()
     }
 
 
-def _table(name: str, base: Any, keys: Mapping[str, Setting], place: str = "", **tables: Any) -> Any:
-    fields: dict[str, Any] = {
-        key: ((dict[str, host.Value] if key in host.NAMED_TABLES else Canonical) | None, field_for(each))
-        for key, each in keys.items()
-    }
-    fields |= {key: (table | None, None) for key, table in tables.items()}
-    model = create_model(name, __base__=base, __module__=__name__, **fields)
-    model.place = place or Table.place
-    return model
-
-
-RoleTable = _table("RoleTable", Table, ROLE_KEYS)
-HopTable = _table("HopTable", Table, HOP_KEYS)
-HostTable = _table("HostTable", Table, HOST_KEYS)
-RoleAndHostTable = _table("RoleAndHostTable", (RoleTable, HostTable), {})
-LinkTable = _table("LinkTable", Table, LINK_KEYS | _switch("link"), "into [link]")
-ServerTable = _table("ServerTable", Table, PROGRAM_KEYS["server"] | _switch("server"), "into [server]")
-ProxyTable = _table("ProxyTable", Table, PROGRAM_KEYS["proxy"] | _switch("proxy"), "into [proxy]")
-BackendTable = _table("BackendTable", (RoleAndHostTable, HopTable), BACKEND_KEYS, "into [backend]")
-TrafficTable = _table(
-    "TrafficTable", (RoleTable, HopTable), TRAFFIC_KEYS, sender=RoleTable, receiver=RoleTable
+_WORKLOAD = Setting(
+    "The pattern of traffic",
+    kinds.choice(*WORKLOADS, aliases={a: name for name, each in WORKLOADS.items() for a in each.aliases}),
+    DEFAULT_WORKLOAD,
+    needs=NOTHING,
 )
-BackgroundTable = _table("BackgroundTable", TrafficTable, BACKGROUND_KEYS, "into [background]")
+_SWITCH = Setting("Whether the table is used", kinds.TRUTH, True, needs=NOTHING)
 
-if TYPE_CHECKING:  # a class that is made at run time cannot be a base for mypy
-    CaseTable = Table
-else:
-    CaseTable = _table(
-        "CaseTable",
-        (TrafficTable, HostTable),
-        MEASUREMENT_KEYS,
-        sender=RoleAndHostTable,
-        receiver=RoleAndHostTable,
-        backend=BackendTable,
-        background=BackgroundTable,
-        link=LinkTable,
-        server=ServerTable,
-        proxy=ProxyTable,
-    )
+HOSTS = Section(
+    "Hosts",
+    "At the top level these apply to the host of every role, and under a role to its host. "
+    "[tuning.md](tuning.md) explains them.",
+    declared(HostSettings),
+    ("", *ROLES),
+)
+CONNECTION = Section(
+    "Connection",
+    "A `[background]` takes these too, and so does `[backend]`, for its own hop.",
+    _of_agents(agents.HopSettings),
+    ("", "backend", "background"),
+)
+PER_ROLE = Section(
+    "Roles",
+    "At the top level these apply to every role, and in `[sender]`, `[receiver]` or `[backend]` to one.",
+    _of_agents(agents.RoleSettings),
+    ("", *ROLES, "background", "background.sender", "background.receiver"),
+)
+TRAFFIC = Section(
+    "Traffic",
+    "A `[background]` takes these too.",
+    {"workload": _WORKLOAD, **_of_agents(agents.TrafficSettings)},
+    ("", "background"),
+)
+MEASUREMENT = Section("Time and measurement", "", _of_agents(agents.MeasurementSettings), ("",))
+BACKEND = Section("Only in `[backend]`", "", _of_agents(agents.BackendSettings), ("backend",))
+_BACKGROUND = Section("`[background]`", "", {}, ("background",))
+
+AGENT_SECTIONS = (CONNECTION, PER_ROLE, TRAFFIC, MEASUREMENT, BACKEND)
+SECTIONS: tuple[Section, ...] = (HOSTS, *AGENT_SECTIONS, _BACKGROUND, *OPTIONAL_TABLES)
+SWITCHED_TABLES = ("background", *(table.name for table in OPTIONAL_TABLES))
+"""Each may be given as `true` or `false` too."""
+
+
+def _rows() -> Iterator[Key]:
+    for section in SECTIONS:
+        for owner in section.owners:
+            yield from (Key(section, owner, name, setting) for name, setting in section.settings.items())
+        if section.owners[0] in SWITCHED_TABLES:
+            yield Key(section, section.owners[0], "", _SWITCH)
+
+
+KEYS = {key.path: key for key in _rows()}
+AGENT_KEYS = {name: setting for section in AGENT_SECTIONS for name, setting in section.settings.items()}
+"""The declarations of all that an agent is told, by their bare names."""
+NAMED_TABLES = tuple(dict.fromkeys(key.name for key in KEYS.values() if key.setting.kind.named))
+"""Tables whose keys are names of the user's choice, which keep their case and their dots."""
+
+
+@functools.lru_cache(4096)
+def key_at(path: str) -> Key:
+    """The row of a dotted key, which may go on with a name of the user's choice. Raises KeyError."""
+    if path in KEYS:
+        return KEYS[path]
+    for key in KEYS.values():
+        if key.setting.kind.named and path.startswith(f"{key.path}."):
+            return key
+    raise KeyError(path)
+
+
+def column_of(path: str) -> str:
+    """The column of a row that holds a dotted key."""
+    return path.replace(".", "_") + key_at(path).setting.kind.suffix
+
+
+def spelled_in_names(path: str, value: Any) -> str:
+    """A key's value as the name of a case, or a warning, gives it."""
+    return key_at(path).setting.kind.spell(value)

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr, model_validator
 
+from socklab.errors import BadKeyError
 from socklab.results.plot_kinds import PLOTS
 from socklab.scenario.budget import parse_budgets
 from socklab.scenario.case import Case, read_settings
 from socklab.scenario.expand import MAX_CASES, Row, expand, with_baselines
-from socklab.scenario.keys import CaseTable
+from socklab.scenario.parsing import CaseTable, Table, as_table, flatten, grouped, setting
 from socklab.scenario.resolve import messages_per_second
-from socklab.scenario.table import BadKeyError, Table, as_table, flatten, grouped, setting
 from socklab.secrecy import errors_without_secrets, take_out
 from socklab.settings import kinds
 from socklab.settings.quantities import shown

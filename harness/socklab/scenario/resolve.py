@@ -1,23 +1,23 @@
-"""From the keys that were given for a case to every setting of every role."""
+"""From the keys that were given for a case to every setting of each of its agents."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from socklab.scenario.keys import BACKEND_KEYS, CASE_KEYS, EVERY_KEY, ROLE_KEYS, scope_of
-from socklab.scenario.table import BadKeyError
+from socklab.errors import BadKeyError
+from socklab.scenario.keys import AGENT_KEYS, BACKEND, PER_ROLE
+from socklab.scenario.section import OptionalTable
 from socklab.settings import ROLES
 from socklab.settings.declaration import Derived
-from socklab.settings.programs import ServerSettings
 from socklab.settings.quantities import parse_rate
 from socklab.settings.scopes import View, workload_is
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS, Workload
 
 MAX_DATAGRAM_BYTES = 65507
 
-_FIXED = {key: found.default for key, found in EVERY_KEY.items() if not isinstance(found.default, Derived)}
-_DERIVED = [key for key in EVERY_KEY if key not in _FIXED]
-_SHARED_WITH_BACKEND = CASE_KEYS.keys() - {"port"}
+_FIXED = {key: found.default for key, found in AGENT_KEYS.items() if not isinstance(found.default, Derived)}
+_DERIVED = [key for key in AGENT_KEYS if key not in _FIXED]
+_SHARED_WITH_BACKEND = AGENT_KEYS.keys() - {"port", *BACKEND.settings}
 _HAS_BACKEND = workload_is(*(name for name, each in WORKLOADS.items() if "backend" in each.roles))
 
 
@@ -35,12 +35,12 @@ def workload_in(given: Mapping[str, Any]) -> Workload:
 
 
 def default_of(key: str, view: View) -> Any:
-    default = workload_in(view).defaults.get(key, EVERY_KEY[key].default)
+    default = workload_in(view).defaults.get(key, AGENT_KEYS[key].default)
     return default.value(view) if isinstance(default, Derived) else default
 
 
-def resolve(given: Mapping[str, Any], server: ServerSettings | None = None) -> Resolution:
-    """Raises BadKeyError for a combination that cannot run."""
+def resolve(given: Mapping[str, Any], tables: Mapping[OptionalTable[Any], Any]) -> Resolution:
+    """`tables` are those that are on. Raises BadKeyError for a combination that cannot run."""
     roles = workload_in(given).roles
     asked = {role: view_of(given, role) for role in roles}
     acting: dict[str, list[str]] = {}
@@ -48,23 +48,21 @@ def resolve(given: Mapping[str, Any], server: ServerSettings | None = None) -> R
     for path, value in given.items():
         owner, _, key = path.rpartition(".")
         takers = [role for role in roles if _source(given, role, key) == path]
-        scope = _HAS_BACKEND if owner == "backend" and not takers else scope_of(key)
+        scope = _HAS_BACKEND if owner == "backend" and not takers else AGENT_KEYS[key].scope
         acting[path] = [role for role in takers if scope.holds(asked[role])]
-        if server and (left := _beside_server(server, key, acting[path])) != acting[path]:
-            acting[path] = left
-            if not left and value != default_of(key, asked[takers[0]]):
-                idle[path] = (
-                    f"it does not act on {'a running' if server.address else 'this'} {server.protocol} server"
-                )
-        elif not takers and not owner:
+        why = f"it acts only {scope.text}"
+        for table, values in tables.items():
+            if (left := table.roles_left(values, key, acting[path])) != acting[path]:
+                acting[path], why = left, f"it does not act on {table.described(values)}"
+        if not takers and not owner:
             idle[path] = "every role that it would reach has its own value"
         elif not acting[path] and not (takers and value == default_of(key, asked[takers[0]])):
-            idle[path] = f"it acts only {scope.text}"
+            idle[path] = why
     kept = {path: value for path, value in given.items() if acting[path]}
     views: dict[str | None, dict[str, Any]] = {None: view_of(kept, None)}
     for role in ROLES:
         views[role] = view_of(kept, role)
-        for key in ROLE_KEYS.keys() & kept.keys():
+        for key in PER_ROLE.settings.keys() & kept.keys():
             if _source(kept, role, key) == key and role not in acting[key]:
                 views[role][key] = default_of(key, views[role])
     for view in views.values():
@@ -74,23 +72,9 @@ def resolve(given: Mapping[str, Any], server: ServerSettings | None = None) -> R
     return Resolution(views, idle)
 
 
-def _beside_server(server: ServerSettings, key: str, roles: list[str]) -> list[str]:
-    """The roles on which a key still acts when a server takes the receiver's place."""
-    if key in ("size", "verify"):
-        return roles if server.protocol == "echo" else []
-    if key == "response_size" or (key == "port" and server.address):
-        return []
-    if key in ROLE_KEYS and (server.address or key not in ("cpus", "threads")):
-        return [role for role in roles if role != "receiver"]
-    return roles
-
-
 def wire_values(view: View) -> dict[str, Any]:
     """A view as agents and rows get it: times in nanoseconds, and the rate in messages a second."""
-    values = {
-        key + found.kind.suffix: None if view[key] is None else found.kind.resolve(view[key])
-        for key, found in EVERY_KEY.items()
-    }
+    values = {found.field(key): found.resolve(view[key]) for key, found in AGENT_KEYS.items()}
     if view["rate"] is not None:
         values["rate"] = messages_per_second(view["rate"], view["size"])
     return values
@@ -115,7 +99,7 @@ def view_of(given: Mapping[str, Any], role: str | None) -> dict[str, Any]:
     view = {**_FIXED, **workload_in(given).defaults, "role": role}
     for path, value in given.items():
         key = path.rpartition(".")[2]
-        if _source(given, role, key) == path or key in BACKEND_KEYS:
+        if _source(given, role, key) == path or key in BACKEND.settings:
             view[key] = value
     for key in _DERIVED:
         if key not in view:

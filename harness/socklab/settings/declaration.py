@@ -1,9 +1,9 @@
 """What a setting's declaration holds."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from socklab.settings.kinds import Kind
 from socklab.settings.needs import Need
@@ -30,8 +30,22 @@ class Setting:
     """Whether it acts only in the workloads that list it among their `settings`."""
     also: Scope | None = None
     """Where it acts even in a workload that does not list it."""
+    instead_of: str = ""
+    """The key of the same table that answers the same question. Setting one of the two unsets the other."""
+    filled: Literal["command", "request"] | None = None
+    """Whether the `vars` of its role are put into it, and as which kind of text it is then limited."""
+    role: str = "sender"
+    """For a key of an optional table: the role that runs or sends it."""
     needs: tuple[Need, ...] = dataclasses.field(kw_only=True)
     """The permissions that a value needs. It has no default, so that no key can be added without saying."""
+
+    def field(self, key: str) -> str:
+        """The name of its typed value, which ends in the unit."""
+        return key + self.kind.suffix
+
+    def resolve(self, value: Any) -> Any:
+        """The typed value of a canonical one."""
+        return self.kind.unset() if value is None else self.kind.resolve(value)
 
 
 def setting(*arguments: Any, **keywords: Any) -> Any:
@@ -43,3 +57,10 @@ def declared(section: Any) -> dict[str, Setting]:
     """The declarations of a dataclass, by their keys in a scenario."""
     found = {field.name: field.metadata.get("setting") for field in dataclasses.fields(section)}
     return {name.removesuffix(each.kind.suffix): each for name, each in found.items() if each}
+
+
+def entries(key: str, value: Any) -> list[tuple[str, Any]]:
+    """What a typed value holds. An entry of a table of names gets a key such as `env.HOME`."""
+    if isinstance(value, Mapping):
+        return [(f"{key}.{name}", each) for name, each in value.items()]
+    return [(key, each) for each in (value if isinstance(value, list | tuple) else [value]) if each]

@@ -15,15 +15,15 @@ from socklab.settings.kinds import Kind, word
 from socklab.settings.namespace_sysctls import is_per_namespace
 from socklab.settings.needs import NOTHING, RUNS, SETS_VARIABLE, Need
 from socklab.settings.quantities import shown
+from socklab.settings.scopes import Scope
 
 Value = bool | int | float | str
 
-NAMED_TABLES = ("sysctl", "offload", "vars", "env", "headers")
-"""Tables whose keys are names of the user's choice, which keep their case and their dots."""
 SUPPLIED_VARIABLES = ("address", "port", "interface", "target_address", "target_port")
 MOST_NAMES = 200
 LONGEST_VALUE = 4096
 LONGEST_COMMAND = 16384
+DEFAULT_LINK_MTU = 1500
 
 _IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
 _TC_WORDS = (
@@ -42,7 +42,7 @@ _TC_WORDS = (
 
 
 def canonical_name(table: str, written: str) -> str:
-    """A name in one of the NAMED_TABLES. As with sysctl(8), a sysctl may be written with dots or slashes."""
+    """A name in a table of names. As with sysctl(8), a sysctl may be written with dots or slashes."""
     name = ".".join(part.strip().strip("\"'") for part in written.split("."))
     if table == "sysctl" and re.match(r"[^.]*/", name):
         return name.removeprefix("/proc/sys/").translate(str.maketrans("./", "/."))
@@ -129,7 +129,7 @@ def named_table(table: str, accepts: str, check: Callable[[str], None], read: Ca
                 raise ValueError(f"has more than the limit of {MOST_NAMES} names; use fewer")
         return values
 
-    return Kind(accepts, parse)
+    return Kind(accepts, parse, unset=dict, named=True)
 
 
 def is_off(value: object) -> bool:
@@ -165,6 +165,10 @@ def _queue(value: object) -> int | str:
     is_time = isinstance(value, str) and re.search(r"(?<!byte)s\s*$|sec|min", value, re.IGNORECASE)
     parsed: int | str = (_QUEUE_TIME if is_time else _QUEUE_SIZE).parse(value)
     return parsed
+
+
+def _spell_queue(value: int | str) -> str:
+    return quantities.format_size(value) if isinstance(value, int) else value
 
 
 COMMAND = Kind("a line for `sh`, or `false` for none", _command, lambda value: value or None)
@@ -206,14 +210,17 @@ class HostSettings:
         named_table("offload", "a table of `true` and `false`", _check_identifier, quantities.parse_truth),
         needs=_CHANGES_HOST,
     )
-    setup: str | None = setting("A command that runs before each trial", COMMAND, needs=RUNS)
+    setup: str | None = setting(
+        "A command that runs before each trial", COMMAND, filled="command", needs=RUNS
+    )
     teardown: str | None = setting(
-        "A command that runs after each trial, whatever happened", COMMAND, needs=RUNS
+        "A command that runs after each trial, whatever happened", COMMAND, filled="command", needs=RUNS
     )
     command_timeout_ns: int = setting(
         "The deadline of `setup` and of `teardown`",
         kinds.time("1ms", "24h"),
         "60s",
+        Scope("with setup or teardown", lambda view: (view["setup"], view["teardown"]) != (None, None)),
         shapes=False,
         needs=NOTHING,
     )
@@ -225,6 +232,7 @@ class HostSettings:
     env: dict[str, Value] = setting(
         "Environment variables of the agents and the commands",
         named_table("env", "a table of values", _check_identifier, free_value),
+        filled="command",
         needs=SETS_VARIABLE,
     )
 
@@ -258,9 +266,12 @@ class LinkSettings:
     )
     queue_ns: int | None = setting(
         "The queue in front of `rate`. By default it holds one round trip, and at least 20 ms",
-        Kind("a time up to 60s, or a size", _queue, suffix="_ns"),
+        Kind("a time up to 60s, or a size", _queue, suffix="_ns", spell=_spell_queue),
+        scope=Scope("with `rate`", lambda view: bool(view["rate"])),
         needs=NOTHING,
     )
+    emulated: bool = True
+    """Whether it has a relay. A sweep that includes `rtt = 0` has one there too, to compare alike."""
 
     @property
     def held_bytes(self) -> float:

@@ -1,6 +1,7 @@
 """Kinds of value. Each reads what people type into one canonical spelling, which reads back unchanged."""
 
 import ipaddress
+import json
 import os
 import re
 import unicodedata
@@ -18,6 +19,14 @@ MAX_CPU_ID = 4095
 _MOST_LISTED = 12
 
 
+def spell_plainly(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    if isinstance(value, str) and not (value and value.isprintable() and value == value.strip()):
+        return json.dumps(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 @dataclass(frozen=True)
 class Kind:
     """`parse` gives the canonical spelling; `resolve` turns that into what agents and rows get."""
@@ -26,6 +35,14 @@ class Kind:
     parse: Callable[[Any], Any]
     resolve: Callable[[Any], Any] = lambda value: value
     suffix: str = ""
+    """The unit at the end of the names of its field and its column."""
+    spell: Callable[[Any], str] = spell_plainly
+    """A canonical value as the name of a case has it."""
+    unset: Callable[[], Any] = lambda: None
+    """The resolved value of a key that is not given and has no default."""
+    takes_list: bool = False
+    named: bool = False
+    """Whether it is a table of names of the user's choice, each of which can be set and swept by itself."""
 
 
 def word(text: object) -> str:
@@ -106,7 +123,7 @@ def share(low: str, high: str) -> Kind:
         )
         return fraction
 
-    return Kind(f"{low} to {high}", parse)
+    return Kind(f"{low} to {high}", parse, spell=quantities.format_share)
 
 
 def text(longest: int, *, may_be_empty: bool = False) -> Kind:
@@ -195,7 +212,7 @@ def _group(value: object) -> bool | str:
 TRUTH = Kind("`true`, `false`", quantities.parse_truth)
 RATE = Kind("messages a second, or a bit rate of payload", _rate)
 BIT_RATE = Kind("a bit rate", _bit_rate, lambda value: quantities.parse_rate(value).per_second, "_bps")
-CPUS = Kind('`auto`, `none`, or CPU ids: `[0, 2]`, `"0-3"`', _cpus)
+CPUS = Kind('`auto`, `none`, or CPU ids: `[0, 2]`, `"0-3"`', _cpus, takes_list=True)
 ZEROCOPY = Kind("`false`, `true`, `sendfile`", _zerocopy, lambda v: {False: "off", True: "on"}.get(v, v))
 SLICE = Kind(f"`auto`, `false`, or {_SLICE_TIME.accepts}", _slice, lambda value: value or "off")
 GROUP = Kind(f"a group address, or `true` for {DEFAULT_GROUP}", _group, lambda value: value or None)

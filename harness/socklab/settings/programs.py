@@ -11,6 +11,7 @@ from socklab.settings.declaration import setting
 from socklab.settings.kinds import Kind
 from socklab.settings.needs import CONNECTS, NOTHING, RUNS, SENDS
 from socklab.settings.quantities import shown
+from socklab.settings.scopes import Scope, protocol_is
 
 LONGEST_REQUEST = 1 << 20
 MOST_ON_CONNECT = 100
@@ -59,7 +60,7 @@ def _on_connect(value: object) -> bool | str | list[str]:
     return texts[0] if len(texts) == 1 else texts or False
 
 
-def _listed(value: bool | str | list[str] | None) -> list[str]:
+def _listed(value: bool | str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value if isinstance(value, list) else []
 
 
@@ -86,6 +87,8 @@ def check_header_name(name: str) -> None:
 
 _ADDRESS = Kind("`HOST:PORT`, or `false` for none", _address, lambda value: value or None)
 _HEADERS = host.named_table("headers", "a table of values", check_header_name, host.free_value)
+_HTTP, _HTTP_OR_REDIS = protocol_is("http"), protocol_is("http", "redis")
+_STARTED = Scope("on a proxy that socklab starts", lambda view: not view["address"])
 
 
 @dataclass(kw_only=True)
@@ -100,24 +103,39 @@ class ServerSettings:
     request: str | None = setting(
         "A Redis command, or an HTTP method and path. By default `PING` or `GET /`",
         Kind("text", _text),
+        scope=_HTTP_OR_REDIS,
+        filled="request",
         needs=SENDS,
     )
-    headers: dict[str, host.Value] = setting("Further headers of an HTTP request", _HEADERS, needs=SENDS)
-    body: str | None = setting("The body of an HTTP request", Kind("text", _text), needs=SENDS)
+    headers: dict[str, host.Value] = setting(
+        "Further headers of the request", _HEADERS, scope=_HTTP, filled="request", needs=SENDS
+    )
+    body: str | None = setting(
+        "The body of the request", Kind("text", _text), scope=_HTTP, filled="request", needs=SENDS
+    )
     on_connect: list[str] = setting(
         "Requests that each connection sends first, unmeasured. An error fails the trial",
-        Kind("a request, a list of them, or `false` for none", _on_connect, _listed),
+        Kind("a request, a list of them, or `false`", _on_connect, _listed, unset=list, takes_list=True),
+        scope=_HTTP_OR_REDIS,
+        filled="request",
         needs=SENDS,
     )
     expect: list[int | str] | None = setting(
-        "The HTTP statuses that are no error. By default 2xx and 304",
-        Kind('a list such as `[200, "3xx"]`', _statuses),
+        "The statuses that are no error. By default 2xx and 304",
+        Kind('a list such as `[200, "3xx"]`', _statuses, takes_list=True),
+        scope=_HTTP,
         needs=NOTHING,
     )
     command: str | None = setting(
-        "Starts the server on the receiver's host, for each trial", host.COMMAND, needs=RUNS
+        "Starts the server on the receiver's host, for each trial",
+        host.COMMAND,
+        filled="command",
+        role="receiver",
+        needs=RUNS,
     )
-    address: str | None = setting("A server that is running already", _ADDRESS, needs=CONNECTS)
+    address: str | None = setting(
+        "A server that is running already", _ADDRESS, instead_of="command", needs=CONNECTS
+    )
 
     @property
     def expected_statuses(self) -> dict[str, list[int]]:
@@ -130,11 +148,15 @@ class ServerSettings:
 class ProxySettings:
     """A proxy between the senders and the receiver or server."""
 
-    command: str | None = setting("Starts the proxy, for each trial", host.COMMAND, needs=RUNS)
-    address: str | None = setting("A proxy that is running already", _ADDRESS, needs=CONNECTS)
+    command: str | None = setting(
+        "Starts the proxy, for each trial", host.COMMAND, filled="command", role="proxy", needs=RUNS
+    )
+    address: str | None = setting(
+        "A proxy that is running already", _ADDRESS, instead_of="command", needs=CONNECTS
+    )
     port: int = setting(
-        "The port of `command`. 0 takes a free one", kinds.count(0, 65535), 0, shapes=False, needs=NOTHING
+        "Its port. 0 takes a free one", kinds.count(0, 65535), 0, _STARTED, shapes=False, needs=NOTHING
     )
     cpus: str | list[int] | None = setting(
-        "The CPUs of `command`. By default the top level's", kinds.CPUS, needs=NOTHING
+        "Its CPUs. By default the top level's", kinds.CPUS, scope=_STARTED, needs=NOTHING
     )

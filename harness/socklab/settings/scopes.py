@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 View = Mapping[str, Any]
-"""One role's settings in their canonical spelling, and its name under "role"."""
+"""One role's settings in their canonical spelling, and its name under "role". Or those of one table."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ workload_is = _among("workload", "in")
 over = _among("transport", "over")
 engine_is = _among("engine", "with engine")
 wait_is = _among("wait", "with wait")
+protocol_is = _among("protocol", "with protocol")
 role = _among("role", "on the")
 
 EVERYWHERE = Scope("everywhere", lambda view: True)

@@ -102,7 +102,7 @@ class Explainer:
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        from socklab.scenario.columns import keys_by_column  # pydantic is slow to load
+        from socklab.scenario.stored_keys import keys_by_column  # pydantic is slow to load
 
         return keys_by_column(run.manifest.get("scenario") or {} for run in self._runs)
 

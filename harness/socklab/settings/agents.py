@@ -1,4 +1,4 @@
-"""Every setting, declared once: its type, meaning, kind, default, and where it acts.
+"""Every setting of an agent, declared once: its type, meaning, kind, default, and where it acts.
 
 These rows check files and Python arguments, resolve a case, generate the reference, and are the typed values
 that a trial reads. A new setting needs a default that keeps today's behaviour, because `case_id` leaves
@@ -322,6 +322,7 @@ class MeasurementSettings:
         "The number of measured messages, instead of `duration`",
         kinds.count(1, 10**12),
         shapes=False,
+        instead_of="duration",
         needs=NOTHING,
     )
     warmup_ns: int = setting(

@@ -1,39 +1,32 @@
-"""The base of every table in a scenario: forgiving about spelling, strict about meaning."""
+"""Reads the tables of a scenario: forgiving about spelling, strict about meaning."""
 
 import typing
 from collections.abc import Mapping
 from inspect import get_annotations
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from socklab.errors import InputError
+from socklab.errors import BadKeyError
+from socklab.scenario.keys import KEYS, NAMED_TABLES, SWITCHED_TABLES
 from socklab.settings.declaration import Setting
-from socklab.settings.host import NAMED_TABLES, canonical_name
+from socklab.settings.host import Value, canonical_name
 from socklab.settings.kinds import Kind, nearest, word
 from socklab.settings.needs import NOTHING
 from socklab.settings.quantities import shown
 
-SWITCHED_TABLES = ("background", "link", "server", "proxy")
-"""Each may be given as `true` or `false` too."""
-_TAKE_LISTS = ("cpus", "case", "exclude", "plots", "on_connect", "expect")
+Canonical = bool | int | float | str | list[int] | list[int | str]
+"""A setting's value in the one spelling that a scenario keeps."""
+
+_TAKE_LISTS = {
+    "case",
+    "exclude",
+    "plots",
+    *(key.name for key in KEYS.values() if key.setting.kind.takes_list),
+}
 
 
-class BadKeyError(InputError):
-    """A mistake under one key. Each enclosing table adds its name to the path on the way out."""
-
-    def __init__(self, key: str, cause: object) -> None:
-        if isinstance(cause, BadKeyError):
-            key, cause = f"{key}.{cause.key}".replace(".[", "["), cause.cause
-        super().__init__(key, str(cause))
-        self.key: str = key
-        self.cause: str = str(cause)
-
-    def __str__(self) -> str:
-        return f"{self.key}: {self.cause}"
-
-
-def field_for(declaration: Setting) -> Any:
+def _field_for(declaration: Setting) -> Any:
     """A model's field. It holds None unless it is given, because defaults are applied later."""
     field = Field(default=None, description=declaration.description)
     typing.cast("Any", field).metadata.append(declaration)
@@ -42,7 +35,7 @@ def field_for(declaration: Setting) -> Any:
 
 def setting(description: str, kind: Kind, default: Any = None) -> Any:
     """A key that only the controller reads. Those of a case are declared in `settings`, with their needs."""
-    return field_for(Setting(description, kind, default, needs=NOTHING))
+    return _field_for(Setting(description, kind, default, needs=NOTHING))
 
 
 def declarations(model: type[BaseModel]) -> dict[str, Setting]:
@@ -154,8 +147,10 @@ class Table(BaseModel):
     def _unknown(cls, key: str) -> str:
         if key == "allow":
             return "a scenario cannot give itself permission; remove it, and use --allow"
-        if home := next((model for model in _descendants(Table) if key in get_annotations(model)), None):
-            return f"does not belong in this table; move it {home.place}"
+        if homes := [model.place for model in _descendants(Table) if key in get_annotations(model)]:
+            return (
+                f"does not belong in this table; move it {Table.place if Table.place in homes else homes[0]}"
+            )
         remedy = nearest(key, cls.model_fields, f"{cls.manual} lists the keys")
         return f"unknown key; {remedy}"
 
@@ -171,3 +166,26 @@ def _read_setting(key: str, kind: Kind, value: Any) -> Any:
 
 def _descendants(model: type[Table]) -> list[type[Table]]:
     return [found for child in model.__subclasses__() for found in (child, *_descendants(child))]
+
+
+def _model(owner: str) -> Any:
+    """The model of the keys and the tables that may stand in `owner`."""
+    fields: dict[str, Any] = {}
+    for key in (key for key in KEYS.values() if key.owner == owner):
+        values = dict[str, Value] if key.setting.kind.named else Canonical
+        fields[key.name or "enabled"] = (values | None, _field_for(key.setting))
+    for inner in dict.fromkeys(key.owner for key in KEYS.values() if key.owner):
+        outer, _, name = inner.rpartition(".")
+        if outer == owner:
+            fields[name] = (_model(inner) | None, None)
+    title = (owner or "case").title().replace(".", "")
+    model = create_model(f"{title}Table", __base__=Table, __module__=__name__, **fields)
+    model.place = f"into [{owner}]" if owner else Table.place
+    globals()[model.__name__] = model  # pickle finds a class by its name
+    return model
+
+
+if TYPE_CHECKING:  # a class that is made at run time cannot be a base for mypy
+    CaseTable = Table
+else:
+    CaseTable = _model("")

@@ -1,0 +1,79 @@
+"""The columns in which a row stores the keys of its case, and the way back from a column to its key."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from socklab.scenario.case_settings import CaseSettings
+from socklab.scenario.keys import (
+    AGENT_KEYS,
+    AGENT_SECTIONS,
+    BACKEND,
+    CONNECTION,
+    HOSTS,
+    KEYS,
+    OPTIONAL_TABLES,
+    PER_ROLE,
+    column_of,
+    key_at,
+)
+from socklab.scenario.parsing import flatten
+from socklab.scenario.section import OptionalTable
+
+
+def setting_columns(case: CaseSettings) -> dict[str, Any]:
+    """Every row has the shared keys of the agents. A section of which nothing is given has no columns."""
+    columns = _of_agents(case, "")
+    columns["background"] = case.background and case.background.workload
+    if case.background:
+        columns |= _of_agents(case.background, "background")
+    for path, value in case.given_in(HOSTS).items():
+        columns[column_of(path)] = key_at(path).setting.resolve(value)
+    for table in (table for table in OPTIONAL_TABLES if case.given_in(table)):
+        columns[table.name] = table in case.tables
+        if table in case.tables:
+            columns |= _of_table(case, table)
+    return columns
+
+
+def _of_agents(case: CaseSettings, owner: str) -> dict[str, Any]:
+    """A role has columns for what it sets itself, and the backend also for its own hop."""
+    prefix, shared = f"{owner}." if owner else "", case.resolved(None)
+    columns = {
+        column_of(prefix + name): shared[setting.field(name)]
+        for section in AGENT_SECTIONS
+        if owner in section.owners
+        for name, setting in section.settings.items()
+    }
+    for role in case.roles:
+        names = [name for name in PER_ROLE.settings if f"{role}.{name}" in case.given]
+        names += [*CONNECTION.settings, *BACKEND.settings] if role == "backend" else []
+        values = case.resolved(role)
+        columns |= {
+            column_of(f"{prefix}{role}.{name}"): values[AGENT_KEYS[name].field(name)] for name in names
+        }
+    return columns
+
+
+def _of_table(case: CaseSettings, table: OptionalTable[Any]) -> dict[str, Any]:
+    if table.stores_defaults:
+        fields = (setting.field(name) for name, setting in table.settings.items())
+        return {f"{table.name}_{name}": getattr(case.table(table), name) for name in fields}
+    columns = {}
+    for path, value in case.given_in(table).items():
+        key = key_at(path)
+        if key.name and (value is not False or key.setting.default):
+            # A column with a unit in its name holds a number, and any other what was written.
+            columns[column_of(path)] = key.setting.resolve(value) if key.setting.kind.suffix else value
+    return columns
+
+
+def keys_by_column(scenarios: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """`scenarios` are as manifests store them. Only they know where the dots in a sysctl's name were."""
+    found = {column_of(path): path for path in KEYS}
+    for scenario in scenarios:
+        for table in (scenario, scenario.get("sweep") or {}, *(scenario.get("case") or ())):
+            for path in flatten(table):
+                with contextlib.suppress(KeyError):  # a key of the whole scenario, or of a later socklab
+                    found[column_of(path)] = path
+    return found
