@@ -6,7 +6,7 @@ import socklab
 from known_runs import rounds, spread, stored, trial
 from socklab.analysis.summary import Summary
 from socklab.report.answer import answer
-from socklab.report.notices import problems_of, warnings_of
+from socklab.report.notices import status_notices, warnings_of
 from socklab.report.ratio_chart import Span, panels, terminal_chart
 from socklab.report.text import render
 
@@ -147,7 +147,7 @@ def test_a_cause_that_several_cases_share_is_said_once(tmp_path):
     trials += calls("b", 200, 200, 200, **degraded("the link was 3 ms late", "4 were lost"))
     trials += calls("c", 300, 300, 300, **degraded("the link was 5 ms late"))
     run = stored(tmp_path, trials)
-    assert list(map(str, problems_of(Summary(run)))) == [
+    assert list(map(str, status_notices(Summary(run)))) == [
         "degraded (every case): for example, the link was 2 ms late.",
         "degraded (b): 4 were lost.",
     ]

@@ -33,9 +33,8 @@ def warned(*codes):
     return [{"code": code, "cause": f"the cause of {code.upper()}", "remedy": ""} for code in codes]
 
 
-def sweep(out, names=None, special=None, **manifest):
-    """64 cases, each 10% slower than the one before. The baseline is the 21st."""
-    names = names or [f"c{n}" for n in range(64)]
+def sweep(out, names, special=None, **manifest):
+    """Each case is 10% slower than the one before. The baseline is the 21st."""
     trials = [
         one
         for n, name in enumerate(names)
@@ -92,15 +91,20 @@ def test_the_answer_the_picture_and_the_table_show_one_ratio(tmp_path):
         ({"misses": 4111}, "12,333"),
         ({"fairness": 0.512, "flows": 4}, "0.512"),
         ({"receiver_saturation_percent": 98}, "server 98%"),
-        ({"status": "failed", "reason": "it died"}, "failed (c40): it died."),
-        ({"status": "degraded", "reason": "2 were lost"}, "degraded (c40): 2 were lost."),
-        ({"warnings": warned("unheard_of")}, "warning (c40): the cause of UNHEARD_OF."),
+        ({"status": "failed", "reason": "it died"}, "failed (c11): it died."),
+        ({"status": "degraded", "reason": "2 were lost"}, "degraded (c11): 2 were lost."),
+        ({"warnings": warned("unheard_of")}, "warning (c11): the cause of UNHEARD_OF."),
     ],
 )
 def test_trouble_in_the_middle_of_a_large_sweep_still_shows(tmp_path, row, words):
-    text = show(sweep(tmp_path, special={40: row}))
-    assert any(words in line and "c40" in line for line in text.splitlines())
-    assert "c41" not in text
+    text = show(sweep(tmp_path, [f"c{n}" for n in range(24)], special={11: row}))
+    assert any(words in line and "c11" in line for line in text.splitlines())
+    assert "c12" not in text
+
+
+def test_a_study_shows_all_its_cases(tmp_path):
+    run = of_scenario(tmp_path, "udp-server-designs", lambda case: {"messages_per_s": 1000 + len(case.name)})
+    assert sorted(row[0] for row in table_rows(show(run))) == sorted(run.cases)
 
 
 def test_the_cases_of_each_baseline_stay_together(tmp_path):
@@ -112,7 +116,7 @@ def test_the_cases_of_each_baseline_stay_together(tmp_path):
 
 def test_a_search_prints_its_capacities_with_the_highest_first(tmp_path):
     found = [{"case": f"c{n}", "capacity_per_s": 1000 * (n + 1), "steps": []} for n in range(64)]
-    text = show(sweep(tmp_path, special={40: {"misses": 7}}, search=found))
+    text = show(stored(tmp_path, [trial("a", 0), trial("b", 0, misses=7)], search=found))
     assert len(text.splitlines()) + ADDED_BY_RUN <= 50
     assert [table_rows(text)[place][0] for place in (0, -1)] == ["c63", "c0"]
     assert "the one with the most misses" in text

@@ -36,7 +36,7 @@ def plot(
     """Draw a plot of one stored run, or of several together."""
     from socklab.analysis.summary import Summary
     from socklab.report import plots
-    from socklab.report.plots.files import save
+    from socklab.report.plots.encoding import save
     from socklab.results import StoredRun
 
     with unreadable_run_as_bad_input():

@@ -35,7 +35,7 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
 
 
 def _failed_gates(summary: Summary) -> list[str]:
-    """The first problem of the first gate that failed. `problems_of` has them all."""
+    """The first problem of the first gate that failed. `status_notices` has them all."""
     checks = failed_checks(summary.run.manifest)
     if not checks:
         return []

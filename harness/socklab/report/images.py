@@ -8,7 +8,7 @@ from socklab.analysis.summary import Summary
 def draw_images(summary: Summary) -> list[tuple[str, str]]:
     """The description and the data URI of each plot."""
     from socklab.report import plots  # matplotlib is slow to load, and Markdown does without it
-    from socklab.report.plots.files import page_image
+    from socklab.report.plots.encoding import page_image
 
     images = []
     for _, figure in plots.figures(summary, every=True, without=["ratios"]):  # the page draws those

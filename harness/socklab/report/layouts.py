@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from socklab.analysis.studies import JITTER_CUT, ratio
 from socklab.analysis.summary import JITTER, LATENCY, CaseSummary, Summary
-from socklab.report.columns import (
+from socklab.report.fields import (
     Cases,
     Field,
     Filled,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from socklab.analysis.differences import version_of
 from socklab.analysis.summary import Summary
-from socklab.report.columns import headline_change
+from socklab.report.fields import headline_change
 from socklab.report.table import Tone, outcome_cell
 from socklab.results.findings import Finding, findings_of
 from socklab.results.gates import failed_checks
@@ -55,7 +55,7 @@ def count_trials(summary: Summary) -> str:
     return f"{total:,} trial{'s' * (total != 1)}: {', '.join(parts)}" if total else "no trials"
 
 
-def problems_of(summary: Summary) -> list[Notice]:
+def status_notices(summary: Summary) -> list[Notice]:
     """The most serious come first."""
     return [
         *(

@@ -16,7 +16,7 @@ from socklab.report import sections
 from socklab.report.answer import answer
 from socklab.report.images import draw_images
 from socklab.report.nightly_answer import history_answer
-from socklab.report.notices import Notice, count_trials, problems_of, warnings_of
+from socklab.report.notices import Notice, count_trials, status_notices, warnings_of
 from socklab.report.ratio_chart import Panel, panels
 from socklab.report.saving import write_file
 from socklab.report.table import Cell, Rows, Table, markdown_text, printable, text_columns
@@ -56,7 +56,7 @@ class _Chapter:
         verdicts, figures, details = (
             sections.tables(summary, part) for part in (_VERDICT_SECTIONS, rest, _DETAIL_SECTIONS)
         )
-        return cls(summary, problems_of(summary), verdicts, figures, details, warnings_of(summary))
+        return cls(summary, status_notices(summary), verdicts, figures, details, warnings_of(summary))
 
     @cached_property
     def answer(self) -> list[str]:

@@ -13,8 +13,8 @@ from socklab.analysis.differences import host_pair, placed_hosts
 from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report import stage_tables
-from socklab.report.columns import CASE, by_workload, case_table, heading_of
 from socklab.report.comparison import TYPICAL, changes_table, without_repeated_notes
+from socklab.report.fields import CASE, by_workload, case_table, heading_of
 from socklab.report.layouts import cpu_cost, layouts_of
 from socklab.report.notices import count_trials
 from socklab.report.ratio_text import ratio_text

@@ -8,10 +8,10 @@ from socklab.analysis.ranking import gain
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report import sections
 from socklab.report.answer import answer
-from socklab.report.columns import Cases, by_workload, case_table, headline_change
 from socklab.report.comparison import without_repeated_notes
+from socklab.report.fields import Cases, by_workload, case_table, headline_change
 from socklab.report.layouts import fairness, layouts_of, saturation
-from socklab.report.notices import NOISE, Notice, problems_of, warnings_of
+from socklab.report.notices import NOISE, Notice, status_notices, warnings_of
 from socklab.report.ratio_chart import terminal_chart
 from socklab.report.table import Table, paragraph, terminal_width, wrap
 from socklab.report.wording import listed
@@ -19,7 +19,9 @@ from socklab.workloads import headline_metrics
 
 _MOST_LINES = 45
 """With the paths that `run` adds, this fills one tall window."""
-_ENDS = range(10, 1, -1)
+_FEW_CASES = 20
+"""A study of this size is read row by row, so all its cases are shown."""
+_ENDS = range(_FEW_CASES // 2, 1, -1)
 """How many of the best cases, and of the worst, are tried in turn until the text fits."""
 
 #: What a ranking does not show. The case that has the most of each keeps its row, wherever it ranks.
@@ -37,7 +39,7 @@ def short_text(summary: Summary) -> str:
     opening = paragraph(answer(summary, warnings))
     # The answer has said the noise.
     notices = [replace(one, kind="warning") for one in warnings if one.bears and one.code not in NOISE]
-    notices = [*problems_of(summary), *notices]
+    notices = [*status_notices(summary), *notices]
     for ends in _ENDS:
         parts = [
             opening,
@@ -53,6 +55,8 @@ def short_text(summary: Summary) -> str:
 
 def _tables(summary: Summary, ends: int) -> Iterable[Table]:
     """One table, unless the run has workloads whose figures differ."""
+    if len(summary.searches or summary.cases) <= _FEW_CASES:
+        ends = _FEW_CASES
     if summary.searches:
         yield _capacities(summary, ends)
     for layout, cases in layouts_of(summary):

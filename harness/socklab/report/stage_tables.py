@@ -6,7 +6,7 @@ from socklab.analysis import stages
 from socklab.analysis.stages import PARTS, SEND_LAG, TOTAL, UNSTAMPED, Breakdown, Difference
 from socklab.analysis.studies import ratio
 from socklab.analysis.summary import CaseSummary, Summary
-from socklab.report.columns import CASE, case_table, computed, figure, words
+from socklab.report.fields import CASE, case_table, computed, figure, words
 from socklab.report.ratio_text import UNSURE, UNSURE_NOTE
 from socklab.report.table import Cell, Column, Row, Rows, Table
 from socklab.results.metrics import STAGE_PARTS, STAGES

@@ -9,7 +9,7 @@ from socklab.analysis.summary import Summary
 from socklab.errors import InputError
 from socklab.report import sections
 from socklab.report.answer import answer
-from socklab.report.notices import Notice, problems_of, warnings_of
+from socklab.report.notices import Notice, status_notices, warnings_of
 from socklab.report.ratio_chart import terminal_chart
 from socklab.report.short import short_text
 from socklab.report.table import markdown_text, paragraph, printable, terminal_width, wrap
@@ -36,7 +36,7 @@ def _terminal(run: StoredRun) -> str:
     opening = paragraph(answer(summary, warnings))
     head = wrap(f"{run.name} | {sections.byline(summary)}", width)
     # The most serious come last, so that they are still on the screen when the output ends.
-    found = [*warnings, *reversed(problems_of(summary))]
+    found = [*warnings, *reversed(status_notices(summary))]
     tail = [line for notice in found for line in wrap(str(notice), width, "  ")]
     tables = (table.terminal() for table in sections.tables(summary))
     parts = [opening, *terminal_chart(summary, width), "\n".join(head), *tables, "\n".join(tail)]
@@ -50,7 +50,7 @@ def _markdown(run: StoredRun) -> str:
         f"## {markdown_text(run.name)}",
         markdown_text(" ".join(answer(summary, warnings))),
         markdown_text(sections.byline(summary)),
-        markdown_list(problems_of(summary)),
+        markdown_list(status_notices(summary)),
         *(table.markdown() for table in sections.tables(summary)),
         markdown_list(warnings),
     ]

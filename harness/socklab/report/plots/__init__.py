@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.errors import InputError, near_miss
-from socklab.report.columns import by_workload
+from socklab.report.fields import by_workload
 from socklab.report.plots import (
     canvas,
     captions,
@@ -24,7 +24,7 @@ from socklab.report.plots import (
     timelines,
 )
 from socklab.report.plots.canvas import NothingToDrawError, Request
-from socklab.report.plots.files import encode, save
+from socklab.report.plots.encoding import encode, save
 from socklab.report.plots.origins import origins
 from socklab.report.plots.sheet import Layer, current_sheet, sheet_of
 from socklab.results import StoredRun

@@ -190,9 +190,9 @@ def _rows(ax: Axes, cases: Sequence[CaseSummary], chosen: Metric) -> None:
         own = [row for row in range(len(cases)) if colours[row] == colour]
         dots = [(value, row) for row in own for value in cases[row].values(chosen.column)]
         ax.plot([value for value, _ in dots], [row for _, row in dots], ".", color=colour, alpha=0.3)
-        for ok, face in ((True, colour), (False, "white")):
+        for ok, fill in ((True, colour), (False, "white")):
             if rows := [row for row in own if (cases[row].status == "ok") is ok]:
-                ax.plot([figures[row] for row in rows], rows, "D", color=colour, mfc=face, ms=6)
+                ax.plot([figures[row] for row in rows], rows, "D", color=colour, mfc=fill, ms=6)
     edge = ax.get_yaxis_transform()
     for row, value in enumerate(figures):
         ax.text(1, row, show(value, chosen.unit), transform=edge, ha="right", va="center", size="small")
