@@ -8,6 +8,10 @@ import types
 from pathlib import Path
 
 from lab import wait_until
+from socklab.results.findings import codes_of
+
+UNEVEN = ("too_short", "warmup_too_short")
+"""What a busy machine can make of a stream that queues or loses packets."""
 
 
 class Tap:
@@ -89,13 +93,13 @@ def counts(row, *columns):
     return tuple(row[column] for column in columns)
 
 
-def went_well(row):
-    """Whether the trial is ok, or is degraded only in a way that a busy machine can cause.
+def went_well(row, *excused):
+    """Whether the trial is ok, or is degraded only by the findings whose codes the test excuses.
 
-    It can make a trial miss its rate, a stream too uneven to be judged, or a slice hold too few round trips.
-    None of these changes a count.
+    Excuse only what a busy machine can cause in that very test. Slices that are too short also break
+    Little's law, so that finding goes with theirs.
     """
-    causes = {warning["code"] for warning in row["warnings"] if warning["cause"] in (row["reason"] or "")}
-    excused = {"rate_missed", "too_short", "warmup_too_short", "slice_too_short"}
-    excused |= {"littles_law"} if "slice_too_short" in causes else set()
-    return row["status"] == "ok" or (row["status"] == "degraded" and bool(causes) and causes <= excused)
+    causes = set(codes_of(row, "degraded"))
+    if "slice_too_short" in causes:
+        causes.discard("littles_law")
+    return row["status"] in ("ok", "degraded") and causes <= set(excused)

@@ -7,14 +7,14 @@ import pytest
 
 import socklab
 from lab import Way, tool, wait_until
-from lab.taps import codes, counts, went_well
+from lab.taps import UNEVEN, codes, counts, went_well
 
 LONG = Way(delay_ms=100)
 
 
 def assert_limited_by(row, limit, idle):
     """On a busy machine the signs may be unclear, or the rate uneven, but no other limit may be named."""
-    assert went_well(row), row["reason"]
+    assert went_well(row, *UNEVEN), row["reason"]
     assert row["limited_by"] in (limit, None, "slow_start")
     if idle:
         assert counts(row, "status", "limited_by") == ("ok", limit)
@@ -24,7 +24,7 @@ def assert_limited_by(row, limit, idle):
 def test_paced_requests_over_tcp_take_the_delay_of_the_path(lab, across):
     lab.a.delay(LONG)
     row = across(workload="paced", rate=2000).row
-    assert went_well(row), row["reason"]
+    assert went_well(row, "rate_missed"), row["reason"]
     assert row["rtt_p90_ns"] < 220e6
     assert row["messages_per_s"] == pytest.approx(2000, rel=0.05)
 
@@ -78,7 +78,7 @@ def test_a_stream_that_was_warmed_up_can_still_be_too_short(lab, across):
 def test_a_probe_waits_until_its_background_is_steady(lab, across, idle):
     lab.a.delay(Way(delay_ms=25, mbit_per_s=20))
     row = across(background={"workload": "stream"}, duration="1s").row
-    assert went_well(row), row["reason"]
+    assert went_well(row, *UNEVEN), row["reason"]
     assert row["warmed_ns"] > 400e6
     if idle:
         assert row["status"] == "ok", row["reason"]

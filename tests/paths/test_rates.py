@@ -3,7 +3,7 @@
 import pytest
 
 from lab import Way
-from lab.taps import counts, went_well
+from lab.taps import UNEVEN, counts, went_well
 from paths.cells import PATHS, TOLERANCE, Cell
 
 SAMPLE = [
@@ -31,7 +31,7 @@ def test_no_cell_of_a_sample_is_faster_than_its_path(lab, across, cell):
     """A busy machine can only slow a trial down. paths/matrix.py also checks that no cell is too slow."""
     cell.path.lay(lab)
     row = across(**cell.settings()).row
-    assert went_well(row), row["reason"]
+    assert went_well(row, "rate_missed", *UNEVEN), row["reason"]
     errors = cell.errors(row)
     # A one-way receiver that is late for its first read finds the path's queue in its buffer.
     most = 0.25 if cell.workload in ("flood", "stream") else TOLERANCE
@@ -55,7 +55,7 @@ def test_a_saturated_receiver_gives_the_rate_of_its_work(across, load, idle):
     row = across(work="5ms", **load).row
     if row["status"] == "unsupported":
         pytest.skip(row["reason"])
-    assert went_well(row), row["reason"]
+    assert went_well(row, *UNEVEN), row["reason"]
     assert row["messages_per_s"] < 210
     assert row["receiver_cpu_per_message_ns"] == pytest.approx(5e6, rel=0.15)
     assert row["messages_per_s"] == pytest.approx(row["received"] * 1e9 / row["elapsed_ns"], rel=1e-3)
@@ -71,7 +71,7 @@ def test_flows_through_a_shaper_add_up_to_its_rate(lab, across, flows, idle):
     lab.a.shape("100mbit", burst="128kb")
     done = across(workload="stream", flows=flows)
     row = done.row
-    assert went_well(row), row["reason"]
+    assert went_well(row, *UNEVEN), row["reason"]
     assert counts(row, "bytes_received", "reverse_goodput_bps") == (row["bytes_sent"], None)
     assert row["goodput_bps"] == pytest.approx(row["forward_goodput_bps"])
     assert done.series["bytes"].sum() == row["bytes_received"]
@@ -90,7 +90,7 @@ def test_a_short_stream_after_loss_is_never_above_the_link(lab, across):
 def test_each_direction_has_its_own_rate(lab, across, idle):
     lab.a.delay(Way(mbit_per_s=20), Way(mbit_per_s=5))
     row = across(workload="stream", direction="both", send_buffer="32 KiB", duration="2s").row
-    assert went_well(row), row["reason"]
+    assert went_well(row, *UNEVEN), row["reason"]
     assert row["goodput_bps"] == pytest.approx(row["forward_goodput_bps"] + row["reverse_goodput_bps"])
     assert 0 < row["reverse_goodput_bps"] < 6e6
     assert 0 < row["forward_goodput_bps"] != row["reverse_goodput_bps"]

@@ -53,7 +53,7 @@ def test_redis_counts_what_socklab_counts(trial, redis, shape):
     row = trial(
         count=1234, server={"protocol": "redis", "request": "INCR n", "address": address}, **shape
     ).row
-    assert went_well(row), row["reason"]
+    assert went_well(row, "rate_missed"), row["reason"]
     assert (row["sent"], row["received"], row["errors"], row["lost"]) == (1234, 1234, 0, 0)
     assert calls(address, "incr") == 1234
     assert row["bytes_received"] == sum(len(f":{n}\r\n") for n in range(1, 1235))
@@ -65,7 +65,7 @@ def test_redis_counts_what_socklab_counts(trial, redis, shape):
 def test_nginx_logs_what_socklab_counts_although_it_closes_connections(trial, tmp_path, shape):
     command = servers.nginx(http=f"access_log {tmp_path}/log; keepalive_requests 100;")
     done = trial(count=1234, server={"protocol": "http", "request": "GET /a?b", "command": command}, **shape)
-    assert went_well(done.row), done.row["reason"]
+    assert went_well(done.row, "rate_missed"), done.row["reason"]
     assert (done.row["sent"], done.row["received"], done.row["errors"]) == (1234, 1234, 0)
     lines = (tmp_path / "log").read_text().splitlines()
     assert len(lines) == 1234 and all('"GET /a?b HTTP/1.1" 200' in line for line in lines)
@@ -93,7 +93,7 @@ def test_an_echo_server_returns_every_byte(trial, shape):
     command = servers.datagram_echo() if overlapping else servers.socat_echo(transport)
     server = {"protocol": "echo", "command": command}
     row = trial(count=100, size=200, verify=True, server=server, **shape).row
-    assert went_well(row), row["reason"]
+    assert went_well(row, "rate_missed"), row["reason"]
     assert (row["received"], row["bytes_received"], row["strays"]) == (100, 20000, 0)
 
 

@@ -20,7 +20,7 @@ WORKLOADS = [
 @pytest.mark.parametrize("settings", WORKLOADS, ids=lambda each: each["workload"])
 def test_every_workload_passes_through_haproxy(trial, settings):
     row = trial(count=120, verify=True, proxy={"command": servers.haproxy()}, **settings).row
-    assert went_well(row), row["reason"]
+    assert went_well(row, "rate_missed"), row["reason"]
     assert row["received"] == row["sent"] >= 120 and row["strays"] == 0
     assert row["proxy_cpu_ns"] > 0 and row["receiver_cpu_ns"] > 0 and row["proxy_host"] == "local"
 

@@ -18,7 +18,7 @@ with open_hosts(["local"]) as _hosts:
 
 
 def check_counts(done, count):
-    assert went_well(done.row), done.row["reason"]
+    assert went_well(done.row, "rate_missed", "slice_too_short"), done.row["reason"]
     assert counts(done.row, "sent", "received", "duplicates", "strays") == (count, count, 0, 0)
     assert done.roles[1]["answered"] == done.histograms["rtt"].count == done.series["messages"].sum() == count
     for flow in np.unique(done.samples["flow"]):

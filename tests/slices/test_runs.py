@@ -137,7 +137,8 @@ def test_many_cases_run_in_bounded_processes(ssh_lab, turns):
     turns.hook = lambda endpoint: alive.append(len(ssh_lab.a.agents("sender")))
     run = socklab.run(sweep={"size": list(range(64, 74))}, repetitions=2, **SHORT, **ssh_lab.placement)
     rows = StoredRun.open(run.folder).rows
-    assert all(map(went_well, rows)) and [row["received"] for row in rows] == [200] * 20
+    assert all(went_well(row, "slice_too_short") for row in rows)
+    assert [row["received"] for row in rows] == [200] * 20
     assert 1 < max(alive) <= MOST_CASES
     assert not ssh_lab.a.agents("sender")
 
@@ -165,7 +166,7 @@ def test_an_agent_that_dies_between_its_turns_fails_only_its_own_trial(in_turns,
 
     failed, spared = in_turns({}, {}, on=Tap(local, kill), work="50us", count=1000)
     assert failed.row["status"] == "failed" and "receiver on local" in failed.row["reason"]
-    assert went_well(spared.row) and spared.row["received"] == 1000
+    assert went_well(spared.row, "slice_too_short") and spared.row["received"] == 1000
 
 
 @pytest.mark.parametrize("role", ["sender", "receiver"])
@@ -184,7 +185,7 @@ def test_agents_outlive_their_hard_deadline_while_another_trial_runs_unbroken(in
         {"duration": "50ms", "stall_timeout": "1s"}, {"duration": "7s", "slice": "7s", "work": "1ms"}
     )
     assert time.monotonic() - began > 7
-    assert went_well(waiting.row), waiting.row["reason"]
+    assert went_well(waiting.row, "slice_too_short"), waiting.row["reason"]
 
 
 def test_ctrl_c_keeps_the_finished_rounds_and_resuming_adds_the_rest(ssh_lab, turns):

@@ -29,7 +29,7 @@ def test_the_first_trial_through_a_router_is_like_the_next(lab, narrow, trial, f
     udp = {"on": narrow, "transport": "udp", "family": family, "count": 20}
     for workload in ({}, {}, {"workload": "paced", "rate": 1000}):
         done = trial(size=1400, **udp | workload)
-        assert went_well(done.row), done.row["reason"]
+        assert went_well(done.row, "rate_missed"), done.row["reason"]
         assert [role["path_mtu"] for role in done.roles] == [1280, 1280]
         remedies = [w["remedy"] for w in done.row["warnings"] if w["code"] == "fragmented"]
         assert [f"to {fitting} or less" in remedy for remedy in remedies] == [True, True]

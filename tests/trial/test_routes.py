@@ -8,7 +8,7 @@ import pytest
 
 import socklab
 from lab import Lab, wiring
-from lab.taps import codes, went_well
+from lab.taps import UNEVEN, codes, went_well
 from socklab.doctor.examine import examine
 from socklab.errors import HostError
 from socklab.hosts import open_hosts
@@ -25,7 +25,7 @@ def placed(
 
 
 def interfaces(done: Trial) -> list[str | None]:
-    assert went_well(done.row), done.row["reason"]
+    assert went_well(done.row, "rate_missed", *UNEVEN), done.row["reason"]
     return [role["interface"] for role in done.roles]
 
 
@@ -129,7 +129,11 @@ def test_binding_takes_no_port_of_its_own(lab, trial):
     wiring.sysctl(lab.a, "net.ipv4.ip_local_port_range", "40000 40019")
     with placed(lab) as on:
         load = {"workload": "stream", "flows": 15, "size": 1024}
-        assert went_well(trial(on=on, workload="paced", rate=1000, flows=15, count=30, background=load).row)
+        assert went_well(
+            trial(on=on, workload="paced", rate=1000, flows=15, count=30, background=load).row,
+            "rate_missed",
+            *UNEVEN,
+        )
 
 
 def test_hosts_behind_one_to_one_nat(lab, trial):

@@ -40,7 +40,7 @@ def test_in_slices(name, engine, transport, wait, host, in_turns):
     cell = {"workload": "rpc", "flows": 4, "engine": engine, "transport": transport, "wait": wait}
     threads = [{"receiver": {"threads": count}} for count in (1, 2)]
     for done in in_turns(*threads, on=host(name), **cell, count=2000, verify=True, slice="1ms"):
-        assert went_well(done.row), done.row["reason"]
+        assert went_well(done.row, "rate_missed", "slice_too_short"), done.row["reason"]
         assert done.row["received"] == done.roles[1]["answered"] == 2000
         assert done.row["slices"] > 1
 

@@ -7,7 +7,7 @@ import contextlib
 
 import pytest
 
-from lab.taps import Tap, codes, counts, udp_socket_state, went_well
+from lab.taps import UNEVEN, Tap, codes, counts, udp_socket_state, went_well
 
 DESIGNS = {
     "one-a-call": {},
@@ -50,7 +50,7 @@ def test_a_design_delivers_everything_at_a_rate_that_it_can_take(trial, needs, r
     needs(design.get("engine", "socket"))
     flood = {"workload": "flood", "size": 100, "rate": 20_000, "count": 1000, "flows": 4, "warmup": "5ms"}
     done = trial(**flood, verify=True, drain="30s", receiver=design | {"recv_buffer": roomy, "work": "2us"})
-    assert went_well(done.row)
+    assert went_well(done.row, "rate_missed")
     assert counts(done.row, "received", "lost", "duplicates", "bytes_received") == (1000, 0, 0, 100_000)
     assert (len(receiving(done)), len(receiving(done, "worker"))) == (
         design.get("threads", 1),
@@ -143,7 +143,7 @@ def test_auto_threads_are_sized_to_the_host_and_say_so(trial, local):
 def test_several_senders_each_have_a_result_and_the_row_their_total(trial, shape):
     done = trial(senders=3, count=41, verify=True, **shape)
     senders = [role for role in done.roles if role["role"] == "sender"]
-    assert went_well(done.row)
+    assert went_well(done.row, "rate_missed")
     assert counts(done.row, "sent", "received", "lost") == (123, 123, 0)
     assert [counts(role, "index", "sent", "received") for role in senders] == [(i, 41, 41) for i in range(3)]
     assert done.row["sender_cpu_ns"] == sum(role["cpu_ns"] for role in senders)
@@ -164,7 +164,7 @@ def test_several_senders_each_have_a_result_and_the_row_their_total(trial, shape
 def test_a_background_load_runs_beside_the_probe_and_both_are_reported(trial, load):
     done = trial(count=100, work="10ms", background=load)
     row = done.row
-    assert went_well(row)
+    assert went_well(row, "rate_missed", *UNEVEN)
     assert counts(row, "sent", "received", "bytes_received") == (100, 100, 6400)
     assert row["background"] == load["workload"]
     assert row["background_received"] == row["background_sent"] - row["background_lost"] > 0

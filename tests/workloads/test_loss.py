@@ -144,7 +144,7 @@ def test_stray_datagrams_are_counted_and_never_answered(trial, local, workload):
         row = trial(on=host, workload=workload, transport="udp", size=64, count=50, drain="30s", **shape).row
         with pytest.raises(BlockingIOError):
             stranger.recv(1, socket.MSG_DONTWAIT)
-    assert went_well(row)
+    assert went_well(row, "rate_missed")
     assert counts(row, "sent", "received", "bytes_received", "strays") == (50, 50, 3200, 6)
 
 

@@ -80,7 +80,7 @@ def test_zero_copy_on_loopback_says_that_the_sends_were_copied(trial, needs, opt
 def test_bytes_received_equal_bytes_sent(trial, needs, options):
     needs(options.get("engine", "socket"))
     done = trial(workload="stream", size=100_003, warmup="10ms", duration="500ms", **options)
-    assert went_well(done.row), done.row["reason"]
+    assert went_well(done.row, "too_short"), done.row["reason"]
     assert counts(done.row, "lost", "zerocopy_copied_share") == (0, None)
     assert done.row["bytes_received"] == done.row["bytes_sent"] == done.series["bytes"].sum() > 0
 
