@@ -147,7 +147,7 @@ def _statuses(summary: Summary, status: str) -> Iterable[Notice]:
 def _reasons(row: TrialRow) -> list[tuple[str, list[str]]]:
     """A degraded trial's causes are kept apart, so that one which other trials share is said once."""
     causes = [finding for finding in findings_of(row) if _explains(finding, row)]
-    if row["status"] == "degraded" and causes:
+    if row["status"] != "failed" and causes:
         return [(finding.cause, [finding.remedy]) for finding in causes]
     return [(row["reason"] or "no reason was stored", [finding.remedy for finding in causes])]
 
@@ -179,7 +179,7 @@ def _causes(texts: list[str]) -> str:
 
 
 def _with_remedies(cause: str, remedies: list[str]) -> str:
-    new = [_sentence(remedy) for remedy in dict.fromkeys(remedies) if remedy.rstrip(".") not in cause]
+    new = [_sentence(remedy) for remedy in dict.fromkeys(remedies) if remedy]
     return " ".join([_sentence(cause), *(["Remedy:", *new] if new else [])])
 
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from socklab.results.trial import Severity, Status, TrialRow
 
-FINDING_COLUMNS = ("findings", "reason", "warnings")
-"""What `findings_of` reads, besides `status`."""
 STORED_FIELDS = ("severity", "code", "cause", "remedy")
 NOISE_CODES = ("steal", "other_load", "cpu_throttled", "drift", "two_modes")
 """The warnings that the machine, rather than the case, affected a trial's figures."""
