@@ -182,7 +182,7 @@ def test_a_kill_at_any_step_of_writing_loses_no_finished_trial(tmp_path, step):
             writer.finish()
         finally:
             os._exit(0)
-    assert os.WIFSIGNALED(os.waitpid(child, 0)[1]) == (step <= 17)  # every step there is was tried
+    assert os.WIFSIGNALED(os.waitpid(child, 0)[1]) == (step <= 19)  # every step there is was tried
     kept = len(StoredRun.open(folder).rows)
     assert kept == 2 if acknowledged.exists() else kept >= 1
     assert len(StoredRun.open(folder).roles) == kept

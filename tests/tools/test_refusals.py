@@ -65,7 +65,7 @@ def test_defaults_that_are_spelled_out_and_a_background_that_is_off_are_no_obsta
 def test_a_host_that_could_not_be_prepared_starts_no_tool(local):
     (case,) = socklab.Scenario(**STREAM).cases()
     trial = run_trial(
-        case, Placement([local], [local], obstacles=(failed("command_failed", "setup failed"),)), 0
+        case, Placement([local], [local], unready=(failed("command_failed", "setup failed"),)), 0
     )
     assert (trial.row["status"], trial.row["reason"], trial.roles) == ("failed", "setup failed", [])
 

@@ -8,6 +8,7 @@ from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row, Trial
 
 _KEPT_UP = 0.98
+"""Other tools keep no count of what fell due, and their own timers are off by a percent at each end."""
 
 
 @dataclass
@@ -15,12 +16,11 @@ class Measured:
     """A tool's figures in our columns, before the trial has a status."""
 
     trial: Trial = field(default_factory=lambda: Trial({}))
-    faults: list[Finding] = field(default_factory=list)
-    warnings: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     def add_to(self, builder: ResultBuilder) -> None:
         builder.add_figures(self.trial)
-        builder.add(*self.faults, *self.warnings)
+        builder.add(*self.findings)
 
     def concluded(self, columns: Row) -> Trial:
         builder = ResultBuilder(columns)

@@ -12,7 +12,7 @@ from socklab.builder import ResultBuilder
 from socklab.drivers import events, ports, routing
 from socklab.drivers.driver import Context, Driver
 from socklab.drivers.measured import Measured
-from socklab.drivers.refusals import refusals
+from socklab.drivers.tool_limits import unsupported_settings
 from socklab.drivers.tool_process import RunningCommand
 from socklab.errors import HostError
 from socklab.hosts import Host
@@ -59,11 +59,11 @@ class ToolDriver(Driver, ABC):
     server_exits: ClassVar[bool]
     """Whether its server ends after one test, with a report."""
 
-    def refusals(self, case: Case) -> Iterator[Finding]:
+    def unsupported_values(self, case: Case) -> Iterator[Finding]:
         """For the settings that it honours: the values that it cannot take."""
         yield from ()
 
-    def address_refusals(self, address: str) -> Iterator[Finding]:
+    def unsupported_address(self, address: str) -> Iterator[Finding]:
         yield from ()
 
     def threads(self, role: str, settings: Settings, version: str) -> int:
@@ -115,12 +115,12 @@ class ToolDriver(Driver, ABC):
         """Only its version tells how many threads a tool has. Each gets a CPU, as an agent's thread does."""
         endpoint, case = self.endpoint, self.context.case
         if self._is_client:
-            yield from refusals(self.name, self.workloads, case, self.group)
-            yield from self.refusals(case)
+            yield from unsupported_settings(self.name, self.workloads, case, self.group)
+            yield from self.unsupported_values(case)
         yield from self._find_programs()
         endpoint.settings.threads = self.threads(endpoint.role, endpoint.settings, self._evidence["version"])
         if not self._is_client:
-            yield from self.address_refusals(routing.bound_address(self.group, endpoint))
+            yield from self.unsupported_address(routing.bound_address(self.group, endpoint))
 
     def _find_programs(self) -> Iterator[Finding]:
         host, name = self.endpoint.host, self.name
@@ -172,7 +172,7 @@ class ToolDriver(Driver, ABC):
             if command.wait(_POLL_S):
                 said = one_line(command.output[-_SHOWN_CHARACTERS:])
                 ended = f"{self} ended before it listened" + (f": {said}" if said else "")
-                return self._fail(self._problem(command) or ended)
+                return self._fail(self._why_failed(command) or ended)
             if time.monotonic() > until:
                 return self._fail(f"{self} did not listen within {self._spare_s:g} s")
         listening = events.Listening({"address": address, "port": port})
@@ -192,20 +192,20 @@ class ToolDriver(Driver, ABC):
 
     def read(self, message: RunningCommand) -> None:
         """The client has ended, or is past its time."""
-        self._end(message, self._problem(message))
+        self._end(message, self._why_failed(message))
 
     def stop(self) -> None:
         command = self._command
         assert command
         ended = command.wait(self._spare_s if self.server_exits else 0)
-        problem = self._problem(command) if ended or self.server_exits else None
+        cause = self._why_failed(command) if ended or self.server_exits else None
         self.close()  # a server that is ended from outside may print its last words only then
-        self._end(command, problem)
+        self._end(command, cause)
 
     def abort(self) -> bool:
         if not (self._command and self._command.wait(_LAST_WORDS_S)):
             return False
-        self._end(self._command, self._problem(self._command))
+        self._end(self._command, self._why_failed(self._command))
         return True
 
     def close(self) -> None:
@@ -221,9 +221,9 @@ class ToolDriver(Driver, ABC):
         self._command = RunningCommand(endpoint.host, argv, endpoint.env, timeout_s, most_bytes)
         return self._command
 
-    def _end(self, command: RunningCommand, problem: str | None) -> None:
-        if problem:
-            self._fail(problem)
+    def _end(self, command: RunningCommand, cause: str | None) -> None:
+        if cause:
+            self._fail(cause)
         else:
             self._output = command.output
             self.tell(events.Finished(None, None))
@@ -231,7 +231,7 @@ class ToolDriver(Driver, ABC):
     def _fail(self, cause: str) -> None:
         self.tell(events.Finished(None, failed("tool_failed", cause)))
 
-    def _problem(self, command: RunningCommand) -> str | None:
+    def _why_failed(self, command: RunningCommand) -> str | None:
         """Why a command that should have ended by now gave no result."""
         if command.truncated:
             return f"{self} printed far more than a result, and was killed"
@@ -250,8 +250,8 @@ class ToolDriver(Driver, ABC):
         if server and self._output is not None and server._output is not None:
             try:
                 measured = self.measure(self._job, self._output, server._output)
-            except ValueError as problem:
-                builder.add(failed("tool_failed", f"the output of {self.name} is not a result: {problem}"))
+            except ValueError as error:
+                builder.add(failed("tool_failed", f"the output of {self.name} is not a result: {error}"))
         trial, group = measured.trial, self.group
         for role, endpoints in (("sender", group.senders), ("receiver", group.receivers)):
             trial.row[f"{role}_host"] = ",".join(endpoint.host.name for endpoint in endpoints)

@@ -159,7 +159,7 @@ class HostChanges:
                 record[change.key]["devices"] = names
         return record
 
-    def flaws(self) -> list[Finding]:
+    def altered(self) -> list[Finding]:
         return [
             degraded(
                 "setting_altered",

@@ -31,15 +31,15 @@ class Preparation:
         self._roles: list[RoleHost] = []
         self._link: PrivateLink | None = None
         self._link_closer = contextlib.ExitStack()
-        self._keepers: list[Host] = []
+        self._changed_hosts: list[Host] = []
         """The hosts that have undo commands recorded for this trial."""
         self._changes: HostChanges | None = None
         self._commands: UserCommands | None = None
-        self._later_faults: list[Finding] = []
+        self._later_findings: list[Finding] = []
 
     @contextlib.contextmanager
     def active(self, in_place: dict[object, Change], warn: Callable[[str], None]) -> Iterator[None]:
-        """What cannot be prepared becomes an obstacle of `placement`, and so the trial's status.
+        """What cannot be prepared goes into `placement.unready`, and so the trial's status.
 
         `in_place` has the changes that the other cases of the batch have made, and gains this one's.
         """
@@ -49,12 +49,12 @@ class Preparation:
             try:
                 for host in self._hosts:
                     host.finish_undoing()
-                faults = self._prepare(stack) if self.case.has_host_keys else []
-            except Refused as refusal:
-                faults = [unsupported(refusal.reason, refusal.remedy)]
+                failures = self._prepare(stack) if self.case.has_host_keys else []
+            except Refused as error:
+                failures = [unsupported(error.reason, error.remedy)]
             except HostError as error:
-                faults = [failed("host_error", str(error))]
-            self.placement = replace(self.placement, obstacles=tuple(faults))
+                failures = [failed("host_error", str(error))]
+            self.placement = replace(self.placement, unready=tuple(failures))
             yield
 
     def _prepare(self, stack: contextlib.ExitStack) -> list[Finding]:
@@ -75,22 +75,22 @@ class Preparation:
         self._changes.apply(self._warn)
         env = {(role.role, role.host.name): self._commands.env(role) for role in self._roles}
         self.placement = replace(self.placement, env=env)
-        faults = self._commands.set_up()
-        self._keepers = [host for host in self._hosts if host.keeps_changes()]
+        failures = self._commands.set_up()
+        self._changed_hosts = [host for host in self._hosts if host.keeps_changes()]
         self._refresh_after_commands()
-        if self.case.runs_commands and not faults:
+        if self.case.runs_commands and not failures:
             self._changes.read_back()
-        return faults
+        return failures
 
     def tear_down(self) -> None:
-        for host in self._keepers:
+        for host in self._changed_hosts:
             if not host.keeps_changes():
-                self._later_faults.append(failed("host_error", f"host {host.name}: {LOST_CONTACT}"))
+                self._later_findings.append(failed("host_error", f"host {host.name}: {LOST_CONTACT}"))
         self._attempt(self._run_teardown, ends_with_link=True)
 
     def _run_teardown(self) -> None:
         if self._commands:
-            self._later_faults += self._commands.tear_down()
+            self._later_findings += self._commands.tear_down()
             if not self._link:
                 self._refresh_after_commands()
 
@@ -104,16 +104,16 @@ class Preparation:
         try:
             step()
         except HostError as error:
-            self._later_faults.append(failed("host_error", str(error)))
+            self._later_findings.append(failed("host_error", str(error)))
             if not (ends_with_link and self._link) and all(host.alive() for host in self._hosts):
                 self.stuck = self.stuck or error
                 self._warn(str(error))  # after Ctrl-C, nothing else would report it
 
     def complete(self, result: ResultBuilder) -> None:
         self._link_closer.close()  # the link reports as it ends
-        result.add(*self._later_faults)
+        result.add(*self._later_findings)
         if self._changes and self._commands:
-            result.add(*([] if self.placement.obstacles else self._changes.flaws()), *self._changes.warnings)
+            result.add(*([] if self.placement.unready else self._changes.altered()), *self._changes.warnings)
             for role in self._roles:
                 settings, commands = self._changes.record(role) or None, self._commands.record(role)
                 result.add_role_columns(

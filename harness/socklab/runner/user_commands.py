@@ -129,17 +129,17 @@ class UserCommands:
         for each in self._distinct:
             if each.teardown:
                 self._begun.append(each)
-            if each.setup and (faults := each.run("setup", each.setup)):
-                return faults
+            if each.setup and (failures := each.run("setup", each.setup)):
+                return failures
             if each.teardown and not each.setup:
                 each.start(":", "", records_teardown=True)
         return []
 
     def tear_down(self) -> list[Finding]:
         """Runs them from here, to have their output. If this is never reached, `Host.undo` runs them."""
-        faults = []
+        failures = []
         for each in reversed(self._begun):
             if each.teardown and each.host.keeps_changes():
-                faults += each.run("teardown", each.teardown)
+                failures += each.run("teardown", each.teardown)
                 each.host.drop_last_undo()
-        return faults
+        return failures

@@ -16,15 +16,16 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
+from socklab.measurement.tolerances import MATERIAL
+
 TOLERANCE = 0.03
 """Slices may raise the rate by this much. It is below the 5% at which two cases are said to differ."""
-_MOST_LOWERED = 0.05
+_MOST_LOWERED = MATERIAL
 """Cold caches make the control's windows after a pause about 2% slower on any path."""
 _PLAINLY_CHANGED = 4 * TOLERANCE
 """The noise of a shared machine stays below this, so a further attempt would only take time."""
-_ATTEMPTS = 3
-_PAIRS = 8
-_BLOCKS_WITH_PAUSES = 5
+_ATTEMPTS, _PAIRS, _BLOCKS_WITH_PAUSES = 3, 8, 5
+"""Each ratio is the median of so many pairs or blocks, which one disturbance of the machine cannot move."""
 SHORTEST_NS = 2_000_000
 """Of a window or a slice. A shorter one would mostly show single interrupts and wake-ups."""
 FEWEST_CYCLES = 10

@@ -169,7 +169,9 @@ _SHORTEST_WARM_UP_NS, _TRIAL_OVER_WARM_UP = 20_000_000, 10
 _LAST_SLICE_SHARE = 0.1
 """Ending a trial takes longer than a slice, which would part the last slices. So they are kept short."""
 _HANDOVERS_TIMED = 10
+"""The quickest of them counts, since a busy machine only ever slows one."""
 _IDLE_LOOKS, _IDLE_LOOK_S = 5, 0.02
+"""A program may still be finishing the last turn's work, so it is busy only if every look finds it so."""
 _MOST_IDLE_SHARE = 0.1
 """A program that uses more of a CPU without a request would slow the turns of the other cases."""
 

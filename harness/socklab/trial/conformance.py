@@ -5,10 +5,11 @@ The test suite and `doctor --selftest` both run it. A new engine or transport jo
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from socklab.errors import InputError
-from socklab.results.trial import Trial
+from socklab.results.findings import codes_of
+from socklab.results.trial import Trial, TrialRow
 from socklab.scenario.case import Case, read_settings
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS, Workload
 
@@ -88,8 +89,10 @@ def _settings(workload: Workload, given: dict[str, Any]) -> dict[str, Any]:
 def breaches(case: Case, trial: Trial) -> list[str]:
     """What is wrong with the trial. A rate that a busy host missed is not wrong."""
     row, settings = trial.row, case.settings("sender")
-    codes = {warning["code"] for warning in row["warnings"]}
-    if row["status"] != "ok" and not (row["status"] == "degraded" and "rate_missed" in codes):
+    excused = row["status"] == "degraded" and set(codes_of(cast(TrialRow, row), "degraded")) == {
+        "rate_missed"
+    }
+    if row["status"] != "ok" and not excused:
         return [f"{row['status']}: {row['reason']}"]
     count = (settings.count or 0) * (2 if settings.direction == "both" else 1)
     expected = {"sent": count, "received": count, "lost": 0, "duplicates": 0, "late": 0, "strays": 0}

@@ -24,7 +24,7 @@ class Placement:
     proxy: Host | None = None
     env: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict, repr=False)
     """The environment of the agents, by role and host name."""
-    obstacles: tuple[Finding, ...] = ()
+    unready: tuple[Finding, ...] = ()
     """Why the hosts could not be made ready for the trial."""
 
     def of_roles(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
@@ -49,13 +49,13 @@ def check_placement(case: Case, senders: int, receivers: int) -> None:
         )
 
 
-def obstacles(groups: Sequence[Group]) -> list[Finding]:
+def unsupported_edges(groups: Sequence[Group]) -> list[Finding]:
     """What rules the case out before anything starts."""
     edges = (edge for group in groups for edge in group.edges)
-    return [finding for edge in edges if (finding := _obstacle(edge.client, edge.server))]
+    return [finding for edge in edges if (finding := _unsupported(edge.client, edge.server))]
 
 
-def _obstacle(client: Endpoint, server: Endpoint) -> Finding | None:
+def _unsupported(client: Endpoint, server: Endpoint) -> Finding | None:
     path = "fast_path" if server.settings.fast_path else server.settings.transport
     between = f"{client.host.name} and {server.host.name}"
     remedy = "run both roles on one host, or choose tcp or udp without fast_path"

@@ -23,12 +23,13 @@ from socklab.slices import policy
 from socklab.slices.policy import Controls, Slicing
 from socklab.trial import path_probes
 from socklab.trial.pinning import pin
-from socklab.trial.placement import Placement, assign_roles, obstacles
+from socklab.trial.placement import Placement, assign_roles, unsupported_edges
 from socklab.trial.state_machine import StateMachine
 from socklab.workloads import workload_of
 
 SMALLEST_MESSAGE = 16
 _MOST_NARROWINGS = 6
+"""Each exchange teaches a kernel one narrower link of the path."""
 
 
 @dataclass(eq=False)
@@ -102,7 +103,7 @@ def _begin(
     measured, slicing = groups[0], None
     member.result.add_columns({"started": datetime.now(UTC).isoformat(timespec="milliseconds")})
     found = [] if controls is None else list(policy.unsupported_in_slices(measured))
-    found = found or [*member.placement.obstacles, *obstacles(groups)] or _clear_path(machine, groups)
+    found = found or [*member.placement.unready, *unsupported_edges(groups)] or _clear_path(machine, groups)
     for endpoints in by_kernel(groups):
         pin(endpoints)
     if found:

@@ -73,8 +73,8 @@ def _unwrapped(outer: Document, line: int) -> Iterator[Document]:
         elif isinstance(found, str) and _QUOTED_RESULT.search(found):
             try:
                 waiting += reversed([each for _, each in _objects(found)])
-            except ValueError as problem:
-                raise ValueError(f"in a string of the JSON at line {line}, {problem}") from None
+            except ValueError as error:
+                raise ValueError(f"in a string of the JSON at line {line}, {error}") from None
 
 
 def _objects(text: str) -> Iterator[tuple[int, Document]]:
@@ -85,9 +85,9 @@ def _objects(text: str) -> Iterator[tuple[int, Document]]:
         line, counted = line + text.count("\n", counted, opening.start()), opening.start()
         try:
             found, end = _DECODER.raw_decode(text, opening.start())
-        except json.JSONDecodeError as problem:
+        except json.JSONDecodeError as error:
             raise ValueError(
-                f"the JSON that begins at line {line} is cut short or damaged at line {problem.lineno}; "
+                f"the JSON that begins at line {line} is cut short or damaged at line {error.lineno}; "
                 "wait until iperf3 has ended, or remove that result from the file"
             ) from None
         except (RecursionError, ValueError):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from socklab.drivers.iperf3.report import Amount, Options, Report
-from socklab.drivers.iperf3.series import time_series
-from socklab.drivers.iperf3.traffic import Traffic
+from socklab.drivers.iperf3.json_report import Amount, Options, Report
+from socklab.drivers.iperf3.one_direction import Traffic
+from socklab.drivers.iperf3.time_series import time_series
 from socklab.drivers.measured import Measured
 from socklab.measurement.traffic import fairness, quotient
 from socklab.results.findings import Finding, degraded, failed, warning
@@ -36,8 +36,8 @@ def figures(client: Report | None, server: Report | None) -> Measured:
     if server and server.is_at_least(*_IDLE_TIME_LEFT_OUT):
         row |= _cost("receiver", server, ways, row)
     trial = Trial(row, series=_series(ways, options))
-    faults = [*_silent_tail(ways, options), *_duplicates(ways), *_capped_buffers(reports)]
-    return Measured(trial, faults, list(_warnings(ways, reports[0])))
+    findings = [*_silent_tail(ways, options), *_duplicates(ways), *_capped_buffers(reports)]
+    return Measured(trial, [*findings, *_warnings(ways, reports[0])])
 
 
 def _series(ways: list[Traffic], options: Options) -> Columns:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from socklab.drivers.iperf3.documents import documents
 from socklab.drivers.iperf3.figures import figures
-from socklab.drivers.iperf3.report import Report, error_of, read_report
+from socklab.drivers.iperf3.json_report import Report, error_of, read_report
 from socklab.errors import InputError
 from socklab.results.manifest import HostFacts, Manifest
 from socklab.results.trial import Row, Trial
@@ -50,8 +50,8 @@ def read_files(paths: Sequence[Path], tags: Mapping[str, str]) -> Imported:
                 _add(by_cookie.setdefault(report.cookie, []), report, path.name)
                 if (count := count + 1) > MAX_TESTS:
                     raise ValueError(f"one import takes at most {MAX_TESTS:,} results; split them")
-        except ValueError as problem:
-            raise InputError(f"{path}: {problem}") from None
+        except ValueError as error:
+            raise InputError(f"{path}: {error}") from None
     tests = [test for tests in by_cookie.values() for test in tests]
     imported.runs = sorted((_run(test, tags) for test in tests), key=lambda run: run[0]["started"])
     return imported
@@ -61,8 +61,8 @@ def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
             raw = b"" if (large := path.stat().st_size > MAX_FILE_BYTES) else file.read(MAX_FILE_BYTES + 1)
-    except OSError as problem:
-        raise ValueError(f"cannot be read: {problem.strerror}; check the path") from None
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}; check the path") from None
     if large or len(raw) > MAX_FILE_BYTES:
         raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it between two results")
     return decode_text(raw)
@@ -73,8 +73,8 @@ def _reports(path: Path, never_began: list[str]) -> Iterator[Report]:
     for number, (line, document) in enumerate(documents(_read(path))):
         try:
             report = read_report(document)
-        except ValueError as problem:
-            raise ValueError(f"the result at line {line} cannot be imported: {problem}") from None
+        except ValueError as error:
+            raise ValueError(f"the result at line {line} cannot be imported: {error}") from None
         if report:
             began = True
             yield report

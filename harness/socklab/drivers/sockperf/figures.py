@@ -38,7 +38,7 @@ def figures(log: Log, settings: Settings) -> Measured:
             reason = "sockperf had fewer than two round trips in the measured time; raise duration"
         elif settings.transport == "udp" and not settings.rate:
             reason += "; it waits for ever if a datagram is lost, so use paced on such a path"
-        return Measured(faults=[failed("tool_failed", reason)])
+        return Measured(findings=[failed("tool_failed", reason)])
     delays = replied_ns - sent_ns
     sent_ns, replied_ns = sent_ns - sent_ns[0], replied_ns - sent_ns[0]
     # It times from the send call. In paced, our `rtt` begins when the request was due.
@@ -48,8 +48,8 @@ def figures(log: Log, settings: Settings) -> Measured:
     series = _series(replied_ns, None if settings.rate else delays, settings)
     measured = Measured(Trial(row, histograms={name: histogram}, series=series))
     if settings.rate:
-        measured.faults += missed_rate(settings.rate, row["offered_per_s"], row["elapsed_ns"] / 1e9)
-        measured.warnings.append(_NO_SCHEDULE)
+        measured.findings += missed_rate(settings.rate, row["offered_per_s"], row["elapsed_ns"] / 1e9)
+        measured.findings.append(_NO_SCHEDULE)
     else:
         row |= _jitter(delays, histogram)
         _add_samples(measured, sent_ns, delays, settings.max_samples)
@@ -60,10 +60,10 @@ def figures(log: Log, settings: Settings) -> Measured:
                 f", {log.reordered} came out of order and {log.duplicates} twice; sockperf times none of "
                 "those, and the figures cover its whole run"
             )
-        measured.faults.append(degraded("messages_lost", reason, "Look for drops on the path."))
+        measured.findings.append(degraded("messages_lost", reason, "Look for drops on the path."))
     if stopped:
         reason = f"sockperf's log ends after {replied_ns[-1] / 1e9:.3f} s of the measured time"
-        measured.faults.append(degraded("too_short", reason, "Look for a stall, or raise duration."))
+        measured.findings.append(degraded("too_short", reason, "Look for a stall, or raise duration."))
     return measured
 
 
@@ -142,7 +142,7 @@ def _add_samples(measured: Measured, sent_ns: Integers, delays: Integers, most: 
             f"raw samples are a uniform choice of at most {most:,} round trips; "
             "the histogram and every figure hold them all"
         )
-        measured.warnings.append(
+        measured.findings.append(
             warning(code="samples_capped", cause=cause, remedy="Raise max_samples to keep more.")
         )
 

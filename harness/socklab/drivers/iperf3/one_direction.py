@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from socklab.drivers.iperf3.report import Amount, Direction, Options, Report, Way, sum_of
+from socklab.drivers.iperf3.json_report import Amount, Direction, Options, Report, Way, sum_of
 
 _IN_FLIGHT_SHARE = {"forward": 0.05, "reverse": 0.2}
 """With -R the server goes on sending until it hears that the client has stopped counting."""
 _FEW_DATAGRAMS = 10
+"""So many may be in flight at the end even if that is a large share of a slow test."""
 _NEGLIGIBLE = 0.01
 """The share of a figure that an error may have. iperf3's own timers are no more exact in a short test."""
 _LATE_ARRIVALS_FILL_GAPS = (3, 2)

@@ -20,7 +20,7 @@ _OTHER_PROGRAMS = ("server", "proxy")
 _ELSE = 'or measure this case with tool = "socklab"'
 
 
-def refusals(
+def unsupported_settings(
     tool: str, workloads: Mapping[str, tuple[str, ...]], case: Case, group: Group
 ) -> Iterator[Finding]:
     """Take only the first: each check relies on those before it."""

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from socklab.drivers.iperf3.documents import documents
 from socklab.drivers.iperf3.figures import figures
-from socklab.drivers.iperf3.report import Report, error_of, read_report, version_of
+from socklab.drivers.iperf3.json_report import Report, error_of, read_report, version_of
 from socklab.drivers.measured import Measured, missed_rate
 from socklab.drivers.tool import Job, ToolDriver
 from socklab.results.findings import Finding, degraded, unsupported
@@ -34,7 +34,7 @@ class Iperf3(ToolDriver):
     }
     server_exits = True
 
-    def refusals(self, case: Case) -> Iterator[Finding]:
+    def unsupported_values(self, case: Case) -> Iterator[Finding]:
         sender, receiver = case.settings("sender"), case.settings("receiver")
         if (sender.duration_ns or 0) % SECOND_NS:
             yield unsupported("iperf3 measures only whole seconds", 'Set a duration such as "2s".')
@@ -116,17 +116,17 @@ class Iperf3(ToolDriver):
         measured, settings = figures(*reports), job.sender
         row = measured.trial.row
         row["warmed_ns"] = _omit_s(settings) * SECOND_NS or None
-        if any(fault.severity == "failed" for fault in measured.faults):
+        if any(each.severity == "failed" for each in measured.findings):
             return measured
         if not row["elapsed_ns"]:
             raise ValueError("it does not say what arrived")
         if settings.rate:
-            measured.faults += missed_rate(settings.rate, row["offered_per_s"], row["elapsed_ns"] / 1e9)
+            measured.findings += missed_rate(settings.rate, row["offered_per_s"], row["elapsed_ns"] / 1e9)
         if settings.congestion and (used := reports[0].congestion) not in (None, settings.congestion):
             reason = f"iperf3 used the congestion control {used}, and not {settings.congestion}"
-            measured.faults.append(degraded("option_altered", reason, "Load or allow it on both hosts."))
+            measured.findings.append(degraded("option_altered", reason, "Load or allow it on both hosts."))
         if settings.auto_warmup:
-            measured.faults += _slow_start(job, reports)
+            measured.findings += _slow_start(job, reports)
         return measured
 
 

@@ -34,7 +34,7 @@ class Sockperf(ToolDriver):
     workloads: ClassVar = {PingPong.name: _SHARED, Paced.name: (*_SHARED, "rate")}
     server_exits = False
 
-    def refusals(self, case: Case) -> Iterator[Finding]:
+    def unsupported_values(self, case: Case) -> Iterator[Finding]:
         sender = case.settings("sender")
         if warmup_ns(sender) < log.WARMUP_NS:
             remedy = 'Set a warmup of at least "400ms", or leave it out.'
@@ -54,7 +54,7 @@ class Sockperf(ToolDriver):
                 remedy = "Set send_buffer and recv_buffer to the same size."
                 yield unsupported("sockperf has one size for both buffers of a socket", remedy)
 
-    def address_refusals(self, address: str) -> Iterator[Finding]:
+    def unsupported_address(self, address: str) -> Iterator[Finding]:
         if ":" in address:
             yield unsupported("socklab runs sockperf only over IPv4", 'Set family = "ipv4".')
 
@@ -87,11 +87,11 @@ class Sockperf(ToolDriver):
         if any("Failed setting receive or send socket buffer size" in each for each in (client, server)):
             reason = "the kernel granted sockperf a smaller buffer than was asked for"
             remedy = "Raise net.core.rmem_max and net.core.wmem_max."
-            measured.faults.append(degraded("buffer_capped", reason, remedy))
+            measured.findings.append(degraded("buffer_capped", reason, remedy))
         if job.sender.rate and job.sender_cpus < 2:
             cause = "sockperf's sending thread spins on the CPU of its receiving thread, which delays replies"
             remedy = "Give the sender two CPUs that the receiver does not use."
-            measured.warnings.append(warning(code="spinners_outnumber_cores", cause=cause, remedy=remedy))
+            measured.findings.append(warning(code="spinners_outnumber_cores", cause=cause, remedy=remedy))
         return measured
 
 

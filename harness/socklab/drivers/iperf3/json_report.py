@@ -123,8 +123,8 @@ def read_report(document: Document) -> Report | None:
     """None if no test began. Raises ValueError if the document is not as iperf3 writes it."""
     try:
         return _report(document) if "test_start" in document.get("start", {}) else None
-    except KeyError as problem:
-        raise ValueError(f"it lacks {problem}") from None
+    except KeyError as error:
+        raise ValueError(f"it lacks {error}") from None
     except (TypeError, AttributeError, IndexError, RecursionError):
         raise ValueError("it does not have the structure that iperf3 writes") from None
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from socklab.drivers.iperf3.report import Interval
+from socklab.drivers.iperf3.json_report import Interval
 from socklab.results.trial import Columns
 
 Intervals = Sequence[Interval]
