@@ -12,7 +12,7 @@ from socklab.hosts.link import DirectionReport
 from socklab.measurement.endpoints import Group
 from socklab.results.findings import STORED_FIELDS, Finding
 from socklab.results.trial import Row, Status, Trial
-from socklab.settings.host import LinkSettings
+from socklab.settings.host_and_link import LinkSettings
 from socklab.workloads import workload_of
 
 _WORST_FIRST: tuple[Status, ...] = ("unsupported", "failed", "degraded")

@@ -17,7 +17,8 @@ PACKAGE = Path(socklab.__file__).parent
 NEW_TABLE = """
 from dataclasses import dataclass
 from socklab.scenario.section import OptionalTable
-from socklab.settings import host, kinds
+from socklab.settings import kinds
+from socklab.settings.host_and_link import COMMAND
 from socklab.settings.declaration import setting
 from socklab.settings.needs import NOTHING, RUNS
 from socklab.settings.scopes import Scope
@@ -26,7 +27,7 @@ STARTED = Scope("with a command", lambda view: view["command"])
 
 @dataclass(kw_only=True)
 class Novel:
-    command: str = setting("What it runs", host.COMMAND, filled="command", role="receiver", needs=RUNS)
+    command: str = setting("What it runs", COMMAND, filled="command", role="receiver", needs=RUNS)
     pause_ns: int = setting("A time", kinds.time("0s", "1s"), "1ms", STARTED, needs=NOTHING)
     careful: bool = setting("A flag that is on", kinds.TRUTH, True, needs=NOTHING)
     note: str = setting("It leaves the id alone", kinds.text(9), shapes=False, needs=NOTHING)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lab.tools import tool
 from socklab.hosts.agent.launchers import link_file
 from socklab.hosts.link import shape_words
-from socklab.settings.host import LinkSettings
+from socklab.settings.host_and_link import LinkSettings
 
 MTU = 9000
 

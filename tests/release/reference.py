@@ -1,5 +1,6 @@
 """Generates docs/reference.md from the declarations of settings, metrics and commands: `make reference`."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from socklab.cli.verbose import VERBOSE
 from socklab.results.plot_kinds import PLOTS
 from socklab.scenario import Scenario, keys
 from socklab.scenario.expand import MAX_CASES, MAX_TRIALS
-from socklab.scenario.files import MAX_FILE_BYTES, MAX_NESTING
 from socklab.scenario.model import MAX_RULES, Search
 from socklab.scenario.parsing import CaseTable, declarations
-from socklab.settings import host, kinds, programs
+from socklab.scenario.toml_files import MAX_FILE_BYTES, MAX_NESTING
+from socklab.settings import host_and_link, kinds, programs
 from socklab.settings.declaration import Derived
 from socklab.settings.needs import PERMISSIONS
 from socklab.settings.scopes import EVERYWHERE
@@ -27,13 +28,20 @@ def table(heading, rows):
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
 
 
-def default(key, setting):
-    value = setting.default
-    if isinstance(value, Derived):
-        return value.text
-    of_agents = setting is keys.AGENT_KEYS.get(key)
-    own = [f"`{each.defaults[key]}` in {name}" for name, each in WORKLOADS.items() if key in each.defaults]
-    return "" if value is None else "; ".join([f"`{setting.kind.spell(value)}`", *own * of_agents])
+def values(key, setting):
+    """What it accepts, with the default in bold."""
+    accepts, default = setting.kind.accepts, setting.default
+    if setting.kind is kinds.TRUTH and default is not None:
+        return f"**{setting.kind.spell(default)}**"
+    if default is None:
+        return accepts
+    text = default.text if isinstance(default, Derived) else setting.kind.spell(default)
+    cell = (
+        accepts.replace(f"`{text}`", f"**`{text}`**") if f"`{text}`" in accepts else f"{accepts}; **{text}**"
+    )
+    workloads = WORKLOADS.items() if setting is keys.AGENT_KEYS.get(key) else ()
+    own = [f"**{each.defaults[key]}** in {name}" for name, each in workloads if key in each.defaults]
+    return "; ".join([cell, *own])
 
 
 def by_exception(found):
@@ -49,18 +57,8 @@ def scope(setting):
 
 
 def described(settings):
-    """A flag has no other values than the two that its default suggests, so its cell stays empty."""
-    rows = [
-        [
-            f"`{key}`",
-            found.description,
-            "" if found.kind is kinds.TRUTH else found.kind.accepts,
-            default(key, found),
-            scope(found),
-        ]
-        for key, found in settings.items()
-    ]
-    heading = ["Key", "Meaning", "Values", "Default", "Acts only"]
+    rows = [[f"`{key}`", each.description, values(key, each), scope(each)] for key, each in settings.items()]
+    heading = ["Key", "Meaning", "Values", "Acts only"]
     used = [column for column in range(len(heading)) if any(row[column] for row in rows)]
     return table([heading[column] for column in used], [[row[column] for column in used] for row in rows])
 
@@ -84,6 +82,11 @@ def options_of(command, context):
     return [(option, text.replace(", ".join(PLOTS), "see `plots` above")) for option, text in records]
 
 
+def shortened(option, text):
+    repeats = " Can be repeated."
+    return f"`{option}`{' …' * (repeats in text)}", " ".join(text.replace(repeats, "").split())
+
+
 def commands():
     """An option that means the same in several commands is described once."""
     group, found = click.Context(cli, info_name="socklab"), []
@@ -99,7 +102,12 @@ def commands():
     for name, _, _, options in found:
         for record in options:
             takers.setdefault(record, []).append(name)
-    rows = [[", ".join(names), f"`{option}`", text] for (option, text), names in takers.items()]
+    rows, order = [], list(takers.values())
+    by_command = sorted(takers, key=lambda record: order.index(takers[record]))
+    for names, records in itertools.groupby(by_command, takers.get):
+        rows += [
+            [", ".join(names) * (number == 0), *shortened(*record)] for number, record in enumerate(records)
+        ]
     yield table(["Command", "Option", "Meaning"], rows)
 
 
@@ -120,7 +128,7 @@ def page():
         "defines the results.",
         "## Settings",
         "- A setting may stand at the top level, in a `[[case]]`, in `[sweep]` or after `--set`.\n"
-        "- A key without listed values takes `true` or `false`.\n"
+        "- Defaults are in bold. A key with only **true** or **false** takes both.\n"
         f"- The tables {listed(keys.SWITCHED_TABLES)} can be switched off, as in `link = false`, which is "
         "short for `link.enabled = false`.\n"
         f"- All shape the `case_id` except {keys_with(lambda each: not each.shapes)}.\n"
@@ -140,10 +148,10 @@ def page():
                     f"{MAX_FILE_BYTES // 1024} KiB, {MAX_NESTING} levels deep",
                 ],
                 ["Cases, before `exclude`", f"{MAX_CASES:,}"],
-                ["Names in one `sysctl`, `offload`, `vars` or `env`", f"{host.MOST_NAMES}"],
+                ["Names in one `sysctl`, `offload`, `vars` or `env`", f"{host_and_link.MOST_NAMES}"],
                 [
                     "Characters in one of their values; in a command",
-                    f"{host.LONGEST_VALUE:,}; {host.LONGEST_COMMAND:,}",
+                    f"{host_and_link.LONGEST_VALUE:,}; {host_and_link.LONGEST_COMMAND:,}",
                 ],
                 ["Characters in `server.request` or `server.body`", f"{programs.LONGEST_REQUEST:,}"],
                 ["Cases times `repetitions`", f"{MAX_TRIALS:,}"],
@@ -151,7 +159,8 @@ def page():
             ],
         ),
         "## Commands",
-        "Every command also takes `-v` or `--verbose`, before or after its name, which logs each step.",
+        "Every command also takes `-v` or `--verbose`, before or after its name, which logs each step. "
+        "An option with … can be repeated.",
         *commands(),
     ]
     return "\n\n".join(parts) + "\n"

@@ -6,8 +6,8 @@ import pytest
 
 import socklab
 from release import reference
-from socklab.scenario.files import parse_toml
 from socklab.scenario.loading import shipped
+from socklab.scenario.toml_files import parse_toml
 
 ROOT = Path(__file__).resolve().parents[2]
 GUIDE = (ROOT / "docs" / "scenarios.md").read_text(encoding="utf-8")

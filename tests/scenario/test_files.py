@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from socklab import InputError, Scenario
-from socklab.scenario.files import MAX_FILE_BYTES
 from socklab.scenario.loading import load_scenario, shipped
+from socklab.scenario.toml_files import MAX_FILE_BYTES
 from socklab.scenario.writing import read_assignment, to_assignment, to_toml
 
 CLEAN = """workload = "pingpong"

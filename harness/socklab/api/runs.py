@@ -28,8 +28,8 @@ class Run:
 
     _demands_verdicts = False
 
-    def __init__(self, source: StoredRun | str | os.PathLike[str]) -> None:
-        self._stored = source if isinstance(source, StoredRun) else StoredRun.open(source)
+    def __init__(self, stored: StoredRun) -> None:
+        self._stored = stored
 
     @property
     def folder(self) -> Path:

@@ -10,7 +10,7 @@ from socklab.hosts.link import DirectionReport
 from socklab.measurement.endpoints import Group
 from socklab.results.findings import Finding
 from socklab.results.trial import Row, Trial
-from socklab.settings.host import LinkSettings
+from socklab.settings.host_and_link import LinkSettings
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import click
 @click.command("list")
 def list_scenarios() -> None:
     """List the scenarios that come with socklab."""
-    from socklab.scenario.files import read_toml
     from socklab.scenario.loading import shipped
+    from socklab.scenario.toml_files import read_toml
 
     files = shipped()
     width = max(map(len, files)) + 2

@@ -15,7 +15,7 @@ from socklab.measurement.agent_result import AgentResult, ProgramReport
 from socklab.results.findings import Finding, failed
 from socklab.scenario.variables import fill_command, names_in, real_command
 from socklab.settings import Settings
-from socklab.settings.host import Value
+from socklab.settings.host_and_link import Value
 
 _SHOWN_CHARACTERS = 300
 

@@ -12,7 +12,7 @@ from socklab.hosts.host import Host
 from socklab.hosts.tuning import Refused
 from socklab.hosts.tuning.interface import LEAST_IPV6_MTU
 from socklab.scenario.inventory import HostEntry, Inventory
-from socklab.settings.host import LinkSettings
+from socklab.settings.host_and_link import LinkSettings
 
 _START_S = 60
 _LEAST_TOLERANCE_NS = 250_000

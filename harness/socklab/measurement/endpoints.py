@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 from socklab.measurement.agent_result import AgentResult, Thread
 from socklab.secrecy import Secrets
 from socklab.settings import Settings
-from socklab.settings.host import Value
+from socklab.settings.host_and_link import Value
 
 
 class HostInfo(Protocol):

@@ -12,9 +12,9 @@ from socklab.analysis.history.series import DERIVED
 from socklab.errors import BadKeyError, InputError
 from socklab.results.metrics import COSTED_ROLES, metric
 from socklab.runner.permission import read_permissions
-from socklab.scenario.files import read_toml
 from socklab.scenario.keys import NAMED_TABLES
 from socklab.scenario.parsing import Table, as_table, canonical_key, setting
+from socklab.scenario.toml_files import read_toml
 from socklab.settings import kinds
 from socklab.settings.quantities import parse_truth, shown
 

@@ -43,7 +43,7 @@ def _is_in_stored_run(path: Path) -> bool:
 
 
 def _may_be_scenario(path: Path) -> bool:
-    from socklab.scenario.files import read_toml
+    from socklab.scenario.toml_files import read_toml
     from socklab.settings.kinds import word
 
     try:

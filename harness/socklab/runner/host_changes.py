@@ -13,7 +13,7 @@ from socklab.hosts.tuning.sysctl import is_writable
 from socklab.results.findings import Finding, degraded, warning
 from socklab.results.trial import Row
 from socklab.scenario import Case
-from socklab.settings.host import Value, is_machine_wide, spelled
+from socklab.settings.host_and_link import Value, is_machine_wide, spelled
 from socklab.trial import exchange
 
 

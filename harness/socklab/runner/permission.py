@@ -10,7 +10,7 @@ from socklab.scenario.keys import AGENT_KEYS, key_at
 from socklab.scenario.variables import fill_text
 from socklab.secrecy.markers import MARKER, marker
 from socklab.settings.declaration import Setting, entries
-from socklab.settings.host import spelled
+from socklab.settings.host_and_link import spelled
 from socklab.settings.kinds import nearest, word
 from socklab.settings.needs import PERMISSIONS, RUNS, SENDS, Use
 

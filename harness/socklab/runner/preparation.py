@@ -16,7 +16,7 @@ from socklab.results.findings import Finding, failed, unsupported
 from socklab.runner.host_changes import HostChanges, RoleHost
 from socklab.runner.user_commands import UserCommands, with_port_chosen
 from socklab.scenario import Case
-from socklab.settings.host import DEFAULT_LINK_MTU
+from socklab.settings.host_and_link import DEFAULT_LINK_MTU
 from socklab.trial import Placement
 
 

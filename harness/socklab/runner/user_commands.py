@@ -15,7 +15,7 @@ from socklab.runner.host_changes import RoleHost
 from socklab.scenario import Case
 from socklab.scenario.variables import fill_command, fill_text, names_in, real_command, real_text
 from socklab.secrecy import Secrets
-from socklab.settings.host import Value, spelled
+from socklab.settings.host_and_link import Value, spelled
 
 STORED_CHARACTERS = 16384
 _SHOWN_CHARACTERS = 300

@@ -16,7 +16,7 @@ from socklab.scenario.stored_keys import setting_columns
 from socklab.scenario.unapplied import idle_keys, warnings_of
 from socklab.scenario.validation import validate
 from socklab.settings import Settings
-from socklab.settings.host import Value, is_machine_wide
+from socklab.settings.host_and_link import Value, is_machine_wide
 from socklab.slices import policy
 
 

@@ -14,7 +14,7 @@ from socklab.scenario.resolve import Resolution, resolve, view_of, wire_values, 
 from socklab.scenario.section import Given, OptionalTable, Section, Values
 from socklab.scenario.variables import fill_text
 from socklab.secrecy import Secrets
-from socklab.settings.host import HostSettings, LinkSettings
+from socklab.settings.host_and_link import HostSettings, LinkSettings
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import View
 from socklab.workloads import DEFAULT_LOAD, WORKLOADS

@@ -96,13 +96,7 @@ def with_baselines(cases: list[Case], baseline: str | Given | None) -> list[Case
         return repr([places[case.name].get(key) for key in free])
 
     by_place = {place(case): case for case in reversed(fitting)}
-    return [_with_baseline(case, by_place.get(place(case), case)) for case in cases]
-
-
-def _with_baseline(case: Case, baseline: Case) -> Case:
-    compared = dataclasses.replace(case, baseline=baseline.name)
-    vars(compared).update(vars(case) | vars(compared))  # keeps what has been resolved
-    return compared
+    return [dataclasses.replace(case, baseline=by_place.get(place(case), case).name) for case in cases]
 
 
 def _crossed(below: Given, row: Row, sweep: Mapping[str, list[Any]], secrets: Secrets) -> Iterator[Case]:

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from socklab.errors import InputError, near_miss
-from socklab.scenario.files import read_toml
+from socklab.scenario.toml_files import read_toml
 from socklab.settings.kinds import word
 
 LOCAL = "local"

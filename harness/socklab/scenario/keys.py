@@ -15,7 +15,7 @@ from socklab.scenario.program_tables import PROXY, SERVER
 from socklab.scenario.section import OptionalTable, Section
 from socklab.settings import ROLES, agents, kinds
 from socklab.settings.declaration import Setting, declared
-from socklab.settings.host import HostSettings
+from socklab.settings.host_and_link import HostSettings
 from socklab.settings.needs import NOTHING
 from socklab.settings.scopes import EVERYWHERE, Scope, workload_is
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS

@@ -4,7 +4,7 @@ from typing import Any
 
 from socklab.errors import BadKeyError
 from socklab.scenario.section import OptionalTable, RestOfCase
-from socklab.settings.host import DEFAULT_LINK_MTU, LinkSettings
+from socklab.settings.host_and_link import DEFAULT_LINK_MTU, LinkSettings
 from socklab.settings.quantities import parse_time
 
 _LEAST_DEFAULT_QUEUE_NS = 20_000_000

@@ -8,10 +8,10 @@ from typing import Any
 import socklab
 from socklab.errors import InputError
 from socklab.scenario.case import read_settings
-from socklab.scenario.files import MAX_NESTING, check_nesting, read_toml
 from socklab.scenario.layers import displaced_by, overlay
 from socklab.scenario.model import Scenario
 from socklab.scenario.parsing import CaseTable, flatten, grouped
+from socklab.scenario.toml_files import MAX_NESTING, check_nesting, read_toml
 from socklab.secrecy import errors_without_secrets
 from socklab.settings.kinds import nearest, word
 

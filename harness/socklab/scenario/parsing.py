@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from socklab.errors import BadKeyError
 from socklab.scenario.keys import KEYS, NAMED_TABLES, SWITCHED_TABLES
 from socklab.settings.declaration import Setting
-from socklab.settings.host import Value, canonical_name
+from socklab.settings.host_and_link import Value, canonical_name
 from socklab.settings.kinds import Kind, nearest, word
 from socklab.settings.needs import NOTHING
 from socklab.settings.quantities import shown

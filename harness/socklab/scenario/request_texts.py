@@ -8,7 +8,7 @@ from socklab.scenario.section import RestOfCase
 from socklab.scenario.variables import fill_text, names_in, with_secrets
 from socklab.secrecy import PASSWORD, Secrets
 from socklab.settings import requests
-from socklab.settings.host import spelled
+from socklab.settings.host_and_link import spelled
 from socklab.settings.programs import ServerSettings
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from socklab.secrecy import Secrets
 from socklab.settings.declaration import Setting, declared
-from socklab.settings.host import HostSettings
+from socklab.settings.host_and_link import HostSettings
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import View
 

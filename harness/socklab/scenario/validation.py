@@ -4,7 +4,7 @@ from socklab.errors import BadKeyError
 from socklab.scenario.case_settings import CaseSettings
 from socklab.scenario.variables import check_filled_length, with_secrets
 from socklab.settings.declaration import entries
-from socklab.settings.host import LONGEST_COMMAND
+from socklab.settings.host_and_link import LONGEST_COMMAND
 from socklab.settings.programs import LONGEST_REQUEST
 
 

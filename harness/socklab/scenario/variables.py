@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from socklab.errors import near_miss
 from socklab.secrecy import Secrets
-from socklab.settings.host import SUPPLIED_VARIABLES, Value, spelled
+from socklab.settings.host_and_link import SUPPLIED_VARIABLES, Value, spelled
 
 _PLACE = r"(?<!\$)\{(?P<name>(?:secret:)?\w+)\}"
 """`${name}` is the shell's own variable."""

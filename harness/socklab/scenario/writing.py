@@ -8,7 +8,7 @@ import tomli_w
 from pydantic import BaseModel
 
 from socklab.errors import InputError
-from socklab.scenario.files import parse_toml
+from socklab.scenario.toml_files import parse_toml
 from socklab.secrecy import hide_in_line, take_out
 
 _TOML_START = re.compile(r"""["'\[]|\{(?!(?:secret:)?\w+\})""")

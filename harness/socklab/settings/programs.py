@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from socklab.settings import host, kinds
+from socklab.settings import kinds
 from socklab.settings.declaration import setting
+from socklab.settings.host_and_link import COMMAND, Value, free_value, is_off, named_table, raw_text
 from socklab.settings.kinds import Kind
 from socklab.settings.needs import CONNECTS, NOTHING, RUNS, SENDS
 from socklab.settings.quantities import shown
@@ -27,7 +28,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 def _address(value: object) -> bool | str:
-    if host.is_off(value):
+    if is_off(value):
         return False
     text = str(value).strip()
     if re.match(r"(https|rediss)://", text, re.IGNORECASE):
@@ -44,7 +45,7 @@ def _address(value: object) -> bool | str:
 
 
 def _text(value: object) -> str:
-    return host.raw_text(value, LONGEST_REQUEST)
+    return raw_text(value, LONGEST_REQUEST)
 
 
 def _on_connect(value: object) -> bool | str | list[str]:
@@ -86,7 +87,7 @@ def check_header_name(name: str) -> None:
 
 
 _ADDRESS = Kind("`HOST:PORT`, or `false` for none", _address, lambda value: value or None)
-_HEADERS = host.named_table("headers", "a table of values", check_header_name, host.free_value)
+_HEADERS = named_table("headers", "a table of values", check_header_name, free_value)
 _HTTP, _HTTP_OR_REDIS = protocol_is("http"), protocol_is("http", "redis")
 _STARTED = Scope("on a proxy that socklab starts", lambda view: not view["address"])
 
@@ -107,7 +108,7 @@ class ServerSettings:
         filled="request",
         needs=SENDS,
     )
-    headers: dict[str, host.Value] = setting(
+    headers: dict[str, Value] = setting(
         "Further headers of the request", _HEADERS, scope=_HTTP, filled="request", needs=SENDS
     )
     body: str | None = setting(
@@ -128,7 +129,7 @@ class ServerSettings:
     )
     command: str | None = setting(
         "Starts the server on the receiver's host, for each trial",
-        host.COMMAND,
+        COMMAND,
         filled="command",
         role="receiver",
         needs=RUNS,
@@ -149,7 +150,7 @@ class ProxySettings:
     """A proxy between the senders and the receiver or server."""
 
     command: str | None = setting(
-        "Starts the proxy, for each trial", host.COMMAND, filled="command", role="proxy", needs=RUNS
+        "Starts the proxy, for each trial", COMMAND, filled="command", role="proxy", needs=RUNS
     )
     address: str | None = setting(
         "A proxy that is running already", _ADDRESS, instead_of="command", needs=CONNECTS

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 
 from socklab.secrecy import MARKER
-from socklab.settings.host import spelled
+from socklab.settings.host_and_link import spelled
 from socklab.settings.programs import TOKEN, ServerSettings, check_header_name
 from socklab.settings.quantities import shown
 

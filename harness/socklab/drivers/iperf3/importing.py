@@ -13,7 +13,7 @@ from socklab.drivers.iperf3.json_report import Report, error_of, read_report
 from socklab.errors import InputError
 from socklab.results.manifest import HostFacts, Manifest
 from socklab.results.trial import Row, Trial
-from socklab.scenario.files import decode_text
+from socklab.scenario.toml_files import decode_text
 from socklab.workloads.flood import Flood
 from socklab.workloads.stream import Stream
 

@@ -5,7 +5,7 @@ from socklab.hosts.tuning.interface import Mtu, await_link
 from socklab.hosts.tuning.offload import Offload
 from socklab.hosts.tuning.qdisc import Qdisc
 from socklab.hosts.tuning.sysctl import Sysctl
-from socklab.settings.host import Value
+from socklab.settings.host_and_link import Value
 
 __all__ = ["Change", "Refused", "Target", "await_link", "change_for"]
 

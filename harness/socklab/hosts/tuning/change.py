@@ -9,7 +9,7 @@ from typing import ClassVar
 from socklab.hosts.commands import CommandResult
 from socklab.hosts.host import Host
 from socklab.hosts.tuning.devices import LIST_DEVICES, Device, DeviceStack, parse_devices
-from socklab.settings.host import Value, spelled
+from socklab.settings.host_and_link import Value, spelled
 
 TIMEOUT_S = 60
 BY_HAND = "change it in `setup`, and put the host back in `teardown`"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from socklab.hosts.tuning.change import Change, Target, each_of, restoring, sections, split_sections
 from socklab.hosts.tuning.devices import Device
-from socklab.settings.host import Value
+from socklab.settings.host_and_link import Value
 from socklab.settings.kinds import nearest, word
 
 _SHORT_NAMES = {

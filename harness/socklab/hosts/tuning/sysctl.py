@@ -4,7 +4,7 @@ import shlex
 from fnmatch import fnmatchcase
 
 from socklab.hosts.tuning.change import BY_HAND, Change, Target, restoring, run_script
-from socklab.settings.host import is_machine_wide, spelled, sysctl_path
+from socklab.settings.host_and_link import is_machine_wide, spelled, sysctl_path
 
 _IRREVERSIBLE = {
     "it is an action, and not a setting": """*.flush vm.drop_caches vm.compact_memory vm.stat_refresh
