@@ -3,6 +3,7 @@
 import json
 import os
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,7 @@ from socklab.results.trial import Trial
 from socklab.scenario import Scenario
 
 FIRST_NIGHT = datetime(2025, 1, 1, 3, tzinfo=UTC)
+SPREAD = np.geomspace(0.8, 1.25, 50)  # the round trips of a trial, over its median
 SETTINGS = Scenario(workload="pingpong").cases()[0].columns()
 
 
@@ -47,13 +49,22 @@ def manifest_of(rows, night=0, receiver="local", **more):
     } | more
 
 
+def in_memory(cases, folder=Path("/nowhere/run"), spread=None, **about):
+    """A run for simulations. Its trials have histograms only if `spread` gives their round trips."""
+    rows = [row | {"trial": number} for number, row in enumerate(rows_of(cases))]
+    run = StoredRun(folder, manifest_of(rows, **about))
+    run.rows, run.cases, run._histograms = rows, list(cases), {}
+    for row in [] if spread is None else rows:
+        run._histograms["rtt", row["trial"]] = Histogram.of(spread * row["rtt_p50_ns"])
+    return run
+
+
 def store(out, cases, **about):
     """Writes a run as the runner would, and opens it."""
     rows = rows_of(cases)
     manifest = manifest_of(rows, **about)
-    spread = np.geomspace(0.8, 1.25, 50)
     trials = [
-        Trial(SETTINGS | row, histograms={"rtt": Histogram.of(spread * (row.get("rtt_p50_ns") or 1))})
+        Trial(SETTINGS | row, histograms={"rtt": Histogram.of(SPREAD * (row.get("rtt_p50_ns") or 1))})
         for row in rows
     ]
     return write_run(out, manifest["name"], manifest, trials)
@@ -85,10 +96,23 @@ def store_history(out, figures, about=lambda night: {}, names=None):
         for name, values in columns.items():
             table = table.set_column(table.column_names.index(name), name, pa.array(values))
         pq.write_table(table, folder / "trials.parquet", compression="zstd", write_page_checksum=True)
-        for name in ("roles", "threads", "histograms", "series"):
+        pq.write_table(_histograms_about(medians, first.table("histograms")), folder / "histograms.parquet")
+        for name in ("roles", "threads", "series"):
             os.link(first.folder / f"{name}.parquet", folder / f"{name}.parquet")
         folders.append(folder)
     return folders
+
+
+def _histograms_about(medians, table):
+    """The table of histograms, with those of trials that have these medians."""
+    found = [Histogram.of(SPREAD * median) for median in medians]
+    columns = {
+        name: [getattr(each, name) for each in found] for name in ("min_ns", "max_ns", "sum_ns", "counts")
+    }
+    columns["lows_ns"] = [each.bounds_ns()[0] for each in found]
+    for name, values in columns.items():
+        table = table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
+    return table
 
 
 def heavy(rng, deviation, shape):

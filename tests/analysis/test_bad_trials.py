@@ -71,7 +71,9 @@ def test_a_stalled_trial_does_not_rescue_a_regression(tmp_path, compare):
     found = compare(tmp_path / "new", QUIET, [*scaled(2)[:5], 2_000_000, 900_000])
     assert found.verdict == "worse" and 1 < found.ci_low < found.ratio
     found = compare(tmp_path / "old", [*QUIET[:6], 2_000_000], scaled(2))
-    assert (found.verdict, found.ratio) == ("worse", pytest.approx(2, rel=0.01))
+    # The stalled trial's messages raise the baseline's median by 4%.
+    assert (found.verdict, found.ratio) == ("worse", pytest.approx(2 / 1.04, rel=0.01))
+    assert found.ci_low < 2 <= found.ci_high
     assert compare(tmp_path / "alone", QUIET, [*QUIET[:6], 2_000_000]).verdict == "inconclusive"
 
 
@@ -87,9 +89,7 @@ def test_a_case_is_not_better_while_its_table_is_worse(tmp_path):
     run = stored(tmp_path, [*trials("a", [20_000] * 20), *trials("b", [5000] * 19 + [100_000])])
     p50, p99 = socklab.compare(run.folder).changes
     assert (p50.verdict, p99.verdict) == ("better", "inconclusive")
-    text = " ".join(str(socklab.load(run.folder)).split())
-    assert "computed over all messages" in text and "a verdict compares typical trials" in text
-    assert "faster in the typical trial" in text and "4.36× slower over all messages" in text
+    assert p99.ratio == pytest.approx(4.36, abs=0.005) and p99.ci_low < 1 and "typical trial" in p99.note
 
 
 def test_a_budget_is_not_met_while_the_table_breaks_it(tmp_path):

@@ -9,14 +9,13 @@ from statistics import median
 import numpy as np
 import pytest
 
-from planted import heavy, manifest_of, rows_of
-from socklab.analysis.compare.between_runs import ratio_between
-from socklab.analysis.compare.drift import Allowance, against_latest, scatter_within
-from socklab.analysis.compare.pairs import Pair, Side
+import planted
+from planted import heavy
+from socklab.analysis.compare.between_runs import RunPair
+from socklab.analysis.compare.drift import KnownDrift, against_latest, scatter_within
+from socklab.analysis.compare.pairs import Side
 from socklab.analysis.compare.run_comparison import compare_between
-from socklab.analysis.compare.verdicts import Rules
-from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT
-from socklab.results import StoredRun
+from socklab.analysis.statistics import ALPHA, Rules
 from socklab.workloads import WORKLOADS, headline_metrics
 
 #: The deviations between runs and between trials, of a median or a rate and then of a tail.
@@ -43,10 +42,7 @@ def trials_of(rng, machine, workload="pingpong", slower=1.0, count=7):
 
 
 def in_memory(cases, night):
-    rows = rows_of(cases)
-    run = StoredRun(Path(f"/nowhere/{night}/run"), manifest_of(rows, night))
-    run.rows, run.cases = rows, list(cases)
-    return run
+    return planted.in_memory(cases, Path(f"/nowhere/{night}/run"), night=night)
 
 
 def verdicts(old, new):
@@ -103,12 +99,9 @@ def after_a_history(rng, machine, runs, slower):
     found = []
     for metric in headline_metrics("pingpong"):
         *levels, level = (np.log(median(t[metric.column] for t in run)) for run in (*earlier, new))
-        pair, scatter = (
-            Pair(metric, *(Side(r, "a", r.rows) for r in stored)),
-            scatter_within([levels], metric),
-        )
-        allowance = Allowance(scatter, scatter and against_latest(levels, levels[-1], level, scatter))
-        found.append(ratio_between(pair.new, pair.old, pair, Rules(ALPHA / 2, SMALLEST_EFFECT), allowance))
+        scatter = scatter_within([levels], metric)
+        known = KnownDrift(scatter, scatter and against_latest(levels, levels[-1], level, scatter))
+        found.append(RunPair(metric, *(Side(r, "a", r.rows) for r in stored), known).judged(Rules(ALPHA / 2)))
     return [ratio.verdict for ratio in found]
 
 

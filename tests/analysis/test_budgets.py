@@ -66,7 +66,7 @@ def test_require_shows_figure_interval_budget_and_folder(tmp_path):
     with pytest.raises(socklab.BudgetError) as caught:
         require(run, {"rtt_p50": "< 50us"})
     assert str(caught.value).splitlines() == [
-        "slow: rtt_p50 is 60.0 µs (all messages, 95% interval 59.4 µs to 60.6 µs in the typical trial), "
+        "slow: rtt_p50 is 60.0 µs (all messages, 95% interval 59.4 µs to 60.6 µs), "
         "which breaks the budget < 50us",
         f"run: {run.folder}",
     ]

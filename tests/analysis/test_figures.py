@@ -37,20 +37,54 @@ def plotted(run, name, columns=None):
     return ax.lines[0].get_ydata()[0], ax.get_xlabel()
 
 
-def test_each_of_the_three_figures_of_a_delay_is_named(tmp_path):
-    """These are the trials of the example in docs/comparing.md."""
+def test_a_delay_has_one_figure_and_its_trend_names_the_other(tmp_path):
     run = stored(tmp_path, [*with_p99("base", [5] * 5), *with_p99("a", [10, 10, 10, 20, 160])])
     check, (change,) = budget(run, "rtt_p99"), socklab.compare(run.folder, metrics="rtt_p99").changes
     assert table(run, "rtt_p99") == pytest.approx(156_000, rel=0.005)
     assert (check.value, check.basis) == (table(run, "rtt_p99"), "all messages")
-    assert (change.value, change.basis) == (pytest.approx(20_000, rel=0.005), "typical trial")
-    assert check.typical.value == change.value and "in the typical trial" in str(check)
+    assert (change.value, change.basis) == (check.value, "all messages")
+    assert check.low < 20_000 < check.value <= check.high  # the typical trial has 20 µs
     assert trend(run, "rtt_p99") == pytest.approx(10_000, rel=0.005)
     assert trend_basis(metric("rtt_p99")) == "median trial"
     assert plotted(run, "rtt_p99") == (
         pytest.approx(10, rel=0.005),
         "The line follows the median of a run's trials.",
     )
+
+
+@pytest.mark.parametrize("name", ["rtt_p50", "rtt_p99", "rtt_mean", "jitter_p99_p50", "messages_per_s"])
+def test_every_way_to_a_ratio_divides_the_figures_of_the_table(tmp_path, name):
+    def run(folder, night, **cases):
+        trials = [one for case, values in cases.items() for one in with_p99(case, values)]
+        return stored(tmp_path / folder, trials, tags={"k": folder[0]}, seed=night)
+
+    base, slow = [10, 11, 13, 10, 12], [61, 70, 64, 95, 66]
+    both = run("both", 0, base=base, a=slow)
+    folders = [run(f"{'on'[n // 2]}{n}", n, a=[base, slow][n // 2]).folder for n in range(4)]
+    old, new = socklab.load(both.folder).summary()[metric(name).column]
+    for found in (
+        socklab.compare(both.folder, metrics=name),
+        socklab.compare(*folders[1:3], metrics=name),
+        socklab.compare(folders, by="k", metrics=name),
+    ):
+        (change,) = found.changes
+        assert (change.value, change.against_value, change.ratio) == pytest.approx((new, old, new / old))
+        assert change.verdict == "worse" and change.ci_low <= change.ratio <= change.ci_high
+    assert budget(both, name, "< 100x baseline").value == pytest.approx(new / old)
+
+
+def test_a_stalled_baseline_hides_a_regression_from_neither_a_verdict_nor_a_budget(tmp_path):
+    run = stored(tmp_path, [*with_p99("base", [10] * 19 + [100]), *with_p99("a", [20] * 20)])
+    (change,) = socklab.compare(run.folder, metrics="rtt_p99").changes
+    assert (change.verdict, change.own_figures) == ("worse", False) and "hide the loss" in change.note
+    assert change.ratio == pytest.approx(change.value / change.against_value)
+    assert budget(run, "rtt_p99", "< 1.1x baseline").broken
+
+
+def test_a_case_with_fewer_rounds_is_divided_by_the_baseline_of_those_rounds(tmp_path):
+    run = stored(tmp_path, [*with_p99("base", [10, 10, 10, 50, 50]), *with_p99("a", [20] * 3)])
+    (change,) = socklab.compare(run.folder, metrics="rtt_p99").changes
+    assert (change.value, change.ratio) == (table(run, "rtt_p99"), pytest.approx(2, rel=0.01))
 
 
 def test_a_budget_that_only_the_typical_trial_breaks_gives_both_figures(tmp_path):
@@ -112,9 +146,9 @@ def lost(*counts):
 @pytest.mark.parametrize(
     ("base", "case", "name", "basis", "words"),
     [
-        (QUIET, QUIET * 2, "rtt_p50", "typical trial", ""),
-        ([900_000, *QUIET[1:]], [FAILED, *QUIET[1:] * 2], "rtt_p50", "typical trial", "6 rounds"),
-        ([*QUIET[:6], 2_000_000], QUIET * 1.5, "rtt_p50", "trimmed trials", "highest and the lowest fifth"),
+        (QUIET, QUIET * 2, "rtt_p50", "all messages", ""),
+        ([900_000, *QUIET[1:]], [FAILED, *QUIET[1:] * 2], "rtt_p50", "all messages", "6 rounds"),
+        ([*QUIET[:6], 2_000_000], QUIET * 1.5, "rtt_p99", "trimmed trials", "highest and the lowest fifth"),
         (lost(1, 10, 1000), lost(0, 300, 600), "lost", "mean trial", "arithmetic means"),
     ],
     ids=["plain", "failed-round", "stalled-baseline", "zero"],
@@ -132,6 +166,7 @@ def test_a_ratio_between_runs_is_the_quotient_of_the_figures_beside_it(tmp_path)
     store_history(tmp_path / "branch", 1.5 * levels * QUIET)
     noisy = store(tmp_path / "branch", {"case0": 1.5 * QUIET * [0.3, 2.5, 1, 0.5, 2, 0.6, 1.7]}, night=9)
     stalled = store(tmp_path / "stalled", {"case0": [*QUIET[:6] / 2, 2_000_000]})
-    for runs, basis in [((old, noisy.folder), "repeated runs"), ((stalled.folder, old), "trimmed trials")]:
+    for runs, words in [((old, noisy.folder), "repeats of the run"), ((stalled.folder, old), "lowest fifth")]:
         (change,) = socklab.compare(*runs, metrics="rtt_p50").changes
-        assert (change.basis, change.ratio) == (basis, pytest.approx(change.value / change.against_value))
+        assert change.verdict == "worse" and words in change.note
+        assert change.ratio == pytest.approx(change.value / change.against_value)

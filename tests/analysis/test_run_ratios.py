@@ -5,14 +5,18 @@ import pytest
 from scipy import stats
 
 from planted import heavy
-from socklab.analysis.compare.run_ratios import ratio_of_runs
-from socklab.analysis.compare.verdicts import Rules, unpaired_ratio
-from socklab.analysis.statistics import ALPHA
+from socklab.analysis.compare.evidence import Evidence, OfRuns
+from socklab.analysis.compare.verdicts import ratio_of
+from socklab.analysis.statistics import ALPHA, Rules
 from socklab.results.metrics import METRICS
 
 P50, LOST = METRICS["rtt_p50"], METRICS["lost"]
-RULES = Rules(ALPHA, 0.05)
+RULES = Rules(ALPHA, 0.05, robust=False)
 NOISES = {"normal": lambda rng, deviation, shape: rng.normal(0, deviation, shape), "heavy": heavy}
+
+
+def ratio_of_runs(new, old, metric, rules):
+    return ratio_of(OfRuns.of(new, old), metric, rules)
 
 
 def groups(rng, noise, count, runs, between, level=1.0):
@@ -30,7 +34,7 @@ def verdicts(new, old, rules=RULES):
 def test_runs_that_differ_only_by_their_own_noise_seldom_get_a_verdict(noise, runs):
     rng = np.random.default_rng(1)
     new, old = (groups(rng, noise, 1000, count, 0.10) for count in runs)
-    false = np.isin(verdicts(new, old, Rules(ALPHA, 0.0)), ["better", "worse"]).mean()
+    false = np.isin(verdicts(new, old, Rules(ALPHA, 0.0, robust=False)), ["better", "worse"]).mean()
     print(f"{runs} runs, {noise} noise: {false:.1%} false verdicts")
     assert false <= 0.06  # 5%, and the error of 1,000 draws
 
@@ -38,7 +42,7 @@ def test_runs_that_differ_only_by_their_own_noise_seldom_get_a_verdict(noise, ru
 def test_pooling_the_trials_of_such_runs_would_give_false_verdicts():
     rng = np.random.default_rng(1)
     new, old = (np.reshape(groups(rng, "normal", 300, 3, 0.10), (300, 15)).tolist() for _ in range(2))
-    found = [unpaired_ratio(a, b, P50, RULES).verdict for a, b in zip(new, old, strict=True)]
+    found = [ratio_of(Evidence(a, b), P50, RULES).verdict for a, b in zip(new, old, strict=True)]
     false = np.isin(found, ["better", "worse"]).mean()
     print(f"trials as the unit: {false:.1%} false verdicts")
     assert false > 0.3
@@ -77,7 +81,7 @@ def test_the_advised_number_of_runs_decides_the_verdict():
         spread = stats.zscore(np.arange(count), ddof=1) * 0.08
         return [[level * np.exp(offset)] for offset in spread]
 
-    needed = ratio_of_runs(runs(110, 3), runs(100, 3), P50, RULES).rounds_needed
+    needed = ratio_of_runs(runs(110, 3), runs(100, 3), P50, RULES).needed
     found = [ratio_of_runs(runs(110, n), runs(100, n), P50, RULES).verdict for n in (needed - 1, needed)]
     assert found == ["inconclusive", "worse"]
 
@@ -85,12 +89,12 @@ def test_the_advised_number_of_runs_decides_the_verdict():
 @pytest.mark.parametrize(
     ("new", "old", "verdict", "figures"),
     [
-        ([[0, 0]] * 2, [[0, 0]] * 2, "same", (0, 0, "mean run")),
-        ([[0, 0]], [[0, 0]] * 2, "inconclusive", (0, 0, "mean run")),
-        ([[0, 20], [9, 13], [12, 12]], [[0, 0]] * 3, "worse", (11, 0, "mean run")),
-        ([[0, 20]] * 2, [[0, 2]] * 2, "worse", (10, 1, "typical run")),
+        ([[0, 0]] * 2, [[0, 0]] * 2, "same", (0, 0)),
+        ([[0, 0]], [[0, 0]] * 2, "inconclusive", (0, 0)),
+        ([[0, 20], [9, 13], [12, 12]], [[0, 0]] * 3, "worse", (11, 0)),
+        ([[0, 20]] * 2, [[0, 2]] * 2, "worse", (10, 1)),
     ],
 )
 def test_a_count_with_zeros_is_judged_by_the_mean_of_each_run(new, old, verdict, figures):
     ratio = ratio_of_runs(new, old, LOST, RULES)
-    assert (ratio.verdict, ratio.operands[:3]) == (verdict, figures)
+    assert (ratio.verdict, ratio.operands[:2]) == (verdict, figures)

@@ -1,17 +1,16 @@
 """The error rates that docs/comparing.md and docs/nightly.md promise. `pytest -s` prints them."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from planted import heavy, manifest_of, nights_of, rows_of
+import planted
+from planted import heavy, nights_of
 from socklab.analysis.compare.run_comparison import compare_between, compare_within
 from socklab.analysis.compare.stopping import too_wide
 from socklab.analysis.history.series import level_of
 from socklab.analysis.history.steps import find_steps
-from socklab.results import StoredRun
 
 NOISES = {
     "normal": lambda rng, deviation, shape: rng.normal(0, deviation, shape),
@@ -25,11 +24,8 @@ def rng():
     return np.random.default_rng(6)
 
 
-def in_memory(figures, folder=Path("/nowhere/run"), **about):
-    rows = rows_of({f"case{number}": trials for number, trials in enumerate(figures.tolist())})
-    run = StoredRun(folder, manifest_of(rows, **about))
-    run.rows, run.cases = rows, [case["case"] for case in run.manifest["cases"]]
-    return run
+def in_memory(figures, **about):
+    return planted.in_memory({f"case{n}": trials for n, trials in enumerate(figures.tolist())}, **about)
 
 
 def drifting(rng, noise, cases, rounds, deviation=0.05):
@@ -59,6 +55,16 @@ def test_equal_cases_are_seldom_called_different(rng, noise, cases, rounds, devi
 def test_a_shift_of_ten_percent_is_found_in_ten_rounds(rng, noise):
     runs = (in_memory(drifting(rng, noise, 2, 10) * [[1], [1.1]]) for _ in range(1500))
     assert share("found", [calls(compare_within(run, "rtt_p50")) == ["worse"] for run in runs]) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdicts", "least"), [(1, [], 0.95), (1.1, ["worse"], 0.9), (1 / 1.1, ["better"], 0.9)]
+)
+def test_the_rates_hold_for_figures_of_merged_histograms(rng, factor, verdicts, least):
+    runs = (
+        in_memory(drifting(rng, "heavy", 2, 10) * [[1], [factor]], spread=planted.SPREAD) for _ in range(500)
+    )
+    assert share("right", [calls(compare_within(run, "rtt_p50")) == verdicts for run in runs]) >= least
 
 
 def test_the_interval_holds_the_true_ratio(rng):

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from socklab.analysis.history.shifts import WINDOW, best_splits, reach
+from socklab.analysis.history.shifts import WINDOW, best_split, reach
 from socklab.analysis.history.steps import find_steps, scatter_between_nights
 
 
@@ -53,19 +53,13 @@ def test_a_slow_creep_is_found_once_it_adds_up():
     assert steps and all(step.after > step.before for step in steps)
 
 
-@pytest.mark.parametrize(("start", "nights"), [(0, range(1, 130)), (17, range(40, 100)), (3, range(90, 91))])
-def test_splits_that_are_computed_together_are_those_of_each_window_alone(start, nights):
-    values = np.random.default_rng(2).standard_t(2, 130) / 20
-
-    def alone(night):
-        begin = max(start, night + 1 - WINDOW)
-        window = values[begin : night + 1]
+@pytest.mark.parametrize("nights", [2, 3, 17, WINDOW])
+def test_the_best_split_leaves_the_least_squares_of_the_clipped_nights(nights):
+    for window in np.random.default_rng(2).standard_t(2, (20, nights)) / 20:
         most = reach(1.4826 * np.median(abs(np.diff(window))) / np.sqrt(2))
         clipped = np.clip(window - np.median(window), -most, most)
-        squares = [sum(len(p) * p.var() for p in np.split(clipped, [k])) for k in range(1, len(window))]
-        return begin + 1 + np.argmin(squares)
-
-    assert best_splits(values.tolist(), start, nights) == {night: alone(night) for night in nights}
+        squares = [sum(len(p) * p.var() for p in np.split(clipped, [k])) for k in range(1, nights)]
+        assert best_split(window.tolist()) == 1 + np.argmin(squares)
 
 
 def test_a_step_does_not_count_as_scatter():

@@ -13,14 +13,17 @@ def test_a_comparison_displays_as_tables_whose_labels_stay_text(tmp_path):
     comparison = socklab.compare(store(tmp_path, {"[red]": ROUNDS, "<script>": ROUNDS * 2}).folder)
     assert "&lt;script&gt;" in comparison._repr_html_() and "<script>" not in comparison._repr_html_()
     assert "[red]" in repr(comparison) and r"\<script\>" in comparison.markdown()
-    assert comparison.table[["case", "ratio"]].to_numpy().tolist() == [["<script>", pytest.approx(2)]] * 2
+    assert (
+        comparison.table[["case", "ratio"]].to_numpy().tolist()
+        == [["<script>", pytest.approx(2, rel=0.008)]] * 2
+    )
 
 
 def test_a_run_may_be_given_as_a_run_a_path_or_a_string(tmp_path):
     old, new = store(tmp_path, {"a": ROUNDS}).folder, store(tmp_path, {"a": ROUNDS * 9}, night=1).folder
     forms = [socklab.compare(form(old), form(new)).to_json() for form in (socklab.load, lambda p: p, str)]
     assert forms[0] == forms[1] == forms[2]
-    assert [change["ratio"] for change in forms[0]["comparisons"]] == pytest.approx([9, 9])
+    assert [change["ratio"] for change in forms[0]["comparisons"]] == pytest.approx([9, 9], rel=0.008)
 
 
 def test_the_table_keeps_its_released_columns_in_their_order(tmp_path):

@@ -192,7 +192,7 @@ def test_the_command_between_two_runs(tmp_path):
         0,
     )
     text = explain(old.folder, new.folder, "--case", "b").stdout
-    assert text.startswith("b, against the older run: rtt_p50 is 6.00× slower") and "a, against" not in text
+    assert text.startswith("b, against the older run: rtt_p50 is 5.98× slower") and "a, against" not in text
 
 
 def test_bad_input_is_named(tmp_path):

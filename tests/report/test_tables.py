@@ -33,7 +33,7 @@ def test_the_latency_table_gives_figures_ratios_and_intervals(tmp_path):
     assert cells(text, "fast") == ["5.00", "5.01", "7.47", "2.46", "200,007", "4.00× faster"]
     assert cells(text, "fast", "The mean and the jitter") == ["4.00× faster", "4.00× lower"]
     for metric in ("rtt_p50", "rtt_p99"):
-        assert re.search(rf"\nfast +{metric} +4.00× faster +[34].\d\d to 4.\d\d +better\n", text)
+        assert re.search(rf"\nfast +{metric} +4.00× faster +[34].\d\d to 4.\d\d +better\b", text)
 
 
 def test_a_ratio_that_may_be_noise_is_marked(tmp_path):
@@ -41,7 +41,7 @@ def test_a_ratio_that_may_be_noise_is_marked(tmp_path):
     text = render(stored(tmp_path, [*rounds("a", 20_000), *noisy, *rounds("c", 200_000)]))
     assert cells(text, "b")[5].endswith("× faster?")
     assert "may be noise" in text
-    assert cells(text, "c")[5] == "10.0× slower"
+    assert cells(text, "c")[5] == "9.99× slower"  # the quotient of the two figures, each from a histogram
 
 
 def test_the_loopback_study_has_its_published_ratios_beside_ours(tmp_path):

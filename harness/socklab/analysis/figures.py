@@ -1,10 +1,8 @@
 """How the trials of a case become one figure, as the metric's row in the registry says.
 
-`case_figure` is the figure of a case. Tables and budgets show it. Two uses need another figure for a delay,
-and name it wherever they show it:
-
-- An interval needs one value from each trial, so intervals and verdicts use the typical trial: `of_trials`.
-- One disturbed trial must not raise a nightly alarm, so a trend uses the median trial: `history.run_level`.
+A case has one figure, `case_figure`. Tables and budgets show it, and a ratio is the quotient of two of them.
+The trials' own values only give its interval. A trend follows the median trial instead and says so, because
+one disturbed trial must not raise a nightly alarm: see `history.series.run_level`.
 """
 
 from collections.abc import Sequence
@@ -13,7 +11,8 @@ from statistics import fmean
 
 from socklab.analysis.statistics import Estimate, Interval, geometric_mean, typical
 from socklab.results import StoredRun
-from socklab.results.metrics import BY_COLUMN, PERCENTILES, Metric
+from socklab.results.histogram import Histogram
+from socklab.results.metrics import PERCENTILES, Metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
 
@@ -32,28 +31,41 @@ class Figure(Interval):
     basis: str = ""
 
 
-def case_figure(trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None) -> Figure:
-    """The figure of the case to which these trials belong. Only `ok` and `degraded` trials count.
+def case_figure(
+    trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None, *, partly: bool = False
+) -> Figure:
+    """The figure of the case that has these trials, or `partly` these. Only `ok` and `degraded` ones count.
 
-    A delay is read from the case's merged histogram in `run`. If there is no such histogram, or it has too
-    few messages, the figure is that of `of_trials`, and `basis` says so.
+    A delay is read from the trials' merged histogram in `run`. If there is no such histogram, or it has too
+    few messages, the figure is made from the trials' own values, and `basis` says so.
     """
-    merged = of_messages(run, trials[0]["case"], metric.column) if run and trials else None
-    return of_trials(trials, metric) if merged is None else Figure(merged, basis=ALL_MESSAGES)
+    own, merged = _of_trials(trials, metric), _of_messages(trials, metric, run, partly)
+    if merged is None:
+        return own
+    interval = own.holding(merged)
+    return Figure(merged, interval.low, interval.high, ALL_MESSAGES)
 
 
-def value_of_trials(measured: Sequence[TrialRow], metric: Metric) -> float | None:
-    """The value of `of_trials`, without the work for its interval."""
-    found = [(row, float(value)) for row in measured if (value := number(row, metric.column)) is not None]
-    if not found:
+def case_value(trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None) -> float | None:
+    """The value of `case_figure`, for where no interval is shown."""
+    merged = _of_messages(trials, metric, run)
+    if merged is not None:
+        return merged
+    values, weights = _values(trials, metric)
+    return combine(values, metric, weights) if values else None
+
+
+def _of_messages(
+    trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None, partly: bool = False
+) -> float | None:
+    source = metric.histogram
+    if not (source and run and trials):
         return None
-    return combine([value for _, value in found], metric, weights_of([row for row, _ in found], metric))
-
-
-def of_messages(run: StoredRun, case: str, column: str) -> float | None:
-    """A metric from the merged histogram of the case's measured trials, or None if it has none."""
-    source = BY_COLUMN[column].histogram
-    if source is None or not (merged := run.histogram(case, source.delay)).count:
+    merged = run.histogram(trials[0]["case"], source.delay)
+    if partly:
+        parts = run.histograms(trials[0]["case"], source.delay)
+        merged = Histogram.merged(parts[row["trial"]] for row in trials if row.get("trial") in parts)
+    if not merged.count:
         return None
     if isinstance(source.statistic, tuple):
         low, high = map(merged.percentile_ns, source.statistic)
@@ -64,13 +76,18 @@ def of_messages(run: StoredRun, case: str, column: str) -> float | None:
     return merged.mean_ns if source.statistic == "mean" else None
 
 
-def of_trials(trials: Sequence[TrialRow], metric: Metric) -> Figure:
-    """The figure from each measured trial's own value, with its 95% interval. An extreme has no interval."""
+def _values(trials: Sequence[TrialRow], metric: Metric) -> tuple[list[float], list[float] | None]:
+    """The own values of the measured trials, and their weights."""
     found = [(row, number(row, metric.column)) for row in trials if row["status"] in MEASURED]
     values = [float(value) for _, value in found if value is not None]
+    return values, weights_of([row for row, value in found if value is not None], metric)
+
+
+def _of_trials(trials: Sequence[TrialRow], metric: Metric) -> Figure:
+    """The figure from each measured trial's own value, with its 95% interval. An extreme has no interval."""
+    values, weights = _values(trials, metric)
     if not values:
         return Figure()
-    weights = weights_of([row for row, value in found if value is not None], metric)
     value = combine(values, metric, weights)
     if metric.extreme:
         return Figure(value, basis=ALL_TRIALS)

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from socklab.analysis.statistics import Estimate
+from socklab.analysis.statistics import Estimate, Interval, differs
 from socklab.analysis.summary import CaseSummary
 from socklab.results.metrics import STAGES
 
@@ -56,7 +56,8 @@ class Difference:
         return self.means_ns[part] / total_ns if total_ns else None
 
     def in_doubt(self, part: str) -> bool:
-        return self.margins_ns is None or abs(self.means_ns[part]) <= self.margins_ns[part]
+        margin_ns = self.margins_ns[part] if self.margins_ns else None
+        return not differs(Interval.around(self.means_ns[part], margin_ns))
 
     @property
     def largest(self) -> str:

@@ -1,4 +1,4 @@
-"""Confidence intervals that count each trial as one observation.
+"""Estimates with their intervals, and `decide`, the one routine that says whether two things differ.
 
 Times and rates scatter by factors, so positive values are handled as logarithms. Student's t is conservative
 under heavy tails. Unlike a trimmed mean, it cannot call a case the same as its baseline by leaving out the
@@ -8,13 +8,22 @@ one round in which the case stalled.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist, median
 from typing import Literal, NamedTuple, TypeVar
 
-from socklab.analysis.student import critical_value
+from socklab.results.metrics import Metric
 
-ALPHA = 0.05
-SMALLEST_EFFECT = 0.05
+ALPHA = 0.05  # the share of comparisons of equal things that may give a verdict
+SMALLEST_EFFECT = 0.05  # the default; the layout of a build alone moves figures by a few percent
 
+#: So many standard deviations to either side hold all but `ALPHA` of a normal distribution.
+DEVIATIONS = NormalDist().inv_cdf(1 - ALPHA / 2)
+#: The standard deviation of a normal distribution, over its median absolute deviation.
+MAD_TO_SIGMA = 1 / NormalDist().inv_cdf(0.75)
+#: The standard error of the median of normal values, over that of their mean.
+MEDIAN_TO_MEAN = math.sqrt(math.pi / 2)
+
+Direction = Literal["higher", "lower", "same", "inconclusive"]
 Verdict = Literal["better", "worse", "same", "inconclusive"]
 
 _LARGEST_LOG = 700.0  # exp() of more overflows a double
@@ -28,6 +37,49 @@ class Interval:
     value: float | None = None
     low: float | None = None
     high: float | None = None
+
+    @staticmethod
+    def around(value: float, margin: float | None) -> "Interval":
+        return Interval(value) if margin is None else Interval(value, value - margin, value + margin)
+
+    def holding(self, value: float) -> "Interval":
+        """Another estimate of the same thing. The bounds are stretched if it lies outside them."""
+        if self.low is None or self.high is None:
+            return Interval(value)
+        return Interval(value, min(self.low, value), max(self.high, value))
+
+    def exp(self) -> "Interval":
+        parts = (self.value, self.low, self.high)
+        return Interval(*(None if part is None else math.exp(min(part, _LARGEST_LOG)) for part in parts))
+
+    def log(self) -> "Interval":
+        return Interval(*(math.log(part) if part else None for part in (self.value, self.low, self.high)))
+
+
+def decide(difference: Interval, smallest: float = 0) -> Direction:
+    """Two things differ if the interval of their difference excludes zero, and it is at least `smallest`.
+
+    They are the same if the whole interval lies within `smallest`. Swapping them only swaps the direction.
+    """
+    if difference.value is None or difference.low is None or difference.high is None:
+        return "inconclusive"
+    if difference.low > 0 and difference.value >= smallest:
+        return "higher"
+    if difference.high < 0 and difference.value <= -smallest:
+        return "lower"
+    return "same" if -smallest <= difference.low and difference.high <= smallest else "inconclusive"
+
+
+def differs(difference: Interval, smallest: float = 0) -> bool:
+    return decide(difference, smallest) in ("higher", "lower")
+
+
+def judge(difference: Interval, metric: Metric, smallest: float) -> Verdict:
+    """What `decide` finds, in terms of which way is better for the metric."""
+    direction = decide(difference, smallest)
+    if direction == "same" or direction == "inconclusive":
+        return direction
+    return "better" if (direction == "higher") == (metric.direction == "higher") else "worse"
 
 
 class Estimate(NamedTuple):
@@ -69,9 +121,39 @@ class Estimate(NamedTuple):
 
     def margin(self, alpha: float = ALPHA) -> float | None:
         """Half the width of the two-sided interval that misses with probability `alpha`."""
+        from scipy.special import stdtrit  # slow to load, and a command that judges nothing does without it
+
         if not self.freedom:
             return None
-        return critical_value(self.freedom, alpha) * math.sqrt(self.variance)
+        return -float(stdtrit(self.freedom, alpha / 2)) * math.sqrt(self.variance)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How strictly a difference is judged."""
+
+    alpha: float = ALPHA
+    effect: float = SMALLEST_EFFECT
+    adaptive: bool = False  # the number of rounds depended on the data
+    robust: bool = True  # an inconclusive ratio is tested again in ways that stalled trials cannot sway
+
+    @property
+    def smallest(self) -> float:
+        """The smallest effect, as a difference of logarithms."""
+        return math.log1p(self.effect)
+
+    def margin(self, estimate: Estimate) -> float | None:
+        margin = estimate.margin(self.alpha)
+        if margin is None or not self.adaptive:
+            return margin
+        # A run that ends once its interval is narrow tends to end when its scatter happens to look small.
+        # That bias falls with 1/n, and this factor outweighs it (tests/analysis/test_simulations.py).
+        return margin * (1 + 2 / estimate.freedom)
+
+    def interval(self, estimate: Estimate, drift: float = 0) -> Interval:
+        """Runs scatter by their trials' noise as well as by `drift`, so the two margins are not added."""
+        margin = self.margin(estimate)
+        return Interval.around(estimate.mean, None if margin is None else max(margin, drift))
 
 
 def logs(values: Iterable[float]) -> list[float]:
@@ -89,11 +171,10 @@ def trim(ordered: list[_T]) -> list[_T]:
     return ordered[cut : len(ordered) - cut]
 
 
-def from_logs(mean: float, margin: float | None) -> Interval:
-    """The interval whose logarithm is `mean` give or take `margin`."""
-    if margin is None:
-        return Interval(math.exp(mean))
-    return Interval(math.exp(mean), math.exp(mean - margin), math.exp(min(mean + margin, _LARGEST_LOG)))
+def robust_deviation(values: Sequence[float]) -> float:
+    """The standard deviation as the median absolute deviation shows it, which outliers cannot move."""
+    centre = median(values)
+    return MAD_TO_SIGMA * median(abs(value - centre) for value in values)
 
 
 def typical(values: Iterable[float | None]) -> Interval:
@@ -105,20 +186,8 @@ def typical(values: Iterable[float | None]) -> Interval:
         return Interval(known[0], known[0], known[0]) if len(known) > 1 else Interval(known[0])
     if min(known) > 0:
         estimate = Estimate.of(logs(known))
-        return from_logs(estimate.mean, estimate.margin())
+        return Interval.around(estimate.mean, estimate.margin()).exp()
     estimate = Estimate.of(known)
     margin = estimate.margin() or 0.0
     floor = 0.0 if min(known) == 0 else -math.inf
     return Interval(estimate.mean, max(estimate.mean - margin, floor), estimate.mean + margin)
-
-
-def judge(ratio: Interval, higher_is_better: bool, effect: float = SMALLEST_EFFECT) -> Verdict:
-    """The verdict on a ratio. An effect is a factor, so swapping the two sides only swaps the verdict."""
-    if ratio.value is None or ratio.low is None or ratio.high is None:
-        return "inconclusive"
-    factor = 1 + effect
-    if ratio.low > 1 and ratio.value >= factor:
-        return "better" if higher_is_better else "worse"
-    if ratio.high < 1 and ratio.value <= 1 / factor:
-        return "worse" if higher_is_better else "better"
-    return "same" if 1 / factor <= ratio.low and ratio.high <= factor else "inconclusive"

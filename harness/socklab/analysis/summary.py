@@ -13,13 +13,13 @@ from socklab.analysis.cases import baselines, by_case
 from socklab.analysis.compare.budgets import BudgetCheck, check_run
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
-from socklab.analysis.figures import of_messages, value_of_trials
+from socklab.analysis.figures import case_value
 from socklab.analysis.statistics import typical
 from socklab.analysis.studies import cut, ratio
 from socklab.results import StoredRun
 from socklab.results.histogram import Histogram
 from socklab.results.manifest import CaseEntry, SearchResult
-from socklab.results.metrics import BY_COLUMN, METRICS
+from socklab.results.metrics import BY_COLUMN, METRICS, Metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import Row, TrialRow, cell, number
 from socklab.workloads import headline_metrics
@@ -46,7 +46,7 @@ def of_run(origin: str, name: str) -> str:
 class CaseSummary:
     """A case with all its trials. `swept` and `reference` are keyed by column."""
 
-    run: StoredRun
+    summary: "Summary" = field(repr=False)
     name: str
     rows: list[TrialRow]
     label: str | None = None
@@ -55,9 +55,12 @@ class CaseSummary:
     baseline: "CaseSummary | None" = field(default=None, repr=False)
     """What this case is compared with: itself, if it is a baseline."""
     _figures: dict[str, float | None] = field(default_factory=dict, repr=False)
-    _merged: dict[str, float | None] = field(default_factory=dict, repr=False)
     origin: str = ""
     """What tells its run from the others, where several are shown together."""
+
+    @property
+    def run(self) -> StoredRun:
+        return self.summary.run
 
     @property
     def title(self) -> str:
@@ -105,20 +108,21 @@ class CaseSummary:
             return typical(self.values(column)).value
         if metric.totalled:
             return sum(values) if (values := self.values(column)) else None
-        merged = self.of_messages(column)
-        return value_of_trials(self.measured, metric) if merged is None else merged
+        return case_value(self.measured, metric, self.run)
 
-    def of_messages(self, column: str) -> float | None:
-        """A metric from the case's merged histogram, or None if it has none."""
-        if column not in self._merged:
-            self._merged[column] = of_messages(self.run, self.name, column) if self.rows else None
-        return self._merged[column]
-
-    def ratio(self, column: str) -> float | None:
-        """This case's figure over its baseline's. Cases of different workloads have no ratio."""
+    def change(self, metric: Metric) -> Change | None:
+        """Its one ratio to its baseline, with the verdict. Cases of different workloads have none."""
         if self.baseline is None or self.baseline.workload != self.workload:
             return None
-        return ratio(self.figure(column), self.baseline.figure(column))
+        key = self.name, metric.name
+        return self.summary.changes().get(key) or self.summary.changes(metric.name).get(key)
+
+    def ratio(self, column: str) -> float | None:
+        """The ratio of `change`, which for a baseline is 1."""
+        if self.baseline is self:
+            return ratio(self.figure(column), self.figure(column))
+        change = self.change(BY_COLUMN[column])
+        return change.ratio if change else None
 
     def mean_by(self, table: str, keys: list[str], columns: list[str]) -> "pd.DataFrame":
         """The run's "roles" or "threads" for this case, averaged over its measured trials."""
@@ -155,7 +159,7 @@ class Summary:
         self.run = run
         rows, planned = by_case(run.rows), {case["case"]: case for case in run.manifest["cases"]}
         self.by_name = {
-            name: _case(run, name, rows.get(name, []), planned.get(name, CaseEntry(case=name)))
+            name: _case(self, name, rows.get(name, []), planned.get(name, CaseEntry(case=name)))
             for name in run.cases
         }
         self.cases = list(self.by_name.values())
@@ -225,6 +229,6 @@ class Summary:
         return record
 
 
-def _case(run: StoredRun, name: str, rows: list[TrialRow], planned: CaseEntry) -> CaseSummary:
+def _case(summary: Summary, name: str, rows: list[TrialRow], planned: CaseEntry) -> CaseSummary:
     swept, reference = planned.get("swept") or {}, planned.get("reference") or {}
-    return CaseSummary(run, name, rows, planned.get("label"), swept, reference)
+    return CaseSummary(summary, name, rows, planned.get("label"), swept, reference)

@@ -55,8 +55,8 @@ def compare(
     With `by`, `old` is a folder of runs, or a list of runs and such folders. The runs are grouped by their
     value of that tag, and each group is compared with the first. A verdict needs two runs in each group.
 
-    Each ratio divides the two figures beside it, and the column `basis` says which those are. Usually they
-    are geometric means of the trials, so a delay can differ from the one in `Run.summary()`.
+    Each ratio divides the two figures beside it, and the column `basis` says how those were made. They are
+    the figures that `Run.summary()` has, unless a note says otherwise. A count is that of the mean trial.
     """
     share = smallest_effect(effect)
     chosen = chosen_metrics(metrics)

@@ -9,7 +9,7 @@ import pytest
 from socklab.analysis.cases import by_case
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison
-from socklab.analysis.figures import of_trials
+from socklab.analysis.figures import case_figure
 from socklab.analysis.shortfalls import with_errors
 from socklab.analysis.statistics import Interval
 from socklab.pytest_plugin.options import Options
@@ -99,7 +99,6 @@ def write_summary(terminal: pytest.TerminalReporter, reports: Sequence[Any]) -> 
     terminal.section("socklab")
     if rows:
         terminal.write_line(Table("", columns[: len(rows[0])], rows).terminal(_WIDTH))
-        terminal.write_line("Latencies are those of the typical trial, not of all messages together.")
     for line in dict.fromkeys([*notes, *shared, *folders]):
         terminal.write_line(printable(line))
 
@@ -108,7 +107,7 @@ def _figures(run: StoredRun, metrics: Sequence[Metric]) -> Iterator[tuple[str, M
     cases = by_case(run.rows)
     for case in (case for case in run.cases if case in cases):
         for metric in metrics or headline_metrics(cases[case][0]["workload"]):
-            if (figure := of_trials(cases[case], metric)).value is not None:
+            if (figure := case_figure(cases[case], metric, run)).value is not None:
                 yield case, metric, figure
 
 

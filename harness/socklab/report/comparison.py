@@ -26,11 +26,7 @@ _RUNS_TO_DECIDE = (
 )
 _TYPICAL_RUN = (
     "Each run counts as one observation. Unless a note says otherwise, a figure is the geometric mean of the "
-    "runs' typical trials."
-)
-TYPICAL = (
-    "Unless a note says otherwise, a verdict compares typical trials (the geometric mean of the trials' "
-    "own figures), not all messages together."
+    "runs' own figures."
 )
 
 
@@ -42,7 +38,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     )
     if comparison.groups:
         return _group_tables(comparison, rule)
-    notes = [rule, TYPICAL, *comparison.notes] if comparison.changes else [*comparison.notes]
+    notes = [rule, *comparison.notes] if comparison.changes else [*comparison.notes]
     if comparison.old is None:
         bases = list(dict.fromkeys(change.against for change in comparison.changes))
         title = f"{comparison.new.name}: each case against {bases[0] if len(bases) == 1 else 'its baseline'}"

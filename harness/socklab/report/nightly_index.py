@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.series import Series, SeriesKey
-from socklab.analysis.history.steps import WINDOW
+from socklab.analysis.history.shifts import WINDOW
+from socklab.analysis.statistics import Interval, differs
 from socklab.report.comparison import basis_notes, change_points_table, tone_of, verdict_of
 from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Table, Tone, printable
@@ -146,7 +147,7 @@ def _verdict(series: Series, points: list[ChangePoint], effect: float) -> tuple[
     if not level:
         return "first run", "quiet"
     before, last = median(level), series.values[-1]
-    if max(before, last) > (1 + effect) * min(before, last):
+    if differs(Interval.around(last - before, 0), effect * min(before, last)):
         old, new = (night.version for night in series.nights[-2:])
         cause = f", the first with socklab {new}" if old != new else ""
         return f"inconclusive: {_change(series, before, last)} in the last run{cause}", "warn"

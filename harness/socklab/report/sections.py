@@ -1,6 +1,5 @@
 """The tables of a run, in the order in which they are read."""
 
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -10,14 +9,12 @@ from typing import Any
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import REMEASURED, round_seconds
 from socklab.analysis.differences import host_pair, placed_hosts
-from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report import stage_tables
-from socklab.report.comparison import TYPICAL, changes_table, without_repeated_notes
+from socklab.report.comparison import changes_table, without_repeated_notes
 from socklab.report.fields import CASE, by_workload, case_table, heading_of
 from socklab.report.layouts import cpu_cost, layouts_of
 from socklab.report.notices import count_trials
-from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Cell, Column, Rows, Table, outcome_cell, text_columns
 from socklab.results import StoredRun
 from socklab.results.manifest import SearchResult
@@ -89,7 +86,6 @@ def verdicts(summary: Summary) -> Iterable[Table]:
         bases = list(dict.fromkeys(change.against for change in changes))
         against = bases[0] if len(bases) == 1 else "each case's baseline"
         notes = [f"The baselines are: {'; '.join(bases)}."] if 1 < len(bases) <= _MOST_BASELINES_NAMED else []
-        notes += [TYPICAL, *filter(None, (_disagreement(summary, change) for change in changes))]
         notes += [REMEASURED] if any(row.get("baseline_figures") for row in summary.run.rows) else []
         title = f"Against {against}, round by round"
         bare = [replace(change, note="") if change.note else change for change in changes]
@@ -106,23 +102,6 @@ def _remarks(changes: Iterable[Change]) -> list[str]:
         if change.trials > 1 and (note := _BAD_TRIALS.sub("", change.note).removeprefix("; ")):
             cases.setdefault(note, {})[change.case] = None
     return [f"{'; '.join(names)}: {note}" for note, names in cases.items()]
-
-
-def _disagreement(summary: Summary, change: Change) -> str | None:
-    """A note with both ratios, if dividing the figures of the main table gives a different one."""
-    metric = METRICS[change.metric]
-    own, base = (summary.by_name[case].of_messages(metric.column) for case in (change.case, change.against))
-    if not (own and base and change.ratio):
-        return None
-    apart = abs(math.log(own / base / change.ratio))
-    opposed = (own > base) != (change.ratio > 1)
-    if apart <= math.log1p(SMALLEST_EFFECT if opposed else 4 * SMALLEST_EFFECT):
-        return None
-    return (
-        f"{change.case}: {change.metric} is {ratio_text(change.ratio, metric)} in the typical trial "
-        f"({show(change.value, metric.unit)} against {show(change.against_value, metric.unit)}), but "
-        f"{ratio_text(own / base, metric)} over all messages, because the trials differ."
-    )
 
 
 def budgets(summary: Summary) -> Iterable[Table]:

@@ -15,7 +15,7 @@ from typing import Any
 
 from socklab.analysis import flaws, shortfalls
 from socklab.analysis.compare.budgets import overdue
-from socklab.analysis.figures import case_figure
+from socklab.analysis.figures import case_value
 from socklab.results import StoredRun
 from socklab.results.metrics import METRICS
 from socklab.results.stored import MEASURED
@@ -64,7 +64,7 @@ def _why_figures_fail(
     """Which of the case's figures breaks the budget. As in any budget, a count is that of the mean trial."""
     for budget in budgets:
         metric = METRICS[budget.metric]
-        value = case_figure(rows, metric, run).value
+        value = case_value(rows, metric, run)
         if value is not None and not budget.allows(value):
             basis = "in the mean trial" if metric.totalled else "over all trials"
             return f"{budget.metric} was {show_mean(value, metric.unit)} {basis}, not {budget.text}"

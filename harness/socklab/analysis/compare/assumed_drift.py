@@ -7,11 +7,11 @@ error rates that the values below give.
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import fmean, stdev
 
-from socklab.analysis.cases import Rounds
-from socklab.analysis.compare.pairs import Pair, Side
-from socklab.analysis.statistics import Estimate, logs
+from socklab.analysis.compare.evidence import Evidence
+from socklab.analysis.compare.pairs import Trials
+from socklab.analysis.statistics import DEVIATIONS, logs, robust_deviation
 from socklab.results.metrics import Metric
 
 # Between consecutive identical runs on shared virtual machines, a median moved by up to 14% and a p99 by up
@@ -23,8 +23,6 @@ _FACTOR, _TAIL_FACTOR = 1.5, 1.8
 _TIME_SLICE_NS = 10e6
 _CONTENTION = ("other_load", "steal")
 _CONTENDED_SHARE = 1 / 3  # fewer such trials show as scatter between the trials
-_DEVIATIONS = 2.0  # they hold 95% of a normal distribution
-_MAD_TO_SIGMA = 1.4826
 
 
 def is_tail(metric: Metric) -> bool:
@@ -40,38 +38,33 @@ def factor_for(metric: Metric) -> float:
     return _TAIL_FACTOR if is_tail(metric) else _FACTOR
 
 
-def assumed(new: Rounds, old: Rounds, metric: Metric) -> float:
+def assumed(evidence: Evidence, metric: Metric) -> float:
     """The margin of the log ratio between two runs that have no history."""
-    return math.hypot(math.log(factor_for(metric)), _between_trials(new, old, metric))
+    return math.hypot(math.log(factor_for(metric)), _between_trials(evidence, metric))
 
 
-def seen_in_tail(new: Rounds, old: Rounds, pair: Pair) -> float:
+def seen_in_tail(evidence: Evidence, metric: Metric, sides: Sequence[Trials]) -> float:
     """The margin that the two runs' own disturbances demand of a tail, however calm their history is."""
-    if not (is_tail(pair.metric) and new and old):
+    if not (is_tail(metric) and evidence.count):
         return 0.0
-    margin, lower = _between_trials(new, old, pair.metric), min(fmean(new.values()), fmean(old.values()))
-    if pair.metric.unit == "ns" and lower > 0 and (_contended(pair.this) or _contended(pair.other)):
+    margin, lower = _between_trials(evidence, metric), min(fmean(evidence.new), fmean(evidence.old))
+    if metric.unit == "ns" and lower > 0 and any(map(_contended, sides)):
         return max(margin, math.log1p(_TIME_SLICE_NS / lower))
     return margin
 
 
-def _between_trials(new: Rounds, old: Rounds, metric: Metric) -> float:
+def _between_trials(evidence: Evidence, metric: Metric) -> float:
     """What moves a figure from one trial to the next can also last for a whole run."""
-    deviations = (_deviation([*side.values()], metric) for side in (new, old))
-    return _DEVIATIONS * math.hypot(*deviations)
+    return DEVIATIONS * math.hypot(_deviation(evidence.new, metric), _deviation(evidence.old, metric))
 
 
 def _deviation(values: Sequence[float], metric: Metric) -> float:
     """Stalls are what a tail measures. For any other figure, a stalled trial must not hide a regression."""
     if len(values) < 2 or min(values) <= 0:
         return 0.0
-    own = logs(values)
-    if is_tail(metric):
-        return math.sqrt(Estimate.of(own).variance * len(own))
-    centre = median(own)
-    return _MAD_TO_SIGMA * median(abs(value - centre) for value in own)
+    return stdev(logs(values)) if is_tail(metric) else robust_deviation(logs(values))
 
 
-def _contended(side: Side) -> bool:
-    busy = sum(any(each["code"] in _CONTENTION for each in row.get("warnings") or []) for row in side.trials)
-    return busy >= _CONTENDED_SHARE * len(side.trials)
+def _contended(trials: Trials) -> bool:
+    busy = sum(any(each["code"] in _CONTENTION for each in row.get("warnings") or []) for row in trials)
+    return busy >= _CONTENDED_SHARE * len(trials)

@@ -1,44 +1,50 @@
 """The ratio of one case between two runs, with an interval that covers the machine's drift."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from socklab.analysis.cases import Rounds
 from socklab.analysis.compare import assumed_drift
-from socklab.analysis.compare.drift import Allowance, Repeats
-from socklab.analysis.compare.pairs import Pair
-from socklab.analysis.compare.verdicts import Operands, Ratio, Rules, log_ratio, unpaired_ratio
-from socklab.analysis.statistics import Estimate, from_logs, judge, logs
+from socklab.analysis.compare.drift import KnownDrift, Repeats
+from socklab.analysis.compare.evidence import Evidence
+from socklab.analysis.compare.pairs import CasePair
+from socklab.analysis.compare.verdicts import Operands, Ratio, ratio_from, ratio_of
+from socklab.analysis.statistics import Estimate, Interval, Rules, judge, logs
 
 _ONE_TRIAL = "one trial is enough to show so large a difference"
 
 
-def ratio_between(new: Rounds, old: Rounds, pair: Pair, rules: Rules, allowance: Allowance) -> Ratio:
-    """`new` over `old`, which are the values of the pair's two sides, or some of them."""
-    metric, scatter = pair.metric, allowance.scatter
-    assumed, disturbed = assumed_drift.assumed(new, old, metric), assumed_drift.seen_in_tail(new, old, pair)
-    learnt = rules.margin(Estimate(0, 2 * scatter.variance, scatter.freedom)) if scatter else None
-    drift = max(assumed if learnt is None else learnt, disturbed)
-    ratio = unpaired_ratio([*new.values()], [*old.values()], metric, rules, drift)
-    if ratio.verdict != "inconclusive" or not ratio.trials or min(*new.values(), *old.values()) <= 0:
+@dataclass(frozen=True, eq=False)
+class RunPair(CasePair):
+    """`this` case, and the same case in the older run as the `other`. An observation is a trial."""
+
+    known: KnownDrift
+
+    def ratio(self, evidence: Evidence, rules: Rules) -> Ratio:
+        metric, scatter = self.metric, self.known.scatter
+        assumed = assumed_drift.assumed(evidence, metric)
+        disturbed = assumed_drift.seen_in_tail(evidence, metric, self.trials)
+        learnt = rules.margin(Estimate(0, 2 * scatter.variance, scatter.freedom)) if scatter else None
+        drift = max(assumed if learnt is None else learnt, disturbed)
+        ratio = ratio_of(evidence, metric, rules, drift)
+        if ratio.verdict != "inconclusive" or not (evidence.count and evidence.positive):
+            return ratio
+        if repeats := self.known.repeats:
+            # Neither noisy trials nor the luck of one older run may hide a regression that repeats establish.
+            own = rules.margin(Estimate.trimmed(logs(evidence.new))) or 0
+            least = max(disturbed, own) if repeats.runs == 1 else 0
+            levels = Operands(math.exp(repeats.new), math.exp(repeats.old), "repeated runs")
+            repeated = ratio_from(levels, repeats.shift, ratio.count, metric, rules, least)
+            if repeated.verdict == "worse":
+                return replace(repeated, note=_rests_on(repeats))
+        if ratio.count == 1:
+            # The scatter of a single trial is unknown. It is taken to be as large as the assumed drift.
+            difference = Interval.around(evidence.logs().difference(rules).mean, drift + assumed)
+            if judge(difference, metric, rules.smallest) == "worse":
+                return replace(ratio, interval=difference.exp(), verdict="worse", note=_ONE_TRIAL)
         return ratio
-    if repeats := allowance.repeats:
-        # Neither noisy trials nor the luck of one older run may hide a regression that the repeats establish.
-        own = rules.margin(Estimate.trimmed(logs(new.values()))) or 0
-        least = max(disturbed, own) if repeats.runs == 1 else 0
-        repeated = log_ratio(_levels(repeats), repeats.shift, ratio.trials, metric, rules, least)
-        if repeated.verdict == "worse":
-            return repeated
-    if ratio.trials == 1 and ratio.interval.value:
-        # The scatter of a single trial is unknown. It is taken to be as large as the assumed drift.
-        bounds = from_logs(math.log(ratio.interval.value), drift + assumed)
-        if judge(bounds, metric.direction == "higher", rules.effect) == "worse":
-            return replace(ratio, interval=bounds, verdict="worse", note=_ONE_TRIAL)
-    return ratio
 
 
-def _levels(repeats: Repeats) -> Operands:
-    note = f"the figures and the ratio are those of all {repeats.runs} repeats of the run"
+def _rests_on(repeats: Repeats) -> str:
     if repeats.runs == 1:
-        note = "the figures are median trials, and the older one is the mean of that run's latest repeats"
-    return Operands(math.exp(repeats.new), math.exp(repeats.old), "repeated runs", note)
+        return "the verdict compares the median trial with the mean of the older run's latest repeats"
+    return f"the verdict rests on all {repeats.runs} repeats of the run"

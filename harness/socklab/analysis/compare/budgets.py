@@ -1,7 +1,8 @@
 """Checks each case of a run against its budgets.
 
-A budget passes or fails by the case's figure. A delay must also be within an absolute budget in the typical
-trial. If the 95% interval reaches across the limit, the outcome is "inconclusive" whether it passed or not.
+A budget passes or fails by the case's figure, or its ratio to the baseline's. A delay must also be within it
+in the typical trial, because a fast trial has more messages, and one stall can spoil a baseline.
+If the 95% interval reaches across the limit, the outcome is "inconclusive" whether it passed or not.
 A trial that failed, has no value or is degraded can never help a case to pass. Errors break every
 budget, unless one of its bounds says how many are allowed.
 """
@@ -11,11 +12,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from socklab.analysis import flaws, shortfalls
+from socklab.analysis import flaws, shortfalls, statistics
 from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case, rounds
-from socklab.analysis.compare.verdicts import Rules, baseline_rounds, paired_ratio
-from socklab.analysis.figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure, of_trials
-from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval
+from socklab.analysis.compare.pairs import against_baseline, figures_beside, serves_less
+from socklab.analysis.compare.verdicts import ratio_of
+from socklab.analysis.figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure
+from socklab.analysis.statistics import Interval, Rules
 from socklab.errors import BudgetError, InputError
 from socklab.results import StoredRun
 from socklab.results.gates import record_check
@@ -52,19 +54,15 @@ class BudgetCheck:
     note: str = ""
     basis: str = TYPICAL_TRIAL
     """Which figure of the case `value` is."""
-    typical: Interval | None = None
-    """If `value` is of all messages, it has no interval, and this is the typical trial with its interval."""
     discounted: bool = False
     """Whether the figure is within the limit, but does not count for the reason that `note` gives."""
 
     @property
     def interval(self) -> str | None:
         """The 95% interval that decided the outcome, in words."""
-        bounds = self.typical or Interval(self.value, self.low, self.high)
-        if bounds.low is None:
+        if self.low is None:
             return None
-        text = f"{show_mean(bounds.low, self.unit)} to {show_mean(bounds.high, self.unit)}"
-        return f"{text} in the {TYPICAL_TRIAL}" if self.typical else text
+        return f"{show_mean(self.low, self.unit)} to {show_mean(self.high, self.unit)}"
 
     @property
     def figure(self) -> str:
@@ -222,9 +220,11 @@ def _check(
             return replace(blank, note=f"it has too few samples, or was not measured, in {where}")
     if late := [row for row in trials if overdue(row, bound)]:
         return replace(blank, note=f"replies came after the timeout in {flaws.trial_numbers(late)}")
-    check = _check_trials(blank, trials, baseline, bound)
-    if not (bound.relative or bound.for_every_trial):
-        check = _with_case_figure(check, case_figure(trials, wanted, run), bound)
+    check = _check_trials(blank, trials, baseline, bound, run)
+    merged = check.basis == ALL_MESSAGES and not check.broken
+    if merged and (typical := _check_trials(blank, trials, baseline, bound)).broken:
+        note = f"over all messages it is {show_mean(check.value, check.unit)}, but both must meet the budget"
+        return replace(typical, note="; ".join(filter(None, [note, typical.note])))
     if check.broken:
         return check
     for whose, rows in sides.items():
@@ -233,7 +233,7 @@ def _check(
             return replace(
                 check, outcome="broken", broken=True, note=note, basis=_NOT_FAILED, discounted=True
             )
-    if bound.relative and "misses" not in bounded and flaws.serves_less(trials, baseline):
+    if bound.relative and "misses" not in bounded and serves_less(trials, baseline):
         note = "more of its replies are errors or misses than the baseline's, and those cost a server less"
         return replace(check, outcome="broken", broken=True, note=note, discounted=True)
     # Errors have a check of their own, whether or not the budget names them.
@@ -251,30 +251,19 @@ def _check(
     return check
 
 
-def _with_case_figure(check: BudgetCheck, figure: Figure, bound: "Budget") -> BudgetCheck:
-    """Shows a delay over all messages, as the tables do, unless only the typical trial breaks the budget."""
-    one_trial = check.low is None and figure.value == check.value
-    if figure.basis != ALL_MESSAGES or figure.value is None or one_trial:
-        return check
-    allowed = bound.allows(figure.value)
-    if check.broken and allowed:
-        note = f"over all messages it is {show_mean(figure.value, check.unit)}, but both must meet the budget"
-        return replace(check, note="; ".join(filter(None, [note, check.note])))
-    if not (check.broken or allowed):
-        check = replace(check, outcome="broken", broken=True, note="")
-    typical = Interval(check.value, check.low, check.high)
-    return replace(check, value=figure.value, low=None, high=None, basis=ALL_MESSAGES, typical=typical)
-
-
 def _check_trials(
-    blank: BudgetCheck, trials: list[TrialRow], baseline: list[TrialRow], bound: "Budget"
+    blank: BudgetCheck,
+    trials: list[TrialRow],
+    baseline: list[TrialRow],
+    bound: "Budget",
+    run: StoredRun | None = None,
 ) -> BudgetCheck:
-    """Checks the figure that is made from each trial's own value."""
+    """Checks the figure of these trials. Without the `run`, that of a delay is the typical trial's."""
     wanted = metric(bound.metric)
     own = rounds(trials, wanted)
     if bound.for_every_trial and not bound.relative:
         return _check_each_trial(blank, trials, bound)
-    figure = _relative(trials, baseline, wanted) if bound.relative else of_trials(trials, wanted)
+    figure = _relative(trials, baseline, wanted, run) if bound.relative else case_figure(trials, wanted, run)
     if figure.value is None:
         return replace(blank, note="the baseline has no figure above zero to divide by")
     broken = not bound.allows(figure.value)
@@ -286,7 +275,8 @@ def _check_trials(
     if figure.low is None or figure.high is None:
         clear = several
     else:
-        clear = not figure.low < bound.limit < figure.high
+        beyond = Interval(*(each - bound.limit for each in (figure.value, figure.low, figure.high)))
+        clear = statistics.decide(beyond) != "inconclusive"
     if unanimous or clear:
         return replace(check, outcome="broken" if broken else "met")
     return replace(check, outcome="inconclusive", note=_MORE_ROUNDS if several else _ONE_TRIAL)
@@ -309,13 +299,11 @@ def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: "Budget
     return replace(check, outcome="met", broken=False)
 
 
-def _relative(trials: list[TrialRow], baseline: list[TrialRow], wanted: Metric) -> Figure:
-    """The ratio round by round, unless that would hide the one trial with the extreme or with the losses."""
-    if wanted.extreme or wanted.combine == "mean":
-        figure, divisor = of_trials(trials, wanted), of_trials(baseline, wanted).value
-        if figure.value is not None and divisor:
-            return Figure(figure.value / divisor, basis=figure.basis)
-    rules = Rules(ALPHA, SMALLEST_EFFECT, robust=False)
-    ratio = paired_ratio(rounds(trials, wanted), baseline_rounds(trials, baseline, wanted), wanted, rules)
-    basis = "round by round" if ratio.operands.basis == TYPICAL_TRIAL else ratio.operands.basis
-    return Figure(ratio.interval.value, ratio.interval.low, ratio.interval.high, basis)
+def _relative(
+    trials: list[TrialRow], baseline: list[TrialRow], wanted: Metric, run: StoredRun | None
+) -> Figure:
+    """The ratio that `compare` shows. An extreme is that of one trial, so the rounds give it no interval."""
+    observed = ratio_of(against_baseline(trials, baseline, wanted), wanted, Rules(robust=False)).interval
+    figures = figures_beside(trials, baseline, wanted, run)
+    ratio = figures.with_interval(Interval(observed.value) if wanted.extreme else observed)
+    return Figure(ratio.value, ratio.low, ratio.high, figures.basis)

@@ -11,12 +11,15 @@ from socklab.results.folder import FORMAT
 if TYPE_CHECKING:
     import pandas as pd
 
+_UNLISTED = {"listed": False}  # for the views; a program finds the same in `note`
+
 
 @dataclass(frozen=True)
 class Change:
     """One metric of one case, over that of `against`: the baseline, or the case in the older run.
 
-    `ratio` is always `value` divided by `against_value`, and `basis` says which figures those two are.
+    `ratio` is always `value` divided by `against_value`. Those are the two cases' figures, as the tables show
+    them, unless `own_figures` is false; a note then says why. `basis` says how they were made.
     """
 
     case: str
@@ -33,6 +36,19 @@ class Change:
     basis: str
     rounds_needed: int | None = None
     """For an inconclusive verdict, about how many rounds in all would decide it, if more rounds can."""
+    remark: str = field(default="", metadata=_UNLISTED)
+    """The `note` without its list of bad trials."""
+    doubt: str = field(default="", metadata=_UNLISTED)
+    """Why it is not called better or the same, although its interval says so."""
+    own_figures: bool = field(default=True, metadata=_UNLISTED)
+
+    @classmethod
+    def columns(cls) -> list[str]:
+        """The fields that the DataFrame and the JSON have."""
+        return [each.name for each in fields(cls) if not each.metadata]
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.columns()}
 
     @property
     def title(self) -> str:
@@ -117,19 +133,19 @@ class Comparison:
         """The changes, a row each."""
         import pandas as pd  # slow to import, and the command line does not need it
 
-        columns = [column.name for column in fields(GroupChange if self.groups else Change)]
-        return pd.DataFrame(map(vars, self.changes), columns=columns)
+        columns = (GroupChange if self.groups else Change).columns()
+        return pd.DataFrame([change.to_json() for change in self.changes], columns=columns)
 
     def to_json(self) -> dict[str, Any]:
         """What `socklab compare --json` prints."""
         groups = [{"value": group.value, "runs": [*map(str, group.runs)]} for group in self.groups]
         return {
             "format": FORMAT,
-            "comparisons": [dict(vars(change)) for change in self.changes],
+            "comparisons": [change.to_json() for change in self.changes],
             "old": self.old and str(self.old),
             "new": str(self.new),
             "effect": self.effect,
-            "relative": [dict(vars(change)) for change in self.relative],
+            "relative": [change.to_json() for change in self.relative],
             "differences": [asdict(difference) for difference in self.differences],
             "only_old": self.only_old,
             "only_new": self.only_new,

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from socklab.analysis.compare.drift import Allowance
+from socklab.analysis.compare.drift import KnownDrift
 from socklab.analysis.compare.groups import some
 from socklab.analysis.compare.repeats import Chosen
-from socklab.analysis.history.steps import SHORT_HISTORY
+from socklab.analysis.history.shifts import SHORT_HISTORY
 from socklab.results.findings import NOISE_CODES
 from socklab.results.manifest import Manifest
 from socklab.results.stored import MEASURED
@@ -30,9 +30,9 @@ def capacity_notes(old: Manifest, new: Manifest) -> Iterator[str]:
             yield f"Capacity of {case}: {rates}. Each run searched once, so there is no interval or verdict."
 
 
-def drift_notes(allowances: Sequence[Allowance]) -> Iterator[str]:
-    scatters = [allowance.scatter for allowance in allowances]
-    if (repeats := max((each.repeats.runs for each in allowances if each.repeats), default=0)) > 1:
+def drift_notes(drifts: Sequence[KnownDrift]) -> Iterator[str]:
+    scatters = [each.scatter for each in drifts]
+    if (repeats := max((each.repeats.runs for each in drifts if each.repeats), default=0)) > 1:
         yield f"A difference has repeated in {repeats} runs, so it is not treated as drift."
     if known := [math.expm1(math.sqrt(scatter.variance)) for scatter in scatters if scatter]:
         yield f"The intervals allow for the drift between earlier runs (up to {max(known):.1%})."

@@ -16,9 +16,9 @@ from typing import NamedTuple
 from socklab.analysis.compare.assumed_drift import factor_for, is_tail
 from socklab.analysis.compare.repeats import Chosen, Sources, choose
 from socklab.analysis.differences import conditions
-from socklab.analysis.history import steps
+from socklab.analysis.history import shifts, steps
 from socklab.analysis.history.series import History, SeriesKey, add_figures, night_of
-from socklab.analysis.statistics import Estimate
+from socklab.analysis.statistics import Estimate, Rules, differs
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 
@@ -26,8 +26,8 @@ from socklab.results.metrics import Metric
 # The gap between two levels, in units of the distance between neighbouring runs. Chance often sets one or
 # two runs apart, so those need the wider one.
 _GAP, _GAP_OF_FEW, _FEW = 4.0, 8.0, 2
-_REPEATED_ALPHA = 0.01
-_LEAST_FREEDOM = 2
+_REPEATED_ALPHA = 0.01  # repeats are a second test of the same difference, so they must be surer
+_LEAST_FREEDOM = 2  # with one degree of freedom, Student's t is 13, and the assumed drift is narrower
 # A few runs in a row often agree by luck. So a history of fewer than ten runs is filled up with assumed runs,
 # which scatter as a median does on a shared virtual machine. Each counts for less than a real run.
 _LONG_HISTORY, _ASSUMED_WEIGHT, _ASSUMED_SCATTER = 10, 0.4, 0.045
@@ -51,7 +51,7 @@ class Repeats(NamedTuple):
     shift: Estimate
 
 
-class Allowance(NamedTuple):
+class KnownDrift(NamedTuple):
     """The drift to allow for, if it is known, and the repeats that may show a difference more clearly."""
 
     scatter: Scatter | None = None
@@ -72,31 +72,31 @@ class Drift:
         # A regression that failed its test stays a regression, however often the test is run again.
         self._comparable -= {run for run, about in self.chosen.manifests.items() if "failed_against" in about}
         self._past = History()
-        if len(self._comparable) >= steps.SHORT_HISTORY:  # or else no case has enough repeats
+        if len(self._comparable) >= shifts.SHORT_HISTORY:  # or else no case has enough repeats
             for night in self.chosen.nights:
                 add_figures(self._past, night, metrics, medians=True)
             self.chosen.unreadable += self._past.unreadable
             self._groups = _groups(self.chosen)
 
-    def allowance(self, old: tuple[str, int], new: tuple[str, int], metric: Metric) -> Allowance:
+    def of_case(self, old: tuple[str, int], new: tuple[str, int], metric: Metric) -> KnownDrift:
         """For one case, given by its identity in each of the two runs."""
         before, after = self._logs(old, metric), self._logs(new, metric)
         known = {folder: value for folder, value in before.items() if folder in self._comparable}
-        if len(known) < steps.SHORT_HISTORY:
-            return Allowance()
+        if len(known) < shifts.SHORT_HISTORY:
+            return KnownDrift()
         groups: dict[Hashable, list[float]] = {}
         for folder, value in known.items():
             groups.setdefault(self._groups[folder], []).append(value)
         scatter = scatter_within(list(groups.values()), metric)
         if scatter is None:
-            return Allowance()
+            return KnownDrift()
         if self._old not in known or self._new not in after:
-            return Allowance(scatter, None, frozenset(known))
+            return KnownDrift(scatter, None, frozenset(known))
         earlier, later = self._level(known, self._old, metric), self._level(after, self._new, metric)
         if self._groups[self._old] != self._groups[self._new] and (found := self._repeated(earlier, later)):
-            return Allowance(scatter, found, frozenset([*known, *later]))
+            return KnownDrift(scatter, found, frozenset([*known, *later]))
         alone = against_latest([*earlier.values()], known[self._old], after[self._new], scatter)
-        return Allowance(scatter, alone, frozenset(known))
+        return KnownDrift(scatter, alone, frozenset(known))
 
     def _logs(self, identity: tuple[str, int], metric: Metric) -> dict[Path, float]:
         series = self._past.series.get(SeriesKey(*self._place, *identity, metric))
@@ -107,10 +107,9 @@ class Drift:
         """How the repeats of the newer run differ from those of the older, if chance cannot explain it."""
         old, new = Estimate.of([*before.values()]), Estimate.of([*after.values()])
         shift = new.minus(old)
-        margin = shift.margin(_REPEATED_ALPHA)
         shared = (after[self._new] - old.mean) * shift.mean > shift.mean**2 / 2
         alike = (after[self._new] - before[self._old]) * shift.mean > 0
-        certain = margin is not None and abs(shift.mean) > margin
+        certain = differs(Rules(_REPEATED_ALPHA).interval(shift))
         return Repeats(len(after), new.mean, old.mean, shift) if certain and shared and alike else None
 
     def _level(self, values: dict[Path, float], run: Path, metric: Metric) -> dict[Path, float]:
@@ -124,7 +123,7 @@ def against_latest(level: Sequence[float], old: float, new: float, scatter: Scat
 
     Most of that difference must also lie between the two runs, or it came before the older one.
     """
-    latest = level[-steps.SHORT_HISTORY :]
+    latest = level[-shifts.SHORT_HISTORY :]
     mean = Estimate.of(latest).mean
     shift = Estimate(new - mean, scatter.variance * (1 + 1 / len(latest)), scatter.freedom)
     return Repeats(1, new, mean, shift) if (new - old) * shift.mean > shift.mean**2 / 2 else None
@@ -138,7 +137,7 @@ def scatter_within(groups: Sequence[Sequence[float]], metric: Metric) -> Scatter
     if freedom < _LEAST_FREEDOM:
         return None
     # One run far from all others has not repeated, and may be drift. It counts, but is clipped.
-    reach = steps.reach(math.sqrt(squares / freedom))
+    reach = shifts.reach(math.sqrt(squares / freedom))
     for group, of_group in zip(groups, levels, strict=True):
         lone = [level[0] for level in of_group if len(level) == 1]
         if len(lone) == 1 and len(group) > 1:
@@ -148,7 +147,7 @@ def scatter_within(groups: Sequence[Sequence[float]], metric: Metric) -> Scatter
     variance = max(squares / freedom, (squares + weight * _ASSUMED_SCATTER**2) / (freedom + weight))
     if is_tail(metric):
         return Scatter(_TAIL_VARIANCE * variance, freedom)
-    return Scatter(variance * (_CLIPPED_VARIANCE if freedom >= steps.SHORT_HISTORY else 1), freedom + weight)
+    return Scatter(variance * (_CLIPPED_VARIANCE if freedom >= shifts.SHORT_HISTORY else 1), freedom + weight)
 
 
 def _levels(values: Sequence[float], metric: Metric) -> list[list[float]]:

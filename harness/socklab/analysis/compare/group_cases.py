@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from socklab.analysis import flaws
 from socklab.analysis.cases import identities, rounds
 from socklab.analysis.compare.pairs import Side
-from socklab.analysis.compare.run_comparison import matching_cases, rows_to_compare, sides_of
+from socklab.analysis.compare.run_comparison import matching_cases, sides_of
+from socklab.analysis.figures import case_value
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow
@@ -26,25 +26,24 @@ class GroupCase:
     def trials(self) -> list[TrialRow]:
         return [row for side in self.sides for row in side.trials]
 
-    def values(self, metric: Metric) -> list[list[float]]:
-        """The values of the trials, for each run that has any."""
-        return [[*own.values()] for side in self.sides if (own := side.values(metric))]
-
-    def values_not_degraded(self, metric: Metric) -> list[list[float]]:
-        found = (rounds(side.not_degraded(), metric) for side in self.sides)
+    def values(self, metric: Metric, *, sound: bool = False) -> list[list[float]]:
+        """The values of the trials, or of the `sound` ones, for each run that has any."""
+        found = (rounds(side.sound() if sound else side.trials, metric) for side in self.sides)
         return [[*own.values()] for own in found if own]
 
-    def has_gaps(self, metric: Metric) -> bool:
-        """Whether a trial failed or lacks the metric."""
-        trials = [row for side in self.sides if not side.flawless(metric) for row in side.trials]
-        return bool(flaws.with_status(trials, "failed") or flaws.without_value(trials, metric))
+    def figures(self, metric: Metric) -> list[float]:
+        """The case's figure in each run that has one."""
+        found = (
+            case_value(side.trials, metric, side.run) for side in self.sides if rounds(side.trials, metric)
+        )
+        return [figure for figure in found if figure is not None]
 
 
-def cases_of(runs: Sequence[StoredRun], chosen: Sequence[Metric]) -> list[GroupCase]:
+def cases_of(runs: Sequence[StoredRun]) -> list[GroupCase]:
     """Cases that share a name but not their settings are kept apart, and their names get their ids."""
     cases: dict[tuple[str, tuple[str, int]], GroupCase] = {}
-    for run, rows in zip(runs, rows_to_compare(runs, chosen), strict=True):
-        sides = sides_of(run, rows)
+    for run in runs:
+        sides = sides_of(run)
         for name, identity in identities(run.manifest["cases"]).items():
             case = cases.setdefault((run.name, identity), GroupCase(run.name, name, identity))
             case.sides.append(sides[name])

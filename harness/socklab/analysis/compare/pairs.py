@@ -1,90 +1,142 @@
-"""The two sets of trials that one verdict compares, and what is wrong with any of those trials."""
+"""The two sets of trials that one verdict compares, and how bad trials are kept from improving it."""
 
-from collections.abc import Callable, Collection
-from functools import cached_property, partial
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from socklab.analysis import flaws
 from socklab.analysis.cases import Rounds, rounds
-from socklab.analysis.compare.verdicts import as_measured_beside, baseline_rounds
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.compare.evidence import Evidence, Paired, by_round, by_trial
+from socklab.analysis.compare.verdicts import Operands, Ratio, of_figures, ratio_of
+from socklab.analysis.figures import case_figure, combine
 from socklab.analysis.shortfalls import harmless_in
+from socklab.analysis.statistics import Estimate, Interval, Rules, differs
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow
 from socklab.workloads import headline_metrics
 
+GAPS = "some trials have no figure"
 
-class Side:
-    """The trials of one case of one run. A baseline's side is shared by all cases that it is compared to."""
+_FEWER_SERVED = 0.01  # a smaller share of the replies is too few to move a rate or a percentile up to p99
 
-    def __init__(self, run: StoredRun, case: str, trials: list[TrialRow]) -> None:
-        self.run, self.case, self.trials = run, case, trials
-        self.all_ok = {row["status"] for row in trials} == {"ok"}
-        self._values: dict[str, Rounds] = {}
-
-    def values(self, metric: Metric) -> Rounds:
-        if metric.column not in self._values:
-            self._values[metric.column] = rounds(self.trials, metric)
-        return self._values[metric.column]
-
-    @cached_property
-    def harmless(self) -> Collection[str]:
-        return harmless_in(self.run, self.case)
-
-    def may_flatter(self) -> bool:
-        return not self.all_ok and any(flaws.may_flatter(row, self.harmless) for row in self.trials)
-
-    def not_degraded(self) -> list[TrialRow]:
-        return flaws.without_degraded(self.trials, self.harmless)
-
-    def flawless(self, metric: Metric) -> bool:
-        """Whether it has trials, and each of them is ok and has a value."""
-        return self.all_ok and len(self.values(metric)) == len(self.trials)
+Trials = Sequence[TrialRow]
 
 
-def newly_unsupported(new: list[TrialRow], old: list[TrialRow]) -> str | None:
-    """A build that has lost a feature must not pass for having nothing to compare."""
-    now, before = (flaws.with_status(trials, "unsupported") for trials in (new, old))
-    if len(now) * len(old) <= len(before) * len(new):
-        return None
-    return f"it was measured before, and is now unsupported: {now[0].get('reason')}"
+class Side(NamedTuple):
+    """The trials of one case of one run."""
+
+    run: StoredRun
+    case: str
+    trials: Trials
+
+    def sound(self) -> Trials:
+        """Without the trials that are degraded in a way that can improve a figure."""
+        return flaws.without_degraded(self.trials, harmless_in(self.run, self.case))
 
 
-def why_unjudged(metric: Metric, trials: list[TrialRow]) -> str | None:
-    """For a metric without a value in any of these trials. A workload that never has it needs no verdict."""
-    measured = [row for row in trials if row["status"] in MEASURED]
-    if not measured:
-        return "no trial was measured"
-    own = headline_metrics(measured[0]["workload"])
-    delays = {each.histogram.delay for each in own if each.histogram}
-    expected = metric in own or (metric.histogram and metric.histogram.delay in delays)
-    return f"no trial has a value for {metric.name}" if expected else None
+class Pair(ABC):
+    """One metric of two sets of trials. Each kind of comparison says what its observations are."""
+
+    metric: Metric
+
+    @property
+    @abstractmethod
+    def trials(self) -> tuple[Trials, Trials]:
+        """Those of the judged side, and those that it is judged against."""
+
+    @abstractmethod
+    def evidence(self, *, sound: bool = False) -> Evidence:
+        """With `sound`, of the trials that are not degraded, unless too few are left to judge against."""
+
+    @abstractmethod
+    def figures(self) -> Operands:
+        """The figures of the two sides."""
+
+    def ratio(self, evidence: Evidence, rules: Rules) -> Ratio:
+        return ratio_of(evidence, self.metric, rules)
+
+    def judged(self, rules: Rules) -> Ratio:
+        """The ratio, with a verdict that no failed, empty or degraded trial has made more favourable."""
+        (these, others), evidence, figures = self.trials, self.evidence(), self.figures()
+        ratio = of_figures(self.ratio(evidence, rules), figures, self.metric, rules)
+        if serves_less(these, others):
+            ratio = ratio.doubted("more of its replies are errors or misses")
+        if ratio.verdict != "worse" and (sound := self.evidence(sound=True)) != evidence:
+            without = self.ratio(sound, rules)
+            if without.verdict == "worse":
+                without = replace(without, note="the verdict and its interval leave out the degraded trials")
+                return of_figures(without, figures, self.metric, rules)
+            if without.verdict != ratio.verdict:
+                ratio = ratio.doubted("the trials that are not degraded do not show that")
+        if has_gaps(these, self.metric) or (ratio.verdict == "same" and has_gaps(others, self.metric)):
+            ratio = ratio.doubted(GAPS)
+        return ratio
+
+    def missing(self, newer: str, older: str) -> Iterator[str]:
+        """A bad regression can leave too few samples for a figure, and must not pass for that reason."""
+        these, others = self.trials
+        if not rounds(others, self.metric):
+            return
+        if not these:
+            yield f"never ran in {newer}"
+        now, before = (flaws.with_status(trials, "unsupported") for trials in self.trials)
+        if len(now) * len(others) > len(before) * len(these):
+            yield f"it was measured before, and is now unsupported: {now[0].get('reason')}"
+        new, old = (len(flaws.without_value(trials, self.metric)) for trials in self.trials)
+        if new * len(others) > old * len(these):
+            yield (
+                f"{self.metric.name} has no value in {new} of {len(these)} trials of {newer}, "
+                f"against {old} of {len(others)} in {older}. "
+                "A trial that stalls or slows down can have too few samples for it."
+            )
+
+    def why_unjudged(self) -> str | None:
+        """For a metric without a value in any trial. A workload that never has it needs no verdict."""
+        measured = [row for trials in self.trials for row in trials if row["status"] in MEASURED]
+        if not measured:
+            return "no trial was measured"
+        if rounds(measured, self.metric):
+            return None
+        own, source = headline_metrics(measured[0]["workload"]), self.metric.histogram
+        delays = {each.histogram.delay for each in own if each.histogram}
+        expected = self.metric in own or (source and source.delay in delays)
+        return f"no trial has a value for {self.metric.name}" if expected else None
 
 
-class Pair:
-    """One metric of `this` case, and of the `other`: its baseline, or the same case in the older run."""
+@dataclass(frozen=True, eq=False)
+class CasePair(Pair):
+    """`this` case of one run, and the `other` that it is judged against."""
 
-    def __init__(self, metric: Metric, this: Side, other: Side) -> None:
-        self.metric, self.this, self.other = metric, this, other
-        self._within = this.run is other.run and this.case != other.case
-        self.new = this.values(metric)
-        self.old = as_measured_beside(this.trials if self._within else [], other.values(metric), metric)
-        self.flawless = this.flawless(metric) and other.flawless(metric)
+    metric: Metric
+    this: Side
+    other: Side
 
-    def old_beside(self, trials: list[TrialRow], others: list[TrialRow]) -> Rounds:
-        """The values of the `others`, which are some of the other side's trials, to divide these by."""
-        return baseline_rounds(trials if self._within else [], others, self.metric)
+    @property
+    def trials(self) -> tuple[Trials, Trials]:
+        return self.this.trials, self.other.trials
 
-    def has_gaps(self, side: Side) -> bool:
-        """Whether a trial of this side failed or lacks the metric."""
-        if self.flawless:
-            return False
-        return bool(flaws.with_status(side.trials, "failed") or flaws.without_value(side.trials, self.metric))
+    def evidence(self, *, sound: bool = False) -> Evidence:
+        these, others = (self.this.sound(), self.other.sound()) if sound else self.trials
+        return self._observed(these, others if len(rounds(others, self.metric)) > 1 else self.other.trials)
 
-    def bad_trials(self) -> str:
+    def _observed(self, these: Trials, others: Trials) -> Evidence:
+        return by_trial(rounds(these, self.metric), rounds(others, self.metric))
+
+    def figures(self) -> Operands:
+        new, old = (case_figure(side.trials, self.metric, side.run) for side in (self.this, self.other))
+        return Operands(new.value, old.value, new.basis, own=True)
+
+    def change(self, ratio: Ratio) -> Change:
+        return change_of(ratio, self.metric, self.this.case, self.other.case, self._bad_trials())
+
+    def _bad_trials(self) -> list[str]:
         """Names every trial that was not ok, or that has no value although others have one."""
-        if self.flawless:
-            return ""
         both = [*self.this.trials, *self.other.trials]
         found = []
         for status in ("failed", "degraded"):
@@ -92,32 +144,99 @@ class Pair:
                 trials = self._named(partial(flaws.with_status, status=status))
                 found.append(f"{count} of {len(both)} trials {status} ({trials})")
         lacking = self._named(partial(flaws.without_value, metric=self.metric))
-        if lacking and (self.new or self.old):
+        if lacking and rounds(both, self.metric):
             found.append(f"{self.metric.name} has no value in {lacking}")
         unsupported = flaws.with_status(both, "unsupported")
         found += dict.fromkeys(f"unsupported: {row.get('reason')}" for row in unsupported)
-        return "; ".join(found if self.this.trials and self.other.trials else [*found, "never ran"])
+        return found if all(self.trials) else [*found, "never ran"]
 
-    def missing_in_newer_run(self) -> str | None:
-        """Says so if the newer run has fewer values. A bad regression can leave too few samples to show."""
-        this, other = self.this, self.other
-        if self.flawless or not self.old:
-            return None
-        if not this.trials:
-            return f"{this.case}: never ran in the newer run"
-        if lost := newly_unsupported(this.trials, other.trials):
-            return f"{this.case}: {lost}"
-        new, old = (len(flaws.without_value(side.trials, self.metric)) for side in (this, other))
-        if new * len(other.trials) <= old * len(this.trials):
-            return None
-        return (
-            f"{this.case}: {self.metric.name} has no value in {new} of {len(this.trials)} trials of the "
-            f"newer run, against {old} of {len(other.trials)} in the older. "
-            "A trial that stalls or slows down can have too few samples for it."
-        )
-
-    def _named(self, pick: Callable[[list[TrialRow]], list[TrialRow]]) -> str:
+    def _named(self, pick: Callable[[Trials], Trials]) -> str:
         within = self.this.run is self.other.run
         places = ("", " of the baseline") if within else (" of the newer run", " of the older run")
-        picked = zip((pick(self.this.trials), pick(self.other.trials)), places, strict=True)
+        picked = zip(map(pick, self.trials), places, strict=True)
         return " and ".join(flaws.trial_numbers(rows) + place for rows, place in picked if rows)
+
+
+class BaselinePair(CasePair):
+    """`this` case, and its baseline as the `other`. An observation is a round."""
+
+    def _observed(self, these: Trials, others: Trials) -> Evidence:
+        return against_baseline(these, others, self.metric)
+
+    def figures(self) -> Operands:
+        return figures_beside(*self.trials, self.metric, self.this.run)
+
+
+def against_baseline(trials: Trials, baseline: Trials, metric: Metric) -> Evidence:
+    """Round by round. A count with zeros does not drift by a factor, so its trials stand alone."""
+    new, old = rounds(trials, metric), _measured_beside(trials, baseline, metric)
+    return paired if (paired := by_round(new, old)).positive else by_trial(new, old)
+
+
+def figures_beside(trials: Trials, baseline: Trials, metric: Metric, run: StoredRun | None) -> Operands:
+    """The figures of a case and of its baseline, from the time in which they were measured side by side.
+
+    These are the cases' own figures, unless one has rounds that the other lacks, or the baseline was measured
+    again in the case's batch. The machine's drift would then pass for a difference between their own.
+    """
+    evidence, sides, note = against_baseline(trials, baseline, metric), [trials, baseline], ""
+    own = [rounds(side, metric) for side in sides]
+    if partly := isinstance(evidence, Paired) and own[0].keys() != own[1].keys():
+        shared = own[0].keys() & own[1].keys()
+        sides = [[row for row in side if row["repetition"] in shared] for side in sides]
+        note = f"the figures are of the {len(shared)} rounds that measured both cases"
+    new, old = (case_figure(side, metric, run, partly=partly) for side in sides)
+    first, divisor = [*rounds(sides[1], metric).values()], old.value
+    if remeasured := sorted(first) != sorted(evidence.old):
+        # Only the figures of such trials are stored, so the baseline's figure moves as much as they did.
+        was, beside = combine(first, metric), combine(evidence.old, metric)
+        divisor = divisor / was * beside if divisor and was else beside
+    return Operands(new.value, divisor, new.basis, note, own=not (partly or remeasured))
+
+
+def _measured_beside(trials: Trials, baseline: Trials, metric: Metric) -> Rounds:
+    """The baseline's value in each round, as it was measured beside the case's own trial."""
+    found = rounds(baseline, metric)
+    for row in trials:
+        if (beside := row.get("baseline_figures")) and metric.column in beside and row["repetition"] in found:
+            found[row["repetition"]] = float(beside[metric.column])
+    return found
+
+
+def has_gaps(trials: Trials, metric: Metric) -> bool:
+    """Whether a trial failed or lacks the metric."""
+    return bool(flaws.with_status(trials, "failed") or flaws.without_value(trials, metric))
+
+
+def serves_less(trials: Trials, others: Trials) -> bool:
+    """Whether a greater share of these trials' replies are errors or misses, which cost a server less."""
+    (bad, total), (other_bad, other_total) = flaws.unserved(trials), flaws.unserved(others)
+    if not (bad and total and other_total):
+        return False
+    both, other_share = min((bad + other_bad) / (total + other_total), 1), other_bad / other_total
+    more = Estimate(bad / total - other_share, both * (1 - both) * (1 / total + 1 / other_total), math.inf)
+    smallest = _FEWER_SERVED * (1 - other_share)
+    return more.mean > 0 and differs(Interval.around(more.mean, more.margin()), smallest)
+
+
+def change_of(ratio: Ratio, metric: Metric, case: str, against: str, bad_trials: Sequence[str]) -> Change:
+    # If bad trials left one side without any value, they are the whole explanation.
+    remarks = [] if bad_trials and not ratio.count else [*filter(None, (ratio.note, ratio.operands.note))]
+    return Change(
+        case=case,
+        metric=metric.name,
+        ratio=ratio.interval.value,
+        ci_low=ratio.interval.low,
+        ci_high=ratio.interval.high,
+        verdict=ratio.verdict,
+        value=ratio.operands.new,
+        against=against,
+        against_value=ratio.operands.old,
+        trials=ratio.count,
+        note="; ".join([*remarks, *bad_trials]),
+        basis=ratio.operands.basis,
+        rounds_needed=ratio.needed,
+        remark="; ".join(remarks),
+        doubt=ratio.doubt,
+        own_figures=ratio.operands.own,
+    )

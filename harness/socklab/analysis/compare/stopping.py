@@ -7,20 +7,20 @@ repeating cannot turn noise into a verdict.
 import math
 from collections.abc import Sequence
 
-from socklab.analysis import flaws
 from socklab.analysis.cases import Baseline, baseline_of, by_case, rounds
-from socklab.analysis.compare.verdicts import Rules, baseline_rounds, paired_logs
-from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Estimate, logs
+from socklab.analysis.compare.evidence import Paired
+from socklab.analysis.compare.pairs import against_baseline, has_gaps
+from socklab.analysis.statistics import ALPHA, Estimate, Rules, logs
 from socklab.results.trial import TrialRow
 from socklab.workloads import headline_metrics
 
-FEWEST_ROUNDS = 5
+FEWEST_ROUNDS = 5  # fewer rounds too often agree by luck
 
 
 def too_wide(rows: Sequence[TrialRow], baseline: Baseline, precision: float) -> set[str]:
     """The cases whose ratio to the baseline is not yet known to within `precision` (0.02 is 2% either way).
 
-    The interval is the one that `compare` will print for the workload's first headline metric. Where there
+    The interval is that of the rounds in `compare`, for the workload's first headline metric. Where there
     is no baseline to compare with, it is that of the case's own figure. Call this after whole rounds only.
     A case that has measured nothing does not keep the run going.
     """
@@ -34,11 +34,11 @@ def too_wide(rows: Sequence[TrialRow], baseline: Baseline, precision: float) -> 
         against = baseline_of(case, baseline)
         if case in compared:
             continue
-        divisors = baseline_rounds(cases[case], cases.get(against, []), metrics[case][0])
-        paired = paired_logs(own, divisors) if case != against else []
+        evidence = against_baseline(cases[case], cases.get(against, []), metrics[case][0])
+        paired = evidence.logs().differences() if case != against and isinstance(evidence, Paired) else []
         if not (values := paired or logs(value for value in own.values() if value > 0)):
             continue
-        rules = Rules(ALPHA / comparisons if paired else ALPHA, SMALLEST_EFFECT, adaptive=True)
+        rules = Rules(ALPHA / comparisons if paired else ALPHA, adaptive=True)
         if len(values) < FEWEST_ROUNDS or (rules.margin(Estimate.of(values)) or 0) > math.log1p(precision):
             wide.add(case)
     return wide
@@ -53,6 +53,6 @@ def without_figures(rows: Sequence[TrialRow]) -> list[str]:
     for case, trials in by_case(rows).items():
         first = headline_metrics(trials[0]["workload"])[0]
         zero = any(value <= 0 for value in rounds(trials, first).values())
-        if zero or flaws.with_status(trials, "failed") or flaws.without_value(trials, first):
+        if zero or has_gaps(trials, first):
             found.append(case)
     return found

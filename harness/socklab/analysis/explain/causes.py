@@ -6,20 +6,20 @@ from operator import itemgetter
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
+from socklab.analysis.compare.evidence import by_round, by_trial
 from socklab.analysis.explain.observations import Observation
 from socklab.analysis.explain.signals import SIGNALS, Reading, Signal
-from socklab.analysis.statistics import Estimate
+from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval, Rules, differs
 from socklab.results.units import show
 
 Outcome = Literal["worse", "better", "both"] | None
 """How the case came out. It is None if no verdict says that it differs."""
 Trials = Sequence[Observation]
 
-_ALPHA = 0.001
-"""Some tens of signals are tried for each case."""
+_RULES = Rules(ALPHA / len(SIGNALS))
+"""Every signal is tried for each case (Bonferroni)."""
 _TELLING = 0.4
 """A signal that accounts for less of the difference comes after all that account for more."""
-_NEGLIGIBLE = 0.05
 _DOUBT = 2
 """How much larger a change must be where the figures themselves are not known to differ."""
 _SMALL, _SMALL_FLOOR = 0.01, 0.1
@@ -74,7 +74,7 @@ def _ranked(these: Trials, others: Trials, outcome: Outcome, paired: bool, small
         )
         share = _share_explained(signal, change, these, others)
         # Without an outcome, it may be a share of mere scatter.
-        if outcome and share < _NEGLIGIBLE and not small:
+        if outcome and share < SMALLEST_EFFECT and not small:
             continue
         # What is better in a worse case did not make it worse. A slower stream also queues less.
         if outcome == ("better" if rose else "worse") and not signal.either_way:
@@ -117,19 +117,13 @@ def _differs(new: dict[int, float], old: dict[int, float], floor: float, paired:
     """Either a t-test is very sure, or no trial of one side comes near any of the other."""
     if abs(median(new.values()) - median(old.values())) < floor:
         return False
-    gap = max(min(new.values()) - max(old.values()), min(old.values()) - max(new.values()))
     near = floor / 2 if min(len(new), len(old)) > 3 else floor
     if small:  # so low a floor says nothing of what is near
         near = max(floor, *(max(side.values()) - min(side.values()) for side in (new, old)))
-    if gap >= near:
-        return True
-    rounds = sorted(new.keys() & old.keys())
-    if paired and len(rounds) > 1:
-        change = Estimate.of([new[each] - old[each] for each in rounds])
-    else:
-        change = Estimate.of([*new.values()]).minus(Estimate.of([*old.values()]))
-    margin = change.margin(_ALPHA)
-    return margin is not None and abs(change.mean) > margin
+    low, high = by_trial(new, old).extremes()
+    evidence = by_round(new, old) if paired else by_trial(new, old)
+    apart = differs(Interval(min(low, high, key=abs), low, high), near)
+    return apart or differs(_RULES.interval(evidence.difference(_RULES)))
 
 
 def _share_explained(signal: Signal, change: float, these: Trials, others: Trials) -> float:
@@ -137,7 +131,7 @@ def _share_explained(signal: Signal, change: float, these: Trials, others: Trial
     if signal.scale == "sign" and signal.cost_ns is None:
         return 1
     gaps, delays = _typical(lambda seen: seen.gap_ns, these, others), _typical(_delay_ns, these, others)
-    fixed_rate = max(gaps) < 1.05 * min(gaps) and min(delays) > 0
+    fixed_rate = max(gaps) < (1 + SMALLEST_EFFECT) * min(gaps) and min(delays) > 0
     slow, fast = sorted(delays if fixed_rate or signal.scale == "delay" else gaps, reverse=True)
     change_ns = change * (slow if signal.scale == "share" else signal.cost_ns or 1)
     return min(1, change_ns / (slow - fast)) if slow > fast else 1

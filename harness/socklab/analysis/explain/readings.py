@@ -5,7 +5,7 @@ from socklab.results.metrics import COSTED_ROLES
 
 _BUSY = 0.85
 _LEAST_QUEUED_SEGMENTS = 6
-_STANDING_QUEUE_NS = 2_000_000
+_LASTING_QUEUE_NS = 2_000_000
 _HELD_UP = 0.1
 FULL_BUFFER = 0.8
 _HEADER_BYTES = 66
@@ -181,8 +181,8 @@ def share_of_send_buffer(least: float, seen: Observation) -> float | None:
 
 
 def _fills_path(seen: Observation) -> bool:
-    """Whether a stream kept a queue standing, and no window or buffer held it up."""
-    if seen.delay_ns or not seen.sources or (queued_ns(seen) or 0) < _STANDING_QUEUE_NS:
+    """Whether a stream kept a queue filled, and no window or buffer held it up."""
+    if seen.delay_ns or not seen.sources or (queued_ns(seen) or 0) < _LASTING_QUEUE_NS:
         return False
     held = (limited("receive_window", seen), limited("send_buffer", seen))
     return max(share or 0 for share in held) < _HELD_UP and not share_of_send_buffer(FULL_BUFFER, seen)

@@ -11,14 +11,12 @@ from typing import Any, Literal
 
 from socklab.analysis.differences import Difference, differences
 from socklab.analysis.history.series import Night, Series, trend_basis
-from socklab.analysis.history.steps import SHORT_HISTORY, Flattered, Shift, find_steps
-from socklab.analysis.statistics import SMALLEST_EFFECT, Interval, from_logs
+from socklab.analysis.history.shifts import SHORT_HISTORY
+from socklab.analysis.history.steps import Shift, Suspect, find_steps
+from socklab.analysis.statistics import DEVIATIONS, MEDIAN_TO_MEAN, SMALLEST_EFFECT, Interval, Verdict
 from socklab.errors import StoreError
 from socklab.results.folder import read_manifest
 
-_MEDIAN_95 = 1.96 * math.sqrt(math.pi / 2)  # levels are medians, which scatter more than means
-
-Verdict = Literal["better", "worse", "inconclusive"]
 State = Literal["new", "open", "accepted", "recovered", "improved"]
 
 
@@ -120,7 +118,7 @@ def find_change_points(
     beginnings = sorted(series.nights[0].started for series in watched)
     points = []
     for series in watched:
-        flattered, last = _flattery(series, effect), len(series.nights) - 1
+        suspect, last = _suspicion(series, effect), len(series.nights) - 1
         steps = find_steps(
             series.logs,
             series.errors,
@@ -128,15 +126,15 @@ def find_change_points(
             family=[bisect_right(beginnings, night.started) for night in series.nights],
             versions=[night.version for night in series.nights],
             worse=_worse(series),
-            flattered=flattered,
+            suspect=suspect,
         )
         regressions = [step for step in steps if _worse(series) * (step.after - step.before) > 0]
         covered = {each.covered(series, regressions): each for each in reversed(accepted)}
         for step, end in zip(steps, [*(step.first for step in steps[1:]), last + 1], strict=False):
             before, after = (_without(series.offset, math.exp(level)) for level in (step.before, step.after))
-            ratio = from_logs(step.after - step.before, _MEDIAN_95 * step.error)
+            ratio = Interval.around(step.after - step.before, DEVIATIONS * MEDIAN_TO_MEAN * step.error).exp()
             fresh = step.found == last and series.latest == series.nights[last]
-            gain: Verdict = "inconclusive" if flattered(step.first, step.first) else "better"
+            gain: Verdict = "inconclusive" if suspect(step.first, step.first) else "better"
             beside = changed(series.nights[step.last_before], series.nights[step.first])
             point = ChangePoint(
                 series=series,
@@ -171,7 +169,7 @@ def _state(regression: Shift, accepted: bool, fresh: bool) -> State:
     return "accepted" if accepted else "new" if fresh else "open"
 
 
-def _flattery(series: Series, effect: float) -> Flattered:
+def _suspicion(series: Series, effect: float) -> Suspect:
     """Lost messages, a missed rate, errors and misses can all lower a delay or raise a rate."""
 
     @cache
@@ -179,11 +177,11 @@ def _flattery(series: Series, effect: float) -> Flattered:
         nights = slice(max(first - SHORT_HISTORY, 0), first)
         return median_low(series.degraded[nights]), median(series.served[nights])
 
-    def flattered(night: int, first: int) -> bool:
+    def suspect(night: int, first: int) -> bool:
         degraded, served = usual(first)
         return series.degraded[night] > degraded or series.served[night] * (1 + effect) < served
 
-    return flattered
+    return suspect
 
 
 def _without(offset: float, value: float) -> float:

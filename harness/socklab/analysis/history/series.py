@@ -13,6 +13,7 @@ from socklab.analysis import flaws
 from socklab.analysis.cases import by_case, identities
 from socklab.analysis.differences import host_pair, version_of
 from socklab.analysis.figures import ALL_TRIALS, MEAN_TRIAL, MEDIAN_TRIAL, combine, weights_of
+from socklab.analysis.statistics import MEDIAN_TO_MEAN, logs, robust_deviation
 from socklab.errors import StoreError
 from socklab.results import StoredRun
 from socklab.results.folder import read_manifest, run_folders
@@ -38,9 +39,6 @@ SERVED = Metric(
 
 #: The trends that are in no trial's row, by name.
 DERIVED = {metric.name: metric for metric in (CAPACITY, SERVED)}
-
-# Turns the median absolute deviation of n normal values into the standard error of their median, times √n.
-_MAD_TO_ERROR = 1.4826 * math.sqrt(math.pi / 2)
 
 
 class Night(NamedTuple):
@@ -200,9 +198,7 @@ def add_run(
 
 def level_of(trials: Sequence[float]) -> tuple[float, float]:
     """The median, which one disturbed trial cannot move, and the standard error of its logarithm."""
-    centre = median(trials)
-    spread = median([abs(math.log(value / centre)) for value in trials])
-    return centre, _MAD_TO_ERROR * spread / math.sqrt(len(trials))
+    return median(trials), MEDIAN_TO_MEAN * robust_deviation(logs(trials)) / math.sqrt(len(trials))
 
 
 def run_level(

@@ -16,23 +16,12 @@ from socklab.analysis.history.recurrences import QUIET, Recurrence, find_recurre
 from socklab.analysis.history.shifts import (
     SHORT_HISTORY,
     WINDOW,
-    best_splits,
+    best_split,
     clipped_squares,
     deviations,
-    reach,
     shift_error,
 )
-from socklab.analysis.statistics import SMALLEST_EFFECT
-
-__all__ = [
-    "SHORT_HISTORY",
-    "WINDOW",
-    "Flattered",
-    "Shift",
-    "find_steps",
-    "reach",
-    "scatter_between_nights",
-]
+from socklab.analysis.statistics import SMALLEST_EFFECT, Interval, differs
 
 # The test is repeated every night, on noise with heavy tails, so its threshold lies far beyond that of a
 # single test. tests/analysis/test_simulations.py holds the error rates that these values give.
@@ -43,9 +32,8 @@ _ERRATIC_NIGHTS = 3  # so many bad nights in a row are no accident, however they
 _BEYOND_DOUBT = math.log(2)  # a few wild nights must not excuse one that is twice as bad as all of them
 _SUDDEN = 2 / 3  # of a step, shown by its first two nights; in the middle of a drift they show half
 _ENDS = (5, 10, 30)  # the nights at each end of a level: few show a fast drift, and many a small one
-_NIGHTS_AHEAD = 2 * WINDOW  # the nights whose splits are computed together
 
-Flattered = Callable[[int, int], bool]
+Suspect = Callable[[int, int], bool]
 """Whether a night (the first argument) may look too good beside those before a step (the second)."""
 
 
@@ -83,10 +71,9 @@ class _Replay:
     families: Sequence[int]
     versions: Sequence[str]
     worse: int
-    flattered: Flattered
+    suspect: Suspect
     levels: list[_Level] = field(default_factory=list)
     recurrences: list[Recurrence] = field(default_factory=list)
-    splits: dict[tuple[int, int], int] = field(default_factory=dict)
 
     @property
     def start(self) -> int:
@@ -146,7 +133,7 @@ class _Replay:
         """A regression that comes and goes ends only when it has stayed away."""
         if self.recurrences and not (last := self.recurrences[-1]).ended:
             nights = range(night + 1 - QUIET, night + 1)
-            quiet = [signed[each] - last.before for each in nights if not self.flattered(each, last.first)]
+            quiet = [signed[each] - last.before for each in nights if not self.suspect(each, last.first)]
             gone = len(quiet) == QUIET and max(quiet) < (last.after - last.before) / 2
             last.ended = night if gone and median(quiet) < self.smallest else None
         else:
@@ -183,7 +170,8 @@ class _Replay:
                 # So few nights may scatter little by chance. The changes from night to night know better.
                 nights = self.values[max(self.start, night - WINDOW) : night + 1]
                 jitter = clipped_squares([b - a for a, b in pairwise(nights)]) / (2 * len(nights) - 2)
-                if shift >= self.threshold(night) * math.sqrt(math.pi * jitter / count):
+                error = math.sqrt(math.pi * jitter / count)
+                if differs(Interval.around(shift, self.threshold(night) * error)):
                     return self.placed(step, old, new), old
         return None
 
@@ -196,11 +184,8 @@ class _Replay:
         return step
 
     def best_split(self, night: int) -> int:
-        if (self.start, night) not in self.splits:
-            nights = range(night, min(night + _NIGHTS_AHEAD, len(self.values)))
-            found = best_splits(self.values, self.start, nights)
-            self.splits |= {(self.start, last): first for last, first in found.items()}
-        return self.splits[self.start, night]
+        begin = max(self.start, night + 1 - WINDOW)
+        return begin + best_split(self.values[begin : night + 1])
 
     def test(self, old: range, new: range) -> Shift | None:
         """The step between these nights, if they confirm it."""
@@ -210,7 +195,8 @@ class _Replay:
         step, threshold = self.measure(old, new, self.earlier), self.threshold(new[-1])
         if self.kept_share(step, new[-1]) < 1 / 2 and abs(self.values[new[-1]] - step.before) < _SINGLE_NIGHT:
             return None
-        return step if shift >= threshold * step.error or self.beyond_scatter(old, new) else None
+        shown = differs(Interval.around(shift, threshold * step.error))
+        return step if shown or self.beyond_scatter(old, new) else None
 
     def beyond_scatter(self, old: range, new: range) -> bool:
         """Whether every new night is so bad that the scatter of an erratic history cannot hide it."""
@@ -228,7 +214,7 @@ class _Replay:
         target = step.before
         if self.levels and self.is_regression(step):
             last = self.levels[-1].step
-            if not self.is_regression(last) and self.flattered(step.first - 1, last.first):
+            if not self.is_regression(last) and self.suspect(step.first - 1, last.first):
                 target = last.before  # the gain was not real, so to lose it is no regression
         known = [*self.earlier, *self.residuals(old)][-WINDOW:]
         self.levels.append(_Level(step, old, self.earlier, known, target))
@@ -245,7 +231,7 @@ class _Replay:
         if night == step.first + 1:
             return True
         new = range(max(step.first, night + 1 - WINDOW), night + 1)
-        if self.is_regression(step) and 2 * sum(self.flattered(each, step.first) for each in new) >= len(new):
+        if self.is_regression(step) and 2 * sum(self.suspect(each, step.first) for each in new) >= len(new):
             return False
         shift, error = self.shift(level.old, new), self.measure(level.old, new, level.earlier).error
         return shift < _NOISE * error or shift + error < self.smallest
@@ -265,7 +251,7 @@ class _Replay:
                 continue
             target = level.target - self.corrections(self.levels[place + 1 :])
             if level.ended_in or self.is_back(target, step, night):
-                sound = [self.values[each] for each in nights if not self.flattered(each, step.first)]
+                sound = [self.values[each] for each in nights if not self.suspect(each, step.first)]
                 back = self.worse * (median(sound) - target) < self.smallest if sound else level.ended_in
                 level.ended_in = count if back else None
 
@@ -283,7 +269,7 @@ class _Replay:
 
     def is_back(self, target: float, step: Shift, night: int) -> bool:
         near = self.worse * (self.values[night] - target) < self.smallest
-        return near and not self.flattered(night, step.first)
+        return near and not self.suspect(night, step.first)
 
     def kept_share(self, step: Shift, night: int) -> float:
         """How much of the step this night shows."""
@@ -319,7 +305,7 @@ def find_steps(
     family: int | Sequence[int] = 1,
     versions: Sequence[str] = (),
     worse: int = 1,
-    flattered: Flattered = lambda night, first: False,
+    suspect: Suspect = lambda night, first: False,
 ) -> list[Shift]:
     """The steps in `values`, whose standard errors from their own trials are `errors`.
 
@@ -330,7 +316,7 @@ def find_steps(
     """
     errors, versions = errors or [0.0] * len(values), versions or [""] * len(values)
     families = [family] * len(values) if isinstance(family, int) else family
-    return _Replay(values, errors, math.log1p(effect), families, versions, worse, flattered).steps()
+    return _Replay(values, errors, math.log1p(effect), families, versions, worse, suspect).steps()
 
 
 def scatter_between_nights(values: Sequence[float]) -> tuple[float, int]:
