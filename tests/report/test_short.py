@@ -61,7 +61,8 @@ def test_quickstart_prints_at_most_35_lines(tmp_path):
 def test_a_sweep_of_64_cases_prints_its_best_and_worst_in_at_most_50_lines(tmp_path, tail):
     settings = product(["tcp", "udp"], ["block", "spin"], range(64, 80))
     names = [f"transport={a} wait={b} size={c}{tail}" for a, b, c in settings]
-    run = sweep(tmp_path, names, budget={"rtt_p50": "< 2us"})
+    batch = {n: {"baseline_figures": {"rtt_p50_ns": 6700}} for n in range(32, 64)}
+    run = sweep(tmp_path, names, batch, budget={"rtt_p50": "< 2us"})
     text = show(run)
     assert len(text.splitlines()) + ADDED_BY_RUN <= 50
     assert max(map(len, text.splitlines())) <= 100
@@ -80,8 +81,16 @@ def test_the_answer_the_picture_and_the_table_show_one_ratio(tmp_path):
     text = show(stored(tmp_path, [*rounds("a", 8000, 6), *fast, *rounds("c", 4000, 6)]))
     in_answer = re.search(r"([\d.]+)× faster than", flat(text))[1]
     in_picture = re.search(r"\n  b .* ([\d.]+)× faster", text)[1]
-    best, *_ = table_rows(text)
+    best, _, baseline = table_rows(text)
     assert (best[0], best[-1], in_picture) == ("b", f"{in_answer}× faster", in_answer)
+    assert float(baseline[2]) / float(best[2]) == pytest.approx(float(in_answer), rel=0.005)
+
+
+def test_a_ratio_to_a_baseline_that_was_measured_again_has_its_figures_beside_it(tmp_path):
+    again = rounds("b", 2000, baseline_figures={"rtt_p50_ns": 6000})
+    best, other, _ = table_rows(show(stored(tmp_path, [*rounds("a", 8000), *again, *rounds("c", 4000)])))
+    assert (best[-2], other[-2:]) == ("3.00× faster", ["2.00× faster", "-"])
+    assert [*map(float, re.findall(r"([\d.]+) µs", best[-1]))] == pytest.approx([2, 6], rel=0.005)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ def test_the_latency_table_gives_figures_ratios_and_intervals(tmp_path):
 def test_a_ratio_that_may_be_noise_is_marked(tmp_path):
     noisy = [trial("b", n, spread(mean)) for n, mean in enumerate([10_000, 30_000, 14_000])]
     text = render(stored(tmp_path, [*rounds("a", 20_000), *noisy, *rounds("c", 200_000)]))
-    assert cells(text, "b")[5].endswith("× faster?")
+    assert cells(text, "b")[5] == "1.38× faster?"
+    assert cells(text, "b", "The mean and the jitter")[0] == "1.11× faster?"
     assert "may be noise" in text
     assert cells(text, "c")[5] == "9.99× slower"  # the quotient of the two figures, each from a histogram
 

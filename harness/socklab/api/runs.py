@@ -74,7 +74,7 @@ class Run:
         """A row for each case: its status, its figures over all measured trials, and its verdicts.
 
         Delays are of all messages together, and counts are totals. The `<metric>_ratio` of a verdict is that
-        of `socklab.compare`, which pairs the trials round by round.
+        of `socklab.compare`.
         """
         return self._summary.frame()
 

@@ -1,5 +1,6 @@
 """The sentences that open every view of a run: what it found, what failed and what needs attention."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from socklab.analysis.compare.changes import Change
@@ -62,7 +63,7 @@ def _finding(group: Sequence[Ranking]) -> str:
         return _figures(group)
     if main.one_baseline and main.judged("better"):
         return _leader(main, others)
-    text = _withheld(main) or (_no_leader(main) if main.one_baseline else _tally(main))
+    text = _doubted_gain(main) or (_no_leader(main) if main.one_baseline else _tally(main))
     for other in others:
         news = [] if main.judged("better") else other.judged("better")
         if news := news or ([] if _decided(main) else other.judged("worse")[::-1]):
@@ -92,13 +93,12 @@ def _leader(main: Ranking, others: Sequence[Ranking]) -> str:
     return text
 
 
-def _withheld(main: Ranking) -> str | None:
+def _doubted_gain(main: Ranking) -> str | None:
     """A gain whose interval is clear of the baseline, but which bad trials keep from being called better."""
     for change in [] if _decided(main) else main.changes:
-        for note in change.note.split("; "):
-            if note.startswith("not called better"):
-                size = f"{_than(change)} {quoted(change.against)} in {main.metric.title}"
-                return f"{quoted(change.case)} measured {size} ({_sureness(change)}), but is {note}"
+        if change.doubt and gain(change) >= math.log1p(SMALLEST_EFFECT):
+            size = f"{_than(change)} {quoted(change.against)} in {main.metric.title} ({_sureness(change)})"
+            return f"{quoted(change.case)} measured {size}, but is not called better, because {change.doubt}"
     return None
 
 

@@ -18,6 +18,9 @@ Getter = Callable[[CaseSummary], float | None]
 CASE = Column("case", text=True)
 
 _BASELINE = "baseline"
+_OPERANDS_NOTE = (
+    '"Ratio of" has the figures of the trials that were compared, where those are not all of them.'
+)
 
 
 @dataclass(frozen=True)
@@ -101,21 +104,33 @@ def words(heading: str, get: Callable[[CaseSummary], str | None], *, note: str =
     return fill
 
 
-def headline_change(summary: Summary, case: CaseSummary) -> Change | None:
+def headline_change(case: CaseSummary) -> Change | None:
     """The case against its baseline in its workload's first headline metric, as the answer has it."""
-    return _change(summary, case, headline_metrics(case.workload)[0])
+    return _change(case, headline_metrics(case.workload)[0])
 
 
-def headline_ratio(summary: Summary, cases: Cases) -> Filled | None:
+def headline_ratio(_: Summary, cases: Cases) -> Filled | None:
     """The ratios that the answer and the picture show."""
     (metric, *others) = dict.fromkeys(headline_metrics(case.workload)[0] for case in cases)
     delay = metric.unit == "ns" and not others  # a table has several delays, and the rate stands beside this
     heading = f"{statistic_of(metric)}\nvs baseline" if delay else "vs baseline"
-    return _ratios(heading, cases, [headline_change(summary, case) for case in cases])
+    return _ratios(heading, cases, [headline_change(case) for case in cases])
+
+
+def headline_operands(summary: Summary, cases: Cases) -> Filled | None:
+    """The two figures of each ratio that is not the quotient of the table's own."""
+
+    def get(case: CaseSummary) -> str | None:
+        if (change := headline_change(case)) is None or change.own_figures:
+            return None
+        unit = METRICS[change.metric].unit
+        return f"{show(change.value, unit)} vs {show(change.against_value, unit)}"
+
+    return words("ratio of", get, note=_OPERANDS_NOTE)(summary, cases)
 
 
 def vs_baseline(metric: Metric, heading: str) -> Field:
-    return lambda summary, cases: _ratios(heading, cases, [_change(summary, case, metric) for case in cases])
+    return lambda _, cases: _ratios(heading, cases, [_change(case, metric) for case in cases])
 
 
 def statistic_of(metric: Metric) -> str:
@@ -123,12 +138,8 @@ def statistic_of(metric: Metric) -> str:
     return metric.title.rpartition(" ")[2]
 
 
-def _change(summary: Summary, case: CaseSummary, metric: Metric) -> Change | None:
-    """Cases of different workloads have no ratio."""
-    if case.baseline is None or case.baseline.workload != case.workload:
-        return None
-    key = case.name, metric.name
-    change = summary.changes().get(key) or summary.changes(metric.name).get(key)
+def _change(case: CaseSummary, metric: Metric) -> Change | None:
+    change = case.change(metric)
     return change if change and change.trials else None
 
 
@@ -199,7 +210,7 @@ def case_table(
 
 
 def _why_unmeasured(case: CaseSummary) -> Cell:
-    """The status and the start of its reason. The list of problems has the whole reason."""
+    """The status and the start of its reason. The notices have the whole reason."""
     reason = next((row["reason"] for row in case.rows if row["status"] == case.status and row["reason"]), "")
     cause = reason.partition(". ")[0].partition("; ")[0].rstrip(".")
     return Cell(f"{case.status}: {cause}" if cause else case.status, outcome_cell(case.status).tone)

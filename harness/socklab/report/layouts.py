@@ -11,6 +11,7 @@ from socklab.report.fields import (
     Filled,
     computed,
     figure,
+    headline_operands,
     headline_ratio,
     per_second,
     published_figure,
@@ -34,6 +35,7 @@ _DELAY_SCALE = "rtt_p50"
 _PUBLISHED_ROW = words(
     "name in\nthe source", lambda case: case.reference.get("row") and str(case.reference["row"])
 )
+_RATIO: list[Field] = [headline_ratio, headline_operands]
 _LOSS = unless_zero("loss_ratio")
 _CPU_NOTE = "CPU is the role's own CPU time, as a share of all the CPUs of its host."
 _SATURATED_PERCENT = 85
@@ -57,7 +59,7 @@ def _ratios(name: str, heading: str) -> list[Field]:
 
 def _headline(name: str) -> list[Field]:
     """The ratio in the workload's headline metric, which has this name, and the published one."""
-    return [headline_ratio, published_vs_baseline(METRICS[name])]
+    return [*_RATIO, published_vs_baseline(METRICS[name])]
 
 
 def _cpu(**names: str) -> list[Field]:
@@ -156,14 +158,14 @@ _LATENCY: Layout = {
         *_round_trips("mean", "p50", "p99"),
         _JITTER,
         figure(_RATE, "round\ntrips/s"),
-        headline_ratio,
+        *_RATIO,
         *_SERVICE,
     ],
     "The mean and the jitter against the baseline": [*_MEAN_RATIOS, *_JITTER_RATIOS],
 }
 #: The published studies of loopback compare means, so their main table does too.
 _LOOPBACK: Layout = {
-    "Round-trip latency": [*_round_trips("mean", "p50", "p99"), headline_ratio, *_MEAN_RATIOS, *_SERVICE],
+    "Round-trip latency": [*_round_trips("mean", "p50", "p99"), *_RATIO, *_MEAN_RATIOS, *_SERVICE],
     "Rate and jitter": [figure(_RATE, "round\ntrips/s"), _JITTER, *_JITTER_RATIOS],
 }
 _PACED: Layout = {
@@ -171,7 +173,7 @@ _PACED: Layout = {
         figure("offered_per_s", "requests/s"),
         figure(_RATE, "replies/s"),
         *_round_trips("p50", "p99", "p999", "max"),
-        headline_ratio,
+        *_RATIO,
         unless_zero("unsent"),
         *_SERVICE,
     ],
@@ -180,7 +182,7 @@ _PACED: Layout = {
     ),
 }
 _UNDER_LOAD: Layout = {
-    "Latency under load": [*_beside_idle("p50"), *_beside_idle("p99"), headline_ratio, _LOSS, *_REPLIES],
+    "Latency under load": [*_beside_idle("p50"), *_beside_idle("p99"), *_RATIO, _LOSS, *_REPLIES],
     "The background load": [
         words("workload", lambda case: case.setting("background")),
         figure("background_goodput", "goodput"),

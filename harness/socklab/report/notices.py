@@ -100,7 +100,7 @@ def _noise_bears(summary: Summary, rows: list[TrialRow]) -> bool:
         if 2 * noisy > len(summary.by_name[name].measured):
             return True
     names = {row["case"] for row in rows}
-    changes = [change for case in summary.cases if (change := headline_change(summary, case))]
+    changes = [change for case in summary.cases if (change := headline_change(case))]
     undecided = [change for change in changes if change.verdict == "inconclusive"]
     return not changes or any(names & {change.case, change.against} for change in undecided)
 

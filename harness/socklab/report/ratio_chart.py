@@ -12,7 +12,7 @@ from socklab.analysis.ranking import Ranking, gain, gain_bounds, rankings
 from socklab.analysis.summary import Summary
 from socklab.report.ratio_text import change_text, interval_text, ratio_words
 from socklab.report.table import Tone, outcome_cell, printable, wrap
-from socklab.report.wording import quoted
+from socklab.report.wording import best_and_worst, listed, quoted
 from socklab.results.units import MISSING
 
 MOST_ROWS = 40
@@ -110,11 +110,8 @@ class Panel:
     @property
     def note(self) -> str:
         shown, total = len(self.marks), len(self.ranking.changes)
-        return (
-            f"These are the {shown // 2} best and the {shown // 2} worst of {total:,} ratios."
-            if shown < total
-            else ""
-        )
+        ends = listed(best_and_worst(shown // 2))
+        return f"These are {ends} of {total:,} ratios." if shown < total else ""
 
 
 def panels(summary: Summary, most: int = MOST_ROWS, *, first_metric: bool = False) -> list[Panel]:

@@ -1,6 +1,5 @@
 """The tables of a run, in the order in which they are read."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -25,7 +24,6 @@ from socklab.workloads import stored_workload
 Section = Callable[[Summary], Iterable[Table | None]]
 
 _MOST_BASELINES_NAMED = 8
-_BAD_TRIALS = re.compile(r"(^|; )\d+ of \d+ trials (failed|degraded) \([^)]*\)")
 _OF_EACH_AGENT = [METRICS[n] for n in ("sent", "received", "lost", "messages_per_s", "goodput", "rtt_p99")]
 
 
@@ -88,19 +86,19 @@ def verdicts(summary: Summary) -> Iterable[Table]:
         notes = [f"The baselines are: {'; '.join(bases)}."] if 1 < len(bases) <= _MOST_BASELINES_NAMED else []
         notes += [REMEASURED] if any(row.get("baseline_figures") for row in summary.run.rows) else []
         title = f"Against {against}, round by round"
-        bare = [replace(change, note="") if change.note else change for change in changes]
+        bare = [replace(change, note="") for change in changes]
         yield changes_table(title, bare, [*_remarks(changes), *notes], round_s=round_seconds(summary.run))
 
 
 def _remarks(changes: Iterable[Change]) -> list[str]:
     """Each note of the verdicts once, with the cases that have it.
 
-    The list of problems already has the bad trials, and the table shows that one trial gives no interval.
+    The notices already have the bad trials, and the table shows that one trial gives no interval.
     """
     cases: dict[str, dict[str, None]] = {}
     for change in changes:
-        if change.trials > 1 and (note := _BAD_TRIALS.sub("", change.note).removeprefix("; ")):
-            cases.setdefault(note, {})[change.case] = None
+        if change.trials > 1 and change.remark:
+            cases.setdefault(change.remark, {})[change.case] = None
     return [f"{'; '.join(names)}: {note}" for note, names in cases.items()]
 
 

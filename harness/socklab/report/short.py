@@ -14,14 +14,14 @@ from socklab.report.layouts import fairness, layouts_of, saturation
 from socklab.report.notices import NOISE, Notice, status_notices, warnings_of
 from socklab.report.ratio_chart import terminal_chart
 from socklab.report.table import Table, paragraph, terminal_width, wrap
-from socklab.report.wording import listed
+from socklab.report.wording import best_and_worst, listed
 from socklab.workloads import headline_metrics
 
 _MOST_LINES = 45
 """With the paths that `run` adds, this fills one tall window."""
 _FEW_CASES = 20
 """A study of this size is read row by row, so all its cases are shown."""
-_ENDS = range(_FEW_CASES // 2, 1, -1)
+_ENDS = range(_FEW_CASES // 2, 0, -1)
 """How many of the best cases, and of the worst, are tried in turn until the text fits."""
 
 #: What a ranking does not show. The case that has the most of each keeps its row, wherever it ranks.
@@ -45,7 +45,7 @@ def short_text(summary: Summary) -> str:
             opening,
             *terminal_chart(summary, width, 2 * ends),
             *(table.terminal() for table in without_repeated_notes([*_tables(summary, ends)])),
-            "\n".join([*_notice_lines(notices, ends // 2, width), *wrap(_rest(summary), width)]),
+            "\n".join([*_notice_lines(notices, (ends + 1) // 2, width), *wrap(_rest(summary), width)]),
         ]
         text = "\n\n".join(parts)
         if len(text.splitlines()) <= _MOST_LINES:
@@ -60,7 +60,7 @@ def _tables(summary: Summary, ends: int) -> Iterable[Table]:
     if summary.searches:
         yield _capacities(summary, ends)
     for layout, cases in layouts_of(summary):
-        shown, reasons = _troubled(cases) if summary.searches else _chosen(summary, cases, ends)
+        shown, reasons = _troubled(cases) if summary.searches else _chosen(cases, ends)
         title, fields = next(iter(layout.items()))
         if shown and (table := case_table(title, fields, summary, shown, main=True)):
             if len(shown) < len(cases):
@@ -73,15 +73,15 @@ def _capacities(summary: Summary, ends: int) -> Table:
     if len(ranked) <= 2 * ends:
         return sections.capacity_table(ranked)
     table = sections.capacity_table([*ranked[:ends], *ranked[-ends:]])
-    table.notes.insert(0, f"These are the {ends} best and the {ends} worst of {len(ranked):,} cases.")
+    table.notes.insert(0, f"These are {listed(best_and_worst(ends))} of {len(ranked):,} cases.")
     return table
 
 
-def _chosen(summary: Summary, cases: Cases, ends: int) -> tuple[list[CaseSummary], list[str]]:
+def _chosen(cases: Cases, ends: int) -> tuple[list[CaseSummary], list[str]]:
     """The cases that get a row, in their order, and the words for how they were chosen."""
-    shown, reasons = [], [f"the {ends} best", f"the {ends} worst"]
+    shown, reasons = [], best_and_worst(ends)
     for own in by_workload(case for case in cases if case.measured).values():
-        ranked = sorted(own, key=lambda case: _merit(summary, case), reverse=True)
+        ranked = sorted(own, key=lambda case: _merit(case), reverse=True)
         kept = {*ranked[:ends], *ranked[-ends:]}
         baselines = {case.baseline for case in kept if case.baseline in own} - kept
         reasons += ["the baseline" + "s" * (len(baselines) > 1)] if baselines else []
@@ -96,9 +96,9 @@ def _chosen(summary: Summary, cases: Cases, ends: int) -> tuple[list[CaseSummary
     return [*shown, *unmeasured], list(dict.fromkeys(reasons))
 
 
-def _merit(summary: Summary, case: CaseSummary) -> tuple[bool, float, float]:
+def _merit(case: CaseSummary) -> tuple[bool, float, float]:
     """More is better. The ratio decides, as it does in the picture, and the figure where there is none."""
-    metric, change = headline_metrics(case.workload)[0], headline_change(summary, case)
+    metric, change = headline_metrics(case.workload)[0], headline_change(case)
     figure = case.figure(metric.column)
     turned = (figure or 0) * (1 if metric.direction == "higher" else -1)
     return figure is not None, gain(change) if change else 0, turned

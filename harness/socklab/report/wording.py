@@ -15,6 +15,10 @@ def listed(parts: Iterable[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def best_and_worst(count: int) -> list[str]:
+    return [f"the {count} {end}" if count > 1 else f"the {end}" for end in ("best", "worst")]
+
+
 def quoted(name: str) -> str:
     """A name may hold spaces and whole sentences, so it is set off from ours."""
     half = _LONGEST_NAME // 2

@@ -100,12 +100,6 @@ class StoredRun:
         """A table as a new DataFrame. A column that the run lacks is null."""
         return _frame(self.table(name, columns), columns)
 
-    def column(self, name: str) -> list[Any]:
-        return [row.get(name) for row in self.rows]
-
-    def rows_with(self, columns: Sequence[str]) -> list[TrialRow]:
-        return self.rows
-
     @cached_property
     def roles(self) -> "pd.DataFrame":
         return self.frame("roles")
