@@ -59,4 +59,8 @@ void write_marker() {
   os::write_output(std::as_bytes(std::span("\0socklab-agent-1\n"sv)));
 }
 
+void write_error(const std::exception& error) {
+  write_frame({{"type", "error"}, {"error", error.what()}, {"errno", errno_of(error)}});
+}
+
 }  // namespace socklab

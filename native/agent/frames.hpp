@@ -19,6 +19,7 @@ using Source = std::function<std::size_t(std::span<std::byte>)>;
 std::optional<Json> read_frame(const Source& source);
 // Safe from any thread. The blob is the concatenation of `pieces`.
 void write_frame(const Json& head, std::span<const std::span<const std::byte>> pieces = {});
+void write_error(const std::exception& error);
 // Marks where the login shell's output ends and frames begin.
 void write_marker();
 

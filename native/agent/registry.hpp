@@ -20,13 +20,13 @@ struct EngineRow {
 
 struct TransportRow {
   std::string_view name;  // a `transport`, "fast_path" or "preload"
-  std::unique_ptr<Transport> (*make)(const Link&);
+  std::unique_ptr<Transport> (*make)(const Hop&);
   void (*probe)() = nullptr;
 };
 
 template <class Kind>
-std::unique_ptr<Transport> make_as(const Link& link) {
-  return std::make_unique<Kind>(link);
+std::unique_ptr<Transport> make_as(const Hop& hop) {
+  return std::make_unique<Kind>(hop);
 }
 
 std::span<const EngineRow> engine_rows();
@@ -60,10 +60,10 @@ inline const EngineRow& find_engine(const Settings& settings) {
   return row;
 }
 
-inline std::unique_ptr<Transport> make_transport(const Link& link) {
-  const Settings& settings = link.settings;
+inline std::unique_ptr<Transport> make_transport(const Hop& hop) {
+  const Settings& settings = hop.settings;
   const auto make = [&](const std::string& name) {
-    return find_row(transport_rows(), "transport", name).make(link);
+    return find_row(transport_rows(), "transport", name).make(hop);
   };
   if (auto preloaded = settings.preload.empty() ? nullptr : make("preload")) return preloaded;
   throw_if(settings.fast_path && (settings.transport != "tcp" || settings.traits.connection_per_request),

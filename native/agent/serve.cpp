@@ -27,12 +27,12 @@ std::string text_of(const Json& frame, const char* key) {
 }
 
 // A setting that is neither this agent's nor declared as the controller's own would have no effect.
-void refuse_unknown_settings(const Json& link) {
-  Json unknown = link.at("settings");
+void refuse_unknown_settings(const Json& hop) {
+  Json unknown = hop.at("settings");
 #define SOCKLAB_ERASE(Type, key, fallback) unknown.erase(#key);
   SOCKLAB_SETTINGS(SOCKLAB_ERASE)
 #undef SOCKLAB_ERASE
-  for (const Json& key : link.value("controller_settings", Json::array()))
+  for (const Json& key : hop.value("controller_settings", Json::array()))
     unknown.erase(key.get<std::string>());
   for (const auto& setting : unknown.items())
     throw_if(!is_socket_option(setting.key()), "unknown_setting", setting.key());
@@ -88,8 +88,8 @@ void handle_frame(const Json& frame) {
   } else if (type == "unlock") {
     os::unlock_host();
   } else if (type != "renew") {
-    for (const char* hop : {"link", "backend"}) {
-      if (type == "prepare" && frame.contains(hop)) refuse_unknown_settings(frame[hop]);
+    for (const char* key : {"link", "backend"}) {
+      if (type == "prepare" && frame.contains(key)) refuse_unknown_settings(frame[key]);
     }
     throw_if(!handle_trial_frame(type, frame) && !handle_program_frame(type, frame), "frame_out_of_turn",
              type);
@@ -107,7 +107,7 @@ int serve(const char* launcher) {
     answer("hello", hello);
     while (const auto frame = read_frame(os::read_input)) handle_frame(*frame);
   } catch (const std::exception& error) {
-    answer("error", {{"error", error.what()}});
+    write_error(error);
     std::_Exit(EXIT_FAILURE);
   }
   // Threads may be spinning or blocked; the kernel frees all that they hold.

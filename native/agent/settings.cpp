@@ -60,28 +60,28 @@ Settings parse_settings(const Json& object) {
   return s;
 }
 
-Link parse_link(const Json& object) {
-  Link link;
-  link.settings = parse_settings(object.at("settings"));
-  read(object, "token", link.token);
-  read(object, "index", link.index);
-  read(object, "senders", link.senders);
-  read(object, "receivers", link.receivers);
-  read(object, "address", link.address);
-  link.connects = object.contains("peer");
-  if (link.connects) {
+Hop parse_hop(const Json& object) {
+  Hop hop;
+  hop.settings = parse_settings(object.at("settings"));
+  read(object, "token", hop.token);
+  read(object, "index", hop.index);
+  read(object, "senders", hop.senders);
+  read(object, "receivers", hop.receivers);
+  read(object, "address", hop.address);
+  hop.connects = object.contains("peer");
+  if (hop.connects) {
     const Json& peer = object["peer"];
-    read(peer, "address", link.peer.address);
-    read(peer, "port", link.peer.port);
-    read(peer, "rendezvous", link.peer.rendezvous);
-    read(peer, "pid", link.peer.pid);
-    read(peer, "pid_namespace", link.peer.pid_namespace);
-    read(peer, "handles", link.peer.handles);
+    read(peer, "address", hop.peer.address);
+    read(peer, "port", hop.peer.port);
+    read(peer, "rendezvous", hop.peer.rendezvous);
+    read(peer, "pid", hop.peer.pid);
+    read(peer, "pid_namespace", hop.peer.pid_namespace);
+    read(peer, "handles", hop.peer.handles);
   }
-  require("senders", link.senders, 1, Header::kMaxSenders);
-  require("receivers", link.receivers, 1, Header::kMaxReceivers);
-  require("index", link.index, 0, (link.connects ? link.senders : link.receivers) - 1);
-  return link;
+  require("senders", hop.senders, 1, Header::kMaxSenders);
+  require("receivers", hop.receivers, 1, Header::kMaxReceivers);
+  require("index", hop.index, 0, (hop.connects ? hop.senders : hop.receivers) - 1);
+  return hop;
 }
 
 }  // namespace
@@ -93,8 +93,8 @@ std::uint32_t Settings::segments() const {
 
 Spec parse_spec(const Json& prepare) {
   Spec spec;
-  spec.link = parse_link(prepare.at("link"));
-  if (prepare.contains("backend")) spec.backend = parse_link(prepare["backend"]);
+  spec.hop = parse_hop(prepare.at("link"));
+  if (prepare.contains("backend")) spec.backend = parse_hop(prepare["backend"]);
   for (const Json& cpu : prepare.value("cpus", Json::array())) {
     require("cpus", cpu.is_number_integer() ? cpu.get<std::int64_t>() : -1, 0, 65535);
     spec.cpus.push_back(cpu);

@@ -116,7 +116,7 @@ struct ListenAddress {
 };
 
 // This agent's end of one hop.
-struct Link {
+struct Hop {
   Settings settings;
   std::uint32_t token = 0;    // random for each trial; whatever lacks it is a stray
   std::uint32_t index = 0;    // among the agents of this role
@@ -128,9 +128,9 @@ struct Link {
 };
 
 struct Spec {
-  Link link;
-  std::optional<Link> backend;  // the front tier's second hop
-  std::vector<int> cpus;        // a CPU for each thread, then each worker; empty leaves them unpinned
+  Hop hop;
+  std::optional<Hop> backend;  // the front tier's second hop
+  std::vector<int> cpus;       // a CPU for each thread, then each worker; empty leaves them unpinned
   std::uint64_t seed = 0;
   bool shared_clock = false;  // sender and receiver read the same monotonic clock
   Nanos heartbeat_ns = kSecond;

@@ -8,7 +8,7 @@
 #include "agent/registry.hpp"
 #include "agent/result.hpp"
 #include "workloads/flood_receiver.hpp"
-#include "workloads/requests.hpp"
+#include "workloads/message_requests.hpp"
 
 namespace socklab {
 namespace {
@@ -48,7 +48,7 @@ class Trial {
  public:
   explicit Trial(const Json& frame)
       : spec_(parse_spec(frame)),
-        settings_(spec_.link.settings),
+        settings_(spec_.hop.settings),
         hardware_events_(frame.value("hardware_events", Json::object())) {
     group_.turns.on_pause = [this](const TurnReport& turn) {
       write_frame({{"type", "paused"},
@@ -117,17 +117,17 @@ class Trial {
       supervise();
       report();
     } catch (const std::exception& error) {
-      write_frame({{"type", "error"}, {"error", error.what()}});
+      write_error(error);
     }
   }
 
   void connect() {
-    const Link& link = spec_.link;
+    const Hop& hop = spec_.hop;
     engine_ = &find_engine(settings_);
-    transport_ = make_transport(link);
-    const bool one_socket = settings_.transport == "shm" || (settings_.datagrams() && !link.connects);
+    transport_ = make_transport(hop);
+    const bool one_socket = settings_.transport == "shm" || (settings_.datagrams() && !hop.connects);
     const std::size_t sockets =
-        one_socket ? 0 : std::size_t{settings_.flows} * (link.connects ? 1 : link.senders);
+        one_socket ? 0 : std::size_t{settings_.flows} * (hop.connects ? 1 : hop.senders);
     os::reserve_descriptors(sockets + (std::size_t{6} * settings_.threads) + 64);
     if (spec_.backend) {
       backend_engine_ = &find_engine(spec_.backend->settings);
@@ -135,9 +135,9 @@ class Trial {
       backend_transport_->connect();
       backend_transport_->connected(spec_.backend->peer.port);
     }
-    if (link.connects) {
+    if (hop.connects) {
       transport_->connect();
-      transport_->connected(link.peer.port);
+      transport_->connected(hop.peer.port);
     } else {
       const ListenAddress endpoint = transport_->listen();
       write_frame({{"type", "prepared"}, {"endpoint", endpoint}});
@@ -149,9 +149,9 @@ class Trial {
 
   // Flows go to the threads in turn. A datagram receiver's threads share its socket instead.
   Job job_for(std::uint32_t thread, MeasuringThread& member) {
-    Job job{spec_, spec_.link, group_, member.counters, thread, {}, transport_.get()};
+    Job job{spec_, spec_.hop, group_, member.counters, thread, {}, transport_.get()};
     std::deque<Flow>& flows = transport_->flows();
-    if (settings_.datagrams() && !spec_.link.connects) {
+    if (settings_.datagrams() && !spec_.hop.connects) {
       job.flows.push_back(&flows[thread % flows.size()]);
     } else {
       for (std::size_t i = thread; i < flows.size(); i += settings_.threads) job.flows.push_back(&flows[i]);
@@ -168,7 +168,7 @@ class Trial {
   }
 
   void start_threads() {
-    const bool sink = settings_.traits.one_way && !spec_.link.connects;
+    const bool sink = settings_.traits.one_way && !spec_.hop.connects;
     const std::uint32_t count = settings_.threads + (sink ? settings_.workers : 0);
     for (std::uint32_t thread = 0; thread < count; ++thread) {
       MeasuringThread& member = threads_.emplace_back();
@@ -276,7 +276,7 @@ class Trial {
     for (std::uint64_t seen = 0; !await(spec_.heartbeat_ns, [&] { return over(); });) {
       if (has_moved()) renew_lease(slack_ns_);
       const std::uint64_t turn = group_.turns.current();
-      if (std::exchange(seen, turn) == turn && turn != 0 && spec_.link.connects)
+      if (std::exchange(seen, turn) == turn && turn != 0 && spec_.hop.connects)
         write_frame({{"type", "heartbeat"}, {"progress", progress_}, {"overdue", false}});
     }
     heartbeat_ns_ = os::now_ns() + spec_.heartbeat_ns;
@@ -397,7 +397,7 @@ class Trial {
     try {
       if (failure_) std::rethrow_exception(failure_);
     } catch (const std::exception& error) {
-      result["failure"] = error.what();
+      result.update({{"failure", error.what()}, {"errno", errno_of(error)}});
     }
     // A large result takes time to cross a slow link. The controller renews the lease while it is arriving.
     renew_lease();

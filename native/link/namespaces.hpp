@@ -62,8 +62,8 @@ inline void enter_that_of(const std::string& pid, const std::string& descriptor)
 }
 
 // Kills every other process in these namespaces, such as a daemon that a `setup` command started. Scripts
-// that undo changes have deadlines of their own, and get to finish first. A server's keeper ends by itself
-// once its agent has been killed, and removes the scratch folder on its way.
+// that undo changes have deadlines of their own, and get to finish first. A server's supervisor ends by
+// itself once its agent has been killed, and removes the scratch folder on its way.
 inline void empty_namespaces(std::span<const int> descriptors) {
   std::vector<ino_t> ours;
   for (const int descriptor : descriptors)
@@ -77,7 +77,7 @@ inline void empty_namespaces(std::span<const int> descriptors) {
       if (space == 0 || std::ranges::find(ours, space) == ours.end()) continue;
       std::string arguments;
       std::getline(std::ifstream(entry.path() / "cmdline"), arguments, '\xff');
-      members.emplace_back(pid, arguments.starts_with("socklab-keeper") ? SIGCONT : SIGKILL);
+      members.emplace_back(pid, arguments.starts_with("socklab-supervisor") ? SIGCONT : SIGKILL);
       undoing = undoing || arguments.find("socklab-undo-") != std::string::npos;
     }
     found = undoing;

@@ -191,20 +191,6 @@ struct alignas(kCacheLine) Counters {
   ServerCounters server;
   LowestRanks stages;  // with `timestamps`, in the place of the samples
 
-  Interval& record_round_trip(std::uint32_t responder, Nanos now_ns, Nanos rtt_ns,
-                              std::uint64_t reply_bytes) {
-    Delivery& peer = peers[responder];
-    ++peer.received;
-    peer.bytes += reply_bytes;
-    peer.last_ns = now_ns - paused_ns;
-    peer.delay.record(rtt_ns);
-    Interval& interval = series.at(peer.last_ns);
-    ++interval.messages;
-    interval.delay_sum_ns += rtt_ns;
-    interval.delay_max_ns = std::max(interval.delay_max_ns, rtt_ns);
-    return interval;
-  }
-
   Histogram& part(const std::string& name) {
     parts[name].enable();
     return parts[name];

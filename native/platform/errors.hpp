@@ -36,6 +36,12 @@ struct Error : std::runtime_error {
   int errno_code;
 };
 
+// 0 if no call of the system has failed.
+inline int errno_of(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr ? ours->errno_code : 0;
+}
+
 template <class... Arguments>
 [[noreturn, gnu::noinline]] void throw_error(const char* code, const Arguments&... arguments) {
   throw Error(Message(code, arguments...));

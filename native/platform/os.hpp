@@ -59,7 +59,7 @@ extern const char* const kPlatform;
 // "platform", "arch" and "pid".
 Json identity();
 // Raw facts about this host, and about the interface that holds `address` if there is one. On Linux they
-// include the files that `request` lists: see socklab/hosts/facts.py.
+// include the files that `request` lists: see socklab/hosts/facts/host_facts.py.
 Json facts(const Json& request, const std::string& address);
 // Raw whole-host CPU counters, in the format of /proc/stat, and then those of cgroups with a CPU quota.
 std::string host_load();

@@ -63,44 +63,44 @@ int connect_all(std::uint32_t count, const auto& attempt) {
 }  // namespace
 
 Socket StreamSockets::open(int family) const {
-  Socket socket = open_socket(calls(), family, SOCK_STREAM, link().settings);
+  Socket socket = open_socket(calls(), family, SOCK_STREAM, hop().settings);
   socket.set_blocking(false);
   return socket;
 }
 
 Address StreamSockets::listening_address() const {
-  return Address::parse(link().address, link().settings.port);
+  return Address::parse(hop().address, hop().settings.port);
 }
 
-Address StreamSockets::peer_address() const { return Address::parse(link().peer.address, link().peer.port); }
+Address StreamSockets::peer_address() const { return Address::parse(hop().peer.address, hop().peer.port); }
 
 ListenAddress StreamSockets::listen() {
   constexpr int kBacklog = 65535;  // the system cuts it to its own limit
   const Address address = listening_address();
   listener_ = open(address.family());
   // The last trial's connections to a fixed port may still be in TIME_WAIT.
-  if (link().settings.port != 0 && !listener_.set(SOL_SOCKET, SO_REUSEADDR, 1)) fail("SO_REUSEADDR", errno);
+  if (hop().settings.port != 0 && !listener_.set(SOL_SOCKET, SO_REUSEADDR, 1)) fail("SO_REUSEADDR", errno);
   const Address bound = bind_socket(listener_, address);
   checked(calls().listen(listener_.handle(), kBacklog), "listen");
-  return {link().address, address.family() == AF_UNIX ? 0 : bound.port()};
+  return {hop().address, address.family() == AF_UNIX ? 0 : bound.port()};
 }
 
 void StreamSockets::accept() {
   if (!persistent_flows()) return;
-  const std::uint32_t each = link().settings.flows;
+  const std::uint32_t each = hop().settings.flows;
   const int family = listening_address().family();
-  std::vector<Socket> sockets(std::size_t{link().senders} * each);
+  std::vector<Socket> sockets(std::size_t{hop().senders} * each);
   Acceptor acceptor(*this);
   for (std::size_t missing = sockets.size(); missing > 0;) {
     auto connection = acceptor.accept_next(kSecond);
-    if (!connection || connection->header.sender >= link().senders || connection->header.flow >= each)
+    if (!connection || connection->header.sender >= hop().senders || connection->header.flow >= each)
       continue;
     Socket& place = sockets[(std::size_t{connection->header.sender} * each) + connection->header.flow];
     if (place) continue;
     place = std::move(connection->socket);
     if (connection->header.sender == 0) set_peer(connection->from);
-    if (family == AF_UNIX) set_options(place, family, link().settings);  // TCP's sockets inherit theirs
-    set_options(place, family, link().settings, SetWhen::kAfterOpening);
+    if (family == AF_UNIX) set_options(place, family, hop().settings);  // TCP's sockets inherit theirs
+    set_options(place, family, hop().settings, SetWhen::kAfterOpening);
     --missing;
   }
   strays_ = acceptor.strays();
@@ -110,11 +110,11 @@ void StreamSockets::accept() {
 
 void StreamSockets::connect() {
   set_peer(peer_address());
-  source_ = source_address(link());
+  source_ = source_address(hop());
   if (!persistent_flows()) return;
-  for (std::uint32_t id = 0; id < link().settings.flows; ++id) add_flow(Socket(), link().index, id);
+  for (std::uint32_t id = 0; id < hop().settings.flows; ++id) add_flow(Socket(), hop().index, id);
   const int code =
-      connect_all(link().settings.flows, [&](std::uint32_t id) { return open_flow(flows()[id]); });
+      connect_all(hop().settings.flows, [&](std::uint32_t id) { return open_flow(flows()[id]); });
   if (code != 0) fail_to_reach(code);
   for (Flow& flow : flows()) adopt(flow);
 }
@@ -122,10 +122,10 @@ void StreamSockets::connect() {
 int StreamSockets::open_flow(Flow& flow) const {
   flow.socket = open_client();
   if (const int code = reach(flow.socket)) return code;
-  const Header opening{link().token, flow.id, flow.sender, 0, 0};
-  if (!link().settings.has_server() && flow.socket.send(&opening, sizeof opening, 0) != sizeof opening)
+  const Header opening{hop().token, flow.id, flow.sender, 0, 0};
+  if (!hop().settings.has_server() && flow.socket.send(&opening, sizeof opening, 0) != sizeof opening)
     return errno != 0 ? errno : EIO;
-  set_options(flow.socket, peer().family(), link().settings, SetWhen::kAfterOpening);
+  set_options(flow.socket, peer().family(), hop().settings, SetWhen::kAfterOpening);
   return 0;
 }
 
@@ -139,7 +139,7 @@ bool StreamSockets::reopen(Flow& flow) const {
   }
   if (code == ECONNREFUSED) return false;
   if (code != 0) fail_to_reach(code);
-  set_options(socket, peer().family(), link().settings, SetWhen::kAfterOpening);
+  set_options(socket, peer().family(), hop().settings, SetWhen::kAfterOpening);
   const std::scoped_lock lock(replacing_sockets);
   flow.socket = std::move(socket);
   return true;
@@ -156,10 +156,10 @@ Socket StreamSockets::open_client() const {
 
 int StreamSockets::reach(const Socket& socket) const {
   if (!socket) return EADDRNOTAVAIL;
-  const Nanos limit_ns = os::now_ns() + link().settings.stall_timeout_ns;
+  const Nanos limit_ns = os::now_ns() + hop().settings.stall_timeout_ns;
   while (calls().connect(socket.handle(), peer().get(), peer().length) < 0) {
     if (errno == EINPROGRESS) {
-      if (!socket.await(POLLOUT, link().settings.stall_timeout_ns)) return ETIMEDOUT;
+      if (!socket.await(POLLOUT, hop().settings.stall_timeout_ns)) return ETIMEDOUT;
       return socket.get(SOL_SOCKET, SO_ERROR).value_or(EIO);
     }
     // A Unix socket says EAGAIN while the listener's backlog is full.
@@ -171,14 +171,14 @@ int StreamSockets::reach(const Socket& socket) const {
 
 void StreamSockets::fail_to_reach(int code) const {
   throw_if(code == EADDRNOTAVAIL, "out_of_ports", Errno{code});
-  throw_if(code == ECONNREFUSED && link().settings.has_server(), "not_listening", peer().text(), Errno{code});
+  throw_if(code == ECONNREFUSED && hop().settings.has_server(), "not_listening", peer().text(), Errno{code});
   throw_error("unreachable", peer().text(), Errno{code});
 }
 
 Json StreamSockets::options() const {
   if (persistent_flows()) return Transport::options();
-  return listener_ ? read_options(listener_, link().settings)
-                   : read_options(open(peer().family()), link().settings);
+  return listener_ ? read_options(listener_, hop().settings)
+                   : read_options(open(peer().family()), hop().settings);
 }
 
 Json StreamSockets::evidence() const {
@@ -210,8 +210,8 @@ Json StreamSockets::evidence() const {
 
 std::optional<Acceptor::Connection> Acceptor::accept_next(Nanos max_wait_ns) {
   // Every flow of the trial may be waiting for its header at once, and there is room for strays besides.
-  const Link& link = transport_.link();
-  const std::size_t most_waiting = (std::size_t{link.senders} * link.settings.flows) + 512;
+  const Hop& hop = transport_.hop();
+  const std::size_t most_waiting = (std::size_t{hop.senders} * hop.settings.flows) + 512;
   const Socket& listener = transport_.listener();
   entries_.resize(waiting_.size() + 1);
   for (std::size_t i = 0; i < entries_.size(); ++i) {
@@ -251,7 +251,7 @@ bool Acceptor::read_header(Connection& connection) {
   if (size < 0 && would_block(errno)) return false;
   connection.read += std::max<ssize_t>(size, 0);
   if (size > 0 && connection.read < sizeof(Header)) return false;
-  if (size > 0 && connection.header.token == transport_.link().token) return true;
+  if (size > 0 && connection.header.token == transport_.hop().token) return true;
   connection.socket = Socket();
   ++strays_;
   return false;

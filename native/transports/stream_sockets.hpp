@@ -38,7 +38,7 @@ class StreamSockets : public Transport {
   virtual void adopt(Flow& /*flow*/) {}
 
  private:
-  [[nodiscard]] bool persistent_flows() const { return !link().settings.traits.connection_per_request; }
+  [[nodiscard]] bool persistent_flows() const { return !hop().settings.traits.connection_per_request; }
   // Connects the flow and sends its opening header. Returns 0 or the errno.
   int open_flow(Flow& flow) const;
 

@@ -8,13 +8,13 @@ namespace socklab {
 
 Json Transport::options() const {
   if (flows_.empty() || !flows_[0].socket) return Json::object();
-  return read_options(flows_[0].socket, link_.settings);
+  return read_options(flows_[0].socket, hop_.settings);
 }
 
 Json Transport::evidence() const {
-  Json evidence{{"path", link_.settings.transport}};
-  if (!link_.address.empty()) evidence["address"] = link_.address;
-  if (peer_.is_ip()) evidence["route"] = find_route(link_.address, peer_);
+  Json evidence{{"path", hop_.settings.transport}};
+  if (!hop_.address.empty()) evidence["address"] = hop_.address;
+  if (peer_.is_ip()) evidence["route"] = find_route(hop_.address, peer_);
   evidence["interface_counters"] = {interface_counters_, os::interface_counters()};
   if (!warnings.empty()) evidence["warnings"] = warnings;
   return evidence;
@@ -33,9 +33,9 @@ void fail_to_bind(const Address& address, int code) {
   throw_error("bind_failed", address.text(), Errno{code});
 }
 
-std::optional<Address> source_address(const Link& link) {
-  if (link.address.empty()) return std::nullopt;
-  const Address source = Address::parse(link.address, 0);
+std::optional<Address> source_address(const Hop& hop) {
+  if (hop.address.empty()) return std::nullopt;
+  const Address source = Address::parse(hop.address, 0);
   if (is_foreign(source)) fail_to_bind(source, EADDRNOTAVAIL);
   return source;
 }

@@ -10,8 +10,7 @@ namespace socklab {
 
 class Transport {
  public:
-  explicit Transport(const Link& link, const SocketCalls& calls = system_calls())
-      : link_(link), calls_(calls) {}
+  explicit Transport(const Hop& hop, const SocketCalls& calls = system_calls()) : hop_(hop), calls_(calls) {}
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
@@ -27,10 +26,10 @@ class Transport {
   // The socket options in effect, by setting. Asked before the start.
   [[nodiscard]] virtual Json options() const;
   // What shows which path the messages took; "path" names it. Asked after the last message.
-  // socklab/hosts/evidence.py interprets the raw parts.
+  // socklab/hosts/facts/evidence.py interprets the raw parts.
   [[nodiscard]] virtual Json evidence() const;
 
-  [[nodiscard]] const Link& link() const { return link_; }
+  [[nodiscard]] const Hop& hop() const { return hop_; }
   std::deque<Flow>& flows() { return flows_; }
   [[nodiscard]] const std::deque<Flow>& flows() const { return flows_; }
 
@@ -40,7 +39,7 @@ class Transport {
   [[nodiscard]] const SocketCalls& calls() const { return calls_; }
   Flow& add_flow(Socket socket, std::uint32_t sender, std::uint32_t id) {
     return flows_.emplace_back(Flow{std::move(socket), static_cast<std::uint16_t>(id),
-                                    static_cast<std::uint8_t>(sender), link_.connects});
+                                    static_cast<std::uint8_t>(sender), hop_.connects});
   }
 
   // The other end, once it is known. A datagram receiver never knows it.
@@ -48,7 +47,7 @@ class Transport {
   void set_peer(const Address& peer) { peer_ = peer; }
 
  private:
-  const Link& link_;
+  const Hop& hop_;
   const SocketCalls& calls_;
   Address peer_;
   std::string interface_counters_ = os::interface_counters();
@@ -59,6 +58,6 @@ class Transport {
 Address bind_socket(const Socket& socket, const Address& address);
 [[noreturn]] void fail_to_bind(const Address& address, int code);
 // The address that a connecting end must send from, if it was given one. Throws if no interface has it.
-std::optional<Address> source_address(const Link& link);
+std::optional<Address> source_address(const Hop& hop);
 
 }  // namespace socklab

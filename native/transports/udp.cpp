@@ -14,9 +14,9 @@ SocketAddress as(const Address& address) {
 }
 
 // The group, scoped to the data interface where IPv6 needs that.
-Address group_address(const Link& link, int port) {
-  Address group = Address::parse(link.settings.multicast, port);
-  const Address data = Address::parse(link.address, 0);
+Address group_address(const Hop& hop, int port) {
+  Address group = Address::parse(hop.settings.multicast, port);
+  const Address data = Address::parse(hop.address, 0);
   throw_if(group.family() != data.family(), "multicast_family");
   if (group.family() == AF_INET6) {
     auto six = as<sockaddr_in6>(group);
@@ -27,27 +27,27 @@ Address group_address(const Link& link, int port) {
 }
 
 // Joins the group on the data interface, or for a sender makes that interface the way out.
-void use_data_interface(const Socket& socket, const Address& group, const Link& link) {
+void use_data_interface(const Socket& socket, const Address& group, const Hop& hop) {
   bool done = false;
   if (group.family() == AF_INET) {
-    const in_addr local = as<sockaddr_in>(Address::parse(link.address, 0)).sin_addr;
-    done = link.connects
+    const in_addr local = as<sockaddr_in>(Address::parse(hop.address, 0)).sin_addr;
+    done = hop.connects
                ? socket.set(IPPROTO_IP, IP_MULTICAST_IF, local)
                : socket.set(IPPROTO_IP, IP_ADD_MEMBERSHIP, ip_mreq{as<sockaddr_in>(group).sin_addr, local});
   } else {
     const auto six = as<sockaddr_in6>(group);
     const auto index = static_cast<unsigned>(six.sin6_scope_id);
-    done = link.connects ? socket.set(IPPROTO_IPV6, IPV6_MULTICAST_IF, index)
-                         : socket.set(IPPROTO_IPV6, IPV6_JOIN_GROUP, ipv6_mreq{six.sin6_addr, index});
+    done = hop.connects ? socket.set(IPPROTO_IPV6, IPV6_MULTICAST_IF, index)
+                        : socket.set(IPPROTO_IPV6, IPV6_JOIN_GROUP, ipv6_mreq{six.sin6_addr, index});
   }
   if (!done) throw_error("option_refused", "multicast", Errno{});
 }
 
 // The kernel refuses such a GSO buffer with the error of a router's report, which a sender outlives.
-void require_unfragmented(const Link& link, const Address& peer) {
-  const Json route = find_route(link.address, peer);
+void require_unfragmented(const Hop& hop, const Address& peer) {
+  const Json route = find_route(hop.address, peer);
   const std::uint32_t headers = peer.family() == AF_INET ? 28 : 48;
-  if (!route.contains("mtu") || link.settings.size + headers <= route["mtu"]) return;
+  if (!route.contains("mtu") || hop.settings.size + headers <= route["mtu"]) return;
   throw_error("gso_over_mtu", route["mtu"].dump());
 }
 
@@ -63,11 +63,11 @@ void set_flood_options(const Socket& socket, int family, const Settings& setting
 }  // namespace
 
 ListenAddress Udp::listen() {
-  const Settings& settings = link().settings;
+  const Settings& settings = hop().settings;
   const bool multicast = !settings.multicast.empty();
   throw_if(multicast && settings.reuseport, "multicast_reuseport");
   Address address =
-      multicast ? group_address(link(), settings.port) : Address::parse(link().address, settings.port);
+      multicast ? group_address(hop(), settings.port) : Address::parse(hop().address, settings.port);
   for (std::uint32_t shard = 0; shard < (settings.reuseport ? settings.threads : 1); ++shard) {
     Socket socket = open_socket(calls(), address.family(), SOCK_DGRAM, settings);
     if (settings.gro) set_option(socket, "gro", IPPROTO_UDP, SOCKLAB_ON_LINUX(kUdpGro), 1);
@@ -76,27 +76,27 @@ ListenAddress Udp::listen() {
     if (multicast && !socket.set(SOL_SOCKET, SO_REUSEADDR, 1)) fail("SO_REUSEADDR", errno);
     const bool binds_interface = multicast && !kBindsMulticastGroup;
     const Address bound =
-        bind_socket(socket, binds_interface ? Address::parse(link().address, address.port()) : address);
-    if (multicast) use_data_interface(socket, address, link());
+        bind_socket(socket, binds_interface ? Address::parse(hop().address, address.port()) : address);
+    if (multicast) use_data_interface(socket, address, hop());
     address = bound;
     add_flow(std::move(socket), 0, shard);
   }
-  return {multicast ? settings.multicast : link().address, address.port()};
+  return {multicast ? settings.multicast : hop().address, address.port()};
 }
 
 void Udp::connect() {
-  const bool multicast = !link().settings.multicast.empty();
-  const Address peer = multicast ? group_address(link(), link().peer.port)
-                                 : Address::parse(link().peer.address, link().peer.port);
-  const std::optional<Address> source = source_address(link());
+  const bool multicast = !hop().settings.multicast.empty();
+  const Address peer =
+      multicast ? group_address(hop(), hop().peer.port) : Address::parse(hop().peer.address, hop().peer.port);
+  const std::optional<Address> source = source_address(hop());
   set_peer(peer);
-  if (link().settings.gso) require_unfragmented(link(), peer);
-  for (std::uint32_t id = 0; id < link().settings.flows; ++id) {
-    Flow& flow = add_flow(open_socket(calls(), peer.family(), SOCK_DGRAM, link().settings), link().index, id);
-    if (link().settings.traits.one_way) set_flood_options(flow.socket, peer.family(), link().settings);
+  if (hop().settings.gso) require_unfragmented(hop(), peer);
+  for (std::uint32_t id = 0; id < hop().settings.flows; ++id) {
+    Flow& flow = add_flow(open_socket(calls(), peer.family(), SOCK_DGRAM, hop().settings), hop().index, id);
+    if (hop().settings.traits.one_way) set_flood_options(flow.socket, peer.family(), hop().settings);
     if (source) bind_socket(flow.socket, *source);
     if (multicast) {
-      use_data_interface(flow.socket, peer, link());
+      use_data_interface(flow.socket, peer, hop());
       flow.destination = peer;
     } else if (calls().connect(flow.socket.handle(), peer.get(), peer.length) < 0) {
       const int code = errno;
@@ -108,9 +108,9 @@ void Udp::connect() {
 
 Json Udp::options() const {
   Json options = Transport::options();
-  if (link().settings.gso &&
+  if (hop().settings.gso &&
       flows()[0].socket.get(IPPROTO_UDP, SOCKLAB_ON_LINUX(kUdpSegment)).value_or(0) > 0) {
-    options["gso_segments"] = {{"requested", nullptr}, {"effective", link().settings.segments()}};
+    options["gso_segments"] = {{"requested", nullptr}, {"effective", hop().settings.segments()}};
   }
   return options;
 }

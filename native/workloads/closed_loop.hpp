@@ -1,8 +1,8 @@
 // `pingpong`, `rpc`, and the clients of `tiered`: each flow keeps `depth` requests under way.
 #pragma once
 
+#include "workloads/message_requests.hpp"
 #include "workloads/phases.hpp"
-#include "workloads/requests.hpp"
 #include "workloads/server_requests.hpp"
 
 namespace socklab {
@@ -13,7 +13,7 @@ template <class Body>
   body();
 }
 
-// `Client` is `Requests` or `ServerRequests`.
+// `Client` is `MessageRequests` or `ServerRequests`.
 template <class Client>
 [[gnu::noinline]] void run_closed_loop(const Job& job) {
   constexpr bool kSingle = Client::kOneAtATime;
@@ -64,10 +64,10 @@ void run_requests(const Job& job) {
   if (job.settings().sends_text())
     return run_against_server<E>(job, [&]<class Client> { run_closed_loop<Client>(job); });
   if constexpr (!TakesTimestamps<E>) {
-    const bool single = job.flows.size() == 1 && job.link.receivers == 1 && job.settings().depth == 1;
-    if (single) return run_closed_loop<Requests<E, true>>(job);
+    const bool single = job.flows.size() == 1 && job.hop.receivers == 1 && job.settings().depth == 1;
+    if (single) return run_closed_loop<MessageRequests<E, true>>(job);
   }
-  run_closed_loop<Requests<E>>(job);
+  run_closed_loop<MessageRequests<E>>(job);
 }
 
 // The front tier's calls to its backend: the same requests, one at a time.
@@ -84,7 +84,7 @@ class BackendCalls final : public Backend {
       requests_.issue(0, 1, measured_);
       while (requests_.room(0) == 0) {
         if (job_.group.stopping()) return;
-        requests_.collect(kForever, [](std::uint32_t, Nanos) {});
+        requests_.collect();
       }
     }
   }
@@ -98,7 +98,7 @@ class BackendCalls final : public Backend {
 
  private:
   Job job_;
-  Requests<E> requests_;
+  MessageRequests<E> requests_;
   bool measured_ = false;
 };
 

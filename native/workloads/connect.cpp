@@ -74,18 +74,12 @@ class Connector {
       : job_(job),
         out_(request_.size()),
         in_(job.settings().sends_text() ? 64 << 10 : reply_.size()),
-        header_{job.link.token, static_cast<std::uint16_t>(job.thread),
-                static_cast<std::uint8_t>(job.link.index), 0, kFirstSequence} {
+        header_{job.hop.token, static_cast<std::uint16_t>(job.thread),
+                static_cast<std::uint8_t>(job.hop.index), 0, kFirstSequence} {
     if (job.settings().sends_text()) reader_ = make_reply_reader(job.settings().protocol);
-    job.counters.peers.resize(1);
-    job.counters.peers[0].delay.enable();
-    job.counters.samples.enable(job.share_of(job.settings().max_samples), job.seed());
   }
-  Connector(const Connector&) = delete;
-  Connector& operator=(const Connector&) = delete;
-  ~Connector() { jitter_.add_to(job_.counters.peers[0].jitter); }
 
-  [[nodiscard]] bool is_refused() const { return refused_ns_ != 0; }
+  [[nodiscard]] bool is_refused() const { return replies_.is_refused(); }
 
   // False if no port was free, and nothing was sent.
   bool exchange(std::uint8_t flags) {
@@ -110,10 +104,13 @@ class Connector {
     counters.progress.add(1);
     if (answer.unanswered != nullptr && measured) replies_.count(answer.unanswered);
     if (answer.unanswered == &ServerCounters::refused) {
-      wait_after_refusal(began_ns);
+      replies_.note_refused(began_ns);
+      replies_.require_server(began_ns);
+      // A server that is restarting is not flooded with attempts.
+      std::this_thread::sleep_for(std::chrono::nanoseconds(kTick / 2));
       return true;
     }
-    refused_ns_ = 0;
+    replies_.note_answer();
     if (!answer.reply.starting && counters.flows_answered.get() == 0) counters.flows_answered.add(1);
     if (!measured) counters.server.note_reply_size(answer.bytes);
     if (!measured || answer.unanswered != nullptr) return true;
@@ -132,23 +129,12 @@ class Connector {
   };
 
   void record(const Answer& answer, Nanos began_ns, Nanos connect_ns) {
-    Counters& counters = job_.counters;
     const Nanos rtt_ns = answer.time_ns - began_ns - answer.on_connect_ns;
-    if (Sample* sample = counters.samples.next()) {
-      *sample = {job_.thread, static_cast<std::int64_t>(counters.peers[0].received),
-                 began_ns - counters.paused_ns, rtt_ns, connect_ns};
-    }
-    counters.record_round_trip(0, answer.time_ns, rtt_ns, answer.bytes).bytes +=
+    const auto number = static_cast<std::int64_t>(job_.counters.peers[0].received);
+    round_trips_.keep({job_.thread, number, began_ns, rtt_ns, connect_ns});
+    round_trips_.record(0, 0, answer.time_ns, rtt_ns, answer.bytes).bytes +=
         static_cast<std::int64_t>(answer.bytes);
     connect_.record(connect_ns);
-    jitter_.add(rtt_ns);
-  }
-
-  // A server that is restarting is not flooded with attempts.
-  void wait_after_refusal(Nanos now_ns) {
-    if (refused_ns_ == 0) refused_ns_ = now_ns;
-    throw_if(now_ns - refused_ns_ > job_.settings().stall_timeout_ns, "server_gone");
-    std::this_thread::sleep_for(std::chrono::nanoseconds(kTick / 2));
   }
 
   Answer ask_for_message(const Socket& socket) {
@@ -211,7 +197,7 @@ class Connector {
   const Job& job_;
   ServerReplies replies_{job_};
   std::unique_ptr<ReplyReader> reader_;
-  Nanos refused_ns_ = 0;  // when the present series of refusals began
+  RoundTrips round_trips_{job_, 1, true};
   StreamSockets& transport_ = dynamic_cast<StreamSockets&>(*job_.transport);
   Format request_{job_.settings().size, job_.settings().verify};
   Format reply_{job_.settings().response_size, job_.settings().verify};
@@ -219,7 +205,6 @@ class Connector {
   std::vector<std::byte> in_;
   Histogram& connect_ = job_.counters.part("connect");
   Header header_;
-  Jitter jitter_;
 };
 
 }  // namespace

@@ -19,9 +19,9 @@ namespace socklab {
 // One window for each flow of each sender, 16 MiB in all at most. Threads share them, because any
 // thread may get any copy of a datagram.
 struct FloodWindows {
-  explicit FloodWindows(const Link& link) {
-    const Settings& settings = link.settings;
-    const std::size_t flows = std::size_t{link.senders} * settings.flows;
+  explicit FloodWindows(const Hop& hop) {
+    const Settings& settings = hop.settings;
+    const std::size_t flows = std::size_t{hop.senders} * settings.flows;
     const std::size_t span = std::clamp<std::size_t>(std::bit_floor((1U << 26) / flows), 256, 1 << 21) - 32;
     const bool shared = settings.workers > 1 || (settings.threads > 1 && !settings.reuseport);
     for (std::size_t flow = 0; flow < flows; ++flow) windows.emplace_back(span, shared);
@@ -32,7 +32,7 @@ struct FloodWindows {
 class FloodCounter {
  public:
   explicit FloodCounter(const Job& job) : job_(job), sources_(windows_.size()) {
-    counters_.peers.resize(job.link.senders);
+    counters_.peers.resize(job.hop.senders);
     for (Delivery& peer : counters_.peers) {
       if (job.spec.shared_clock) peer.delay.enable();
     }
@@ -53,7 +53,7 @@ class FloodCounter {
     const std::size_t step = segment != 0 ? segment : bytes.size();
     do {
       const auto first =
-          read_datagram<TimedHeader>(format_, job_.link.token, bytes.first(std::min(step, bytes.size())));
+          read_datagram<TimedHeader>(format_, job_.hop.token, bytes.first(std::min(step, bytes.size())));
       bytes = bytes.subspan(std::min(step, bytes.size()));
       if (!first || first->sender >= counters_.peers.size() || first->flow >= job_.settings().flows ||
           !first->plausible()) [[unlikely]] {
@@ -129,7 +129,7 @@ class FloodCounter {
   const Job& job_;
   Counters& counters_ = job_.counters;
   Format format_{job_.settings().size, job_.settings().verify};
-  std::vector<SequenceWindow>& windows_ = job_.group.shared<FloodWindows>(job_.link).windows;
+  std::vector<SequenceWindow>& windows_ = job_.group.shared<FloodWindows>(job_.hop).windows;
   std::vector<Source> sources_;
 };
 
@@ -183,7 +183,7 @@ class Dispatcher {
       targets_[turn_].ring.push(datagram.first(std::min<std::size_t>(datagram.size(), size_ + 1)));
       if (datagram.size() != size_) continue;
       const auto header = load<Header>(datagram.data());
-      measured += header.token == job_.link.token && header.measured() ? 1 : 0;
+      measured += header.token == job_.hop.token && header.measured() ? 1 : 0;
     } while (!bytes.empty());
     if (measured > 0) job_.counters.cpu.busy();
     return measured;

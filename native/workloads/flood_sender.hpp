@@ -27,7 +27,7 @@ void run_flood_sender(const Job& job) {
   for (std::size_t i = 0; i < flows; ++i) {
     const Flow& flow = *job.flows[i];
     states[i] = {
-        {{job.link.token, flow.id, flow.sender, 0, kFirstSequence}, 0},
+        {{job.hop.token, flow.id, flow.sender, 0, kFirstSequence}, 0},
         engine.send_memory() + (i * buffer_stride * settings.batch),
         std::vector(settings.batch, Buffer{nullptr, 0, flow.destination ? &*flow.destination : nullptr})};
   }

@@ -157,7 +157,7 @@ class Transport;
 
 struct Job {
   const Spec& spec;
-  const Link& link;
+  const Hop& hop;
   ThreadGroup& group;
   Counters& counters;
   std::uint32_t thread = 0;  // workers are numbered after the threads
@@ -167,7 +167,7 @@ struct Job {
   // All threads have the same `flows`. The engine lends a stream to one of them at a time, between two reaps.
   bool shared_flows = false;
 
-  [[nodiscard]] const Settings& settings() const { return link.settings; }
+  [[nodiscard]] const Settings& settings() const { return hop.settings; }
   [[nodiscard]] Nanos duration_ns() const { return group.duration_ns(settings()); }
 
   // This thread's part of something that the threads divide.
@@ -176,10 +176,10 @@ struct Job {
   }
   // `count` is for each sender, also where a receiver streams back to several.
   [[nodiscard]] std::uint64_t quota() const {
-    const std::uint64_t count = settings().count * (link.connects ? 1 : link.senders);
+    const std::uint64_t count = settings().count * (hop.connects ? 1 : hop.senders);
     return count == 0 ? std::numeric_limits<std::uint64_t>::max() : share_of(count);
   }
-  [[nodiscard]] std::uint64_t seed() const { return spec.seed + (std::uint64_t{link.index} << 16) + thread; }
+  [[nodiscard]] std::uint64_t seed() const { return spec.seed + (std::uint64_t{hop.index} << 16) + thread; }
 
   [[nodiscard]] EngineSetup engine_setup(std::size_t send_bytes, std::size_t receive_bytes) const {
     constexpr std::size_t kMostBytes = std::size_t{1} << 30;

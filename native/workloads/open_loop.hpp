@@ -1,7 +1,7 @@
 // `paced`: requests leave by a schedule, whether or not earlier ones have been answered.
 #pragma once
 
-#include "workloads/requests.hpp"
+#include "workloads/message_requests.hpp"
 #include "workloads/schedule.hpp"
 #include "workloads/server_requests.hpp"
 
@@ -34,7 +34,7 @@ inline std::uint32_t paced_window(const Settings& settings, double path_seconds)
   return std::bit_floor(static_cast<std::uint32_t>(std::max(std::min(2 * wanted, most), 1.0)));
 }
 
-// `Client` is `Requests` or `ServerRequests`.
+// `Client` is `MessageRequests` or `ServerRequests`.
 template <class Client>
 void run_schedule(const Job& job) {
   const Settings& settings = job.settings();
@@ -77,7 +77,7 @@ void run_schedule(const Job& job) {
           max_wait_ns = schedule.phase_left_ns(now_ns);
         }
       }
-      now_ns = requests.collect(max_wait_ns, [](std::uint32_t, Nanos) {});
+      now_ns = requests.collect(max_wait_ns);
       if (requests.outstanding() == 0) schedule.note_settled(now_ns);
     }
   } while (schedule.pause(tell_receiver));
@@ -87,7 +87,7 @@ void run_schedule(const Job& job) {
 
 template <Engine E>
 void run_open_loop(const Job& job) {
-  if (!job.settings().sends_text()) return run_schedule<Requests<E>>(job);
+  if (!job.settings().sends_text()) return run_schedule<MessageRequests<E>>(job);
   run_against_server<E>(job, [&]<class Client> { run_schedule<Client>(job); });
 }
 

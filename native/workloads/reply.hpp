@@ -125,7 +125,7 @@ void run_stream_replies(const Job& job) {
   const std::span<FlowState> states =
       job.shared_flows ? job.group.shared<std::vector<FlowState>>(job.flows.size()) : own;
   for (std::size_t i = 0; i < states.size() && (!job.shared_flows || job.thread == 0); ++i) {
-    states[i].next = {job.link.token, job.flows[i]->id, job.flows[i]->sender, Header::kReply, kFirstSequence};
+    states[i].next = {job.hop.token, job.flows[i]->id, job.flows[i]->sender, Header::kReply, kFirstSequence};
     states[i].buffer.data = states[i].out = engine.send_memory() + (i * stride);
   }
 
@@ -196,7 +196,7 @@ void run_datagram_replies(const Job& job) {
   EngineSetup setup = job.engine_setup(std::size_t{at_once} * size, handler.request.size() + 1);
   setup.max_buffers = at_once;
   setup.sources = true;
-  setup.lockstep = !settings.traits.open_loop && settings.flows * job.link.senders == 1 && !handler.slow();
+  setup.lockstep = !settings.traits.open_loop && settings.flows * job.hop.senders == 1 && !handler.slow();
   E engine(setup);
   std::vector<PendingReply> queue(kQueue);
   std::vector<Address> addresses(at_once);
@@ -227,14 +227,14 @@ void run_datagram_replies(const Job& job) {
         busy = false;
         continue;
       }
-      const auto header = read_datagram(handler.request, job.link.token, {done.data, done.size});
+      const auto header = read_datagram(handler.request, job.hop.token, {done.data, done.size});
       if (!header || header->reply()) [[unlikely]] {
         ++job.counters.strays;
       } else if (tail - head == kQueue) [[unlikely]] {
         job.counters.output.refused += header->measured() ? 1 : 0;
       } else {
         handler.serve(*header);
-        queue[tail++ % kQueue] = {header->reply_from(job.link.index), *done.from};
+        queue[tail++ % kQueue] = {header->reply_from(job.hop.index), *done.from};
         ++requests;
         if (!handler.slow()) continue;
         answer();

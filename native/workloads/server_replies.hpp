@@ -69,6 +69,14 @@ class ServerReplies {
     ++(counters_.*cause);
   }
 
+  // A server that refuses connections may be restarting. It is gone if it does so for a whole stall.
+  void note_refused(Nanos now_ns) { refused_ns_ = is_refused() ? refused_ns_ : now_ns; }
+  void note_answer() { refused_ns_ = 0; }
+  [[nodiscard]] bool is_refused() const { return refused_ns_ != 0; }
+  void require_server(Nanos now_ns) const {
+    throw_if(is_refused() && now_ns - refused_ns_ > settings_.stall_timeout_ns, "server_gone");
+  }
+
  private:
   [[gnu::noinline]] void count_error(const ReplyReader& reader) {
     ++counters_.errors;
@@ -80,6 +88,7 @@ class ServerReplies {
   Statuses expected_;
   Statuses expected_on_connect_;
   bool quoted_ = false;
+  Nanos refused_ns_ = 0;  // when the first connection since the latest reply was refused
 };
 
 }  // namespace socklab

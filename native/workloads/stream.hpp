@@ -16,7 +16,7 @@ inline std::uint32_t stream_variants(const Settings& settings) { return settings
 class StreamCounter {
  public:
   explicit StreamCounter(const Job& job) : job_(job), states_(job.flows.size()) {
-    job.counters.peers.resize(job.link.connects ? 1 : job.link.senders);
+    job.counters.peers.resize(job.hop.connects ? 1 : job.hop.senders);
     job.counters.flow_bytes.resize(states_.size());
     for (Delivery& peer : job.counters.peers) peer.arrivals.enable();
   }
@@ -65,7 +65,7 @@ class StreamCounter {
   };
 
   [[nodiscard]] Delivery& peer_of(std::uint32_t flow) const {
-    return job_.counters.peers[job_.link.connects ? 0 : job_.flows[flow]->sender];
+    return job_.counters.peers[job_.hop.connects ? 0 : job_.flows[flow]->sender];
   }
 
   // What a read adds to its flow's share. Flows are compared from the end of the warm-up until the first of
@@ -94,7 +94,7 @@ class StreamCounter {
   void verify(FlowState& state, std::span<const std::byte> bytes) const {
     state.framer.feed(format_, bytes, [&](const Header& header) {
       const std::uint64_t variant = state.verified++ % stream_variants(job_.settings());
-      if (header.token != job_.link.token || header.sequence != variant) throw_error("out_of_order");
+      if (header.token != job_.hop.token || header.sequence != variant) throw_error("out_of_order");
     });
   }
 
@@ -181,7 +181,7 @@ class Stream {
     const Format format(settings_.size, settings_.verify);
     for (std::uint32_t i = 0; sends_ && i < 2 * variants_; ++i) {
       const std::uint8_t flags = i < variants_ ? 0 : Header::kMeasured;
-      format.write(engine_.send_memory() + (i * stride_), Header{job.link.token, 0, 0, flags, i % variants_});
+      format.write(engine_.send_memory() + (i * stride_), Header{job.hop.token, 0, 0, flags, i % variants_});
     }
   }
 
@@ -304,8 +304,8 @@ class Stream {
 
   const Job& job_;
   const Settings& settings_ = job_.settings();
-  bool sends_ = settings_.direction != (job_.link.connects ? "reverse" : "forward");
-  bool receives_ = settings_.direction != (job_.link.connects ? "forward" : "reverse");
+  bool sends_ = settings_.direction != (job_.hop.connects ? "reverse" : "forward");
+  bool receives_ = settings_.direction != (job_.hop.connects ? "forward" : "reverse");
   std::uint32_t variants_ = stream_variants(settings_);
   std::size_t stride_ = round_up(settings_.size, 4096);
   StreamCounter incoming_;

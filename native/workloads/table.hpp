@@ -48,7 +48,7 @@ void run_workload(const Job& job) {
     return rows;
   }();
   const Workload& row = *std::ranges::find(kRows, job.settings().workload, &Workload::name);
-  (job.link.connects ? row.sender : row.receiver)(job);
+  (job.hop.connects ? row.sender : row.receiver)(job);
 }
 
 template <Engine E>

@@ -52,12 +52,12 @@ std::vector<Json> read_all(std::span<const std::byte> bytes, std::size_t most = 
 
 // What the loops rely on.
 void check_usable(const Spec& spec) {
-  const Settings& s = spec.link.settings;
+  const Settings& s = spec.hop.settings;
   CHECK(s.size >= 16 && s.size <= 16 << 20 && s.response_size >= 16 && s.response_size <= 16 << 20);
   CHECK(s.flows >= 1 && s.threads >= 1 && s.threads <= 256 && s.depth >= 1 && s.batch >= 1);
   CHECK(s.duration_ns >= 0 && s.warmup_ns >= 0 && s.duration_ns + s.warmup_ns < kForever);
   CHECK(s.rate == 0 || std::isfinite(1e9 * s.threads / s.rate));
-  CHECK(spec.link.senders >= 1 && spec.link.receivers >= 1 && spec.link.receivers <= 64);
+  CHECK(spec.hop.senders >= 1 && spec.hop.receivers >= 1 && spec.hop.receivers <= 64);
   CHECK(std::ranges::all_of(spec.cpus, [](int cpu) { return cpu >= 0; }));
 }
 

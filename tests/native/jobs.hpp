@@ -9,8 +9,8 @@ struct TestJob {
   Spec spec;
   ThreadGroup group;
   Counters counters;
-  Settings& settings = spec.link.settings;
-  Job job{spec, spec.link, group, counters};
+  Settings& settings = spec.hop.settings;
+  Job job{spec, spec.hop, group, counters};
 };
 
 }  // namespace socklab::tests

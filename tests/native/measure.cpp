@@ -4,9 +4,11 @@
 #include <thread>
 
 #include "check.hpp"
+#include "jobs.hpp"
 #include "measure/counters.hpp"
 #include "measure/sequence.hpp"
 #include "workloads/message.hpp"
+#include "workloads/round_trips.hpp"
 
 namespace socklab::tests {
 namespace {
@@ -68,13 +70,14 @@ TEST(buckets_rise_without_gaps_and_span_under_one_part_in_128) {
 
 TEST(five_billion_samples_and_a_five_second_round_trip_overflow_nothing) {
   constexpr std::uint64_t kSamples = 5'000'000'000;
-  Counters counters;
-  Delivery& peer = counters.peers.emplace_back();
-  peer.delay.enable();
+  TestJob test;
+  Counters& counters = test.counters;
+  RoundTrips round_trips(test.job, 1, false);
+  Delivery& peer = counters.peers[0];
   peer.delay.record(10'000, kSamples);
   peer.received = kSamples;
   counters.series.begin(0, kMillisecond);
-  counters.record_round_trip(0, 5 * kSecond, 5 * kSecond, 64);
+  round_trips.record(0, 0, 5 * kSecond, 5 * kSecond, 64);
   CHECK(peer.received == kSamples + 1);
   CHECK(peer.delay.counts[Histogram::bucket_of(10'000)] == kSamples);
   CHECK(peer.delay.min_ns == 10'000 && peer.delay.max_ns == 5 * kSecond);

@@ -37,7 +37,7 @@ std::vector<std::uint64_t> framed(const Format& format, std::span<const std::byt
 
 struct Sink : TestJob {
   explicit Sink(bool verify) {
-    spec.link.token = kToken;
+    spec.hop.token = kToken;
     spec.shared_clock = true;
     settings = {.workload = "flood", .size = 32, .flows = 64, .verify = verify};
   }

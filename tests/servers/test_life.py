@@ -168,7 +168,7 @@ def test_all_of_it_ends_with_the_trial(trial, tmp_path):
     assert went_well(row) and not left_behind(tmp_path)
 
 
-@pytest.mark.parametrize("victim", ["controller", "interrupt", "agent", "keeper"])
+@pytest.mark.parametrize("victim", ["controller", "interrupt", "agent", "supervisor"])
 def test_all_of_it_ends_whatever_is_killed(tmp_path, victim):
     server = {"protocol": "redis", "command": stubborn(tmp_path)}
     call = (
@@ -179,8 +179,8 @@ def test_all_of_it_ends_whatever_is_killed(tmp_path, victim):
     ) as controller:
         try:
             wait_until(lambda: (tmp_path / "main").exists() and (tmp_path / "main").read_text())
-            keeper = parent((tmp_path / "main").read_text().split()[0])
-            pid = {"keeper": keeper, "agent": parent(keeper)}.get(victim, controller.pid)
+            supervisor = parent((tmp_path / "main").read_text().split()[0])
+            pid = {"supervisor": supervisor, "agent": parent(supervisor)}.get(victim, controller.pid)
             os.kill(pid, signal.SIGINT if victim == "interrupt" else signal.SIGKILL)
             wait_until(lambda: not left_behind(tmp_path))
         finally:
@@ -208,7 +208,7 @@ def parent(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
 
 
-def test_the_end_of_a_link_spares_the_keeper(tmp_path, bare_lab):
+def test_the_end_of_a_link_spares_the_supervisor(tmp_path, bare_lab):
     with long_run(tmp_path, link=True) as (controller, server, scratch):
         os.kill(parent(server), signal.SIGSTOP)  # so that the link comes first
         controller.kill()
@@ -219,12 +219,12 @@ def test_the_next_run_removes_a_scratch_folder_unless_it_is_in_use(tmp_path, tri
     redis = {"protocol": "redis", "command": servers.redis()}
     with long_run(tmp_path) as (_, server, scratch):
         assert went_well(trial(count=5, server=redis).row) and scratch.exists()
-        keeper = parent(server)
-        agent = parent(keeper)
+        supervisor = parent(server)
+        agent = parent(supervisor)
         for number in (signal.SIGSTOP, signal.SIGKILL):
-            os.kill(keeper, number)
+            os.kill(supervisor, number)
             os.kill(agent, number)
-    wait_until(lambda: gone(keeper) and gone(agent))
+    wait_until(lambda: gone(supervisor) and gone(agent))
     socklab.run(count=1, warmup=0, repetitions=1, out=tmp_path, progress=False)
     assert not scratch.parent.exists()
 

@@ -13,32 +13,36 @@
 #include "agent/result.hpp"
 #include "measure/host_load.hpp"
 #include "measure/network_window.hpp"
-#include "platform/linux/keeper.hpp"
 #include "platform/linux/process_tree.hpp"
+#include "platform/linux/supervisor.hpp"
 #include "transports/transport.hpp"
 
 namespace socklab {
 namespace {
 
 // 0 if the port can be bound, or else the errno.
-int try_port(const Address& address, bool datagrams) {
+int try_port(const Address& address, bool datagrams, bool reuses) {
   const int type = datagrams ? SOCK_DGRAM : SOCK_STREAM;
   const Socket socket(system_calls(), checked(::socket(address.family(), type, 0), "socket"));
-  if (!datagrams && !socket.set(SOL_SOCKET, SO_REUSEADDR, 1)) return errno;
+  if (reuses && !socket.set(SOL_SOCKET, SO_REUSEADDR, 1)) return errno;
   return bind(socket.handle(), address.get(), address.length) < 0 ? errno : 0;
 }
 
-// A port that was given must be free, or the trial would measure whatever holds it.
+// A port that was given must be free, or the trial would measure whatever holds it. One that is chosen is
+// free for both protocols, since iperf3 needs both, and even for a program that does not set SO_REUSEADDR.
 int reserve_port(const Json& frame) {
   const int given = frame.at("port");
+  const bool datagrams = frame.at("datagrams");
   std::random_device seed;
   for (int tries = 0;; ++tries) {
     // These lie below the ports that Linux gives to outgoing connections.
     const int port = given != 0 ? given : std::uniform_int_distribution(20000, 32767)(seed);
     const Address address = Address::parse(frame.at("address"), port);
-    int code = try_port(address, frame.at("datagrams"));
-    if (code == EACCES) code = os::listeners(port, frame.at("datagrams")).empty() ? 0 : EADDRINUSE;
-    if (code == 0 && (given != 0 || os::listeners(port, frame.at("datagrams")).empty())) return port;
+    int code = try_port(address, datagrams, given != 0 && !datagrams);
+    if (code == EACCES) code = os::listeners(port, datagrams).empty() ? 0 : EADDRINUSE;
+    if (code == 0 &&
+        (given != 0 || (os::listeners(port, true).empty() && os::listeners(port, false).empty())))
+      return port;
     if (code != 0 && (code != EADDRINUSE || given != 0 || tries > 1000)) fail_to_bind(address, code);
   }
 }
@@ -83,7 +87,7 @@ class Program {
   explicit Program(const Json& frame)
       : frame_(frame),
         strangers_(os::listeners(port_, datagrams_)),
-        kept_(os::start_kept(frame.at("command"), frame.at("cpus"), frame.at("scratch"))) {
+        command_(os::start_supervised(frame.at("command"), frame.at("cpus"), frame.at("scratch"))) {
     std::thread([this] { keep_output(); }).detach();
     std::thread([this] { follow_news(); }).detach();
     std::thread([this] { run(); }).detach();
@@ -123,8 +127,8 @@ class Program {
   void keep_output() {
     constexpr int kNsPerByte = 10;
     Nanos busy_until_ns = 0;
-    std::vector<char> piece(std::max(fcntl(kept_.output.get(), F_GETPIPE_SZ), PIPE_BUF));
-    for (ssize_t size = 0; (size = read(kept_.output.get(), piece.data(), piece.size())) != 0;) {
+    std::vector<char> piece(std::max(fcntl(command_.output.get(), F_GETPIPE_SZ), PIPE_BUF));
+    for (ssize_t size = 0; (size = read(command_.output.get(), piece.data(), piece.size())) != 0;) {
       if (size < 0) continue;
       Lock lock(mutex_);
       output_.append(piece.data(), size);
@@ -140,14 +144,14 @@ class Program {
 
   void follow_news() {
     int news = 0;
-    for (ssize_t size = 0; (size = read(kept_.news.get(), &news, sizeof news)) != 0;) {
+    for (ssize_t size = 0; (size = read(command_.news.get(), &news, sizeof news)) != 0;) {
       if (size < 0) continue;
       note([&] {
-        if (news == os::Kept::kAllEnded) all_ended_ = true;
-        if (news != os::Kept::kAllEnded) wait_status_ = news;
+        if (news == os::Supervised::kAllEnded) all_ended_ = true;
+        if (news != os::Supervised::kAllEnded) wait_status_ = news;
       });
     }
-    note([&] { keeper_ended_ = true; });
+    note([&] { supervisor_ended_ = true; });
   }
 
   template <class Change>
@@ -159,7 +163,7 @@ class Program {
 
   // A command that ends well may have left a daemon. A proxy may end with the connection that it served.
   [[nodiscard]] bool died() const {
-    return keeper_ended_ || wait_status_.value_or(0) != 0 || (all_ended_ && !(started_ && may_end_));
+    return supervisor_ended_ || wait_status_.value_or(0) != 0 || (all_ended_ && !(started_ && may_end_));
   }
   [[nodiscard]] bool over() const { return died() || grace_ns_; }
 
@@ -190,7 +194,7 @@ class Program {
       if (listened) watch(lock);
       report(lock, listened);
     } catch (const std::exception& error) {
-      write_frame({{"type", "error"}, {"error", error.what()}});
+      write_error(error);
     }
   }
 
@@ -272,12 +276,12 @@ class Program {
   bool end(Lock& lock) {
     const Nanos grace_ns = grace_ns_.value_or(0);
     renew_lease(grace_ns + (6 * kSecond));
-    if (tree_.signal(SIGTERM, kept_.keeper)) tree_.signal(SIGCONT, kept_.keeper);
-    await_until(lock, os::now_ns() + grace_ns, [&] { return all_ended_ || keeper_ended_; });
-    kept_.lifeline = Descriptor();
-    await_until(lock, os::now_ns() + (6 * kSecond), [&] { return keeper_ended_; });
+    if (tree_.signal(SIGTERM, command_.supervisor)) tree_.signal(SIGCONT, command_.supervisor);
+    await_until(lock, os::now_ns() + grace_ns, [&] { return all_ended_ || supervisor_ended_; });
+    command_.release = Descriptor();
+    await_until(lock, os::now_ns() + (6 * kSecond), [&] { return supervisor_ended_; });
     const bool ended = tree_.kill_all(kSecond / 2);
-    std::error_code ignored;  // the keeper has removed it, unless that was killed
+    std::error_code ignored;  // the supervisor has removed it, unless that was killed
     if (const std::string scratch = frame_["scratch"]; !scratch.empty())
       std::filesystem::remove_all(scratch, ignored);
     await_until(lock, os::now_ns() + (kSecond / 10), [&] { return output_ended_; });
@@ -327,7 +331,7 @@ class Program {
   const Nanos stall_ns_ = frame_.at("stall_timeout_ns");
   const Nanos heartbeat_ns_ = frame_.at("heartbeat_ns");
   const std::vector<std::uint64_t> strangers_;  // they had the port before, at another address
-  os::Kept kept_;
+  os::Supervised command_;
 
   std::mutex mutex_;  // guards what follows
   std::condition_variable changed_;
@@ -346,7 +350,7 @@ class Program {
   std::optional<Nanos> grace_ns_;  // set by `stop`
   std::optional<int> wait_status_;
   bool all_ended_ = false;
-  bool keeper_ended_ = false;
+  bool supervisor_ended_ = false;
   std::string output_;
   bool truncated_ = false;
   bool output_ended_ = false;

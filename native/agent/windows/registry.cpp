@@ -13,7 +13,7 @@ namespace {
 // The threads of a role that answers, or takes a flood, all serve every flow, from one queue.
 void run_queued(const Job& own) {
   Job job = own;
-  job.shared_flows = !job.link.connects && job.settings().threads > 1 && !job.settings().traits.byte_stream;
+  job.shared_flows = !job.hop.connects && job.settings().threads > 1 && !job.settings().traits.byte_stream;
   if (job.shared_flows) {
     job.flows.clear();
     for (Flow& flow : job.transport->flows()) job.flows.push_back(&flow);

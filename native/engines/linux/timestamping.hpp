@@ -65,7 +65,7 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
     const Arrival arrival = arrival_of(state, header);
     const std::span<const std::byte> bytes(slots_.at(slot), size);
     if (datagrams_) {
-      const auto message = read_datagram(incoming_, job_.link.token, bytes);
+      const auto message = read_datagram(incoming_, job_.hop.token, bytes);
       if (message && message->reply() == is_client_) take(state, *message, arrival, received_ns);
       return 1;
     }
@@ -147,7 +147,7 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
   // Two seconds' worth of messages for each flow, within 24 MiB. An older message's timestamps go missing.
   static std::size_t depth_for(const Job& job) {
     const auto flows = static_cast<double>(job.flows.size());
-    const double wanted = std::max(2 * job.settings().rate * job.link.senders / flows, 64.0);
+    const double wanted = std::max(2 * job.settings().rate * job.hop.senders / flows, 64.0);
     const double most = std::max((1 << 18) / flows / job.settings().threads, 8.0);
     return std::bit_floor(static_cast<std::size_t>(std::min(2 * wanted, most)));
   }
@@ -155,11 +155,11 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
   // The cap is the sender's. A receiver's threads may get unequal shares, so each has room to spare.
   static std::size_t cap_for(const Job& job) {
     const std::uint64_t cap = job.settings().max_samples;
-    return std::clamp<std::uint64_t>(job.share_of(cap) * (job.link.connects ? 1 : 2), 1, cap);
+    return std::clamp<std::uint64_t>(job.share_of(cap) * (job.hop.connects ? 1 : 2), 1, cap);
   }
 
   static Histogram& stage(const Job& job, const std::string& name) {
-    return job.counters.part((job.link.connects ? "stage_sender_" : "stage_receiver_") + name);
+    return job.counters.part((job.hop.connects ? "stage_sender_" : "stage_receiver_") + name);
   }
 
   static Nanos between(Nanos from_ns, Nanos to_ns) {
@@ -298,7 +298,7 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
       const MessageTimes& times = *state.messages.at(state.recorded);
       if (!times.header.measured()) continue;
       if (times.call_ns != 0) app_->record(times.call_ns - times.received_ns);
-      record(times, times.header.reply_from(job_.link.index),
+      record(times, times.header.reply_from(job_.hop.index),
              {.nic_ns = between(times.arrival.nic_ns, times.nic_ns)});
     }
   }
@@ -323,7 +323,7 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
 
   const Job& job_;
   ReceiveSlots& slots_;
-  bool is_client_ = job_.link.connects;
+  bool is_client_ = job_.hop.connects;
   bool datagrams_ = job_.settings().datagrams();
   bool hardware_;
   std::uint32_t receive_bytes_;

@@ -31,7 +31,7 @@ bool uses_multishot(const Settings& settings, bool polled) {
 int sqpoll_cpu(const Job& job) {
   const Settings& settings = job.settings();
   const std::size_t place = std::size_t{settings.threads} + settings.workers + job.thread;
-  const bool named = settings.sqpoll && &job.link == &job.spec.link && place < job.spec.cpus.size();
+  const bool named = settings.sqpoll && &job.hop == &job.spec.hop && place < job.spec.cpus.size();
   return named ? job.spec.cpus[place] : -1;
 }
 

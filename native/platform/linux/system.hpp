@@ -72,7 +72,7 @@ using Files = std::map<std::string, std::string>;
 void read_files(Files& files, const std::string& prefix, const std::string& pattern,
                 std::size_t limit = kMostFileBytes);
 
-// What sysfs says of the RDMA devices, which needs no library. socklab/hosts/rdma_devices.py reads it.
+// What sysfs says of the RDMA devices, which needs no library. socklab/hosts/facts/rdma_devices.py reads it.
 constexpr std::string_view kRdmaClass = "/sys/class/infiniband/";
 Files rdma_device_files();
 

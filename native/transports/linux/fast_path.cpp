@@ -100,7 +100,7 @@ class FastPath final : public StreamSockets {
   }
 
   void connect() override {
-    std::vector<Descriptor> shared = fetch_descriptors(link().peer);
+    std::vector<Descriptor> shared = fetch_descriptors(hop().peer);
     map_ = std::move(shared.at(0));
     counters_ = os::Memory::adopt(shared.at(1).release());
     throw_if(counters_.size() != ends() * kCacheLine, "ends_disagree", "the flows");
@@ -110,18 +110,18 @@ class FastPath final : public StreamSockets {
   // Apart from the opening headers, TCP must have sent no data.
   [[nodiscard]] Json evidence() const override {
     Json evidence = StreamSockets::evidence();
-    const std::uint64_t openings = link().connects ? flows().size() : 0;
+    const std::uint64_t openings = hop().connects ? flows().size() : 0;
     const std::uint64_t allowed = openings + evidence.value("retransmits", std::uint64_t{0});
     if (evidence.value("data_segments_sent", allowed + 1) <= allowed) evidence["path"] = "fast_path";
     return evidence;
   }
 
  private:
-  [[nodiscard]] std::size_t ends() const { return std::size_t{2} * link().senders * link().settings.flows; }
+  [[nodiscard]] std::size_t ends() const { return std::size_t{2} * hop().senders * hop().settings.flows; }
 
   void adopt(Flow& flow) override {
     insert_socket(map_, flow.socket);
-    const std::size_t pair = 2 * ((std::size_t{flow.sender} * link().settings.flows) + flow.id);
+    const std::size_t pair = 2 * ((std::size_t{flow.sender} * hop().settings.flows) + flow.id);
     const auto counter = [&](bool connects) {
       return reinterpret_cast<std::atomic<std::uint64_t>*>(counters_.data() +
                                                            ((pair + (connects ? 1 : 0)) * kCacheLine));
@@ -136,13 +136,13 @@ class FastPath final : public StreamSockets {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_fast_path(const Link& link) {
-  const Settings& s = link.settings;
+std::unique_ptr<Transport> make_fast_path(const Hop& hop) {
+  const Settings& s = hop.settings;
   // The kernel accepts MSG_ZEROCOPY and MSG_TRUNC on these sockets, and ignores them.
   throw_if(s.zerocopy == "on" || s.skip_copy, "fast_path_copies");
   const std::uint64_t in_flight = std::uint64_t{s.flows} * s.depth * std::max(s.size, s.response_size);
   throw_if(!s.traits.byte_stream && in_flight > std::uint64_t{1} << 30, "fast_path_queue");
-  return std::make_unique<FastPath>(link);
+  return std::make_unique<FastPath>(hop);
 }
 
 void probe_fast_path() { create_socket_map(1); }

@@ -1,5 +1,5 @@
 // Evidence of the path, for transports that can fall back to the kernel's TCP silently. It is gathered raw,
-// and socklab/hosts/evidence.py interprets it.
+// and socklab/hosts/facts/evidence.py interprets it.
 #pragma once
 
 #include <linux/netlink.h>
@@ -76,8 +76,8 @@ class WithPathEvidence : public Base {
  public:
   // `known` is added to the evidence as it is. Its "path" is that of a socket that turns out to be neither an
   // rsocket nor an SMC socket.
-  WithPathEvidence(const Link& link, const SocketCalls& calls, Json known)
-      : Base(link, calls), known_(std::move(known)) {}
+  WithPathEvidence(const Hop& hop, const SocketCalls& calls, Json known)
+      : Base(hop, calls), known_(std::move(known)) {}
 
   // Asks every socket what it is, and reads the counters.
   void connected(int port) override {
@@ -88,7 +88,7 @@ class WithPathEvidence : public Base {
       // Only a true rsocket has a send queue to tell of.
       if (flow.socket.get(kSolRdma, kRdmaSendQueue).value_or(0) > 0) {
         ++rsockets;
-      } else if (this->link().settings.transport == "smc" ||
+      } else if (this->hop().settings.transport == "smc" ||
                  flow.socket.get(SOL_SOCKET, SO_DOMAIN) == AF_SMC) {
         // After a fallback the descriptor answers as the TCP socket, and only its inode is still SMC's.
         struct stat status{};
@@ -137,7 +137,7 @@ class WithPathEvidence : public Base {
     for (const char* name : {"snmp", "snmp6"}) os::read_files(files, "/proc/net/", name);
     for (const std::string& name : devices_)
       os::read_files(files, std::string(os::kRdmaClass) + name, "/ports/*/*counters/*");
-    return {{"files", files}, {"tcp_bytes", kernel_tcp_bytes(port_, this->link().connects)}};
+    return {{"files", files}, {"tcp_bytes", kernel_tcp_bytes(port_, this->hop().connects)}};
   }
 
   Json known_;

@@ -23,8 +23,8 @@ void require_rdma_device() {
   throw_if(std::ranges::none_of(ports, active), "no_active_rdma_port");
 }
 
-void refuse_loopback(const Link& link) {
-  const std::string& address = link.connects ? link.peer.address : link.address;
+void refuse_loopback(const Hop& hop) {
+  const std::string& address = hop.connects ? hop.peer.address : hop.address;
   const bool loopback = address.starts_with("127.") || address == "::1";
   throw_if(loopback && !os::names_in(std::string(os::kRdmaClass)).empty(), "not_on_rdma_device", address);
 }
@@ -32,12 +32,12 @@ void refuse_loopback(const Link& link) {
 // Flows that are meant to be rsockets, whether they come from librdmacm or from librspreload.
 class Rsockets final : public WithPathEvidence<StreamSockets> {
  public:
-  Rsockets(const Link& link, const SocketCalls& calls, const std::string& library)
-      : WithPathEvidence(link, calls, {{"path", "tcp"}, {"library", library}}) {
-    refuse_loopback(link);
+  Rsockets(const Hop& hop, const SocketCalls& calls, const std::string& library)
+      : WithPathEvidence(hop, calls, {{"path", "tcp"}, {"library", library}}) {
+    refuse_loopback(hop);
     // A channel for the connection, one for completions, and under librspreload a stand-in for the two.
-    os::reserve_descriptors((std::size_t{3} * link.settings.flows * (link.connects ? 1 : link.senders)) +
-                            (std::size_t{9} * link.settings.threads) + 64);
+    os::reserve_descriptors((std::size_t{3} * hop.settings.flows * (hop.connects ? 1 : hop.senders)) +
+                            (std::size_t{9} * hop.settings.threads) + 64);
     rlimit locked{};
     checked(getrlimit(RLIMIT_MEMLOCK, &locked), "getrlimit");
     locked.rlim_cur = locked.rlim_max;
@@ -58,14 +58,14 @@ class Rsockets final : public WithPathEvidence<StreamSockets> {
     try {
       return step();
     } catch (const Error& error) {
-      throw_if(error.errno_code == ENODEV && !link().address.empty(), "not_on_rdma_device", link().address);
+      throw_if(error.errno_code == ENODEV && !hop().address.empty(), "not_on_rdma_device", hop().address);
       throw;
     }
   }
 
   // An accepted rsocket inherits its sizes from the listener, but not this.
   void adopt(Flow& flow) override {
-    if (link().settings.nodelay && !flow.socket.set(IPPROTO_TCP, TCP_NODELAY, 1)) fail("TCP_NODELAY", errno);
+    if (hop().settings.nodelay && !flow.socket.set(IPPROTO_TCP, TCP_NODELAY, 1)) fail("TCP_NODELAY", errno);
   }
 };
 
@@ -112,9 +112,9 @@ Preload find_preload(std::string names) {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_rsocket(const Link& link) {
-  const Librdmacm& library = working_librdmacm(link.settings.rdma_library);
-  return std::make_unique<Rsockets>(link, library.calls, library.file);
+std::unique_ptr<Transport> make_rsocket(const Hop& hop) {
+  const Librdmacm& library = working_librdmacm(hop.settings.rdma_library);
+  return std::make_unique<Rsockets>(hop, library.calls, library.file);
 }
 
 void probe_rsocket() {
@@ -123,14 +123,14 @@ void probe_rsocket() {
   working_librdmacm("");
 }
 
-std::unique_ptr<Transport> make_smc(const Link& link) {
+std::unique_ptr<Transport> make_smc(const Hop& hop) {
   static SocketCalls calls = system_calls();
   calls.socket = open_smc;
   require_rdma_device();
-  refuse_loopback(link);
+  refuse_loopback(hop);
   if (!Socket(calls, open_smc(AF_INET, SOCK_STREAM, 0))) throw_error("no_smc_socket", Errno{});
   dump_smc_sockets();
-  return std::make_unique<WithPathEvidence<StreamSockets>>(link, calls, Json{{"path", "tcp"}});
+  return std::make_unique<WithPathEvidence<StreamSockets>>(hop, calls, Json{{"path", "tcp"}});
 }
 
 // Opening a socket or asking sock_diag would load a module, and a look at a host changes nothing.
@@ -140,8 +140,8 @@ void probe_smc() {
            "no_smc_module");
 }
 
-std::unique_ptr<Transport> make_preloaded(const Link& link) {
-  const Settings& settings = link.settings;
+std::unique_ptr<Transport> make_preloaded(const Hop& hop) {
+  const Settings& settings = hop.settings;
   const Preload preload = find_preload(settings.preload);
   if (settings.transport != "tcp" && settings.transport != "udp") return nullptr;
   throw_if(settings.engine != "socket", "preload_engine", settings.engine);
@@ -151,17 +151,17 @@ std::unique_ptr<Transport> make_preloaded(const Link& link) {
     throw_if(settings.skip_copy || settings.zerocopy != "off", "rspreload_copies");
     throw_if(settings.timestamps, "rspreload_timestamps");
     require_rdma_device();
-    return std::make_unique<Rsockets>(link, rspreload_calls(), preload.files);
+    return std::make_unique<Rsockets>(hop, rspreload_calls(), preload.files);
   }
   // Any other library cannot be asked: all that can be shown is how much the kernel saw.
   const Json known{
       {"path", "preload"}, {"library", preload.files}, {"replaces_sockets", preload.replaces_sockets}};
-  if (settings.datagrams()) return std::make_unique<WithPathEvidence<Udp>>(link, system_calls(), known);
+  if (settings.datagrams()) return std::make_unique<WithPathEvidence<Udp>>(hop, system_calls(), known);
   // Waits shorter than a millisecond go to epoll_pwait2 by a raw call, which no library can see.
   static SocketCalls without_epoll = system_calls();
   without_epoll.kernel = false;
-  const bool timed = settings.traits.open_loop && link.connects && settings.wait != "epoll";
-  return std::make_unique<WithPathEvidence<StreamSockets>>(link, timed ? without_epoll : system_calls(),
+  const bool timed = settings.traits.open_loop && hop.connects && settings.wait != "epoll";
+  return std::make_unique<WithPathEvidence<StreamSockets>>(hop, timed ? without_epoll : system_calls(),
                                                            known);
 }
 

@@ -88,7 +88,7 @@ class Unix final : public StreamSockets {
 
  private:
   [[nodiscard]] Address listening_address() const override { return abstract_address(name_); }
-  [[nodiscard]] Address peer_address() const override { return abstract_address(link().peer.rendezvous); }
+  [[nodiscard]] Address peer_address() const override { return abstract_address(hop().peer.rendezvous); }
 
   std::string name_ = unique_name();
 };
@@ -106,28 +106,26 @@ class SharedMemory final : public Transport {
   }
 
   void accept() override {
-    for (std::uint32_t sender = 0; sender < link().senders; ++sender) add_flows(sender);
+    for (std::uint32_t sender = 0; sender < hop().senders; ++sender) add_flows(sender);
   }
 
   void connect() override {
-    memory_ = os::Memory::adopt(fetch_descriptors(link().peer)[0].release());
+    memory_ = os::Memory::adopt(fetch_descriptors(hop().peer)[0].release());
     if (memory_.size() != total_bytes()) throw_error("ends_disagree", "the rings' size");
-    add_flows(link().index);
+    add_flows(hop().index);
   }
 
  private:
-  [[nodiscard]] std::size_t total_bytes() const {
-    return flow_bytes_ * link().senders * link().settings.flows;
-  }
+  [[nodiscard]] std::size_t total_bytes() const { return flow_bytes_ * hop().senders * hop().settings.flows; }
 
   void add_flows(std::size_t sender) {
-    const std::uint32_t each = link().settings.flows;
+    const std::uint32_t each = hop().settings.flows;
     for (std::uint32_t id = 0; id < each; ++id) {
       add_flow({}, sender, id).shared = memory_.data() + (((sender * each) + id) * flow_bytes_);
     }
   }
 
-  std::size_t flow_bytes_ = RingLayout(link().settings).bytes();
+  std::size_t flow_bytes_ = RingLayout(hop().settings).bytes();
   os::Memory memory_;
 };
 
@@ -165,8 +163,8 @@ std::vector<Descriptor> fetch_descriptors(const ListenAddress& endpoint) {
   return fetched;
 }
 
-std::unique_ptr<Transport> make_unix(const Link& link) { return std::make_unique<Unix>(link); }
+std::unique_ptr<Transport> make_unix(const Hop& hop) { return std::make_unique<Unix>(hop); }
 
-std::unique_ptr<Transport> make_shm(const Link& link) { return std::make_unique<SharedMemory>(link); }
+std::unique_ptr<Transport> make_shm(const Hop& hop) { return std::make_unique<SharedMemory>(hop); }
 
 }  // namespace socklab

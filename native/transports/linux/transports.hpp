@@ -7,21 +7,21 @@
 namespace socklab {
 
 // These three need both agents on one kernel.
-std::unique_ptr<Transport> make_unix(const Link& link);
-std::unique_ptr<Transport> make_shm(const Link& link);
-std::unique_ptr<Transport> make_fast_path(const Link& link);
+std::unique_ptr<Transport> make_unix(const Hop& hop);
+std::unique_ptr<Transport> make_shm(const Hop& hop);
+std::unique_ptr<Transport> make_fast_path(const Hop& hop);
 // Throws unless this process may use the fast path.
 void probe_fast_path();
 
 // The ways onto an RDMA fabric under unchanged socket loops.
-std::unique_ptr<Transport> make_rsocket(const Link& link);
+std::unique_ptr<Transport> make_rsocket(const Hop& hop);
 void probe_rsocket();
 
-std::unique_ptr<Transport> make_smc(const Link& link);
+std::unique_ptr<Transport> make_smc(const Hop& hop);
 void probe_smc();
 
 // Throws unless the library is in this process. Null for a transport that a preload has no part in.
-std::unique_ptr<Transport> make_preloaded(const Link& link);
+std::unique_ptr<Transport> make_preloaded(const Hop& hop);
 void probe_preload();
 
 // Offers descriptors to the peers of the same user, and says in `endpoint` how to fetch them.

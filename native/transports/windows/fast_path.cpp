@@ -38,15 +38,15 @@ void pass_byte(const Socket& from, const Socket& to) {
 }
 
 // How many packets the host's IP layer counts while kProbeMessages cross a new connection.
-DWORD count_packets(const SocketCalls& calls, const Link& link, bool fast) {
-  const int family = Address::parse(link.address, 0).family();
+DWORD count_packets(const SocketCalls& calls, const Hop& hop, bool fast) {
+  const int family = Address::parse(hop.address, 0).family();
   const auto open = [&] {
-    Socket socket = open_socket(calls, family, SOCK_STREAM, link.settings);
+    Socket socket = open_socket(calls, family, SOCK_STREAM, hop.settings);
     if (fast) ask_for_fast_path(socket);
     return socket;
   };
   const Socket listener = open();
-  const Address address = bind_socket(listener, Address::parse(link.address, 0));
+  const Address address = bind_socket(listener, Address::parse(hop.address, 0));
   checked(calls.listen(listener.handle(), 1), "listen");
   const Socket client = open();
   checked(calls.connect(client.handle(), address.get(), address.length), "connect");
@@ -63,18 +63,18 @@ class FastPath final : public StreamSockets {
  public:
   using StreamSockets::StreamSockets;
 
-  // socklab/hosts/evidence.py judges the probe.
+  // socklab/hosts/facts/evidence.py judges the probe.
   [[nodiscard]] Json evidence() const override {
     Json evidence = StreamSockets::evidence();
     evidence["path"] = "fast_path";
-    if (link().connects) return evidence;
+    if (hop().connects) return evidence;
     try {
       // Other traffic only ever adds to the counter, so the least of a few tries is nearest the truth.
       DWORD plain = MAXDWORD;
       DWORD fast = MAXDWORD;
       for (int attempt = 0; attempt < 3; ++attempt) {
-        plain = std::min(plain, count_packets(calls(), link(), false));
-        fast = std::min(fast, count_packets(calls(), link(), true));
+        plain = std::min(plain, count_packets(calls(), hop(), false));
+        fast = std::min(fast, count_packets(calls(), hop(), true));
       }
       evidence["probe"] = {
           {"messages", kProbeMessages}, {"ip_packets_plain", plain}, {"ip_packets_fast_path", fast}};
@@ -94,10 +94,10 @@ class FastPath final : public StreamSockets {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_fast_path(const Link& link) {
-  std::unique_ptr<Transport> transport = make_on_winsock<FastPath>(link);
+std::unique_ptr<Transport> make_fast_path(const Hop& hop) {
+  std::unique_ptr<Transport> transport = make_on_winsock<FastPath>(hop);
   transport->warnings.push_back(Message("fast_path_deprecated").text);
-  if (link.settings.send_buffer > 0) transport->warnings.push_back(Message("fast_path_option").text);
+  if (hop.settings.send_buffer > 0) transport->warnings.push_back(Message("fast_path_option").text);
   return transport;
 }
 

@@ -11,7 +11,7 @@ void run_with_timestamps(const Job& job) {
   throw_if(settings.fast_path, "timestamps_fast_path");
   throw_if(settings.batch > 1, "timestamps_batch");
   const bool shared =
-      settings.datagrams() && !job.link.connects && settings.threads > 1 && !settings.reuseport;
+      settings.datagrams() && !job.hop.connects && settings.threads > 1 && !settings.reuseport;
   throw_if(shared, "timestamps_shared_socket");
   throw_if(settings.max_samples == 0, "timestamps_samples");
   run_workload<TimestampingEngine>(job);

@@ -1,4 +1,4 @@
-#include "platform/linux/keeper.hpp"
+#include "platform/linux/supervisor.hpp"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -52,7 +52,7 @@ void restore_locale() {
   }
 }
 
-// The controller kills a stuck agent by a word in its command line, and must not hit the keeper too.
+// The controller kills a stuck agent by a word in its command line, and must not hit the supervisor too.
 void rename_process(std::string_view name) {
   const std::size_t size = read_text("/proc/self/cmdline").value_or("").size();
   if (size == 0) return;
@@ -73,9 +73,9 @@ void rename_process(std::string_view name) {
   std::_Exit(127);
 }
 
-void report_until_released(int command, int news, int lifeline, const sigset_t& blocked) {
+void report_until_released(int command, int news, int release, const sigset_t& blocked) {
   const Descriptor signals(checked(signalfd(-1, &blocked, SFD_CLOEXEC), "signalfd"));
-  std::array<pollfd, 2> entries{{{lifeline, POLLIN, 0}, {signals.get(), POLLIN, 0}}};
+  std::array<pollfd, 2> entries{{{release, POLLIN, 0}, {signals.get(), POLLIN, 0}}};
   while (poll(entries.data(), entries.size(), -1) < 0 || entries[0].revents == 0) {
     signalfd_siginfo taken{};
     if (entries[1].revents == 0 || read(signals.get(), &taken, sizeof taken) < 0) continue;
@@ -84,13 +84,13 @@ void report_until_released(int command, int news, int lifeline, const sigset_t& 
     while ((reaped = waitpid(-1, &status, WNOHANG)) > 0) {
       if (reaped == command && write(news, &status, sizeof status) < 0) return;
     }
-    if (reaped < 0 && write(news, &Kept::kAllEnded, sizeof(int)) < 0) return;
+    if (reaped < 0 && write(news, &Supervised::kAllEnded, sizeof(int)) < 0) return;
   }
 }
 
 // It keeps the agent's stdout open, so that the controller sees the agent's end only after the command's.
-[[noreturn]] void become_keeper(const std::string& command, const std::string& scratch, Pipe output, int news,
-                                int lifeline) {
+[[noreturn]] void become_supervisor(const std::string& command, const std::string& scratch, Pipe output,
+                                    int news, int release) {
   bool failed = false;
   try {
     sigset_t blocked;
@@ -99,12 +99,12 @@ void report_until_released(int command, int news, int lifeline, const sigset_t& 
     static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
     setsid();
     checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "prctl");
-    rename_process("socklab-keeper");
+    rename_process("socklab-supervisor");
     dup2(Descriptor(checked(open("/dev/null", O_RDONLY), "open")).get(), STDIN_FILENO);
     const pid_t child = checked(fork(), "fork");
     if (child == 0) become_command(command, output.in.get());
     output = Pipe();
-    report_until_released(child, news, lifeline, blocked);
+    report_until_released(child, news, release, blocked);
   } catch (const std::exception&) {
     failed = true;
   }
@@ -116,7 +116,8 @@ void report_until_released(int command, int news, int lifeline, const sigset_t& 
 
 }  // namespace
 
-Kept start_kept(const std::string& command, const std::vector<int>& cpus, const std::string& scratch) {
+Supervised start_supervised(const std::string& command, const std::vector<int>& cpus,
+                            const std::string& scratch) {
   std::error_code ignored;
   throw_if(std::filesystem::read_symlink("/proc/self", ignored) != std::to_string(getpid()), "foreign_proc");
   restore_locale();
@@ -130,15 +131,16 @@ Kept start_kept(const std::string& command, const std::vector<int>& cpus, const 
   Pipe output = make_pipe();
   fcntl(output.in.get(), F_SETPIPE_SZ, 1 << 20);  // the most that any user may ask for, by default
   Pipe news = make_pipe();
-  Pipe lifeline = make_pipe();
-  const Descriptor in_use = scratch.empty() ? Descriptor() : make_scratch(scratch);  // the keeper inherits it
-  const pid_t keeper = checked(fork(), "fork");
-  if (keeper == 0) {
-    lifeline.in = Descriptor();
-    become_keeper(command, scratch, std::move(output), news.in.get(), lifeline.out.get());
+  Pipe release = make_pipe();
+  const Descriptor in_use =
+      scratch.empty() ? Descriptor() : make_scratch(scratch);  // the supervisor inherits it
+  const pid_t supervisor = checked(fork(), "fork");
+  if (supervisor == 0) {
+    release.in = Descriptor();
+    become_supervisor(command, scratch, std::move(output), news.in.get(), release.out.get());
   }
   sched_setaffinity(0, own_bytes, own_cpus.data());
-  return {keeper, std::move(output.out), std::move(news.out), std::move(lifeline.in)};
+  return {supervisor, std::move(output.out), std::move(news.out), std::move(release.in)};
 }
 
 }  // namespace socklab::os

@@ -1,4 +1,4 @@
-// Runs a command under a second process, the keeper, which kills all that the command started once this
+// Runs a command under a second process, the supervisor, which kills all that the command started once this
 // process is gone, however that came about.
 #pragma once
 
@@ -6,17 +6,18 @@
 
 namespace socklab::os {
 
-struct Kept {
+struct Supervised {
   // `news` gives one int for each event: the command's wait status, and then this once nothing of it is left.
   static constexpr int kAllEnded = -1;
 
-  int keeper = 0;
+  int supervisor = 0;
   Descriptor output;  // the command's stdout and stderr
   Descriptor news;
-  Descriptor lifeline;  // closing it makes the keeper kill what is left, remove the folder, and exit
+  Descriptor release;  // closing it makes the supervisor kill what is left, remove the folder, and exit
 };
 
 // Call it while this process has one thread. `scratch` is for make_scratch(), or is empty.
-Kept start_kept(const std::string& command, const std::vector<int>& cpus, const std::string& scratch);
+Supervised start_supervised(const std::string& command, const std::vector<int>& cpus,
+                            const std::string& scratch);
 
 }  // namespace socklab::os

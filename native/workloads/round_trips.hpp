@@ -1,0 +1,63 @@
+// Records the replies that one thread gets, whatever carried them.
+#pragma once
+
+#include "workloads/job.hpp"
+
+namespace socklab {
+
+class RoundTrips {
+ public:
+  // The replies of each receiver on each flow have a jitter of their own.
+  RoundTrips(const Job& job, std::size_t flows, bool keeps_samples)
+      : counters_(job.counters), jitters_(flows * job.hop.receivers) {
+    counters_.peers.resize(job.hop.receivers);
+    for (Delivery& peer : counters_.peers) peer.delay.enable();
+    if (keeps_samples) counters_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
+  }
+  RoundTrips(const RoundTrips&) = delete;
+  RoundTrips& operator=(const RoundTrips&) = delete;
+
+  // Also when the trial fails: the counts so far are kept.
+  ~RoundTrips() {
+    for (std::size_t i = 0; i < jitters_.size(); ++i)
+      jitters_[i].add_to(counters_.peers[i % counters_.peers.size()].jitter);
+  }
+
+  // Returns the interval of the time series that the reply fell into.
+  Interval& record(std::uint32_t flow, std::uint32_t responder, Nanos now_ns, Nanos rtt_ns,
+                   std::uint64_t bytes) {
+    Delivery& peer = counters_.peers[responder];
+    ++peer.received;
+    peer.bytes += bytes;
+    peer.last_ns = now_ns - counters_.paused_ns;
+    peer.delay.record(rtt_ns);
+    jitters_[(flow * counters_.peers.size()) + responder].add(rtt_ns);
+    Interval& interval = counters_.series.at(peer.last_ns);
+    ++interval.messages;
+    interval.delay_sum_ns += rtt_ns;
+    interval.delay_max_ns = std::max(interval.delay_max_ns, rtt_ns);
+    return interval;
+  }
+
+  void keep(const Sample& sample) {
+    if (Sample* kept = counters_.samples.next()) {
+      *kept = sample;
+      kept->time_ns -= counters_.paused_ns;
+    }
+  }
+
+  // A reply of the warm-up has a cost, and takes a share of the path, if it comes in the measured phase.
+  [[gnu::noinline]] void note_warm(std::uint32_t responder, Nanos now_ns, std::uint64_t bytes) {
+    if (!counters_.cpu.counting()) return;
+    ++counters_.warm_handled;
+    if (bytes == 0) return;
+    counters_.series.at(now_ns - counters_.paused_ns).warm_bytes += static_cast<std::int64_t>(bytes);
+    if (Delivery& peer = counters_.peers[responder]; peer.received > 0) peer.warm_bytes += bytes;
+  }
+
+ private:
+  Counters& counters_;
+  std::vector<Jitter> jitters_;
+};
+
+}  // namespace socklab
