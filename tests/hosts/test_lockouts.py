@@ -174,12 +174,30 @@ def test_a_wrong_key_is_offered_once(site, client):
         assert hosts["a"].alive()
 
 
-def test_a_wrong_key_and_then_a_password_take_one_connection(site, monkeypatch):
+def test_a_wrong_key_and_then_a_password_take_one_more_connection_only_once(site, monkeypatch):
     a = add(site, "a", {"PasswordAuthentication": "yes", "AuthorizedKeysFile": "none"})
     answer_with(site, monkeypatch, f"echo {PASSWORD}")
-    with open_hosts(["a"], site.inventory):
-        pass
-    assert take_attempts(a) == ONE_LOGIN | {"failed key": 1}
+    for expected in ({"connection": 2, "failed key": 2}, {"connection": 1, "failed key": 1}):
+        with open_hosts(["a"], site.inventory) as hosts:
+            assert hosts["a"].facts["ssh_client_reason"] == "the server wants a password"
+        assert take_attempts(a) == ONE_LOGIN | expected
+
+
+@pytest.mark.parametrize("side", ["server", "client"])
+def test_ssh_does_not_follow_a_refused_key_where_a_password_is_ruled_out(site, monkeypatch, side):
+    passwords = "no" if side == "server" else "yes"
+    a = add(site, "a", {"PasswordAuthentication": passwords, "AuthorizedKeysFile": "none"})
+    prepend(site, "PasswordAuthentication no" if side == "client" else "")
+    answer_with(site, monkeypatch, f"echo {PASSWORD}")
+    assert "the login was refused" in failure_of(site, ["a"])
+    assert take_attempts(a) == {"connection": 1, "failed key": 1}
+
+
+def test_a_password_follows_a_key_where_the_server_wants_both(site, monkeypatch):
+    add(site, "a", {"PasswordAuthentication": "yes", "AuthenticationMethods": "publickey,password"})
+    answer_with(site, monkeypatch, f"echo {PASSWORD}")
+    with open_hosts(["a"], site.inventory) as hosts:
+        assert hosts["a"].facts["ssh_client"] == "system"
 
 
 def test_a_refusal_is_forgotten_in_time(site, monkeypatch):
@@ -318,7 +336,7 @@ def test_a_host_that_is_down_does_not_count_against_a_proxy_command(site, monkey
 
 @pytest.mark.parametrize(("dialog", "added"), [("exit 0", True), ("exit 1", False)])
 def test_a_confirmation_is_not_taken_for_an_empty_password(site, monkeypatch, ssh_agent, dialog, added):
-    a = add(site, "a")
+    a = add(site, "a", client="system")
     prepend(site, "AddKeysToAgent ask")
     questions = answer_with(site, monkeypatch, dialog)
     with open_hosts(["a"], site.inventory):
@@ -340,7 +358,7 @@ def test_past_max_sessions_a_password_is_asked_for_again(site, monkeypatch):
         assert len(greeted(hosts["a"], 5)) == 5
         assert hosts["a"].alive()
     assert len(questions.read_text().splitlines()) == 2
-    assert take_attempts(a) == {"connection": 2, "accepted": 2}
+    assert take_attempts(a) == {"connection": 3, "accepted": 2}  # paramiko's ends before any attempt
 
 
 def test_past_max_sessions_of_the_users_master_one_login_fails_and_says_why(site, monkeypatch):
@@ -429,11 +447,12 @@ def test_prompts_take_turns_and_ctrl_c_leaves_the_connections_up(site):
         os.write(terminal, b"\x03")
         assert "alive: [True, True]" in until("over")
     assert PASSWORD not in shown
-    assert [take_attempts(host) for host in hosts] == [ONE_LOGIN, ONE_LOGIN]
+    assert [take_attempts(host) for host in hosts] == 2 * [ONE_LOGIN | {"connection": 2}]
 
 
 def test_no_ssh_or_folder_outlives_a_killed_controller(site, monkeypatch):
     gate, _ = behind_a_gate(site, PASSWORD_ONLY)
+    site.configure("a", client="system")
     monkeypatch.setenv("TMPDIR", str(scratch := Path(site.folder, "tmp")))
     scratch.mkdir()
     with at_a_prompt(site, ["a"]) as (child, terminal, until):

@@ -123,6 +123,12 @@ def at_a_terminal(lab, answer):
     return shown.decode()
 
 
+def test_a_host_gets_the_same_client_at_a_terminal_and_without_one(bare_lab):
+    bare_lab.add_host("a", sshd={"PasswordAuthentication": "yes"})
+    assert reach(bare_lab, "a") == ("a", "paramiko")
+    assert "'ssh_client': 'paramiko'" in at_a_terminal(bare_lab, "")
+
+
 @pytest.mark.parametrize("secret", ["password", "passphrase"])
 def test_a_secret_is_asked_for_once_and_kept_nowhere(bare_lab, secret):
     if secret == "password":

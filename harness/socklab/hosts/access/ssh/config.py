@@ -14,6 +14,7 @@ import shlex
 import shutil
 import socket
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,6 +117,17 @@ class SshConfig:
     @property
     def takes_new_keys(self) -> bool:
         return self.get("stricthostkeychecking") in ("", "accept-new")
+
+    def allows_question(self, methods: Iterable[str]) -> bool:
+        """Whether ssh would ask for a password or a second factor, at a server that offers these methods."""
+        allowed = {
+            "password": self.get("passwordauthentication"),
+            # Before OpenSSH 8.7, the second option switched the first on.
+            "keyboard-interactive": self.get("kbdinteractiveauthentication")
+            or self.get("challengeresponseauthentication"),
+        }
+        preferred = self.get("preferredauthentications")
+        return any(allowed.get(each) and (not preferred or each in preferred.split(",")) for each in methods)
 
     def identity_files(self, *, strict: bool = True) -> list[Path]:
         """Unless `strict`, it leaves out the names that only ssh can expand."""

@@ -1,6 +1,8 @@
 """Logging in: through which jump hosts and with which client, and which kind of shell answers there.
 
-The client is chosen before the login, because a refused login is never tried again with the other one.
+The configuration and the keys choose the client. A terminal has no say, or a scheduled job would log in
+differently from the user who tested it. A refused login is not tried again with the other client, unless the
+server wants a password and somebody can be asked for it. A scheduled job cannot reach such a host at all.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from socklab.hosts.access.ssh.askpass import NOBODY
 from socklab.hosts.access.ssh.attempts import one_attempt
 from socklab.hosts.access.ssh.config import SshConfig
 from socklab.hosts.access.ssh.master import Master
+from socklab.hosts.access.ssh.paramiko_login import WantsPassword
 from socklab.hosts.access.ssh.paramiko_ssh import ParamikoConnection
 from socklab.hosts.access.ssh.posix import PosixShell
 from socklab.hosts.access.ssh.prompts import who_answers
@@ -32,6 +35,7 @@ SHELLS: tuple[Callable[[Connection, HostEntry, bool], Shell], ...] = (PosixShell
 """Tried in turn with (connection, entry, traceless). One that does not fit raises ForeignShell."""
 
 _MOST_JUMPS = 16
+_WANTS_PASSWORD = "the server wants a password"
 _log = logging.getLogger(__name__)
 
 # A login that waits for its turn at the user is using up its server's LoginGraceTime.
@@ -49,6 +53,8 @@ class _Jump:
 
 _jumps: dict[str, _Jump] = {}
 _changing = threading.Lock()
+_want_passwords: set[str] = set()
+"""Logins at which paramiko is not tried again, since servers count each connection that does not log in."""
 
 
 class Dialer:
@@ -80,8 +86,8 @@ class Dialer:
         with self._attempt(config, began) as via:
             if entry.client == "system":
                 reason = "the inventory asks for it"
-            elif entry.client == "auto" and who_answers(config) != NOBODY:
-                reason = "it can ask for a password or a passphrase"
+            elif entry.client == "auto" and config.identity in _want_passwords:
+                reason = _WANTS_PASSWORD
             else:
                 try:
                     return ParamikoConnection(
@@ -90,6 +96,11 @@ class Dialer:
                         lambda: self._attempt(config, time.monotonic()),
                         chosen=entry.client != "auto",
                     )
+                except WantsPassword:
+                    if entry.client == "paramiko":
+                        raise
+                    _want_passwords.add(config.identity)
+                    reason = _WANTS_PASSWORD
                 except NeedsSystemSsh as missing:
                     if entry.client == "paramiko":
                         raise HostError(f'{missing}; remove client = "paramiko" from the inventory') from None
@@ -166,12 +177,12 @@ def _users_master(config: SshConfig) -> str | None:
 
 
 def open_shell(connection: Connection, entry: HostEntry, *, traceless: bool) -> Shell:
-    refusals = []
+    reasons = []
     for kind in SHELLS:
         try:
             return kind(connection, entry, traceless)
-        except ForeignShell as refusal:
-            refusals.append(str(refusal))
+        except ForeignShell as error:
+            reasons.append(str(error))
     raise HostError(
-        f"the login works, but {'; '.join(refusals)}; the account needs a shell that runs commands"
+        f"the login works, but {'; '.join(reasons)}; the account needs a shell that runs commands"
     )

@@ -34,6 +34,10 @@ _PARAMIKO_LOG = "paramiko.socklab"
 logging.getLogger(_PARAMIKO_LOG).addHandler(logging.NullHandler())
 
 
+class WantsPassword(LoginRefused):
+    """The keys were not enough, but the system's ssh could ask the user for what the server wants."""
+
+
 class _Transport(paramiko.Transport):
     farewell = ""
     """The reason that the server gave for disconnecting, which paramiko itself only logs."""
@@ -145,31 +149,40 @@ class Login:
         known.check(key.get_name(), key.get_base64(), key.fingerprint)
 
     def _authenticate(self, config: SshConfig, keys: Keys) -> None:
-        refused = False
+        user, refused = config.get("user"), False
+        methods = ["publickey"]
         with contextlib.suppress(*SSH_ERRORS), contextlib.closing(keys.offered()) as offered:
+            try:  # as ssh does, ask first what the server takes, which does not count against MaxAuthTries
+                methods = self.transport.auth_none(user)
+            except paramiko.BadAuthenticationType as answer:
+                methods = answer.allowed_types
+            except paramiko.AuthenticationException:
+                pass
             for key in offered:
+                if self.transport.is_authenticated() or "publickey" not in methods:
+                    break
                 try:
-                    wanted = self.transport.auth_publickey(config.get("user"), key)
-                except paramiko.BadAuthenticationType:
-                    wanted = []
+                    methods = self.transport.auth_publickey(user, key)
+                except paramiko.BadAuthenticationType as answer:
+                    methods = answer.allowed_types
                 except paramiko.AuthenticationException:
-                    wanted = ["publickey"]
+                    pass
                 except paramiko.SSHException as error:
                     if isinstance(key, paramiko.AgentKey) and "signing" in str(error):
                         raise _not_signed(key, refused=refused) from None
                     raise
-                if self.transport.is_authenticated():
-                    return
                 refused = refused or self.transport.is_active()
-                if "publickey" not in wanted:  # every further key would count against MaxAuthTries
-                    break
+        if self.transport.is_authenticated():
+            return
         refused = refused or "authentication failures" in self.transport.farewell
         if not (refused or self.transport.is_active()):
             raise HostError(f"the connection ended during the login; check that `{config.command}` works")
-        remedy = (
-            UNATTENDED if who_answers(config) == NOBODY else 'remove client = "paramiko" from the inventory'
-        )
-        raise LoginRefused(f"the login was refused; check that `{config.command}` works, then {remedy}")
+        message = f"the login was refused; check that `{config.command}` works"
+        if who_answers(config) == NOBODY:
+            raise LoginRefused(f"{message}, then {UNATTENDED}")
+        if self.transport.is_active() and config.allows_question(methods):
+            raise WantsPassword(f'{message}, then remove client = "paramiko" from the inventory')
+        raise LoginRefused(message)
 
     def deadline(self, seconds: float) -> contextlib.AbstractContextManager[threading.Event]:
         """Drops the connection if the block lasts longer. Several of paramiko's calls have no timeout."""
