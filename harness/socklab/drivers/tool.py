@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from socklab.builder import ResultBuilder
-from socklab.drivers import events, ports, routing
+from socklab.drivers import events, routing
 from socklab.drivers.driver import Context, Driver
 from socklab.drivers.measured import Measured
 from socklab.drivers.tool_limits import unsupported_settings
-from socklab.drivers.tool_process import RunningCommand
 from socklab.errors import HostError
-from socklab.hosts import Host
+from socklab.hosts import Host, ports
 from socklab.hosts.access.process import one_line
-from socklab.hosts.commands import GRACE_S, TIMED_OUT
+from socklab.hosts.commands import GRACE_S, TIMED_OUT, RunningCommand
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.traffic import quotient
 from socklab.results.findings import Finding, failed, unsupported
@@ -218,7 +217,9 @@ class ToolDriver(Driver, ABC):
         if endpoint.cpus:
             argv = ["taskset", "-c", ",".join(map(str, endpoint.cpus)), *argv]
         self._evidence["command"] = shlex.join(argv)
-        self._command = RunningCommand(endpoint.host, argv, endpoint.env, timeout_s, most_bytes)
+        self._command = endpoint.host.start(
+            argv, timeout_s=timeout_s, env=endpoint.env, most_bytes=most_bytes
+        )
         return self._command
 
     def _end(self, command: RunningCommand, cause: str | None) -> None:

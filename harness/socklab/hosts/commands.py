@@ -2,6 +2,9 @@
 
 A host may have neither `sleep` nor `timeout`. An idle agent serves as the timer, since it exits with
 SIGALRM when its lease expires.
+
+This supervisor is a shell script because an undo command must also run when the agent's file is gone. Only a
+server or a proxy has the agent's own, since counting the CPU time of its processes takes a subreaper.
 """
 
 from __future__ import annotations
@@ -124,60 +127,100 @@ class Scripts:
 
     def run(self, script: str, timeout_s: float, name: str = "") -> CommandResult:
         """Runs a script that sets `$result`. Raises HostError if it does not get that far in time."""
-        output = _Output()
-        mark = output.mark
-        framed = f'echo {mark}; echo {mark} >&2\n{script}\necho "{mark}=$result;"'
-        process, data = self.start(name or f"socklab-{secrets.token_hex(12)}", framed)
-        reader = threading.Thread(target=output.read, args=(process, data), name="socklab-run", daemon=True)
+        running = RunningCommand(self, script, name)
         try:
-            reader.start()
-            reader.join(timeout_s + GRACE_S)
-            if reader.is_alive():
+            if not running.wait(timeout_s + GRACE_S):
                 raise HostError(
                     f"no answer {GRACE_S:g} s after the command's deadline; either the connection is lost, "
                     "or the command runs as another user and cannot be killed (use prefix for sudo)"
                 )
-            errors = process.stderr.text().rpartition(mark)[2].strip()
+            errors = running.errors
         finally:
-            process.end_input()
-            process.kill()
-            threading.Thread(target=_release, args=(reader, process), name="socklab-run", daemon=True).start()
-        if output.result is None:
+            running.close(wait_s=0)
+        if running.result is None:
             raise HostError(f"the command did not finish: {errors or 'its shell or the connection was lost'}")
-        status = None if output.result == TIMED_OUT else int(output.result)
-        return CommandResult(status, output.kept.decode(errors="replace"), errors, output.truncated)
+        status = None if running.result == TIMED_OUT else int(running.result)
+        return CommandResult(status, running.output, errors, running.truncated)
 
 
-class _Output:
-    """A script's stdout between two marks. A login shell may print before them, and a daemon after them."""
+class RunningCommand:
+    """A script that sets `$result`, and whose output is read while it runs. Close it, whatever happens.
 
-    def __init__(self) -> None:
-        self.mark = secrets.token_hex(12)
-        self.kept = bytearray()
-        self.truncated = False
+    Its output lies between two marks, since a login shell may print before it, and a daemon after it.
+    """
+
+    def __init__(self, scripts: Scripts, script: str, name: str = "", most_bytes: int | None = None) -> None:
+        """It is killed if it prints more than `most_bytes`. Without those, the end of its output is kept."""
         self.result: str | None = None
+        """The exit status or TIMED_OUT. It is None while it runs, and if the connection was lost."""
+        self.truncated = False
+        self._most_bytes = most_bytes
+        self._kept = bytearray()
+        self._mark = mark = secrets.token_hex(12)
+        self._ended = threading.Event()
+        framed = f'echo {mark}; echo {mark} >&2\n{script}\necho "{mark}=$result;"'
+        self._process, data = scripts.start(name or f"socklab-{secrets.token_hex(12)}", framed)
+        try:
+            threading.Thread(target=self._read, args=(data,), name="socklab-run", daemon=True).start()
+        except BaseException:  # Ctrl-C, before the caller has anything to close
+            self.close(wait_s=0)
+            raise
 
-    def read(self, process: Process, script: bytes) -> None:
-        start, end = f"{self.mark}\n".encode(), re.compile(rf"{self.mark}=(\d+|{TIMED_OUT});".encode())
-        started, margin = False, 2 * len(start)
-        with contextlib.suppress(OSError, ValueError):  # the process has ended, or its input was closed
-            process.write(script)
-        while self.result is None and (piece := process.read()):
-            self.kept += piece
-            if not started:
-                _, found, rest = self.kept.partition(start)
-                started, self.kept = bool(found), rest if found else self.kept[-margin:]
-            if last := end.search(self.kept, max(0, len(self.kept) - len(piece) - margin)):
-                self.result, self.kept, margin = last[1].decode(), self.kept[: last.start()], 0
-            if (excess := len(self.kept) - MAX_OUTPUT_BYTES - margin) > 0:
-                self.truncated = True
-                del self.kept[:excess]
+    def _read(self, script: bytes) -> None:
+        start, end = f"{self._mark}\n".encode(), re.compile(rf"{self._mark}=(\d+|{TIMED_OUT});".encode())
+        before, margin = b"", 2 * len(start)
+        try:
+            with contextlib.suppress(OSError, ValueError):  # the process has ended, or its input was closed
+                self._process.write(script)
+            while start not in before and (piece := self._process.read()):
+                before = before[-margin:] + piece
+            piece = before.partition(start)[2]
+            while piece or (piece := self._process.read()):
+                self._kept += piece
+                if last := end.search(self._kept, max(0, len(self._kept) - len(piece) - margin)):
+                    result, at = last[1].decode(), last.start()
+                    del self._kept[at:]
+                    self._limit(0)
+                    self.result = result
+                    return
+                self._limit(margin)
+                piece = b""
+        finally:
+            self._ended.set()
 
+    def _limit(self, margin: int) -> None:
+        """`margin` leaves room for the part of the last mark that may have arrived."""
+        if (excess := len(self._kept) - (self._most_bytes or MAX_OUTPUT_BYTES) - margin) > 0:
+            del self._kept[:excess]
+            if self._most_bytes and not self.truncated:
+                self._process.end_input()
+            self.truncated = True
 
-def _release(reader: threading.Thread, process: Process) -> None:
-    """Frees the process once nothing reads it. A daemon that holds its output open can delay that."""
-    reader.join()
-    process.wait()
+    def wait(self, timeout_s: float) -> bool:
+        """Whether it has ended."""
+        return self._ended.wait(timeout_s)
+
+    @property
+    def output(self) -> str:
+        return bytes(self._kept).decode(errors="replace")
+
+    @property
+    def errors(self) -> str:
+        return self._process.stderr.text().rpartition(self._mark)[2].strip()
+
+    def close(self, wait_s: float = 10) -> None:
+        """Returns once the host has killed it, unless the host does not answer within `wait_s`."""
+        try:
+            self._process.end_input()
+            self.wait(wait_s)
+        finally:
+            self._process.kill()
+            threading.Thread(target=self._release, name="socklab-run", daemon=True).start()
+
+    def _release(self) -> None:
+        """Frees the process once nothing reads it. A daemon that holds its output open can delay that."""
+        self._ended.wait()
+        self._process.wait()
 
 
 def to_argv(command: Command, env: Mapping[str, str]) -> list[str]:
@@ -221,8 +264,6 @@ def lease(seconds: float) -> dict[str, Any]:
     return {"type": "renew", "lease_ns": int(seconds * 1e9)}
 
 
-def run_command(
-    scripts: Scripts, command: Command, env: Mapping[str, str], timeout_s: float
-) -> CommandResult:
-    line = supervised(secrets.token_hex(12), to_argv(command, env), timeout_s)
-    return scripts.run(f"attended=yes\n{line}", timeout_s)
+def attended(command: Command, env: Mapping[str, str], timeout_s: float) -> str:
+    """The script of a command that is killed at its deadline, or as soon as the controller leaves."""
+    return f"attended=yes\n{supervised(secrets.token_hex(12), to_argv(command, env), timeout_s)}"

@@ -16,7 +16,15 @@ from socklab.hosts.addresses import family_of, first_of, is_loopback, source_tow
 from socklab.hosts.agent import launchers
 from socklab.hosts.agent.channel import Agent, Inbox
 from socklab.hosts.agent.host_agents import Agents
-from socklab.hosts.commands import Command, CommandResult, Scripts, conceal, program_of, run_command
+from socklab.hosts.commands import (
+    Command,
+    CommandResult,
+    RunningCommand,
+    Scripts,
+    attended,
+    conceal,
+    program_of,
+)
 from socklab.hosts.facts.host_facts import cores_first, facts_request, has_undo_records, parse_facts
 from socklab.hosts.network import Network
 from socklab.hosts.undo import LOST_CONTACT, UndoList, finish_lists
@@ -82,20 +90,20 @@ class Host:
         self.agents.reap()
 
     def _choose_launcher(self, shell: Shell) -> None:
-        refusals: list[str] = []
+        failures: list[str] = []
         for launcher in launchers.candidates(self.entry):
             try:
                 with step(_log, f"host {self.name}: trying the {launcher} launcher"):
                     self.agents.argv = launchers.install(launcher, self.entry, shell)
                     self._ask_facts()
             except HostError as error:
-                refusals.append(f"{launcher}: {str(error).removeprefix(f'probe on {self.name}: ')}")
+                failures.append(f"{launcher}: {str(error).removeprefix(f'probe on {self.name}: ')}")
                 continue
             self.launcher, self.agents.installed = launcher, True
             self.facts |= self.access.facts
-            self.facts |= {"launcher": launcher, "launcher_reason": "; ".join(refusals) or None}
+            self.facts |= {"launcher": launcher, "launcher_reason": "; ".join(failures) or None}
             return
-        raise HostError("no agent starts there. " + ". ".join(refusals))
+        raise HostError("no agent starts there. " + ". ".join(failures))
 
     def _ask_facts(self) -> None:
         address = first_of(self.network.addresses, "auto")
@@ -171,14 +179,21 @@ class Host:
         `what` names the command in the log.
         """
         with self._step(f"running {what or program_of(command)}"):
-            scripts = self.scripts()
+            scripts = self._scripts()
             if undo is None:
-                return run_command(scripts, command, env or {}, timeout_s)
+                return scripts.run(attended(command, env or {}, timeout_s), timeout_s)
             self._require_changes_in_place()
             self._undo_list = self._undo_list or UndoList(self.name, scripts)
             result = self._undo_list.run(scripts, command, undo, env or {}, timeout_s)
             self._require_changes_in_place()
             return result
+
+    def start(
+        self, command: Command, *, timeout_s: float, env: Mapping[str, str], most_bytes: int
+    ) -> RunningCommand:
+        """As `run`, but returns at once. The command is also killed if it prints more than `most_bytes`."""
+        with self._step(f"starting {program_of(command)}"):
+            return RunningCommand(self._scripts(), attended(command, env, timeout_s), most_bytes=most_bytes)
 
     def conceal(self, command: str) -> str:
         """A stand-in for a command that has secrets, which may be on a command line and in an undo record.
@@ -198,7 +213,7 @@ class Host:
         """
         if self._undo_list:
             with self._step("undoing its changes"):
-                failures = self._undo_list.finish(self.scripts())
+                failures = self._undo_list.finish(self._scripts())
                 self._undo_list = None
                 _require_no_failures(failures)
         self._concealed = {}
@@ -211,7 +226,7 @@ class Host:
         """Takes the newest undo command off the host's list."""
         if self._undo_list:
             with self._step("dropping an undo command"):
-                self._undo_list.drop_last(self.scripts())
+                self._undo_list.drop_last(self._scripts())
 
     def finish_undoing(self) -> None:
         """Waits for a host that began to undo its changes when it lost contact, and reads its facts again."""
@@ -227,11 +242,11 @@ class Host:
         if self.platform == "windows":
             return 0
         with self._step("undoing what earlier runs have left"):
-            count, failures = finish_lists(self.scripts(), timeout_s)
+            count, failures = finish_lists(self._scripts(), timeout_s)
             _require_no_failures(failures)
             return count
 
-    def scripts(self) -> Scripts:
+    def _scripts(self) -> Scripts:
         if self.access.shell is None:
             raise HostError("the host is not connected")
         if self.platform == "windows":

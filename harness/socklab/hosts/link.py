@@ -19,10 +19,10 @@ _LEAST_TOLERANCE_NS = 250_000
 _TOLERANCE = 0.02
 _LEAST_BEHIND_NS = 2_000_000
 _BEHIND = 0.1
-_NAMESPACES = (
+_REQUIREMENTS = (
     "run as root, or allow user namespaces: set the sysctls user.max_user_namespaces and "
     "user.max_net_namespaces above 0, and on Ubuntu kernel.apparmor_restrict_unprivileged_userns to 0. "
-    "A container must permit unshare"
+    "A container must permit unshare, and the kernel needs veth, bridges and packet sockets"
 )
 
 
@@ -74,9 +74,7 @@ class PrivateLink:
             ready = self._process.read().decode().split()
         if not ready:
             said = self._process.stderr.text().removeprefix("socklab-link: ")
-            kernel = "use a kernel with veth, bridges and packet sockets"
-            remedy = _NAMESPACES if "namespace" in said or "/proc" in said or "permitted" in said else kernel
-            raise Refused(f"this machine cannot make a private link: {said}", remedy)
+            raise Refused(f"this machine cannot make a private link: {said}", _REQUIREMENTS)
         _, pid, *descriptors = ready
         for number, (role, descriptor) in enumerate(zip(("sender", "receiver"), descriptors, strict=True), 1):
             addresses = [f"10.0.0.{number}", *[f"fd00::{number}"] * (min(self._mtus) >= LEAST_IPV6_MTU)]

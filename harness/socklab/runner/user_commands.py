@@ -1,11 +1,9 @@
 """Runs a case's `setup` and `teardown`, and gives its agents their environment."""
 
-import random
-import re
 import shlex
 from dataclasses import dataclass, field
 
-from socklab.hosts import Host
+from socklab.hosts import Host, ports
 from socklab.hosts.access.process import one_line
 from socklab.hosts.commands import CommandResult
 from socklab.hosts.tuning import Refused
@@ -19,8 +17,6 @@ from socklab.settings.host_and_link import Value, spelled
 
 STORED_CHARACTERS = 16384
 _SHOWN_CHARACTERS = 300
-_FREE_PORTS = range(20000, 32768)
-"""They lie below the ports that Linux gives to outgoing connections."""
 
 
 def with_port_chosen(case: Case, receivers: list[Host]) -> Case:
@@ -31,11 +27,11 @@ def with_port_chosen(case: Case, receivers: list[Host]) -> Case:
     ]
     if case.value("port") or not any("port" in names_in(text) for text in texts):
         return case
-    taken = set()
-    for host in (host for host in receivers if host.platform != "windows"):
-        table = host.run("cd /proc/self/net; cat tcp udp tcp6 udp6", timeout_s=60).output
-        taken |= {int(port, 16) for port in re.findall(r"^ *\d+: \w+:(\w{4}) ", table, re.MULTILINE)}
-    return case.replace(port=random.choice([port for port in _FREE_PORTS if port not in taken]))
+    others = [host for host in receivers[1:] if host.platform != "windows"]
+    while True:  # the receivers of a multicast share one port
+        port = ports.free_port(receivers[0])
+        if not any(ports.is_listening(host, port, "udp") for host in others):
+            return case.replace(port=port)
 
 
 @dataclass

@@ -62,8 +62,8 @@ class Shell(Protocol):
     """The default data addresses."""
     facts: dict[str, Any]
 
-    def python(self) -> str:
-        """An interpreter that may import this machine's module. Raises HostError with why there is none."""
+    def python(self, module_name: str) -> str:
+        """An interpreter that may import this module file. Raises HostError with why there is none."""
 
     def place(self, file: Path) -> str:
         """Makes a local file available on the host, executable, and returns its path there."""
@@ -87,7 +87,7 @@ class LocalShell:
         self.reached: tuple[str, ...] = ("127.0.0.1", "::1")
         self.facts: dict[str, Any] = {}
 
-    def python(self) -> str:
+    def python(self, module_name: str) -> str:
         return self._entry.python or sys.executable
 
     def place(self, file: Path) -> str:

@@ -27,6 +27,11 @@ _SIGALRM = 14
 """The signal's number on the agent's host. A Windows controller has no such signal."""
 
 
+class AgentEnded(HostError):
+    signal: int | None = None
+    """The one that killed it, where that is known."""
+
+
 class Agent:
     """Puts `(agent, frame)` on its inbox for every frame, and `(agent, HostError)` once, at the end.
 
@@ -130,17 +135,22 @@ class Agent:
         self._exited = status == 0
         self.end_input()
         tail = process.stderr.text(0 if status == 0 else 0.5)
-        self._finish((cause or _describe(status)) + (f"; its last output: {tail}" if tail else ""))
+        self._finish(
+            (cause or _describe(status)) + (f"; its last output: {tail}" if tail else ""),
+            None if cause else status,
+        )
 
     def _log_news(self, news: str) -> None:
         spent_s = time.monotonic() - self._began
         _log.info("host %s: the %s agent %s after %.3f s", self.host_name, self.role, news, spent_s)
 
-    def _finish(self, cause: str) -> None:
+    def _finish(self, cause: str, status: int | None = None) -> None:
         self._log_news("ended")
         self._end = f"{self.role} on {self.host_name}: {cause}"
         self._ended.set()
-        self._inbox.put((self, HostError(self._end)))
+        error = AgentEnded(self._end)
+        error.signal = -status if status and status < 0 else None
+        self._inbox.put((self, error))
 
 
 def _describe(status: int | None) -> str:

@@ -99,7 +99,7 @@ def _interpret(head: dict[str, Any]) -> dict[str, Any]:
     try:
         match head["type"]:
             case "error":
-                return failure(head["error"]) | {"type": "error"}
+                return _failure(head, "error") | {"type": "error"}
             case "facts":
                 return interpret_facts(head)
             case "result":
@@ -109,9 +109,14 @@ def _interpret(head: dict[str, Any]) -> dict[str, Any]:
     return head
 
 
+def _failure(head: dict[str, Any], key: str) -> dict[str, Any]:
+    number = head.pop("errno", 0)
+    return failure(head[key]) | ({"errno": number} if number else {})
+
+
 def _interpret_result(head: dict[str, Any]) -> dict[str, Any]:
     if "failure" in head:
-        head["failure"] = failure(head["failure"])
+        head["failure"] = _failure(head, "failure")
     for key in head.keys() & {"evidence", "backend_evidence"}:
         head[key], problem = interpret_evidence(head[key])
         if problem:

@@ -48,7 +48,7 @@ class Agents:
 
         return Agent(self._host_name, role, inbox, spawn, abandon)
 
-    def ask(self, question: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def ask(self, question: dict[str, Any], answer_type: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
         """Sends one frame to a fresh agent, and returns its hello and its answer."""
         inbox: Inbox = queue.SimpleQueue()
         with contextlib.closing(self.start("probe", inbox, {})) as agent:
@@ -64,7 +64,7 @@ class Agents:
                     f"({build}); rebuild it from this version"
                 )
             agent.send(question)
-            return hello, next_frame(inbox, agent, question["type"]).head
+            return hello, next_frame(inbox, agent, answer_type or question["type"]).head
 
     def reap(self) -> None:
         """Kills agents that may not have exited. If the host is unreachable, the next call does it."""

@@ -35,7 +35,7 @@ def install(launcher: str, entry: HostEntry, shell: Shell) -> list[str]:
     """Puts a launcher's file on the host, and returns the argv that starts an agent."""
     if launcher == "module":
         module = module_file()
-        return [shell.python(), "-I", "-S", "-c", _LOAD_MODULE, shell.place(module)]
+        return [shell.python(module.name), "-I", "-S", "-c", _LOAD_MODULE, shell.place(module)]
     return [shell.place(entry.agent or _standalone_for(entry, shell))]
 
 

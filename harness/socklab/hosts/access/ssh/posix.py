@@ -16,7 +16,6 @@ from socklab.errors import HostError
 from socklab.hosts.access.process import Outcome, Process, complete
 from socklab.hosts.access.shell import Connection, ForeignShell, kill_agent, start_with_environment
 from socklab.hosts.access.step_log import step
-from socklab.hosts.agent.launchers import module_file
 from socklab.scenario.inventory import HostEntry
 
 _log = logging.getLogger(__name__)
@@ -141,10 +140,10 @@ class PosixShell:
             said.setdefault(key, []).append(value)
         return outcome, said
 
-    def python(self) -> str:
+    def python(self, module_name: str) -> str:
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         names = [self._entry.python] if self._entry.python else [f"python{version}", "python3", "python"]
-        _, said = self._script(_FIND_PYTHON, module_file().name, *names)
+        _, said = self._script(_FIND_PYTHON, module_name, *names)
         if "python" in said:
             return said["python"][0]
         found = (
@@ -152,7 +151,7 @@ class PosixShell:
         )
         if self._entry.python and "other" not in said:
             found = f"no working {self._entry.python}"
-        raise HostError(f"the host has {found}, and the module is {module_file().name}")
+        raise HostError(f"the host has {found}, and the module is {module_name}")
 
     def place(self, file: Path) -> str:
         content = read_upload(file)

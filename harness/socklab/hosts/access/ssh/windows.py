@@ -123,7 +123,7 @@ class WindowsShell:
                     ) from None
         return folder
 
-    def python(self) -> str:
+    def python(self, module_name: str) -> str:
         raise HostError("the module is not built for Windows")
 
     def place(self, file: Path) -> str:
