@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from planted import heavy
-from socklab.analysis.compare.evidence import Evidence, OfRuns
+from socklab.analysis.compare.designs import Evidence, OfRuns
 from socklab.analysis.compare.verdicts import ratio_of
 from socklab.analysis.statistics import ALPHA, Rules
 from socklab.results.metrics import METRICS

@@ -147,7 +147,11 @@ def test_a_search_judges_a_percentile_by_the_merged_histogram(tmp_path):
 
 def test_a_rate_that_was_not_offered_does_not_pass():
     def outcome(step):
-        return {"loss_ratio": 0, "warnings": [{"code": "rate_missed"}] * (step.case.value("rate") > 50_000)}
+        return {
+            "loss_ratio": 0,
+            "warnings": [{"code": "rate_missed", "cause": "slow", "remedy": ""}]
+            * (step.case.value("rate") > 50_000),
+        }
 
     found = finding(searching(), outcome)
     assert 47_000 < found["capacity_per_s"] <= 50_000
@@ -210,7 +214,7 @@ def test_a_rate_does_not_pass_on_the_delay_of_the_messages_that_were_not_lost():
         lost = {
             "status": "degraded",
             "reason": "lost",
-            "warnings": [{"code": "messages_lost", "cause": "lost"}],
+            "warnings": [{"code": "messages_lost", "cause": "lost", "remedy": ""}],
         }
         return {"rtt_p99_ns": 10, "loss_ratio": 0} | (lost if step.case.value("rate") > 50_000 else {})
 

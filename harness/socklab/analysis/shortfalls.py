@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from socklab.analysis import flaws
+from socklab.analysis import bad_trials
 from socklab.analysis.cases import by_case
 from socklab.results import StoredRun
 from socklab.results.metrics import metric
@@ -49,4 +49,4 @@ def error_count(trials: Sequence[TrialRow]) -> str:
 
 def harmless_in(run: StoredRun, case: str) -> Collection[str]:
     """The causes of degraded trials that do not keep this case from a verdict."""
-    return flaws.excused(bounded_metrics(run, case) & {"errors"})
+    return bad_trials.excused(bounded_metrics(run, case) & {"errors"})

@@ -40,12 +40,12 @@ class Breakdown:
     slowest: pd.DataFrame
     """Only of the trials with 100 samples or more, because a slowest 1% needs that many."""
 
-    def tail_excess(self) -> Difference | None:
+    def tail_excess(self) -> StageDifference | None:
         return difference(self.slowest, self.median)
 
 
 @dataclass(frozen=True)
-class Difference:
+class StageDifference:
     """By part and for the total. `margins_ns` is half the 95% interval, which takes two rounds."""
 
     means_ns: dict[str, float]
@@ -72,15 +72,15 @@ def breakdown(case: CaseSummary) -> Breakdown | None:
     return _cache[case]
 
 
-def difference(these: pd.DataFrame, those: pd.DataFrame) -> Difference | None:
+def difference(these: pd.DataFrame, those: pd.DataFrame) -> StageDifference | None:
     """Round by round, so that drift cancels. None if no round has both."""
     rounds = (these - those).dropna()
     if rounds.empty:
         return None
     if len(rounds) == 1:
-        return Difference(means(rounds), None)
+        return StageDifference(means(rounds), None)
     margins = {str(part): Estimate.of(rounds[part].tolist()).margin() or 0.0 for part in rounds}
-    return Difference(means(rounds), margins)
+    return StageDifference(means(rounds), margins)
 
 
 def means(trials: pd.DataFrame) -> dict[str, float]:

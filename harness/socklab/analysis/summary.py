@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from socklab.analysis.case_figures import case_value
 from socklab.analysis.cases import baselines, by_case
 from socklab.analysis.compare.budgets import BudgetCheck, check_run
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
-from socklab.analysis.figures import case_value
 from socklab.analysis.statistics import typical
 from socklab.analysis.studies import cut, ratio
 from socklab.results import StoredRun

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from socklab.analysis.compare import changes
+from socklab.analysis.compare.group_comparison import compare_by_tag
 from socklab.analysis.compare.run_comparison import (
     chosen_metrics,
     compare_between,
@@ -63,8 +64,6 @@ def compare(
     if history is not None and (by is not None or new is None):
         raise InputError("A history can be chosen only for a comparison of two runs.")
     if by is not None:
-        from socklab.analysis.compare.group_comparison import compare_by_tag
-
         sources = _listed(old)
         found = compare_by_tag(sources if new is None else [*sources, new], by, chosen, share)
     elif not isinstance(old, str | os.PathLike):

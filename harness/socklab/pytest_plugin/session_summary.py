@@ -6,10 +6,10 @@ from typing import Any
 
 import pytest
 
+from socklab.analysis.case_figures import case_figure
 from socklab.analysis.cases import by_case
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison
-from socklab.analysis.figures import case_figure
 from socklab.analysis.shortfalls import with_errors
 from socklab.analysis.statistics import Interval
 from socklab.pytest_plugin.options import Options

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from socklab.analysis import stages
-from socklab.analysis.stages import PARTS, SEND_LAG, TOTAL, UNSTAMPED, Breakdown, Difference
+from socklab.analysis.stages import PARTS, SEND_LAG, TOTAL, UNSTAMPED, Breakdown, StageDifference
 from socklab.analysis.studies import ratio
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report.fields import CASE, case_table, computed, figure, words
@@ -79,7 +79,7 @@ def _tails(split: Split) -> Table | None:
     return _by_stage(title, found, False) if found else None
 
 
-def _by_stage(title: str, found: Mapping[str, Difference], intervals: bool) -> Table:
+def _by_stage(title: str, found: Mapping[str, StageDifference], intervals: bool) -> Table:
     """A table of differences by stage. Shares are left out where the total difference may be noise."""
     parts = _shown([gap.means_ns for gap in found.values()])
     rows: Rows = []

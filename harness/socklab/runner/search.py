@@ -13,10 +13,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from socklab.analysis import flaws, shortfalls
+from socklab.analysis import bad_trials, shortfalls
+from socklab.analysis.case_figures import case_value
 from socklab.analysis.compare.budgets import overdue
-from socklab.analysis.figures import case_value
 from socklab.results import StoredRun
+from socklab.results.findings import codes_of
 from socklab.results.metrics import METRICS
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
@@ -32,7 +33,7 @@ def why_not_sustained(row: TrialRow, budgets: Sequence[Budget]) -> str | None:
     """Why a trial does not show that its rate can be sustained."""
     if row["status"] not in MEASURED:
         return f"the trial was {row['status']}: {row.get('reason')}"
-    if any(warning["code"] == "warmup_too_short" for warning in row.get("warnings") or []):
+    if "warmup_too_short" in codes_of(row):
         return "the warm-up was too short for this path, so leave warmup unset"
     for budget in budgets:
         value = number(row, METRICS[budget.metric].column)
@@ -40,10 +41,10 @@ def why_not_sustained(row: TrialRow, budgets: Sequence[Budget]) -> str | None:
             return f"{budget.metric} has no value: too few samples, or not a metric of this workload"
         if not budget.allows(value) or overdue(row, budget):
             return f"{budget.metric} was not {budget.text}"
-    if any(warning["code"] == "rate_missed" for warning in row.get("warnings") or []):
+    if "rate_missed" in codes_of(row):
         return "the rate was not reached"
     # Lost messages and errors are in no delay, so they are excused only where the budget bounds them.
-    if flaws.may_flatter(row, flaws.excused(budget.metric for budget in budgets)):
+    if bad_trials.may_look_better(row, bad_trials.excused(budget.metric for budget in budgets)):
         return f"the trial was degraded: {row.get('reason')}"
     return None
 

@@ -9,9 +9,10 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from socklab.analysis.compare.evidence import Evidence
+from socklab.analysis.compare.designs import Evidence
 from socklab.analysis.compare.pairs import Trials
 from socklab.analysis.statistics import DEVIATIONS, logs, robust_deviation
+from socklab.results.findings import codes_of
 from socklab.results.metrics import Metric
 
 # Between consecutive identical runs on shared virtual machines, a median moved by up to 14% and a p99 by up
@@ -66,5 +67,5 @@ def _deviation(values: Sequence[float], metric: Metric) -> float:
 
 
 def _contended(trials: Trials) -> bool:
-    busy = sum(any(each["code"] in _CONTENTION for each in row.get("warnings") or []) for row in trials)
+    busy = sum(any(code in _CONTENTION for code in codes_of(row)) for row in trials)
     return busy >= _CONTENDED_SHARE * len(trials)

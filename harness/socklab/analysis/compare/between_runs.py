@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from socklab.analysis.compare import assumed_drift
+from socklab.analysis.compare.designs import Evidence
 from socklab.analysis.compare.drift import KnownDrift, Repeats
-from socklab.analysis.compare.evidence import Evidence
 from socklab.analysis.compare.pairs import CasePair
 from socklab.analysis.compare.verdicts import Operands, Ratio, ratio_from, ratio_of
 from socklab.analysis.statistics import Estimate, Interval, Rules, judge, logs

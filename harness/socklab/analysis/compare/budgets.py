@@ -10,13 +10,13 @@ budget, unless one of its bounds says how many are allowed.
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from socklab.analysis import flaws, shortfalls, statistics
+from socklab.analysis import bad_trials, shortfalls, statistics
+from socklab.analysis.case_figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure
 from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case, rounds
 from socklab.analysis.compare.pairs import against_baseline, figures_beside, serves_less
 from socklab.analysis.compare.verdicts import ratio_of
-from socklab.analysis.figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure
 from socklab.analysis.statistics import Interval, Rules
 from socklab.errors import BudgetError, InputError
 from socklab.results import StoredRun
@@ -26,10 +26,7 @@ from socklab.results.metrics import Metric, metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
-
-# Importing `scenario` loads pydantic, which a run without budgets can do without.
-if TYPE_CHECKING:
-    from socklab.scenario.budget import Budget
+from socklab.scenario.budget import Budget, as_stored, parse_budgets
 
 Outcome = Literal["met", "broken", "inconclusive"]
 
@@ -83,8 +80,6 @@ def check_budgets(
     rows: Sequence[TrialRow], baseline: Baseline, budget: Mapping[str, Any], run: StoredRun | None = None
 ) -> list[BudgetCheck]:
     """Checks every supported case against every budget. `run` supplies the histograms of the rows."""
-    from socklab.scenario.budget import parse_budgets
-
     bounds, checks = parse_budgets(budget), []
     cases = by_case(rows)
     possible = [case for case, trials in cases.items() if any(t["status"] != "unsupported" for t in trials)]
@@ -113,8 +108,6 @@ def check_run(run: StoredRun, budget: Mapping[str, Any] | None = None) -> list[B
         searched = (run.manifest.get("scenario") or {}).get("search") is not None
         if searched or not run.manifest.get("budget"):
             return []
-        from socklab.scenario.budget import as_stored
-
         budget = as_stored(run.manifest["budget"])
     return check_budgets(run.rows, baselines(run.manifest), budget, run)
 
@@ -145,8 +138,6 @@ def require(
     With `decided`, an inconclusive check or an unsupported case raises it too. `explain` adds lines about
     the cases that broke it. A failure is stored in the run.
     """
-    from socklab.scenario.budget import parse_budgets
-
     __tracebackhide__ = True
     if not (bounds := parse_budgets(budget)):
         raise InputError('require() needs a budget, such as rtt_p99="< 50us".')
@@ -163,7 +154,7 @@ def require(
         related = wanted | {baseline_of(name, against) for name in wanted}
         related -= {check.case for check in checks if check.metric == "errors"}
         problems += error_failures(run, [row for row in run.rows if row["case"] in related])
-    unsupported = flaws.with_status(rows, "unsupported")
+    unsupported = bad_trials.with_status(rows, "unsupported")
     if not checks and not problems:
         reasons = "; ".join(dict.fromkeys(str(row["reason"]) for row in unsupported))
         problems = [f"nothing could be checked against the budget: {reasons or 'the case is the baseline'}"]
@@ -185,7 +176,7 @@ def require(
     return checks
 
 
-def overdue(row: TrialRow, bound: "Budget") -> bool:
+def overdue(row: TrialRow, bound: Budget) -> bool:
     """Whether late replies break a bound on the greatest round trip. They are not in the histogram."""
     if bound.metric != "rtt_max" or bound.relative or not bound.operator.startswith("<"):
         return False
@@ -203,7 +194,7 @@ def _check(
     case: str,
     trials: list[TrialRow],
     baseline: list[TrialRow],
-    bound: "Budget",
+    bound: Budget,
     run: StoredRun | None,
     bounded: Collection[str],
 ) -> BudgetCheck:
@@ -215,11 +206,11 @@ def _check(
         return replace(blank, note="no trial was measured")
     for whose, rows in sides.items():
         # The trials with too few samples are the slow ones, so the rest would make the case look better.
-        if lacking := flaws.without_value(rows, wanted):
-            where = f"{flaws.trial_numbers(lacking)}{whose}"
+        if lacking := bad_trials.without_value(rows, wanted):
+            where = f"{bad_trials.trial_numbers(lacking)}{whose}"
             return replace(blank, note=f"it has too few samples, or was not measured, in {where}")
     if late := [row for row in trials if overdue(row, bound)]:
-        return replace(blank, note=f"replies came after the timeout in {flaws.trial_numbers(late)}")
+        return replace(blank, note=f"replies came after the timeout in {bad_trials.trial_numbers(late)}")
     check = _check_trials(blank, trials, baseline, bound, run)
     merged = check.basis == ALL_MESSAGES and not check.broken
     if merged and (typical := _check_trials(blank, trials, baseline, bound)).broken:
@@ -228,8 +219,8 @@ def _check(
     if check.broken:
         return check
     for whose, rows in sides.items():
-        if failed := flaws.with_status(rows, "failed"):
-            note = f"{flaws.trial_numbers(failed)}{whose} failed"
+        if failed := bad_trials.with_status(rows, "failed"):
+            note = f"{bad_trials.trial_numbers(failed)}{whose} failed"
             return replace(
                 check, outcome="broken", broken=True, note=note, basis=_NOT_FAILED, discounted=True
             )
@@ -237,17 +228,19 @@ def _check(
         note = "more of its replies are errors or misses than the baseline's, and those cost a server less"
         return replace(check, outcome="broken", broken=True, note=note, discounted=True)
     # Errors have a check of their own, whether or not the budget names them.
-    harmless = flaws.excused([*bounded, "errors"])
-    if degraded := [row for row in trials if flaws.may_flatter(row, harmless)]:
-        if not rounds(others := flaws.without_degraded(trials, harmless), wanted):
+    harmless = bad_trials.excused([*bounded, "errors"])
+    if degraded := [row for row in trials if bad_trials.may_look_better(row, harmless)]:
+        if not rounds(others := bad_trials.without_degraded(trials, harmless), wanted):
             note = "every trial was degraded, which can improve a figure"
-            codes = flaws.causes(degraded[0])
+            codes = bad_trials.causes(degraded[0])
             note += f" ({', '.join(codes)})" if codes else ""
             if "messages_lost" in codes:
                 note += '; to allow some loss, give `loss_ratio` a budget such as "< 0.1%"'
             return replace(check, outcome="inconclusive", broken=True, note=note, discounted=True)
         if (without := _check_trials(blank, others, baseline, bound)).broken:
-            return replace(without, note=f"the degraded {flaws.trial_numbers(degraded)} had a better figure")
+            return replace(
+                without, note=f"the degraded {bad_trials.trial_numbers(degraded)} had a better figure"
+            )
     return check
 
 
@@ -255,7 +248,7 @@ def _check_trials(
     blank: BudgetCheck,
     trials: list[TrialRow],
     baseline: list[TrialRow],
-    bound: "Budget",
+    bound: Budget,
     run: StoredRun | None = None,
 ) -> BudgetCheck:
     """Checks the figure of these trials. Without the `run`, that of a delay is the typical trial's."""
@@ -282,7 +275,7 @@ def _check_trials(
     return replace(check, outcome="inconclusive", note=_MORE_ROUNDS if several else _ONE_TRIAL)
 
 
-def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: "Budget") -> BudgetCheck:
+def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: Budget) -> BudgetCheck:
     column = metric(bound.metric).column
     found = [(row, number(row, column)) for row in trials if row["status"] in MEASURED]
     measured = [(row, float(value)) for row, value in found if value is not None]
@@ -294,7 +287,7 @@ def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: "Budget
     check = replace(blank, value=worst, basis="worst trial")
     if beyond := [row for row, value in measured if not bound.allows(value)]:
         return replace(
-            check, note=f"it must hold for every trial, and does not for {flaws.trial_numbers(beyond)}"
+            check, note=f"it must hold for every trial, and does not for {bad_trials.trial_numbers(beyond)}"
         )
     return replace(check, outcome="met", broken=False)
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from socklab.analysis.case_figures import case_value
 from socklab.analysis.cases import identities, rounds
 from socklab.analysis.compare.pairs import Side
 from socklab.analysis.compare.run_comparison import matching_cases, sides_of
-from socklab.analysis.figures import case_value
 from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow

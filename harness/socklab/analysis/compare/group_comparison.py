@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from socklab.analysis import flaws
+from socklab.analysis import bad_trials
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison, Group, GroupChange
 from socklab.analysis.compare.comparison_notes import lost_capacities, noise_notes
-from socklab.analysis.compare.evidence import Evidence, OfRuns
+from socklab.analysis.compare.designs import Evidence, OfRuns
 from socklab.analysis.compare.group_cases import GroupCase, cases_of, counterparts
 from socklab.analysis.compare.group_notes import group_differences, group_notes
 from socklab.analysis.compare.groups import Grouping, group_runs, some
@@ -121,7 +121,7 @@ def _change(pair: _Pair, ratio: Ratio, grouping: Grouping) -> GroupChange:
     notes: list[str] = []
     for value, case in ((pair.group, pair.this), (first, pair.other)):
         planned = sum(run.name == case.scenario for run in grouping.runs[value])
-        notes += _bad_trials(case, metric, grouping.label(value), planned)
+        notes += _name_bad_trials(case, metric, grouping.label(value), planned)
     # A group of one run is explained once, in the notes of the comparison.
     if min(pair.runs) == 1 and all(len(grouping.runs[value]) > 1 for value in (pair.group, first)):
         notes.append("a verdict needs figures from two runs or more in each group")
@@ -139,25 +139,25 @@ def _change(pair: _Pair, ratio: Ratio, grouping: Grouping) -> GroupChange:
     )
 
 
-def _bad_trials(case: GroupCase, metric: Metric, label: str, planned: int) -> Iterator[str]:
+def _name_bad_trials(case: GroupCase, metric: Metric, label: str, planned: int) -> Iterator[str]:
     """Names the runs that have bad trials, and says how many of the group's runs gave a figure."""
     picked = {
-        "failed": [flaws.with_status(side.trials, "failed") for side in case.sides],
-        "degraded": [flaws.with_status(side.trials, "degraded") for side in case.sides],
-        f"without {metric.name}": [flaws.without_value(side.trials, metric) for side in case.sides],
+        "failed": [bad_trials.with_status(side.trials, "failed") for side in case.sides],
+        "degraded": [bad_trials.with_status(side.trials, "degraded") for side in case.sides],
+        f"without {metric.name}": [bad_trials.without_value(side.trials, metric) for side in case.sides],
     }
     for what, found in picked.items():
         if count := sum(map(len, found)):
             runs = some(side.run.folder.name for side, rows in zip(case.sides, found, strict=True) if rows)
             yield f"{count} of {len(case.trials)} trials of {label} {what} (in {runs})"
-    unsupported = (row for side in case.sides for row in flaws.with_status(side.trials, "unsupported"))
+    unsupported = (row for side in case.sides for row in bad_trials.with_status(side.trials, "unsupported"))
     yield from dict.fromkeys(f"unsupported with {label}: {row.get('reason')}" for row in unsupported)
     if (measured := len(case.values(metric))) < planned:
         yield f"{measured} of {planned} runs of {label} gave a figure"
 
 
 def _failed(case: GroupCase) -> Iterator[str]:
-    if failed := flaws.with_status(case.trials, "failed"):
+    if failed := bad_trials.with_status(case.trials, "failed"):
         yield f"{len(failed)} of {len(case.trials)} trials failed: {failed[0].get('reason')}"
 
 

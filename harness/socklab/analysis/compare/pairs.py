@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from socklab.analysis import flaws
+from socklab.analysis import bad_trials
+from socklab.analysis.case_figures import case_figure, combine
 from socklab.analysis.cases import Rounds, rounds
 from socklab.analysis.compare.changes import Change
-from socklab.analysis.compare.evidence import Evidence, Paired, by_round, by_trial
+from socklab.analysis.compare.designs import Evidence, Paired, by_round, by_trial
 from socklab.analysis.compare.verdicts import Operands, Ratio, of_figures, ratio_of
-from socklab.analysis.figures import case_figure, combine
 from socklab.analysis.shortfalls import harmless_in
 from socklab.analysis.statistics import Estimate, Interval, Rules, differs
 from socklab.results import StoredRun
@@ -37,7 +37,7 @@ class Side(NamedTuple):
 
     def sound(self) -> Trials:
         """Without the trials that are degraded in a way that can improve a figure."""
-        return flaws.without_degraded(self.trials, harmless_in(self.run, self.case))
+        return bad_trials.without_degraded(self.trials, harmless_in(self.run, self.case))
 
 
 class Pair(ABC):
@@ -85,10 +85,10 @@ class Pair(ABC):
             return
         if not these:
             yield f"never ran in {newer}"
-        now, before = (flaws.with_status(trials, "unsupported") for trials in self.trials)
+        now, before = (bad_trials.with_status(trials, "unsupported") for trials in self.trials)
         if len(now) * len(others) > len(before) * len(these):
             yield f"it was measured before, and is now unsupported: {now[0].get('reason')}"
-        new, old = (len(flaws.without_value(trials, self.metric)) for trials in self.trials)
+        new, old = (len(bad_trials.without_value(trials, self.metric)) for trials in self.trials)
         if new * len(others) > old * len(these):
             yield (
                 f"{self.metric.name} has no value in {new} of {len(these)} trials of {newer}, "
@@ -133,20 +133,20 @@ class CasePair(Pair):
         return Operands(new.value, old.value, new.basis, own=True)
 
     def change(self, ratio: Ratio) -> Change:
-        return change_of(ratio, self.metric, self.this.case, self.other.case, self._bad_trials())
+        return change_of(ratio, self.metric, self.this.case, self.other.case, self._name_bad_trials())
 
-    def _bad_trials(self) -> list[str]:
+    def _name_bad_trials(self) -> list[str]:
         """Names every trial that was not ok, or that has no value although others have one."""
         both = [*self.this.trials, *self.other.trials]
         found = []
         for status in ("failed", "degraded"):
-            if count := len(flaws.with_status(both, status)):
-                trials = self._named(partial(flaws.with_status, status=status))
+            if count := len(bad_trials.with_status(both, status)):
+                trials = self._named(partial(bad_trials.with_status, status=status))
                 found.append(f"{count} of {len(both)} trials {status} ({trials})")
-        lacking = self._named(partial(flaws.without_value, metric=self.metric))
+        lacking = self._named(partial(bad_trials.without_value, metric=self.metric))
         if lacking and rounds(both, self.metric):
             found.append(f"{self.metric.name} has no value in {lacking}")
-        unsupported = flaws.with_status(both, "unsupported")
+        unsupported = bad_trials.with_status(both, "unsupported")
         found += dict.fromkeys(f"unsupported: {row.get('reason')}" for row in unsupported)
         return found if all(self.trials) else [*found, "never ran"]
 
@@ -154,7 +154,7 @@ class CasePair(Pair):
         within = self.this.run is self.other.run
         places = ("", " of the baseline") if within else (" of the newer run", " of the older run")
         picked = zip(map(pick, self.trials), places, strict=True)
-        return " and ".join(flaws.trial_numbers(rows) + place for rows, place in picked if rows)
+        return " and ".join(bad_trials.trial_numbers(rows) + place for rows, place in picked if rows)
 
 
 class BaselinePair(CasePair):
@@ -205,12 +205,12 @@ def _measured_beside(trials: Trials, baseline: Trials, metric: Metric) -> Rounds
 
 def has_gaps(trials: Trials, metric: Metric) -> bool:
     """Whether a trial failed or lacks the metric."""
-    return bool(flaws.with_status(trials, "failed") or flaws.without_value(trials, metric))
+    return bool(bad_trials.with_status(trials, "failed") or bad_trials.without_value(trials, metric))
 
 
 def serves_less(trials: Trials, others: Trials) -> bool:
     """Whether a greater share of these trials' replies are errors or misses, which cost a server less."""
-    (bad, total), (other_bad, other_total) = flaws.unserved(trials), flaws.unserved(others)
+    (bad, total), (other_bad, other_total) = bad_trials.unserved(trials), bad_trials.unserved(others)
     if not (bad and total and other_total):
         return False
     both, other_share = min((bad + other_bad) / (total + other_total), 1), other_bad / other_total
@@ -219,9 +219,9 @@ def serves_less(trials: Trials, others: Trials) -> bool:
     return more.mean > 0 and differs(Interval.around(more.mean, more.margin()), smallest)
 
 
-def change_of(ratio: Ratio, metric: Metric, case: str, against: str, bad_trials: Sequence[str]) -> Change:
+def change_of(ratio: Ratio, metric: Metric, case: str, against: str, named: Sequence[str]) -> Change:
     # If bad trials left one side without any value, they are the whole explanation.
-    remarks = [] if bad_trials and not ratio.count else [*filter(None, (ratio.note, ratio.operands.note))]
+    remarks = [] if named and not ratio.count else [*filter(None, (ratio.note, ratio.operands.note))]
     return Change(
         case=case,
         metric=metric.name,
@@ -233,7 +233,7 @@ def change_of(ratio: Ratio, metric: Metric, case: str, against: str, bad_trials:
         against=against,
         against_value=ratio.operands.old,
         trials=ratio.count,
-        note="; ".join([*remarks, *bad_trials]),
+        note="; ".join([*remarks, *named]),
         basis=ratio.operands.basis,
         rounds_needed=ratio.needed,
         remark="; ".join(remarks),

@@ -16,8 +16,8 @@ from socklab.analysis.compare.comparison_notes import (
     lost_capacities,
     noise_notes,
 )
+from socklab.analysis.compare.designs import Evidence, Paired
 from socklab.analysis.compare.drift import Drift
-from socklab.analysis.compare.evidence import Evidence, Paired
 from socklab.analysis.compare.pairs import GAPS, BaselinePair, CasePair, Side, has_gaps
 from socklab.analysis.compare.repeats import Sources, are_copies
 from socklab.analysis.compare.verdicts import Operands, of_figures, ratio_of

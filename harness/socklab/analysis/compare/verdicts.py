@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple
 
-from socklab.analysis.compare.evidence import Evidence
-from socklab.analysis.figures import MEAN_TRIAL, TYPICAL_TRIAL
+from socklab.analysis.case_figures import MEAN_TRIAL, TYPICAL_TRIAL
+from socklab.analysis.compare.designs import Evidence
 from socklab.analysis.statistics import Estimate, Interval, Rules, Verdict, geometric_mean, judge
 from socklab.results.histogram import WIDEST_BUCKET
 from socklab.results.metrics import PERCENTILES, Metric

@@ -6,7 +6,7 @@ from operator import itemgetter
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from socklab.analysis.compare.evidence import by_round, by_trial
+from socklab.analysis.compare.designs import by_round, by_trial
 from socklab.analysis.explain.observations import Observation
 from socklab.analysis.explain.signals import SIGNALS, Reading, Signal
 from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval, Rules, differs

@@ -16,6 +16,7 @@ from socklab.results import StoredRun
 from socklab.results.metrics import BY_COLUMN, COSTED_ROLES, METRICS
 from socklab.results.trial import TrialRow
 from socklab.results.units import show_mean
+from socklab.scenario.stored_keys import keys_by_column
 
 _NO_SETTINGS = {
     *("run", "scenario", "trial", "case", "case_id", "repetition", "started", "status", "reason", "warnings"),
@@ -102,8 +103,6 @@ class Explainer:
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        from socklab.scenario.stored_keys import keys_by_column  # pydantic is slow to load
-
         return keys_by_column(run.manifest.get("scenario") or {} for run in self._runs)
 
     def _limits(self, these: Trials, others: Trials) -> Iterator[str]:

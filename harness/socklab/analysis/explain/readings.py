@@ -3,11 +3,11 @@
 from socklab.analysis.explain.observations import Observation, quotient
 from socklab.results.metrics import COSTED_ROLES
 
-_BUSY = 0.85
-_LEAST_QUEUED_SEGMENTS = 6
-_LASTING_QUEUE_NS = 2_000_000
-_HELD_UP = 0.1
-FULL_BUFFER = 0.8
+_BUSY = 0.85  # of its time: a role that is this busy cannot read any faster
+_LEAST_QUEUED_SEGMENTS = 6  # fewer are only the wait for a delayed ACK
+_LASTING_QUEUE_NS = 2_000_000  # a shorter wait can be the scheduler's, and need not be a queue's
+_HELD_UP = 0.1  # of the time: a window or a buffer that holds TCP up for less is not its limit
+FULL_BUFFER = 0.8  # the kernel frees and refills a send buffer in pieces, so it never looks quite full
 _HEADER_BYTES = 66
 """Those of Ethernet, IPv4 and TCP with timestamps."""
 _SLOWEST_WAKING_NS = 20_000

@@ -9,9 +9,9 @@ from typing import Any
 
 from socklab.analysis.history.series import (
     DERIVED,
-    Figures,
     History,
     Night,
+    NightFigures,
     Series,
     SeriesKey,
     add_figures,
@@ -42,7 +42,7 @@ def with_saved(
     run that was deleted from among the others is taken for one that should not count.
     """
     wanted = {*DERIVED.values(), *(metrics or every_headline_metric())}
-    points: dict[Night, list[tuple[Series, Figures]]] = {}
+    points: dict[Night, list[tuple[Series, NightFigures]]] = {}
     for saved in _read(root).values():
         for night, figures in saved.points() if saved.key.metric in wanted else ():
             points.setdefault(night, []).append((saved, figures))
@@ -117,5 +117,5 @@ def _series(saved: dict[str, Any], nights: list[Night]) -> Series:
     for place, value, error, degraded, served in saved["points"]:
         if not all(0 <= figure < math.inf for figure in (value, error, served)):
             raise ValueError(f"{series.case} has a figure that no run can give")
-        series.add(nights[place], Figures(value, error, bool(degraded), served))
+        series.add(nights[place], NightFigures(value, error, bool(degraded), served))
     return series

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean, median, pstdev
 from typing import NamedTuple
 
-from socklab.analysis import flaws
+from socklab.analysis import bad_trials
+from socklab.analysis.case_figures import ALL_TRIALS, MEAN_TRIAL, MEDIAN_TRIAL, combine, weights_of
 from socklab.analysis.cases import by_case, identities
 from socklab.analysis.differences import host_pair, version_of
-from socklab.analysis.figures import ALL_TRIALS, MEAN_TRIAL, MEDIAN_TRIAL, combine, weights_of
 from socklab.analysis.statistics import MEDIAN_TO_MEAN, logs, robust_deviation
 from socklab.errors import StoreError
 from socklab.results import StoredRun
@@ -21,6 +21,7 @@ from socklab.results.manifest import Manifest
 from socklab.results.metrics import Metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, cell, number
+from socklab.scenario.model import Search
 from socklab.workloads import WORKLOADS, headline_metrics
 
 #: The tag that marks the runs of a nightly job with its name.
@@ -60,7 +61,7 @@ class SeriesKey(NamedTuple):
     metric: Metric
 
 
-class Figures(NamedTuple):
+class NightFigures(NamedTuple):
     """What one night adds to a `Series`."""
 
     value: float
@@ -99,15 +100,15 @@ class Series:
     lacking: int = 0
     unsupported: str | None = None
 
-    def add(self, night: Night, figures: Figures) -> None:
+    def add(self, night: Night, figures: NightFigures) -> None:
         self.nights.append(night)
         self.values.append(figures.value)
         self.errors.append(figures.error)
         self.degraded.append(figures.degraded)
         self.served.append(figures.served)
 
-    def points(self) -> Iterator[tuple[Night, Figures]]:
-        figures = map(Figures, self.values, self.errors, self.degraded, self.served)
+    def points(self) -> Iterator[tuple[Night, NightFigures]]:
+        figures = map(NightFigures, self.values, self.errors, self.degraded, self.served)
         return zip(self.nights, figures, strict=True)
 
     @property
@@ -172,7 +173,7 @@ def trend_rows(run: StoredRun, metrics: Sequence[Metric] = ()) -> list[TrialRow]
     """The run's trials, with only the columns that `add_run` needs."""
     wanted = metrics or every_headline_metric()
     columns = (name for one in wanted for name in (one.column, one.weight) if name)
-    return run.read_rows(["workload", "reason", "rtt_mean_ns", "lost", *flaws.REPLY_COLUMNS, *columns])
+    return run.read_rows(["workload", "reason", "rtt_mean_ns", "lost", *bad_trials.REPLY_COLUMNS, *columns])
 
 
 def add_run(
@@ -193,7 +194,7 @@ def add_run(
         series.case, series.latest, series.lacking = point.case, night, point.lacking
         series.unsupported = point.unsupported
         if point.level is not None:
-            series.add(night, Figures(*point.level, point.degraded, point.served))
+            series.add(night, NightFigures(*point.level, point.degraded, point.served))
 
 
 def level_of(trials: Sequence[float]) -> tuple[float, float]:
@@ -282,7 +283,7 @@ def _levels(
             reason = tried[0].get("reason") or "no reason was stored"
             yield from (_Point(case, identity, metric, None, unsupported=reason) for metric in wanted)
             continue
-        degraded = 2 * len(flaws.with_status(trials, "degraded")) >= len(trials)
+        degraded = 2 * len(bad_trials.with_status(trials, "degraded")) >= len(trials)
         measured = _measured(trials)
         shares = [(row, share) for row in measured if (share := _served_share(row)) is not None]
         served = _level(shares, len(trials), SERVED, medians)
@@ -299,14 +300,12 @@ def _served_share(row: TrialRow) -> float | None:
     untold = number(row, "errors") is not None and number(row, "misses") is None and not cell(row, "replies")
     if untold or not number(row, "rtt_mean_ns"):
         return None
-    (empty, replies), lost = flaws.unserved([row]), number(row, "lost") or 0
+    (empty, replies), lost = bad_trials.unserved([row]), number(row, "lost") or 0
     return max(replies - empty, 0) / (replies + lost) if replies else None
 
 
 def _capacities(run: StoredRun) -> Iterator[_Point]:
     """A search gives one point: its capacity, whose error is the search's resolution."""
-    from socklab.scenario.model import Search  # pydantic is slow to load, and most histories have no search
-
     searches = run.manifest["search"]
     error = math.log(Search(**run.manifest["scenario"]["search"]).step) / 2
     for search, identity in zip(searches, identities(searches).values(), strict=True):

@@ -1,6 +1,5 @@
 """Finds the trials that could make a case look too good: those without a value, and degraded ones."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 
 from socklab.results.findings import codes_of
@@ -13,29 +12,16 @@ HARMLESS = frozenset({"buffer_capped", "option_altered"})
 
 #: For a cause of degraded trials, the metrics by which a budget says how much of it is acceptable.
 _BOUNDED_BY = {"messages_lost": {"lost", "loss_ratio"}, "error_replies": {"errors"}}
-#: The columns that `serves_less` reads.
+#: The columns that `unserved` reads.
 REPLY_COLUMNS = ("received", "errors", "misses", "replies")
 
 _MOST_NAMED = 8
-_FEWER_SERVED = 0.01  # a smaller share of the replies is too few to move a rate or a percentile up to p99
-_CHANCE = 2.0  # in standard errors of the difference between two shares
 
 
 def excused(bounded: Iterable[str]) -> frozenset[str]:
     """The causes of degraded trials that do not count against a case whose budget bounds these metrics."""
     names = set(bounded)
     return HARMLESS | {code for code, metrics in _BOUNDED_BY.items() if metrics & names}
-
-
-def serves_less(trials: Sequence[TrialRow], others: Sequence[TrialRow]) -> bool:
-    """Whether a greater share of these trials' replies are errors or misses, which cost a server less."""
-    (bad, total), (other_bad, other_total) = unserved(trials), unserved(others)
-    if not (bad and total and other_total):
-        return False
-    both = min((bad + other_bad) / (total + other_total), 1)
-    chance = _CHANCE * math.sqrt(both * (1 - both) * (1 / total + 1 / other_total))
-    share, other_share = bad / total, other_bad / other_total
-    return share - other_share > max(chance, _FEWER_SERVED * (1 - other_share))
 
 
 def unserved(trials: Sequence[TrialRow]) -> tuple[float, float]:
@@ -58,7 +44,7 @@ def without_value(trials: Sequence[TrialRow], metric: Metric) -> list[TrialRow]:
     return [row for row in trials if row["status"] in MEASURED and number(row, metric.column) is None]
 
 
-def may_flatter(row: TrialRow, harmless: Collection[str] = HARMLESS) -> bool:
+def may_look_better(row: TrialRow, harmless: Collection[str] = HARMLESS) -> bool:
     """Whether the trial is degraded in a way that can improve a figure. Lost messages have no delay."""
     return any(code not in harmless for code in causes(row))
 
@@ -70,7 +56,7 @@ def causes(row: TrialRow) -> list[str]:
 
 def without_degraded(trials: Sequence[TrialRow], harmless: Collection[str] = HARMLESS) -> list[TrialRow]:
     """Leaves out the trials that are degraded in a way that can improve a figure."""
-    return [row for row in trials if not may_flatter(row, harmless)]
+    return [row for row in trials if not may_look_better(row, harmless)]
 
 
 def trial_numbers(trials: Sequence[TrialRow]) -> str:
