@@ -139,7 +139,7 @@ def statistic_of(metric: Metric) -> str:
 
 
 def _change(case: CaseSummary, metric: Metric) -> Change | None:
-    change = case.change(metric)
+    change = None if case.baseline is case else case.change(metric)
     return change if change and change.trials else None
 
 

@@ -169,7 +169,7 @@ class StoredRun:
 
     def _without_uncommitted(self, name: str, table: pa.Table) -> pa.Table:
         try:
-            committed = _integers(table.column("trial")) < self._committed_trials
+            committed = _integers(table.column("trial").combine_chunks()) < self._committed_trials
         except (ValueError, pa.ArrowException) as error:
             path = files.table_path(self.folder, name)
             raise files.damaged(path, "its column 'trial' does not hold the numbers of trials") from error
@@ -242,11 +242,12 @@ def _read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
         raise files.damaged(path, str(error).strip().rstrip(".")) from error
 
 
-def _integers(column: pa.Array | pa.ChunkedArray) -> Integers:
+def _integers(column: pa.Array) -> Integers:
     """Raises ValueError unless every value is a whole number."""
     if column.null_count:
         raise ValueError("a number is missing")
-    return np.asarray(column.cast(pa.int64()))
+    # Arrow's own `to_numpy` imports pandas, which `socklab show` has no other use for.
+    return cast(Integers, np.from_dlpack(column.cast(pa.int64()))) if len(column) else np.empty(0, np.int64)
 
 
 def _histograms_of(table: pa.Table) -> dict[tuple[str, int], Histogram]:
