@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
 from socklab.builder import ResultBuilder
-from socklab.hosts.tuning import Change
+from socklab.hosts.tuning import SettingChange
 from socklab.results.metrics import BY_COLUMN
 from socklab.results.trial import Row
 from socklab.runner.preparation import Preparation
@@ -96,7 +96,7 @@ def run_batch(
     ready = {case.name: Preparation(case, place(case), seed, repetition) for case in batch.cases}
     began_ns = time.monotonic_ns()
     with ExitStack() as stack:
-        in_place: dict[object, Change] = {}
+        in_place: dict[object, SettingChange] = {}
         for each in ready.values():
             stack.enter_context(each.active(in_place, warn))
         preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.steps)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from socklab.errors import HostError, InputError
 from socklab.hosts import Host
-from socklab.hosts.tuning import Change, Refused, Target, await_link, change_for
+from socklab.hosts.tuning import Refused, SettingChange, Target, await_link, change_for
 from socklab.hosts.tuning.interface import LINK_UP_S
 from socklab.hosts.tuning.sysctl import is_writable
 from socklab.results.findings import Finding, degraded, warning
@@ -53,12 +53,12 @@ class HostChanges:
     """
 
     def __init__(
-        self, case: Case, roles: list[RoleHost], machine: Host | None, in_place: dict[object, Change]
+        self, case: Case, roles: list[RoleHost], machine: Host | None, in_place: dict[object, SettingChange]
     ) -> None:
         self._roles, self._machine, self._in_place = roles, machine, in_place
-        self._of_role: dict[RoleHost, list[Change]] = {}
+        self._of_role: dict[RoleHost, list[SettingChange]] = {}
         self.warnings: list[Finding] = []
-        claims: dict[object, tuple[str, Change]] = {}
+        claims: dict[object, tuple[str, SettingChange]] = {}
         for each in roles:
             self._of_role[each] = []
             target = Target(each.host, each.interface, case.host_settings(each.role).changes, machine)
@@ -74,7 +74,7 @@ class HostChanges:
                 self._of_role[each].append(first)
         self._changes = sorted((change for _, change in claims.values()), key=lambda change: change.order)
 
-    def _change(self, target: Target, key: str, value: Value) -> Change:
+    def _change(self, target: Target, key: str, value: Value) -> SettingChange:
         host = target.host
         if host.platform == "windows":
             raise Refused(f"{key} cannot be set on the Windows host {host.name}", "set it for a Linux role")
@@ -126,7 +126,7 @@ class HostChanges:
         elif any(is_machine_wide(change.key) for change in self._changes):
             self._machine.refresh_facts()
 
-    def _settle(self, changes: list[Change]) -> None:
+    def _settle(self, changes: list[SettingChange]) -> None:
         """A bond or a bridge can keep its carrier while a port resets, so each device is waited for."""
         made = [change for change in changes if change.made]
         reset = dict.fromkeys(
@@ -171,7 +171,7 @@ class HostChanges:
         ]
 
 
-def _scope(change: Change) -> object:
+def _scope(change: SettingChange) -> object:
     """Equal for changes of one and the same thing, even through two names of a host."""
     of_network = change.touches_interface or change.key.startswith("sysctl.net.")
     namespace = change.host.facts.get("network_namespace") if of_network else None

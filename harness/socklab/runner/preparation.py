@@ -10,7 +10,7 @@ from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of, first_of
 from socklab.hosts.link import PrivateLink
-from socklab.hosts.tuning import Change, Refused
+from socklab.hosts.tuning import Refused, SettingChange
 from socklab.hosts.undo import LOST_CONTACT
 from socklab.results.findings import Finding, failed, unsupported
 from socklab.runner.host_changes import HostChanges, RoleHost
@@ -38,7 +38,7 @@ class Preparation:
         self._later_findings: list[Finding] = []
 
     @contextlib.contextmanager
-    def active(self, in_place: dict[object, Change], warn: Callable[[str], None]) -> Iterator[None]:
+    def active(self, in_place: dict[object, SettingChange], warn: Callable[[str], None]) -> Iterator[None]:
         """What cannot be prepared goes into `placement.unready`, and so the trial's status.
 
         `in_place` has the changes that the other cases of the batch have made, and gains this one's.

@@ -70,7 +70,7 @@ class Target:
     """As it was before any change."""
 
 
-class Change(ABC):
+class SettingChange(ABC):
     """Each step is taken for every change of a case before the next: `inspect`, `reserve_undo`, `apply`,
     `read_back`. So a refusal changes nothing, and what is read back is the state after the last change.
     """

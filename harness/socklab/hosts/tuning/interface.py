@@ -6,7 +6,7 @@ import time
 
 from socklab.errors import HostError
 from socklab.hosts.host import Host
-from socklab.hosts.tuning.change import BY_HAND, Change, each_of, run_script, sections, split_sections
+from socklab.hosts.tuning.change import BY_HAND, SettingChange, each_of, run_script, sections, split_sections
 from socklab.hosts.tuning.devices import ON_A_PARENT, Device, parse_devices
 from socklab.hosts.tuning.sysctl import restoring_sysctl
 
@@ -29,7 +29,7 @@ ls -Lid /proc/[0-9]*/ns/net /run/netns/* /run/docker/netns/* 2>/dev/null | while
 done; :"""
 
 
-class MtuMover(Change):
+class MtuMover(SettingChange):
     """A change that moves the MTU of devices, and so that of the devices that are stacked on them."""
 
     def _plan_mtu_undo(self, moved: list[Device], mtu: int) -> str:

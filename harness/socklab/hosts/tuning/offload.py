@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-from socklab.hosts.tuning.change import Change, Target, each_of, restoring, sections, split_sections
+from socklab.hosts.tuning.change import SettingChange, Target, each_of, restoring, sections, split_sections
 from socklab.hosts.tuning.devices import Device
 from socklab.settings.host_and_link import Value
 from socklab.settings.kinds import nearest, word
@@ -68,7 +68,7 @@ def _features(listing: str) -> dict[str, _Feature]:
     return found
 
 
-class Offload(Change):
+class Offload(SettingChange):
     """It is set on the interface and on every device below it, since the kernel passes little down."""
 
     package = "ethtool"

@@ -3,7 +3,7 @@
 import shlex
 from fnmatch import fnmatchcase
 
-from socklab.hosts.tuning.change import BY_HAND, Change, Target, restoring, run_script
+from socklab.hosts.tuning.change import BY_HAND, SettingChange, Target, restoring, run_script
 from socklab.settings.host_and_link import is_machine_wide, spelled, sysctl_path
 
 _IRREVERSIBLE = {
@@ -55,7 +55,7 @@ def _writing(path: str, text: str) -> str:
     return f"printf '%s\\n' {shlex.quote(text)} | cat >{shlex.quote(path)}"
 
 
-class Sysctl(Change):
+class Sysctl(SettingChange):
     order = 4
     remedy = "check the name and the value with `sysctl` on the host"
 
