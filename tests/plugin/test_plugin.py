@@ -69,7 +69,7 @@ def test_a_budget_passes_or_shows_figure_interval_budget_and_folder(inner, pytes
     low, figure, high = (
         float(properties[f"socklab.pingpong.rtt_p50_ns{s}"]) for s in (".ci_low", "", ".ci_high")
     )
-    assert low <= figure <= high and figure == pytest.approx(run.trials["rtt_p50_ns"].prod() ** 0.5)
+    assert low <= figure <= high and figure == run.summary()["rtt_p50_ns"][0]
 
 
 def test_unsupported_is_a_skip_with_its_reason_unless_strict(inner):
