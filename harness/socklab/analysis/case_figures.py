@@ -6,7 +6,7 @@ one disturbed trial must not raise a nightly alarm: see `history.series.run_leve
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from socklab.analysis.statistics import Estimate, Interval, geometric_mean, typical
@@ -31,7 +31,7 @@ class Figure(Interval):
     basis: str = ""
 
 
-def case_figure(
+def case_value(
     trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None, *, partly: bool = False
 ) -> Figure:
     """The figure of the case that has these trials, or `partly` these. Only `ok` and `degraded` ones count.
@@ -39,24 +39,35 @@ def case_figure(
     A delay is read from the trials' merged histogram in `run`. If there is no such histogram, or it has too
     few messages, the figure is made from the trials' own values, and `basis` says so.
     """
-    own, merged = _of_trials(trials, metric), _of_messages(trials, metric, run, partly)
-    if merged is None:
-        return own
-    interval = own.holding(merged)
-    return Figure(merged, interval.low, interval.high, ALL_MESSAGES)
-
-
-def case_value(trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None) -> float | None:
-    """The value of `case_figure`, for where no interval is shown."""
-    merged = _of_messages(trials, metric, run)
-    if merged is not None:
-        return merged
+    if (merged := _of_messages(trials, metric, run, partly)) is not None:
+        return Figure(merged, basis=ALL_MESSAGES)
     values, weights = _values(trials, metric)
-    return combine(values, metric, weights) if values else None
+    if not values:
+        return Figure()
+    timed_zero = min(values) <= 0 < max(values) and metric.direction != "higher"
+    mean = metric.combine == "mean" or timed_zero
+    basis = ALL_TRIALS if metric.extreme or weights else MEAN_TRIAL if mean else TYPICAL_TRIAL
+    return Figure(combine(values, metric, weights), basis=basis)
+
+
+def case_figure(trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None) -> Figure:
+    """`case_value` with the 95% interval that the trials' own values give. An extreme has none."""
+    figure, (values, _) = case_value(trials, metric, run), _values(trials, metric)
+    if figure.value is None or metric.extreme or not values:
+        return figure
+    if metric.combine == "mean":
+        margin = 0.0 if len(values) > 1 and min(values) == max(values) else Estimate.of(values).margin()
+        if margin is None:
+            return figure
+        return replace(figure, low=max(figure.value - margin, 0.0), high=figure.value + margin)
+    if min(values) <= 0 < max(values) and metric.direction == "higher":
+        return figure
+    interval = typical(values).holding(figure.value)
+    return replace(figure, low=interval.low, high=interval.high)
 
 
 def _of_messages(
-    trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None, partly: bool = False
+    trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None, partly: bool
 ) -> float | None:
     source = metric.histogram
     if not (source and run and trials):
@@ -81,28 +92,6 @@ def _values(trials: Sequence[TrialRow], metric: Metric) -> tuple[list[float], li
     found = [(row, number(row, metric.column)) for row in trials if row["status"] in MEASURED]
     values = [float(value) for _, value in found if value is not None]
     return values, weights_of([row for row, value in found if value is not None], metric)
-
-
-def _of_trials(trials: Sequence[TrialRow], metric: Metric) -> Figure:
-    """The figure from each measured trial's own value, with its 95% interval. An extreme has no interval."""
-    values, weights = _values(trials, metric)
-    if not values:
-        return Figure()
-    value = combine(values, metric, weights)
-    if metric.extreme:
-        return Figure(value, basis=ALL_TRIALS)
-    if metric.combine == "mean":
-        basis = ALL_TRIALS if weights else MEAN_TRIAL
-        margin = Estimate.of(values).margin()
-        if margin is None:
-            return Figure(value, basis=basis)
-        margin = margin if min(values) < max(values) else 0.0
-        return Figure(value, max(value - margin, 0.0), value + margin, basis)
-    has_zero = min(values) <= 0 < max(values)
-    if has_zero and metric.direction == "higher":
-        return Figure(value, basis=TYPICAL_TRIAL)
-    interval = typical(values)
-    return Figure(value, interval.low, interval.high, MEAN_TRIAL if has_zero else TYPICAL_TRIAL)
 
 
 def combine(values: Sequence[float], metric: Metric, weights: Sequence[float] | None = None) -> float:

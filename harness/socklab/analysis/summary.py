@@ -108,7 +108,7 @@ class CaseSummary:
             return typical(self.values(column)).value
         if metric.totalled:
             return sum(values) if (values := self.values(column)) else None
-        return case_value(self.measured, metric, self.run)
+        return case_value(self.measured, metric, self.run).value
 
     def change(self, metric: Metric) -> Change | None:
         """Its one ratio to its baseline, with the verdict. Cases of different workloads have none."""

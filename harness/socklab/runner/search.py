@@ -65,7 +65,7 @@ def _why_figures_fail(
     """Which of the case's figures breaks the budget. As in any budget, a count is that of the mean trial."""
     for budget in budgets:
         metric = METRICS[budget.metric]
-        value = case_value(rows, metric, run)
+        value = case_value(rows, metric, run).value
         if value is not None and not budget.allows(value):
             basis = "in the mean trial" if metric.totalled else "over all trials"
             return f"{budget.metric} was {show_mean(value, metric.unit)} {basis}, not {budget.text}"

@@ -10,7 +10,7 @@ budget, unless one of its bounds says how many are allowed.
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from socklab.analysis import bad_trials, shortfalls, statistics
 from socklab.analysis.case_figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure
@@ -26,7 +26,10 @@ from socklab.results.metrics import Metric, metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
-from socklab.scenario.budget import Budget, as_stored, parse_budgets
+
+# Importing `scenario` loads pydantic, which would add a fifth of a second to each reading of a run.
+if TYPE_CHECKING:
+    from socklab.scenario.budget import Budget
 
 Outcome = Literal["met", "broken", "inconclusive"]
 
@@ -80,6 +83,8 @@ def check_budgets(
     rows: Sequence[TrialRow], baseline: Baseline, budget: Mapping[str, Any], run: StoredRun | None = None
 ) -> list[BudgetCheck]:
     """Checks every supported case against every budget. `run` supplies the histograms of the rows."""
+    from socklab.scenario.budget import parse_budgets
+
     bounds, checks = parse_budgets(budget), []
     cases = by_case(rows)
     possible = [case for case, trials in cases.items() if any(t["status"] != "unsupported" for t in trials)]
@@ -108,6 +113,8 @@ def check_run(run: StoredRun, budget: Mapping[str, Any] | None = None) -> list[B
         searched = (run.manifest.get("scenario") or {}).get("search") is not None
         if searched or not run.manifest.get("budget"):
             return []
+        from socklab.scenario.budget import as_stored
+
         budget = as_stored(run.manifest["budget"])
     return check_budgets(run.rows, baselines(run.manifest), budget, run)
 
@@ -138,6 +145,8 @@ def require(
     With `decided`, an inconclusive check or an unsupported case raises it too. `explain` adds lines about
     the cases that broke it. A failure is stored in the run.
     """
+    from socklab.scenario.budget import parse_budgets
+
     __tracebackhide__ = True
     if not (bounds := parse_budgets(budget)):
         raise InputError('require() needs a budget, such as rtt_p99="< 50us".')
@@ -176,7 +185,7 @@ def require(
     return checks
 
 
-def overdue(row: TrialRow, bound: Budget) -> bool:
+def overdue(row: TrialRow, bound: "Budget") -> bool:
     """Whether late replies break a bound on the greatest round trip. They are not in the histogram."""
     if bound.metric != "rtt_max" or bound.relative or not bound.operator.startswith("<"):
         return False
@@ -194,7 +203,7 @@ def _check(
     case: str,
     trials: list[TrialRow],
     baseline: list[TrialRow],
-    bound: Budget,
+    bound: "Budget",
     run: StoredRun | None,
     bounded: Collection[str],
 ) -> BudgetCheck:
@@ -248,7 +257,7 @@ def _check_trials(
     blank: BudgetCheck,
     trials: list[TrialRow],
     baseline: list[TrialRow],
-    bound: Budget,
+    bound: "Budget",
     run: StoredRun | None = None,
 ) -> BudgetCheck:
     """Checks the figure of these trials. Without the `run`, that of a delay is the typical trial's."""
@@ -275,7 +284,7 @@ def _check_trials(
     return replace(check, outcome="inconclusive", note=_MORE_ROUNDS if several else _ONE_TRIAL)
 
 
-def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: Budget) -> BudgetCheck:
+def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: "Budget") -> BudgetCheck:
     column = metric(bound.metric).column
     found = [(row, number(row, column)) for row in trials if row["status"] in MEASURED]
     measured = [(row, float(value)) for row, value in found if value is not None]

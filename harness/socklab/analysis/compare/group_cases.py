@@ -36,7 +36,7 @@ class GroupCase:
         found = (
             case_value(side.trials, metric, side.run) for side in self.sides if rounds(side.trials, metric)
         )
-        return [figure for figure in found if figure is not None]
+        return [figure.value for figure in found if figure.value is not None]
 
 
 def cases_of(runs: Sequence[StoredRun]) -> list[GroupCase]:

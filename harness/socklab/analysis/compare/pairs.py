@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from socklab.analysis import bad_trials
-from socklab.analysis.case_figures import case_figure, combine
+from socklab.analysis.case_figures import case_value, combine
 from socklab.analysis.cases import Rounds, rounds
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.designs import Evidence, Paired, by_round, by_trial
@@ -67,7 +67,8 @@ class Pair(ABC):
         ratio = of_figures(self.ratio(evidence, rules), figures, self.metric, rules)
         if serves_less(these, others):
             ratio = ratio.doubted("more of its replies are errors or misses")
-        if ratio.verdict != "worse" and (sound := self.evidence(sound=True)) != evidence:
+        degraded = bad_trials.with_status([*these, *others], "degraded")
+        if degraded and ratio.verdict != "worse" and (sound := self.evidence(sound=True)) != evidence:
             without = self.ratio(sound, rules)
             if without.verdict == "worse":
                 without = replace(without, note="the verdict and its interval leave out the degraded trials")
@@ -129,7 +130,7 @@ class CasePair(Pair):
         return by_trial(rounds(these, self.metric), rounds(others, self.metric))
 
     def figures(self) -> Operands:
-        new, old = (case_figure(side.trials, self.metric, side.run) for side in (self.this, self.other))
+        new, old = (case_value(side.trials, self.metric, side.run) for side in (self.this, self.other))
         return Operands(new.value, old.value, new.basis, own=True)
 
     def change(self, ratio: Ratio) -> Change:
@@ -185,7 +186,7 @@ def figures_beside(trials: Trials, baseline: Trials, metric: Metric, run: Stored
         shared = own[0].keys() & own[1].keys()
         sides = [[row for row in side if row["repetition"] in shared] for side in sides]
         note = f"the figures are of the {len(shared)} rounds that measured both cases"
-    new, old = (case_figure(side, metric, run, partly=partly) for side in sides)
+    new, old = (case_value(side, metric, run, partly=partly) for side in sides)
     first, divisor = [*rounds(sides[1], metric).values()], old.value
     if remeasured := sorted(first) != sorted(evidence.old):
         # Only the figures of such trials are stored, so the baseline's figure moves as much as they did.

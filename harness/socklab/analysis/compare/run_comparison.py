@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import truediv
 from statistics import fmean
 
-from socklab.analysis.cases import baselines, by_case, identities
+from socklab.analysis.cases import baselines, by_case, identities, rounds
 from socklab.analysis.compare.between_runs import RunPair
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison
@@ -162,7 +162,7 @@ def matching_cases(
 
 def _rules(pairs: Sequence[CasePair], effect: float, *runs: StoredRun) -> Rules:
     """Widens the intervals for the number of comparisons (Bonferroni, 95%)."""
-    comparisons = sum(1 for pair in pairs if pair.evidence().count)
+    comparisons = sum(1 for pair in pairs if all(rounds(trials, pair.metric) for trials in pair.trials))
     adaptive = any((run.manifest.get("scenario") or {}).get("precision") for run in runs)
     return Rules(ALPHA / max(comparisons, 1), effect, adaptive)
 

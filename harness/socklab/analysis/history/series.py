@@ -21,7 +21,6 @@ from socklab.results.manifest import Manifest
 from socklab.results.metrics import Metric
 from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, cell, number
-from socklab.scenario.model import Search
 from socklab.workloads import WORKLOADS, headline_metrics
 
 #: The tag that marks the runs of a nightly job with its name.
@@ -306,6 +305,8 @@ def _served_share(row: TrialRow) -> float | None:
 
 def _capacities(run: StoredRun) -> Iterator[_Point]:
     """A search gives one point: its capacity, whose error is the search's resolution."""
+    from socklab.scenario.model import Search  # pydantic is slow to load, and most histories have no search
+
     searches = run.manifest["search"]
     error = math.log(Search(**run.manifest["scenario"]["search"]).step) / 2
     for search, identity in zip(searches, identities(searches).values(), strict=True):
