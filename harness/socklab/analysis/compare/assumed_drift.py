@@ -7,11 +7,11 @@ error rates that the values below give.
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 
 from socklab.analysis.compare.designs import Evidence
 from socklab.analysis.compare.pairs import Trials
-from socklab.analysis.statistics import DEVIATIONS, logs, robust_deviation
+from socklab.analysis.statistics import DEVIATIONS, Estimate, logs, robust_deviation
 from socklab.results.findings import codes_of
 from socklab.results.metrics import Metric
 
@@ -63,7 +63,8 @@ def _deviation(values: Sequence[float], metric: Metric) -> float:
     """Stalls are what a tail measures. For any other figure, a stalled trial must not hide a regression."""
     if len(values) < 2 or min(values) <= 0:
         return 0.0
-    return stdev(logs(values)) if is_tail(metric) else robust_deviation(logs(values))
+    own = logs(values)
+    return math.sqrt(Estimate.of(own).variance * len(own)) if is_tail(metric) else robust_deviation(own)
 
 
 def _contended(trials: Trials) -> bool:

@@ -155,10 +155,12 @@ def _needed(estimate: Estimate, count: int, rules: Rules, drift: float) -> int |
     """How many observations would give a verdict, if the ratio and the scatter stayed as they are."""
     distance = abs(estimate.mean)
     room = distance if distance >= rules.smallest else rules.smallest - distance
+    if drift >= room:
+        return None
 
     def suffice(more: int) -> bool:
         freedom = estimate.freedom * (more - 1) / (count - 1)
-        return max(rules.margin(Estimate(0, estimate.variance * count / more, freedom)) or 0, drift) < room
+        return (rules.margin(Estimate(0, estimate.variance * count / more, freedom)) or 0) < room
 
     counts = range(count + 1, _MOST_ROUNDS + 1)
     place = bisect.bisect_left(counts, True, key=suffice)
