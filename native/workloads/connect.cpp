@@ -131,7 +131,7 @@ class Connector {
   void record(const Answer& answer, Nanos began_ns, Nanos connect_ns) {
     const Nanos rtt_ns = answer.time_ns - began_ns - answer.on_connect_ns;
     const auto number = static_cast<std::int64_t>(job_.counters.peers[0].received);
-    round_trips_.keep({job_.thread, number, began_ns, rtt_ns, connect_ns});
+    round_trips_.keep([&] { return Sample{job_.thread, number, began_ns, rtt_ns, connect_ns}; });
     round_trips_.record(0, 0, answer.time_ns, rtt_ns, answer.bytes).bytes +=
         static_cast<std::int64_t>(answer.bytes);
     connect_.record(connect_ns);

@@ -159,7 +159,7 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
       if (header.sequence != state.oldest || header.token != state.header.token) [[unlikely]]
         throw_error(job_.settings().has_server() ? "not_an_echo" : "out_of_order");
       if (header.measured()) [[likely]] {
-        take(flow, header, 0, now_ns);
+        take(flow, state, header, 0, now_ns);
       } else {
         note_warm_reply(state, 0, now_ns);
       }
@@ -196,7 +196,7 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
     } else if (counted != 0) {
       if (header->sequence < answers.highest) ++peer.reordered;
       answers.highest = std::max(answers.highest, header->sequence);
-      take(flow, *header, responder, now_ns);
+      take(flow, state, *header, responder, now_ns);
     }
     if (held) {
       request.mark &= ~(std::uint64_t{1} << responder);
@@ -220,13 +220,15 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
     this->round_trips_.note_warm(responder, now_ns, reply_.size());
   }
 
-  void take(std::uint32_t flow, const Header& header, std::uint32_t responder, Nanos now_ns) {
-    MessageFlow& state = states_[flow];
+  void take(std::uint32_t flow, MessageFlow& state, const Header& header, std::uint32_t responder,
+            Nanos now_ns) {
     const Pending& request = pending(state, header.sequence);
     this->record(flow, responder, request, now_ns, reply_.size());
-    const Sample sample = Client::sample_of(header.flow, header.sequence - state.unmeasured, request, now_ns);
+    const auto sample = [&] {
+      return Client::sample_of(header.flow, header.sequence - state.unmeasured, request, now_ns);
+    };
     if constexpr (TakesTimestamps<E>) {
-      engine_.answered(flow, header, sample);
+      engine_.answered(flow, header, sample());
     } else {
       this->round_trips_.keep(sample);
     }

@@ -9,7 +9,7 @@ class RoundTrips {
  public:
   // The replies of each receiver on each flow have a jitter of their own.
   RoundTrips(const Job& job, std::size_t flows, bool keeps_samples)
-      : counters_(job.counters), jitters_(flows * job.hop.receivers) {
+      : counters_(job.counters), flows_(flows), jitters_(flows * job.hop.receivers) {
     counters_.peers.resize(job.hop.receivers);
     for (Delivery& peer : counters_.peers) peer.delay.enable();
     if (keeps_samples) counters_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
@@ -19,8 +19,7 @@ class RoundTrips {
 
   // Also when the trial fails: the counts so far are kept.
   ~RoundTrips() {
-    for (std::size_t i = 0; i < jitters_.size(); ++i)
-      jitters_[i].add_to(counters_.peers[i % counters_.peers.size()].jitter);
+    for (std::size_t i = 0; i < jitters_.size(); ++i) jitters_[i].add_to(counters_.peers[i / flows_].jitter);
   }
 
   // Returns the interval of the time series that the reply fell into.
@@ -31,7 +30,7 @@ class RoundTrips {
     peer.bytes += bytes;
     peer.last_ns = now_ns - counters_.paused_ns;
     peer.delay.record(rtt_ns);
-    jitters_[(flow * counters_.peers.size()) + responder].add(rtt_ns);
+    jitters_[(responder * flows_) + flow].add(rtt_ns);
     Interval& interval = counters_.series.at(peer.last_ns);
     ++interval.messages;
     interval.delay_sum_ns += rtt_ns;
@@ -39,9 +38,11 @@ class RoundTrips {
     return interval;
   }
 
-  void keep(const Sample& sample) {
+  // Few replies are kept as samples, so `make_sample` is called only for those.
+  template <class Make>
+  void keep(Make make_sample) {
     if (Sample* kept = counters_.samples.next()) {
-      *kept = sample;
+      *kept = make_sample();
       kept->time_ns -= counters_.paused_ns;
     }
   }
@@ -57,6 +58,7 @@ class RoundTrips {
 
  private:
   Counters& counters_;
+  std::size_t flows_;
   std::vector<Jitter> jitters_;
 };
 

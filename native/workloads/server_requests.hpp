@@ -189,7 +189,8 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     replies_.count(reply, *state.reader);
     if (!reply.error) [[likely]] {
       this->record(flow, 0, request, now_ns, bytes).bytes += static_cast<std::int64_t>(bytes);
-      this->round_trips_.keep(Client::sample_of(job_.flows[flow]->id, state.measured, request, now_ns));
+      this->round_trips_.keep(
+          [&] { return Client::sample_of(job_.flows[flow]->id, state.measured, request, now_ns); });
     }
     ++state.measured;
     return !reply.closes;
