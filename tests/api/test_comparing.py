@@ -30,3 +30,4 @@ def test_the_table_keeps_its_released_columns_in_their_order(tmp_path):
     table = socklab.compare(store(tmp_path, {"a": ROUNDS, "b": ROUNDS}).folder).table
     released = "case metric ratio ci_low ci_high verdict value against against_value trials note"
     assert list(table.columns) == [*released.split(), "basis", "rounds_needed"]
+    assert table.dtypes[["value", "against_value"]].tolist() == [float, float]

@@ -223,6 +223,8 @@ def serves_less(trials: Trials, others: Trials) -> bool:
 def change_of(ratio: Ratio, metric: Metric, case: str, against: str, named: Sequence[str]) -> Change:
     # If bad trials left one side without any value, they are the whole explanation.
     remarks = [] if named and not ratio.count else [*filter(None, (ratio.note, ratio.operands.note))]
+    # A percentile of a histogram is a whole number, but a column has one type for every metric.
+    new, old = (None if each is None else float(each) for each in (ratio.operands.new, ratio.operands.old))
     return Change(
         case=case,
         metric=metric.name,
@@ -230,9 +232,9 @@ def change_of(ratio: Ratio, metric: Metric, case: str, against: str, named: Sequ
         ci_low=ratio.interval.low,
         ci_high=ratio.interval.high,
         verdict=ratio.verdict,
-        value=ratio.operands.new,
+        value=new,
         against=against,
-        against_value=ratio.operands.old,
+        against_value=old,
         trials=ratio.count,
         note="; ".join([*remarks, *named]),
         basis=ratio.operands.basis,
