@@ -177,3 +177,14 @@ def test_a_case_is_not_better_by_missing_or_failing_more_often(tmp_path, base, c
         assert {change.verdict for change in found.changes} == {"better" if better else "inconclusive"}
         assert ("errors or misses" in found.changes[0].note) is not better
     assert check_run(run, {"rtt_p50": "< 1.1x baseline"})[0].broken is not better
+
+
+@pytest.mark.parametrize("misses", [0, 200])
+def test_more_rounds_are_not_promised_to_decide_a_case_that_misses_more(tmp_path, misses):
+    scattered = [
+        row | {"rtt_p50_ns": factor * row["rtt_p50_ns"]}
+        for row, factor in zip(served(misses=misses), [0.7, 1.1, 0.8, 1.05, 0.75], strict=True)
+    ]
+    change = socklab.compare(store(tmp_path, {"a": served(misses=0), "b": scattered}).folder).changes[0]
+    assert change.verdict == "inconclusive"
+    assert (change.rounds_needed is None) == bool(misses)

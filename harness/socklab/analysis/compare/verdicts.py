@@ -47,7 +47,7 @@ class Ratio:
 
     def doubted(self, why: str) -> "Ratio":
         if self.verdict not in ("same", "better"):
-            return self
+            return replace(self, needed=None)  # more rounds would not remove the doubt
         word = "the same" if self.verdict == "same" else "better"
         return replace(self, verdict="inconclusive", note=f"not called {word}, because {why}", doubt=why)
 
