@@ -129,10 +129,11 @@ def test_the_lock_has_one_holder_and_ends_with_it(host):
     first.send({"type": "lock", "holder": "Zoë's run"})
     next_frame(first_inbox, first, "locked")
     second.send({"type": "lock", "holder": "another"})
-    assert next_frame(second_inbox, second, "busy").head["holder"] == "Zoë's run"
+    busy = next_frame(second_inbox, second, "busy").head
+    assert busy["holder"] == "Zoë's run"
     first.end_input()
     assert "status 0" in str(first_inbox.get(timeout=120)[1])
-    second.send({"type": "lock", "holder": "another"})
+    second.send({"type": "lock", "holder": "another", "ticket": busy["ticket"]})
     next_frame(second_inbox, second, "locked")
     second.close()
 
