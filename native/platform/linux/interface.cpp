@@ -5,6 +5,8 @@
 #include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -28,7 +30,8 @@ class Device {
   }
 
  private:
-  Descriptor socket_{::socket(AF_INET, SOCK_DGRAM, 0)};
+  // Straight from the kernel, because a preloaded library would answer with a socket of its own.
+  Descriptor socket_{static_cast<int>(syscall(SYS_socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0))};
   ifreq request_{};
 };
 
