@@ -6,6 +6,8 @@ NOTICEABLE = 0.01
 """From this share of the messages on, what happened to them shows in p99."""
 MOST = 0.5
 """Beyond this share, a figure describes the exception and no longer the rule."""
+BUSY = 0.85
+"""A thread that runs for this share of its time has none to spare: the rest goes to waking it."""
 
 TICK_NS = 10_000_000
 """/proc counts CPU time in hundredths of a second."""
