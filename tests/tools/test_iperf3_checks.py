@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from socklab.drivers.iperf3.importing import read_files
+from socklab.drivers.iperf3.result_files import read_files
 
 SIZE = 500
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import socklab
-from socklab.drivers.sockperf.figures import figures
 from socklab.drivers.sockperf.log import read_log
+from socklab.drivers.sockperf.log_figures import figures
 
 
 def log_of(delays_us, dropped=0, places=None):

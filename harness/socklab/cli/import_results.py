@@ -38,7 +38,7 @@ def import_results(files: tuple[str, ...], out: str, tags: tuple[str, ...], as_j
     Each FILE holds the output of `iperf3 -J` or `--json-stream`, from a client or a server. Each test in
     it becomes one run. If any FILE cannot be read, nothing is stored.
     """
-    from socklab.drivers.iperf3.importing import read_files
+    from socklab.drivers.iperf3.result_files import read_files
     from socklab.results import StoredRun
     from socklab.results.importing import store_runs
     from socklab.results.units import show

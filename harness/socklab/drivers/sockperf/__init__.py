@@ -1,5 +1,5 @@
 """sockperf: runs it for a trial, and makes our figures from its log of every round trip."""
 
-from socklab.drivers.sockperf.driver import Sockperf
+from socklab.drivers.sockperf.sockperf_tool import Sockperf
 
 DRIVER = Sockperf

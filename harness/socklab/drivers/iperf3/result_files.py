@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from socklab.drivers.iperf3.documents import documents
-from socklab.drivers.iperf3.figures import figures
 from socklab.drivers.iperf3.json_report import Report, error_of, read_report
+from socklab.drivers.iperf3.report_figures import figures
 from socklab.errors import InputError
 from socklab.results.manifest import HostFacts, Manifest
 from socklab.results.trial import Row, Trial

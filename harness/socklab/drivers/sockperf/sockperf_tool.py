@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from socklab.drivers.measured import Measured
 from socklab.drivers.sockperf import log
-from socklab.drivers.sockperf.figures import figures, warmup_ns
+from socklab.drivers.sockperf.log_figures import figures, warmup_ns
 from socklab.drivers.tool import Job, ToolDriver
 from socklab.results.findings import Finding, degraded, unsupported, warning
 from socklab.scenario import Case

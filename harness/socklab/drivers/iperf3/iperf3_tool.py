@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import ClassVar
 
 from socklab.drivers.iperf3.documents import documents
-from socklab.drivers.iperf3.figures import figures
 from socklab.drivers.iperf3.json_report import Report, error_of, read_report, version_of
+from socklab.drivers.iperf3.report_figures import figures
 from socklab.drivers.measured import Measured, missed_rate
 from socklab.drivers.tool import Job, ToolDriver
 from socklab.results.findings import Finding, degraded, unsupported
