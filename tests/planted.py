@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from socklab.results import RunWriter, StoredRun
 from socklab.results.histogram import Histogram
 from socklab.results.trial import Trial
 from socklab.scenario import Scenario
+from socklab.store import RunWriter, StoredRun
 
 FIRST_NIGHT = datetime(2025, 1, 1, 3, tzinfo=UTC)
 SPREAD = np.geomspace(0.8, 1.25, 50)  # the round trips of a trial, over its median

@@ -9,9 +9,9 @@ import socklab
 from planted import store
 from socklab.analysis.compare.budgets import check_run
 from socklab.cli import cli
-from socklab.results import StoredRun
-from socklab.results.folder import write_manifest
 from socklab.runner.outcome import failures
+from socklab.store import StoredRun
+from socklab.store.folder import write_manifest
 
 QUIET = [20_000, 20_200, 19_800, 20_100, 19_900]
 UNSUPPORTED = [{"status": "unsupported", "reason": "no io_uring"}] * 5

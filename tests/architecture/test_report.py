@@ -33,8 +33,11 @@ def test_report_opens_no_run_and_leaves_intervals_to_analysis():
 
 
 def test_one_module_reads_the_tables_and_one_writes_them():
-    assert importers(["pyarrow.parquet"], ".") == {"results/stored.py", "results/writer.py"}
+    assert importers(["pyarrow.parquet"], ".") == {"store/stored.py", "store/writer.py"}
 
 
 def test_reading_a_run_needs_no_second_process_and_leaves_the_garbage_collector_alone():
-    assert importers(["gc", "pickle", "subprocess", "multiprocessing"], "report", "results", "cli") == set()
+    assert (
+        importers(["gc", "pickle", "subprocess", "multiprocessing"], "report", "results", "store", "cli")
+        == set()
+    )

@@ -17,8 +17,8 @@ from planted import nights_of, started, store_history, write_run
 from socklab.results.histogram import Histogram
 from socklab.results.metrics import PERCENTILES
 from socklab.results.trial import Trial
-from socklab.results.writer import folder_stem
 from socklab.scenario import Case, Scenario
+from socklab.store.writer import folder_stem
 
 #: A real trial and its manifest, which lend the planted ones all their other columns and facts.
 _REAL = Path(__file__).parents[1] / "results" / "format-1" / "killed"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import socklab
 from bench.result import Result
-from socklab.results import StoredRun
 from socklab.settings.quantities import parse_rate, parse_time
+from socklab.store import StoredRun
 
 TRIALS = 5
 TOLERANCE = 0.02

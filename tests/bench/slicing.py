@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import socklab
 from bench.result import Result, median_interval
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 ROUNDS = 60
 TOLERANCE = 0.02

@@ -11,7 +11,6 @@ from socklab.builder import ResultBuilder
 from socklab.checks import rsocket_failures
 from socklab.checks.subjects import GroupTraffic
 from socklab.measurement.endpoints import Endpoint, Group
-from socklab.results import RunWriter, StoredRun
 from socklab.results.findings import (
     Finding,
     codes_of,
@@ -22,6 +21,7 @@ from socklab.results.findings import (
     unsupported,
     warning,
 )
+from socklab.store import RunWriter, StoredRun
 
 NOTE = warning("drift", "it moved", "Wait.")
 LOST = degraded("messages_lost", "2 were lost", "Look for drops.")

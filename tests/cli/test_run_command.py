@@ -11,8 +11,8 @@ from click.testing import CliRunner
 import socklab
 from lab import SOCKLAB, wait_until
 from socklab.cli import cli
-from socklab.results import StoredRun
 from socklab.scenario.loading import shipped
+from socklab.store import StoredRun
 
 SHORT = "count = 200\nwarmup = 0\nrepetitions = 2\n"
 PARTLY_UNSUPPORTED = SHORT + 'transport = "udp"\n[sweep]\nfast_path = [false, true]'

@@ -83,7 +83,7 @@ def test_a_full_disk(lab):
 # The kernel cuts a write short at RLIMIT_FSIZE, and kills the writer when it goes on.
 KILLED_IN_A_WRITE = """
 import resource, signal, sys, socklab
-from socklab.results.writer import RunWriter
+from socklab.store.writer import RunWriter
 append = RunWriter._append
 def doomed(self, line):
     if self.trials == 2:

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import socklab
-from socklab.results import writer
+from socklab.store import writer
 
 MAIN = ("--socklab-out=main",)
 BRANCH = ("--socklab-out=branch", "--socklab-baseline=main")

@@ -9,8 +9,8 @@ import socklab
 from rdma.guest.devices import BOND, BRIDGE, MACVLAN
 from socklab.hosts import open_hosts
 from socklab.hosts.tuning import Refused
-from socklab.results import StoredRun
 from socklab.runner.host_changes import HostChanges, RoleHost
+from socklab.store import StoredRun
 
 pytestmark = [
     pytest.mark.rdma,

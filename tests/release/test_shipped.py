@@ -5,8 +5,8 @@ from click.testing import CliRunner
 
 from lab import servers
 from socklab.cli import cli
-from socklab.results import StoredRun
 from socklab.scenario.loading import load_scenario, shipped
+from socklab.store import StoredRun
 
 SHORTENED = ["duration=300ms", "warmup=0", "repetitions=1"]
 #: What every Linux host can run. Any other case may be unsupported, but none may fail.

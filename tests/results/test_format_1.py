@@ -14,8 +14,8 @@ import pytest
 
 import socklab
 from socklab.report.text import render
-from socklab.results import RunWriter, StoredRun, schema
 from socklab.results.metrics import PERCENTILES
+from socklab.store import RunWriter, StoredRun, schema
 
 RUNS = Path(__file__).with_name("format-1")
 ONE_WAY = ("flood", "stream")

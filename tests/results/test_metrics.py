@@ -10,9 +10,10 @@ import socklab
 from known_runs import stored, trial
 from results import metric_list
 from socklab.analysis.compare.budgets import check_run
-from socklab.results import metrics, schema
+from socklab.results import metrics
 from socklab.results.metrics import BY_COLUMN, METRICS, metric
 from socklab.scenario.budget import parse_budget
+from socklab.store import schema
 
 RELEASED_TYPES = tomllib.loads(Path(__file__).with_name("column_types.toml").read_text(encoding="utf-8"))
 

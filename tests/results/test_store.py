@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 import socklab
 from socklab.errors import InputError, StoreError
-from socklab.results import RunWriter, StoredRun, schema
-from socklab.results.folder import run_folders
 from socklab.results.histogram import Histogram
-from socklab.results.stored import TABLES
 from socklab.results.trial import Trial
+from socklab.store import RunWriter, StoredRun, schema
+from socklab.store.folder import run_folders
+from socklab.store.stored import TABLES
 
 WARNING = {"code": "capped", "cause": "The buffer was capped.", "remedy": "Raise the cap."}
 

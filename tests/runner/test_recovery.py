@@ -5,7 +5,7 @@ import pytest
 import socklab
 from lab import tool
 from lab.replacing import real_trial, replace_trials
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 SCENARIO = {"count": 100, "warmup": 0, "repetitions": 3, "stall_timeout": "20s"}
 

@@ -7,8 +7,8 @@ import pytest
 import socklab
 from lab.replacing import real_trial, replace_trials
 from socklab.hosts import Host
-from socklab.results import RunWriter
 from socklab.results.findings import failed
+from socklab.store import RunWriter
 
 SCENARIO = {"count": 20, "warmup": 0, "repetitions": 2, "reconnect_timeout": "1ms", "progress": False}
 

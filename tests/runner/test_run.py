@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import socklab
 from lab.replacing import real_trial, replace_trials
 from socklab.cli import cli
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 SHORT = {"count": 200, "warmup": 0}
 SWEEP = {"sweep": {"transport": ["udp", "tcp", "unix"]}, "repetitions": 2, **SHORT}

@@ -6,9 +6,9 @@ import pytest
 
 from known_runs import trial
 from socklab import Scenario
-from socklab.results import RunWriter
 from socklab.runner.schedule import Rounds, TrialLog
 from socklab.runner.search import CapacitySearch
+from socklab.store import RunWriter
 
 SIZES = {"size": [64, 128, 256, 512]}
 

@@ -1,7 +1,7 @@
 import pytest
 
 import socklab
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 
 @pytest.fixture

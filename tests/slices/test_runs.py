@@ -11,11 +11,11 @@ import socklab
 from lab import servers
 from lab.taps import Tap, counts, went_well
 from socklab.drivers.agent import AgentDriver
-from socklab.results import StoredRun
 from socklab.runner.batches import batches
 from socklab.runner.schedule import TrialLog, one_round
 from socklab.slices import policy
 from socklab.slices.policy import MOST_CASES
+from socklab.store import StoredRun
 from socklab.trial import Placement
 
 SHORT = {

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 import socklab
 from socklab.cli import cli
 from socklab.drivers.iperf3.result_files import MAX_FILE_BYTES, read_files
-from socklab.results.writer import RunWriter
+from socklab.store.writer import RunWriter
 
 RECORDED = Path(__file__).parent / "iperf3"
 

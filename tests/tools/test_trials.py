@@ -9,7 +9,7 @@ import socklab
 from lab import tool
 from socklab.cli import cli
 from socklab.hosts import open_hosts
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 from socklab.trial import Placement
 
 CROSS_CHECK = Path(__file__).resolve().parents[2] / "scenarios" / "cross-check.toml"

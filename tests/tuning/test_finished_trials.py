@@ -14,8 +14,8 @@ from lab.replacing import real_trial, replace_trials
 from lab.taps import went_well
 from socklab.drivers.agent import AgentDriver
 from socklab.hosts import Host
-from socklab.results import StoredRun
-from socklab.results.writer import RunWriter
+from socklab.store import StoredRun
+from socklab.store.writer import RunWriter
 
 QUICK = {"count": 20, "warmup": 0, "repetitions": 1, "stall_timeout": "30s", "progress": False}
 IN_TURNS = {"count": 300, "work": "50us", "warmup": "5ms", "slice": "2ms"}

@@ -14,8 +14,8 @@ from lab.network import why_no_namespaces
 from lab.taps import codes
 from socklab.drivers.agent import AgentDriver
 from socklab.errors import HostError
-from socklab.results import StoredRun
 from socklab.runner.host_changes import HostChanges
+from socklab.store import StoredRun
 
 QUICK = {"repetitions": 1, "stall_timeout": "30s", "progress": False}
 

@@ -9,7 +9,7 @@ from lab.state import state_of
 from lab.taps import went_well
 from socklab.drivers.agent import AgentDriver
 from socklab.hosts.tuning import interface
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 QUICK = {"count": 20, "warmup": 0, "repetitions": 1, "stall_timeout": "30s", "progress": False}
 EVERYTHING = {

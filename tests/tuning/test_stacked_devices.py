@@ -12,7 +12,7 @@ from lab.state import state_of
 from lab.taps import went_well
 from socklab.hosts import Host
 from socklab.hosts.tuning.interface import _carries_traffic
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 QUICK = {"count": 20, "warmup": 0, "repetitions": 1, "stall_timeout": "30s", "progress": False}
 

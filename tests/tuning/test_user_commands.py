@@ -9,8 +9,8 @@ from lab import wait_until
 from lab.taps import went_well
 from socklab.drivers.agent import AgentDriver
 from socklab.hosts import open_hosts, undo
-from socklab.results import StoredRun
 from socklab.runner.user_commands import STORED_CHARACTERS
+from socklab.store import StoredRun
 
 QUICK = {"count": 20, "warmup": 0, "repetitions": 1, "stall_timeout": "30s", "progress": False}
 

@@ -29,7 +29,7 @@ class Witness:
 
     def check_stored(self, *, gently):
         """A signal spares every measured trial, and anything else those that were torn down."""
-        from socklab.results import StoredRun
+        from socklab.store import StoredRun
 
         steps = self.steps()
         torn_down = list(itertools.pairwise(steps)).count(("torn down", "undoing"))

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from socklab.results.findings import codes_of
 from socklab.results.metrics import Metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, cell, number
+from socklab.store.stored import MEASURED
 
 #: A trial that is degraded by these alone ran with other options than were asked for, but measured in full.
 HARMLESS = frozenset({"buffer_capped", "option_altered"})

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from socklab.analysis.statistics import Estimate, Interval, geometric_mean, typical
-from socklab.results import StoredRun
 from socklab.results.histogram import Histogram
 from socklab.results.metrics import PERCENTILES, Metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
+from socklab.store import StoredRun
+from socklab.store.stored import MEASURED
 
 # The words with which the output says which figure it shows.
 ALL_MESSAGES = "all messages"

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from socklab.results.manifest import CaseEntry, Manifest, SearchResult
 from socklab.results.metrics import Metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
+from socklab.store.stored import MEASURED
 
 #: A case's value in each round that measured it.
 Rounds = dict[int, float]

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from socklab.analysis import bad_trials
 from socklab.analysis.cases import by_case
-from socklab.results import StoredRun
 from socklab.results.metrics import metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
+from socklab.store import StoredRun
+from socklab.store.stored import MEASURED
 
 ALLOW_ERRORS = 'to allow some, give `errors` a budget such as "< 100"'
 

@@ -16,12 +16,12 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
 from socklab.analysis.statistics import typical
 from socklab.analysis.studies import cut, ratio
-from socklab.results import StoredRun
 from socklab.results.histogram import Histogram
 from socklab.results.manifest import CaseEntry, SearchResult
 from socklab.results.metrics import BY_COLUMN, METRICS, Metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import Row, TrialRow, cell, number
+from socklab.store import StoredRun
+from socklab.store.stored import MEASURED
 from socklab.workloads import headline_metrics
 
 if TYPE_CHECKING:

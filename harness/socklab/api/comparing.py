@@ -16,7 +16,7 @@ from socklab.analysis.compare.run_comparison import (
 )
 from socklab.errors import InputError
 from socklab.report.comparison import comparison_tables
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 if TYPE_CHECKING:
     from socklab.api.runs import Run

@@ -13,9 +13,9 @@ from socklab.analysis.compare.run_comparison import compare_between, compare_wit
 from socklab.analysis.explain.explanations import CaseExplanation, Explainer
 from socklab.errors import InputError
 from socklab.report.explanation import explanation_text
-from socklab.results import StoredRun
-from socklab.results.folder import FORMAT
 from socklab.results.metrics import COSTED_ROLES, METRICS
+from socklab.store import StoredRun
+from socklab.store.folder import FORMAT
 
 
 class Explanation:

@@ -14,8 +14,8 @@ from socklab.errors import StoreError
 from socklab.report.comparison import change_points_table
 from socklab.report.page import Listed
 from socklab.report.table import Table
-from socklab.results import StoredRun
-from socklab.results.folder import run_folders
+from socklab.store import StoredRun
+from socklab.store.folder import run_folders
 
 #: A folder with more runs than this is a history: only the newest of each scenario is shown in full.
 MOST_IN_FULL = 12

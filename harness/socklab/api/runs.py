@@ -13,7 +13,7 @@ from socklab.analysis.compare import budgets
 from socklab.analysis.summary import Summary
 from socklab.api.explaining import Explanation, first_lines
 from socklab.report import text
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

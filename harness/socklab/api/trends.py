@@ -15,12 +15,12 @@ from socklab.analysis.history.changepoints import find_change_points
 from socklab.analysis.history.saved_trends import read_history
 from socklab.analysis.history.series import History, basis_of, list_nights, run_level
 from socklab.errors import InputError, StoreError
-from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 from socklab.results.metrics import metric as find_metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow
 from socklab.results.units import Scale, scale_for
+from socklab.store import StoredRun
+from socklab.store.stored import MEASURED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

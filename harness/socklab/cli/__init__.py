@@ -45,7 +45,7 @@ class _LazyGroup(click.Group):
             click.echo("interrupted", err=True)
             ctx.exit(INTERRUPTED)
         except OSError as error:
-            from socklab.results.folder import cannot_write, disk_is_full
+            from socklab.store.folder import cannot_write, disk_is_full
 
             if not disk_is_full(error):
                 raise

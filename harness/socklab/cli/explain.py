@@ -18,7 +18,7 @@ def explain(run: str, newer_run: str | None, case: str | None, as_json: bool) ->
     With NEWER_RUN, each of its cases is set beside the same case in RUN.
     """
     from socklab.api.explaining import Explanation
-    from socklab.results import StoredRun
+    from socklab.store import StoredRun
 
     with unreadable_run_as_bad_input():
         runs = [StoredRun.open(folder) for folder in (newer_run, run) if folder is not None]

@@ -39,10 +39,10 @@ def import_results(files: tuple[str, ...], out: str, tags: tuple[str, ...], as_j
     it becomes one run. If any FILE cannot be read, nothing is stored.
     """
     from socklab.drivers.iperf3.result_files import read_files
-    from socklab.results import StoredRun
-    from socklab.results.importing import store_runs
     from socklab.results.units import show
     from socklab.scenario.writing import read_tag
+    from socklab.store import StoredRun
+    from socklab.store.imported_runs import store_runs
 
     try:
         imported = read_files([Path(file) for file in files], dict(map(read_tag, tags)))

@@ -86,7 +86,7 @@ def nightly(file: Path, tags: tuple[str, ...], dry_run: bool, report_only: bool,
 
 def _say(text: str, *, err: bool = False, nl: bool = True) -> None:
     """Prints the text if anybody still reads it. A full disk under stdout remains an error."""
-    from socklab.results.folder import disk_is_full
+    from socklab.store.folder import disk_is_full
 
     try:
         click.echo(text, err=err, nl=nl)

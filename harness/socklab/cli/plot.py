@@ -37,7 +37,7 @@ def plot(
     from socklab.analysis.summary import Summary
     from socklab.report import plots
     from socklab.report.plots.encoding import save
-    from socklab.results import StoredRun
+    from socklab.store import StoredRun
 
     with unreadable_run_as_bad_input():
         summaries = [Summary(StoredRun.open(run)) for run in runs]

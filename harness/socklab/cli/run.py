@@ -15,8 +15,8 @@ from socklab.errors import Error, InputError
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from socklab.results.stored import StoredRun
     from socklab.runner.plan import Plan
+    from socklab.store.stored import StoredRun
 
 
 def _complete_scenario(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -184,8 +184,8 @@ def _print_plan(plan: Plan, as_json: bool) -> None:
 def _print_results(folder: Path, strict: bool, as_json: bool) -> list[str]:
     """Returns a message for each reason to exit with status 1."""
     from socklab.report.text import render
-    from socklab.results.stored import StoredRun
     from socklab.runner.outcome import failures
+    from socklab.store.stored import StoredRun
 
     stored = StoredRun.open(folder)
     click.echo(render(stored, "json" if as_json else "table", short=True).rstrip("\n"))

@@ -15,7 +15,7 @@ def print_run_json(folder: Path | None, **extra_keys: object) -> None:
     document: dict[str, Any] = {"format": 1, "run": folder and str(folder), "trials": []}
     if folder:
         from socklab.report.text import render
-        from socklab.results.stored import StoredRun
+        from socklab.store.stored import StoredRun
 
         with suppress(StoreError):
             document = json.loads(render(StoredRun.open(folder), "json"))

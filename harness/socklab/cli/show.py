@@ -21,7 +21,7 @@ from socklab.errors import Error
 def show(run: str, output_format: str, everything: bool) -> None:
     """Print the answer of a stored run, the picture of its ratios and its main table."""
     from socklab.report.text import render
-    from socklab.results import StoredRun
+    from socklab.store import StoredRun
 
     try:
         with unreadable_run_as_bad_input():

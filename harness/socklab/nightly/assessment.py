@@ -18,8 +18,8 @@ from socklab.nightly.regression_causes import explain_regressions
 from socklab.report.comparison import change_points_table
 from socklab.report.nightly_answer import night_answer
 from socklab.report.table import Cell, Rows, Table, text_columns
-from socklab.results.folder import FORMAT
 from socklab.scenario.writing import to_toml
+from socklab.store.folder import FORMAT
 
 
 @dataclass(frozen=True)

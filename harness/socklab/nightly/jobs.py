@@ -15,8 +15,6 @@ from socklab.analysis.differences import host_pair
 from socklab.analysis.history.series import JOB_TAG, list_nights
 from socklab.errors import Error, InputError, StoreError
 from socklab.nightly.definition import Definition, Entry
-from socklab.results import StoredRun
-from socklab.results.folder import SAMPLES
 from socklab.runner.execute import Runner
 from socklab.runner.outcome import failures
 from socklab.runner.permission import require_permission
@@ -24,6 +22,8 @@ from socklab.runner.plan import Plan, Request, make_plan
 from socklab.runner.progress import progress_for_screen
 from socklab.scenario.inventory import load_inventory
 from socklab.scenario.loading import load_scenario
+from socklab.store import StoredRun
+from socklab.store.folder import SAMPLES
 
 
 @dataclass

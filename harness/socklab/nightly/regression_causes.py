@@ -9,7 +9,7 @@ from socklab.analysis.explain.explanations import Explainer
 from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.series import Night, trend_basis
 from socklab.errors import StoreError
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 _MOST_EXPLAINED = 20
 """When everything regresses at once, the first few tell why."""

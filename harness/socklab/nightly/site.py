@@ -11,8 +11,8 @@ from socklab.nightly.assessment import Assessment
 from socklab.report.nightly_index import DatedReport, index_page
 from socklab.report.page import write_report
 from socklab.report.table import markdown_text
-from socklab.results import StoredRun
-from socklab.results.folder import cannot_write, replacing
+from socklab.store import StoredRun
+from socklab.store.folder import cannot_write, replacing
 
 _STAMP = "%Y-%m-%d-%H%M%S"
 _RECORDS = "[0-9][0-9][0-9][0-9]-*.json"

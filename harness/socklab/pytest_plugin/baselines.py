@@ -8,8 +8,8 @@ from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.differences import host_pair
 from socklab.analysis.history.series import list_nights
 from socklab.errors import InputError, StoreError
-from socklab.results import StoredRun
-from socklab.results.folder import MANIFEST, cannot_write, read_manifest, write_manifest
+from socklab.store import StoredRun
+from socklab.store.folder import MANIFEST, cannot_write, read_manifest, write_manifest
 
 #: The tag that names the test which made a run.
 TEST_TAG = "test"

@@ -36,8 +36,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 def _is_in_stored_run(path: Path) -> bool:
     """A run keeps a copy of its scenario. Collecting those would add tests with every session."""
-    from socklab.results.folder import MANIFEST
     from socklab.runner.plan import SCENARIO_COPY
+    from socklab.store.folder import MANIFEST
 
     return path.name == SCENARIO_COPY and path.with_name(MANIFEST).is_file()
 

@@ -21,8 +21,6 @@ from socklab.pytest_plugin.baselines import TEST_TAG, reject
 from socklab.pytest_plugin.options import options_of
 from socklab.pytest_plugin.session_summary import record
 from socklab.report.comparison import comparison_tables
-from socklab.results import StoredRun
-from socklab.results.gates import record_check
 from socklab.results.manifest import GateCheck
 from socklab.runner.execute import Runner
 from socklab.runner.outcome import failures
@@ -31,6 +29,8 @@ from socklab.runner.plan import Request, make_plan
 from socklab.runner.progress import progress_for_screen
 from socklab.scenario import Scenario
 from socklab.scenario.loading import Source, load_scenario
+from socklab.store import StoredRun
+from socklab.store.gates import record_check
 from socklab.workloads import stored_workload
 
 _LONGEST_NAME = 120

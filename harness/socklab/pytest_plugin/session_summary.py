@@ -15,11 +15,11 @@ from socklab.analysis.statistics import Interval
 from socklab.pytest_plugin.options import Options
 from socklab.report.ratio_text import interval_text, ratio_text
 from socklab.report.table import Column, Table, printable, text_columns
-from socklab.results import StoredRun
-from socklab.results.gates import record_check
 from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, show_mean
+from socklab.store import StoredRun
+from socklab.store.gates import record_check
 from socklab.workloads import headline_metrics
 
 _RECORDS = pytest.StashKey[list[dict[str, Any]]]()

@@ -10,10 +10,10 @@ from socklab.analysis.summary import Summary
 from socklab.report.notices import NOISE, Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
 from socklab.report.wording import counted, listed, quoted, some_of
-from socklab.results.gates import failed_checks
 from socklab.results.manifest import SearchResult
 from socklab.results.metrics import METRICS
 from socklab.results.units import MISSING, digits, show
+from socklab.store.gates import failed_checks
 
 _MOST_WORKLOADS = 3
 _VERDICTS = {"better": "better", "worse": "worse", "same": "the same", "inconclusive": "inconclusive"}

@@ -10,10 +10,10 @@ from socklab.analysis.summary import Summary
 from socklab.report.fields import headline_change
 from socklab.report.table import Tone, outcome_cell
 from socklab.results.findings import Finding, findings_of
-from socklab.results.gates import failed_checks
 from socklab.results.manifest import GateCheck
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow
+from socklab.store.gates import failed_checks
+from socklab.store.stored import MEASURED
 
 _MOST_NAMED = 4
 

@@ -23,7 +23,7 @@ from socklab.report.table import Cell, Rows, Table, markdown_text, printable, te
 from socklab.report.templating import render_template
 from socklab.report.text import markdown_list
 from socklab.report.wording import counted, some_of
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 _FOLDED = ("degraded", "unsupported")
 _VERDICT_SECTIONS = (sections.capacity, sections.verdicts, sections.budgets)

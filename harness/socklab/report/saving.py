@@ -4,7 +4,7 @@ import errno
 from pathlib import Path
 
 from socklab.errors import InputError, StoreError
-from socklab.results.folder import cannot_write, disk_is_full, replacing
+from socklab.store.folder import cannot_write, disk_is_full, replacing
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -15,10 +15,10 @@ from socklab.report.fields import CASE, by_workload, case_table, heading_of
 from socklab.report.layouts import cpu_cost, layouts_of
 from socklab.report.notices import count_trials
 from socklab.report.table import Cell, Column, Rows, Table, outcome_cell, text_columns
-from socklab.results import StoredRun
 from socklab.results.manifest import SearchResult
 from socklab.results.metrics import METRICS, metric
 from socklab.results.units import MISSING, digits, known, show, show_mean
+from socklab.store import StoredRun
 from socklab.workloads import stored_workload
 
 Section = Callable[[Summary], Iterable[Table | None]]

@@ -13,9 +13,9 @@ from socklab.report.notices import Notice, status_notices, warnings_of
 from socklab.report.ratio_chart import terminal_chart
 from socklab.report.short import short_text
 from socklab.report.table import markdown_text, paragraph, printable, terminal_width, wrap
-from socklab.results import StoredRun
-from socklab.results.folder import FORMAT
-from socklab.results.schema import column_names
+from socklab.store import StoredRun
+from socklab.store.folder import FORMAT
+from socklab.store.schema import column_names
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -16,9 +16,7 @@ from socklab.hosts import Host, lock_hosts, open_hosts
 from socklab.hosts.agent.launchers import require_controller
 from socklab.results.findings import Finding, warning
 from socklab.results.manifest import Manifest, Resumption, Retry
-from socklab.results.stored import StoredRun
 from socklab.results.trial import Trial, TrialRow
-from socklab.results.writer import RunWriter
 from socklab.runner.batches import Batch, batches, run_batch
 from socklab.runner.permission import require_permission
 from socklab.runner.plan import SCENARIO_COPY, Plan
@@ -30,6 +28,8 @@ from socklab.scenario import Case
 from socklab.scenario.writing import to_toml
 from socklab.settings.quantities import SECOND_NS, parse_time
 from socklab.slices.policy import Controls
+from socklab.store.stored import StoredRun
+from socklab.store.writer import RunWriter
 from socklab.trial import Placement
 
 #: A trial that takes its host down every time must not hold up the others for ever.

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from socklab.analysis.compare.budgets import check_run
-from socklab.results.stored import MEASURED, StoredRun
+from socklab.store.stored import MEASURED, StoredRun
 
 
 def failures(run: StoredRun, *, strict: bool = False) -> list[str]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from socklab.errors import InputError, StoreError
-from socklab.results.folder import read_manifest
 from socklab.results.manifest import CaseEntry, Manifest, Placement
 from socklab.runner.host_changes import check_agreement
 from socklab.runner.permission import require_secrets
@@ -20,6 +19,7 @@ from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
 from socklab.scenario.loading import Source, load_scenario
 from socklab.scenario.writing import to_assignment, with_toml_types
 from socklab.secrecy import take_out, without_names
+from socklab.store.folder import read_manifest
 from socklab.trial import check_placement
 
 SCENARIO_COPY = "scenario.toml"

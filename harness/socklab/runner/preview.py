@@ -1,11 +1,11 @@
 """What `--dry-run` prints."""
 
-from socklab.results.stored import StoredRun
 from socklab.runner.execute import planned_seconds, schedule_for
 from socklab.runner.permission import actions, describe_actions
 from socklab.runner.plan import Plan
 from socklab.runner.progress import clock
 from socklab.runner.recovery import lost_with_its_host
+from socklab.store.stored import StoredRun
 
 
 def _counted(number: int, noun: str) -> str:

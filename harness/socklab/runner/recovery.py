@@ -7,8 +7,8 @@ from datetime import datetime
 from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.hosts.access.shell import LoginRefused
-from socklab.results.stored import StoredRun
 from socklab.results.trial import TrialRow
+from socklab.store.stored import StoredRun
 
 FIRST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 15.0

@@ -16,10 +16,8 @@ from typing import Any
 from socklab.analysis import bad_trials, shortfalls
 from socklab.analysis.case_figures import case_value
 from socklab.analysis.compare.budgets import overdue
-from socklab.results import StoredRun
 from socklab.results.findings import codes_of
 from socklab.results.metrics import METRICS
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
 from socklab.runner.plan import describe
@@ -27,6 +25,8 @@ from socklab.runner.schedule import Step, TrialLog, one_round
 from socklab.scenario import Case, Scenario
 from socklab.scenario.budget import Budget, parse_budgets
 from socklab.scenario.model import Search
+from socklab.store import StoredRun
+from socklab.store.stored import MEASURED
 
 
 def why_not_sustained(row: TrialRow, budgets: Sequence[Budget]) -> str | None:

@@ -19,13 +19,13 @@ from socklab.analysis.compare.pairs import against_baseline, figures_beside, ser
 from socklab.analysis.compare.verdicts import ratio_of
 from socklab.analysis.statistics import Interval, Rules
 from socklab.errors import BudgetError, InputError
-from socklab.results import StoredRun
-from socklab.results.gates import record_check
 from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric, metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
+from socklab.store import StoredRun
+from socklab.store.gates import record_check
+from socklab.store.stored import MEASURED
 
 # Importing `scenario` loads pydantic, which would add a fifth of a second to each reading of a run.
 if TYPE_CHECKING:

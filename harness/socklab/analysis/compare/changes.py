@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from socklab.analysis.differences import Difference
 from socklab.analysis.statistics import Verdict
-from socklab.results.folder import FORMAT
+from socklab.store.folder import FORMAT
 
 if TYPE_CHECKING:
     import pandas as pd

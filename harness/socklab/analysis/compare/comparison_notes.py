@@ -10,9 +10,9 @@ from socklab.analysis.compare.repeats import Chosen
 from socklab.analysis.history.shifts import SHORT_HISTORY
 from socklab.results.findings import NOISE_CODES
 from socklab.results.manifest import Manifest
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow
 from socklab.results.units import show
+from socklab.store.stored import MEASURED
 
 
 def lost_capacities(old: Manifest, new: Manifest, name: str = "the newer run") -> Iterator[str]:

@@ -19,8 +19,8 @@ from socklab.analysis.differences import conditions
 from socklab.analysis.history import shifts, steps
 from socklab.analysis.history.series import History, SeriesKey, add_figures, night_of
 from socklab.analysis.statistics import Estimate, Rules, differs
-from socklab.results import StoredRun
 from socklab.results.metrics import Metric
+from socklab.store import StoredRun
 
 # tests/analysis/test_between_runs.py holds the error rates that these values give.
 # The gap between two levels, in units of the distance between neighbouring runs. Chance often sets one or

@@ -8,9 +8,9 @@ from socklab.analysis.case_figures import case_value
 from socklab.analysis.cases import identities, rounds
 from socklab.analysis.compare.pairs import Side
 from socklab.analysis.compare.run_comparison import matching_cases, sides_of
-from socklab.results import StoredRun
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow
+from socklab.store import StoredRun
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ from typing import Any
 from socklab.analysis.compare.changes import GroupDifference
 from socklab.analysis.compare.groups import Grouping, some
 from socklab.analysis.differences import Kind, differences, version_note, version_of
-from socklab.results import StoredRun
 from socklab.results.units import show
+from socklab.store import StoredRun
 
 _Conditions = dict[tuple[Kind, str], list[Any]]
 _KINDS = ("tag", "setting", "host", "socklab")

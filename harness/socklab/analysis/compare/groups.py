@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from socklab.errors import InputError, StoreError, near_miss
-from socklab.results import StoredRun
-from socklab.results.folder import run_folders
 from socklab.results.manifest import Manifest
+from socklab.store import StoredRun
+from socklab.store.folder import run_folders
 
 _MOST_NAMED = 4
 

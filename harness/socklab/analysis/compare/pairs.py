@@ -15,10 +15,10 @@ from socklab.analysis.compare.designs import Evidence, Paired, by_round, by_tria
 from socklab.analysis.compare.verdicts import Operands, Ratio, of_figures, ratio_of
 from socklab.analysis.shortfalls import harmless_in
 from socklab.analysis.statistics import Estimate, Interval, Rules, differs
-from socklab.results import StoredRun
 from socklab.results.metrics import Metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow
+from socklab.store import StoredRun
+from socklab.store.stored import MEASURED
 from socklab.workloads import headline_metrics
 
 GAPS = "some trials have no figure"

@@ -10,9 +10,9 @@ from socklab.analysis.compare.groups import origin
 from socklab.analysis.history import shifts
 from socklab.analysis.history.series import Night, list_nights, night_of
 from socklab.errors import InputError
-from socklab.results import StoredRun
-from socklab.results.folder import run_folders, table_path
 from socklab.results.manifest import Manifest
+from socklab.store import StoredRun
+from socklab.store.folder import run_folders, table_path
 
 #: Runs and folders of runs that the user chose. None stands for the folders of the two compared runs.
 Sources = Iterable[str | os.PathLike[str]] | None

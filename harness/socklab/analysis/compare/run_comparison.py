@@ -25,10 +25,10 @@ from socklab.analysis.differences import differences, version_note, version_of
 from socklab.analysis.shortfalls import failures, unfinished
 from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval, Rules
 from socklab.errors import InputError
-from socklab.results import StoredRun
 from socklab.results.metrics import Metric, metric
 from socklab.results.trial import number
 from socklab.settings.quantities import parse_share
+from socklab.store import StoredRun
 from socklab.workloads import headline_metrics
 
 Metrics = Iterable[str | Metric] | str | None

@@ -12,11 +12,11 @@ from socklab.analysis.explain.causes import Cause, Outcome, Trials, find_causes
 from socklab.analysis.explain.observations import Observations
 from socklab.analysis.explain.stage_causes import StagedCase, stage_causes
 from socklab.analysis.history.series import DERIVED
-from socklab.results import StoredRun
 from socklab.results.metrics import BY_COLUMN, COSTED_ROLES, METRICS
 from socklab.results.trial import TrialRow
 from socklab.results.units import show_mean
 from socklab.scenario.stored_keys import keys_by_column
+from socklab.store import StoredRun
 
 _NO_SETTINGS = {
     *("run", "scenario", "trial", "case", "case_id", "repetition", "started", "status", "reason", "warnings"),

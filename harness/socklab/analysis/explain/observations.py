@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from socklab.results import StoredRun, schema
 from socklab.results.metrics import BY_COLUMN
-from socklab.results.stored import MEASURED
 from socklab.results.trial import Row, TrialRow
+from socklab.store import StoredRun, schema
+from socklab.store.stored import MEASURED
 
 _OF_ROLES = (
     *("role", "kernel_id", "host", "threads", "evidence", "options", "own_counters", "shared_counters"),

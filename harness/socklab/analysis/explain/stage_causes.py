@@ -8,9 +8,9 @@ from socklab.analysis import stages
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.explain.causes import Cause, Trials
 from socklab.analysis.statistics import SMALLEST_EFFECT
-from socklab.results import StoredRun
 from socklab.results.metrics import METRICS, STAGES
 from socklab.results.units import show
+from socklab.store import StoredRun
 
 _TAIL = ("p99", "p999", "max")
 

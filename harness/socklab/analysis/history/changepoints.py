@@ -15,7 +15,7 @@ from socklab.analysis.history.shifts import SHORT_HISTORY
 from socklab.analysis.history.steps import Shift, Suspect, find_steps
 from socklab.analysis.statistics import DEVIATIONS, MEDIAN_TO_MEAN, SMALLEST_EFFECT, Interval, Verdict
 from socklab.errors import StoreError
-from socklab.results.folder import read_manifest
+from socklab.store.folder import read_manifest
 
 State = Literal["new", "open", "accepted", "recovered", "improved"]
 

@@ -19,8 +19,8 @@ from socklab.analysis.history.series import (
     list_nights,
 )
 from socklab.errors import StoreError
-from socklab.results.folder import FORMAT, MANIFEST, cannot_write, replacing
 from socklab.results.metrics import METRICS, Metric
+from socklab.store.folder import FORMAT, MANIFEST, cannot_write, replacing
 
 FILE = "trends.json"
 

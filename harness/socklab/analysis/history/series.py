@@ -15,12 +15,12 @@ from socklab.analysis.cases import by_case, identities
 from socklab.analysis.differences import host_pair, version_of
 from socklab.analysis.statistics import MEDIAN_TO_MEAN, logs, robust_deviation
 from socklab.errors import StoreError
-from socklab.results import StoredRun
-from socklab.results.folder import read_manifest, run_folders
 from socklab.results.manifest import Manifest
 from socklab.results.metrics import Metric
-from socklab.results.stored import MEASURED
 from socklab.results.trial import TrialRow, cell, number
+from socklab.store import StoredRun
+from socklab.store.folder import read_manifest, run_folders
+from socklab.store.stored import MEASURED
 from socklab.workloads import WORKLOADS, headline_metrics
 
 #: The tag that marks the runs of a nightly job with its name.

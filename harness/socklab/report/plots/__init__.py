@@ -27,7 +27,7 @@ from socklab.report.plots.canvas import NothingToDrawError, Request
 from socklab.report.plots.encoding import encode, save
 from socklab.report.plots.origins import origins
 from socklab.report.plots.sheet import Layer, current_sheet, sheet_of
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 from socklab.workloads import stored_workload
 
 

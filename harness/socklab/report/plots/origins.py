@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from socklab.report.plots.canvas import label
-from socklab.results import StoredRun
+from socklab.store import StoredRun
 
 
 def origins(runs: Sequence[StoredRun]) -> list[str]:

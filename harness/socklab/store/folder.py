@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, cast
 
 from socklab.errors import StoreError
 from socklab.results.manifest import Manifest, problem_with
-from socklab.results.older_secrets import OlderSecrets
+from socklab.store.older_secrets import OlderSecrets
 
 FORMAT = 1
 MANIFEST = "manifest.json"

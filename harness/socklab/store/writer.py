@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from socklab.errors import StoreError
-from socklab.results import folder as files
 from socklab.results.manifest import Manifest
-from socklab.results.schema import plain
-from socklab.results.stored import TABLES, StoredRun, with_keys
 from socklab.results.trial import Columns, Row, Trial, TrialRow
+from socklab.store import folder as files
+from socklab.store.schema import plain
+from socklab.store.stored import TABLES, StoredRun, with_keys
 
 
 class RunWriter:

@@ -2,9 +2,9 @@
 
 import warnings
 
-from socklab.results.folder import cannot_write, read_manifest, write_manifest
 from socklab.results.manifest import GateCheck, Manifest
-from socklab.results.stored import StoredRun
+from socklab.store.folder import cannot_write, read_manifest, write_manifest
+from socklab.store.stored import StoredRun
 
 
 def record_check(run: StoredRun, check: GateCheck, *, keep: bool = False) -> None:

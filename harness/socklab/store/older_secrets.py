@@ -19,7 +19,7 @@ _JSON_COLUMNS = ("exact", "commands", "evidence")
 @functools.lru_cache(256)
 def _case_ids(scenario: str) -> dict[str, str]:
     """The secrets shaped the stored ids. With today's, the cases pair with those of newer runs."""
-    from socklab.scenario import Scenario  # the one import that points up, and only such a run needs it
+    from socklab.scenario import Scenario  # slow to import, and only such a run needs it
 
     try:
         return {case.name: case.id for case in Scenario(**json.loads(scenario)).cases()}

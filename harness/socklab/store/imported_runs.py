@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from socklab.errors import StoreError
-from socklab.results import folder as files
 from socklab.results.manifest import Manifest
 from socklab.results.trial import Trial
-from socklab.results.writer import RunWriter, folder_stem
+from socklab.store import folder as files
+from socklab.store.writer import RunWriter, folder_stem
 
 
 class Stored(NamedTuple):

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from socklab.errors import InputError
-from socklab.results import folder as files
-from socklab.results import schema
 from socklab.results.edges import EDGE_COLUMNS, derived_edges
 from socklab.results.histogram import Histogram, Integers, buckets_of
 from socklab.results.manifest import CaseEntry, Manifest
-from socklab.results.older_secrets import OlderSecrets
 from socklab.results.trial import Row, TrialRow
+from socklab.store import folder as files
+from socklab.store import schema
+from socklab.store.older_secrets import OlderSecrets
 
 if TYPE_CHECKING:
     import pandas as pd  # slow to import, and only the DataFrames need it
