@@ -1,12 +1,15 @@
 """How a table is laid out as text."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from socklab.analysis.compare.changes import Change
+from socklab.report.comparison import changes_table
 from socklab.report.table import Column, Table, text_columns
 
 TABLE = Table(
@@ -91,3 +94,19 @@ def test_any_table_fits_its_width_and_loses_no_figure(columns, cases, width):
     text = Table("x" * 120, head, rows, ["a note " * 30]).terminal(width)
     assert max(map(cell_len, text.splitlines())) <= width
     assert all(f in text for (_, absent), own in zip(cases, figures, strict=True) for f in own if not absent)
+
+
+@pytest.mark.parametrize("width", [40, 60, 100])
+def test_every_block_of_a_comparison_names_the_case_and_the_metric(width):
+    case = "size=64 transport=tcp wait=spin"
+    known = {"ratio": 1.1, "ci_low": 0.703, "ci_high": 1.45, "value": 11e3, "against_value": 10e3}
+    known |= {"case": case, "against": case, "trials": 5, "note": "", "basis": ""}
+    changes = [
+        Change(metric="rtt_p50", verdict="same", **known),
+        Change(metric="rtt_p99", verdict="inconclusive", rounds_needed=1234, **known),
+    ]
+    table = changes_table("", changes, [], ("the older run", "the newer run"), round_s=9)
+    blocks = replace(table, notes=[]).terminal(width).split("\n\n")
+    assert len(blocks) > 1 and max(len(line) for block in blocks for line in block.splitlines()) <= width
+    assert all("rtt_p99" in block for block in blocks)
+    assert "to decide" in blocks[-1] and "rtt_p50" not in blocks[-1]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from socklab.analysis.history.changepoints import Acceptance
 from socklab.analysis.history.series import DERIVED
+from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.errors import BadKeyError, InputError
 from socklab.results.metrics import COSTED_ROLES, metric
 from socklab.runner.permission import read_permissions
@@ -158,7 +159,7 @@ def load_definition(path: Path) -> Definition:
         "out": _beside(folder, given.out or "history"),
         "reports": _beside(folder, given.reports or "site"),
         "tags": given.tags or {},
-        "effect": given.effect or 0.05,
+        "effect": given.effect or SMALLEST_EFFECT,
         "accept": given.accept or [],
         "scenarios": None,
         "run": [_completed(entry, given, folder) for entry in entries],

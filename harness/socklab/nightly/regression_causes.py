@@ -5,6 +5,8 @@ from functools import cache
 
 from socklab.analysis.cases import identities
 from socklab.analysis.compare.changes import Change
+from socklab.analysis.compare.pairs import change_of
+from socklab.analysis.compare.verdicts import Operands, Ratio
 from socklab.analysis.explain.explanations import Explainer
 from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.series import Night, trend_basis
@@ -40,17 +42,7 @@ def explain_regressions(alarms: Sequence[ChangePoint]) -> list[list[str]]:
 
 def _change(point: ChangePoint, case: str, against: str) -> Change:
     metric = point.series.key.metric
-    return Change(
-        case=case,
-        metric=metric.name,
-        ratio=point.ratio.value,
-        ci_low=point.ratio.low,
-        ci_high=point.ratio.high,
-        verdict="worse",
-        value=point.after,
-        against=against,
-        against_value=point.before,
-        trials=point.nights,
-        note="",
-        basis=trend_basis(metric),
+    ratio = Ratio(
+        Operands(point.after, point.before, trend_basis(metric)), point.ratio, "worse", point.nights
     )
+    return change_of(ratio, metric, case, against, [])

@@ -98,7 +98,7 @@ def write_summary(terminal: pytest.TerminalReporter, reports: Sequence[Any]) -> 
     columns += [Column("95% interval"), Column("vs baseline run", text=True)]
     terminal.section("socklab")
     if rows:
-        terminal.write_line(Table("", columns[: len(rows[0])], rows).terminal(_WIDTH))
+        terminal.write_line(Table("", columns[: len(rows[0])], rows, keys=3).terminal(_WIDTH))
     for line in dict.fromkeys([*notes, *shared, *folders]):
         terminal.write_line(printable(line))
 

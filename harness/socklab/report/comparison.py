@@ -10,6 +10,7 @@ from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.series import CAPACITY, basis_of
 from socklab.report.ratio_text import INTERVAL_NOTE, interval_text, ratio_text
 from socklab.report.table import Cell, Column, Row, Rows, Table, Tone, outcome_cell, text_columns
+from socklab.report.wording import counted
 from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import MISSING, show_mean
 
@@ -83,7 +84,7 @@ def _group_tables(comparison: Comparison, rule: str) -> list[Table]:
         changes = [replace(change, case=f"{change.scenario}: {change.case}") for change in changes]
 
     def named(group: Group) -> str:
-        return f"{comparison.by}={group.value} ({len(group.runs):,} run{'s' * (len(group.runs) > 1)})"
+        return f"{comparison.by}={group.value} ({counted(len(group.runs), 'run')})"
 
     tables = []
     for group in others:
@@ -144,7 +145,7 @@ def changes_table(
     if any(c.ci_low is not None and c.ci_high is not None and c.ci_low < 1 < c.ci_high for c in changes):
         remarks.append(INTERVAL_NOTE)
     remarks += [_RUNS_TO_DECIDE if in_runs else _TO_DECIDE] if advises else []
-    return Table(title, columns, [*map(row, changes)], [*remarks, *notes])
+    return Table(title, columns, [*map(row, changes)], [*remarks, *notes], keys=2)
 
 
 def _to_decide(change: Change, round_s: float | None) -> str:
@@ -199,7 +200,7 @@ def change_points_table(title: str, points: Sequence[ChangePoint]) -> Table:
             notes.append(f"Accepted at {night.folder.name}: {point.accepted.reason}")
     notes += basis_notes([point.series.key.metric for point in points])
     columns = [*text_columns("case", "metric", "verdict"), Column("before → after"), Column("change")]
-    return Table(title, [*columns, _INTERVAL, Column("since")], rows, list(dict.fromkeys(notes)))
+    return Table(title, [*columns, _INTERVAL, Column("since")], rows, list(dict.fromkeys(notes)), keys=2)
 
 
 def basis_notes(metrics: Sequence[Metric]) -> list[str]:

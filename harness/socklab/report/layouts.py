@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from socklab.analysis.studies import JITTER_CUT, ratio
 from socklab.analysis.summary import JITTER, LATENCY, CaseSummary, Summary
+from socklab.measurement.tolerances import BUSY
 from socklab.report.fields import (
     Cases,
     Field,
@@ -38,8 +39,6 @@ _PUBLISHED_ROW = words(
 _RATIO: list[Field] = [headline_ratio, headline_operands]
 _LOSS = unless_zero("loss_ratio")
 _CPU_NOTE = "CPU is the role's own CPU time, as a share of all the CPUs of its host."
-_SATURATED_PERCENT = 85
-"""Not nearer to 100, because interrupts and the other roles on its host take their share of a full CPU."""
 _SATURATED_NOTE = "A saturated role kept its busiest thread, or all its CPUs, busy for this share of a trial."
 _CPU_UNIT_NOTE = "A CPU unit is one percent of one CPU of a serving tier."
 
@@ -67,21 +66,15 @@ def _cpu(**names: str) -> list[Field]:
     return [figure(f"{role}_cpu_percent", f"{name}\nCPU", note=_CPU_NOTE) for role, name in names.items()]
 
 
-def saturation(case: CaseSummary) -> float | None:
-    """How busy the case's busiest role was, in percent, if that role had no CPU time to spare."""
-    busiest = max(case.figure(f"{role}_saturation_percent") or 0 for role in ("sender", "proxy", "receiver"))
-    return busiest if busiest >= _SATURATED_PERCENT else None
+def saturated(case: CaseSummary) -> dict[str, float]:
+    """How busy each role was that had no CPU time to spare. A share of the whole host does not show that."""
+    names = {"sender": "client", "proxy": "proxy", "receiver": "server"}
+    percents = {name: case.figure(f"{role}_saturation_percent") or 0 for role, name in names.items()}
+    return {name: percent for name, percent in percents.items() if percent >= 100 * BUSY}
 
 
-def _saturated(**names: str) -> Field:
-    """Names the roles that had no CPU time to spare. A share of the whole host does not show that."""
-
-    def get(case: CaseSummary) -> str | None:
-        shares = {name: case.figure(f"{role}_saturation_percent") or 0 for role, name in names.items()}
-        full = [f"{name} {share:.0f}%" for name, share in shares.items() if share >= _SATURATED_PERCENT]
-        return ", ".join(full) or None
-
-    return words("saturated", get, note=_SATURATED_NOTE)
+def _saturated_roles(case: CaseSummary) -> str:
+    return ", ".join(f"{name} {percent:.0f}%" for name, percent in saturated(case).items())
 
 
 def _published_cpu(**names: str) -> list[Field]:
@@ -147,7 +140,7 @@ def fairness(case: CaseSummary) -> float | None:
 
 
 _FAIRNESS = computed("fairness", fairness, "number")
-_SATURATED = _saturated(sender="client", proxy="proxy", receiver="server")
+_SATURATED = words("saturated", _saturated_roles, note=_SATURATED_NOTE)
 _REPLIES = [unless_zero("errors"), unless_zero("misses"), words("replies", _reply_kinds)]
 _JITTER = figure(JITTER.name, "jitter", like=_DELAY_SCALE, note="Jitter is p99 minus p50.")
 _SERVICE = [_LOSS, *_REPLIES, _FAIRNESS, _SATURATED]

@@ -112,7 +112,8 @@ def budgets(summary: Summary) -> Iterable[Table]:
         rows.append([check.case, f"{check.metric} {check.budget}", value, basis, interval, outcome])
     if rows:
         middle = [Column("budget", text=True), Column("measured"), Column("basis", text=True, joined=True)]
-        yield Table("Budgets", [CASE, *middle, Column("95% interval"), Column("outcome", text=True)], rows)
+        columns = [CASE, *middle, Column("95% interval"), Column("outcome", text=True)]
+        yield Table("Budgets", columns, rows, keys=2)
 
 
 def agents(summary: Summary) -> Iterable[Table]:
@@ -133,7 +134,7 @@ def agents(summary: Summary) -> Iterable[Table]:
         ]
         if rows:
             headings = [*text_columns("case", role), *(Column(heading_of(metric)) for metric in shown)]
-            yield Table(f"Each {role}, averaged over the trials", headings, rows)
+            yield Table(f"Each {role}, averaged over the trials", headings, rows, keys=2)
 
 
 def cost(summary: Summary) -> Iterable[Table | None]:

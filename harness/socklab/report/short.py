@@ -10,7 +10,7 @@ from socklab.report import sections
 from socklab.report.answer import answer
 from socklab.report.comparison import without_repeated_notes
 from socklab.report.fields import Cases, by_workload, case_table, headline_change
-from socklab.report.layouts import fairness, layouts_of, saturation
+from socklab.report.layouts import fairness, layouts_of, saturated
 from socklab.report.notices import NOISE, Notice, status_notices, warnings_of
 from socklab.report.ratio_chart import terminal_chart
 from socklab.report.table import Table, paragraph, terminal_width, wrap
@@ -29,7 +29,7 @@ _TROUBLES: dict[str, Callable[[CaseSummary], float | None]] = {
     "the most errors": lambda case: case.figure("errors"),
     "the most misses": lambda case: case.figure("misses"),
     "the lowest fairness": lambda case: 1 - (fairness(case) or 1),
-    "the most saturated role": saturation,
+    "the most saturated role": lambda case: max(saturated(case).values(), default=None),
 }
 
 
@@ -81,7 +81,7 @@ def _chosen(cases: Cases, ends: int) -> tuple[list[CaseSummary], list[str]]:
     """The cases that get a row, in their order, and the words for how they were chosen."""
     shown, reasons = [], best_and_worst(ends)
     for own in by_workload(case for case in cases if case.measured).values():
-        ranked = sorted(own, key=lambda case: _merit(case), reverse=True)
+        ranked = sorted(own, key=_merit, reverse=True)
         kept = {*ranked[:ends], *ranked[-ends:]}
         baselines = {case.baseline for case in kept if case.baseline in own} - kept
         reasons += ["the baseline" + "s" * (len(baselines) > 1)] if baselines else []

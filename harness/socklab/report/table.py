@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from itertools import groupby, takewhile
+from itertools import takewhile, zip_longest
 from typing import Literal
 
 from rich.cells import cell_len, chop_cells
@@ -15,7 +15,7 @@ from rich.cells import cell_len, chop_cells
 WIDTH = 100
 _LEAST_WIDTH = 40
 _NARROWEST_TEXT = 18
-_NARROWEST_SPAN = 12
+_LEAST_ROOM = 10  # for text that cannot go into another block
 _GAP = 2
 _WORD = re.compile(r" *[^ ]+ *")
 _MOST_OPEN_NOTES = 4
@@ -68,12 +68,13 @@ class Table:
     columns: Sequence[Column]
     rows: Sequence[Row]
     notes: list[str] = field(default_factory=list)
+    keys: int = 1
+    """How many of the first columns it takes to name a row."""
 
     def terminal(self, width: int | None = None) -> str:
-        """Plain text. Columns that do not fit go into further blocks, which repeat the first column."""
+        """Plain text. Columns that do not fit go into further blocks, which repeat the keys."""
         width = width or terminal_width()
-        widths = _natural_widths(self)
-        blocks = ["\n".join(_draw(self, block, width)) for block in _blocks(self.columns, widths, width)]
+        blocks = ["\n".join(_draw(self, block, width)) for block in _blocks(self, width)]
         title = wrap(self.title, width) if self.title else []
         notes = [line for note in self.notes for line in wrap(note, width)]
         return "\n".join([*title, "\n\n".join(blocks), *notes])
@@ -176,55 +177,50 @@ def _natural_widths(table: Table) -> list[int]:
     ]
 
 
-def _blocks(columns: Sequence[Column], widths: list[int], width: int) -> Iterator[dict[int, int]]:
+def _blocks(table: Table, width: int) -> Iterator[dict[int, int]]:
     """The width of each column of each block, by its place in the table. Only text is ever narrowed."""
+    columns, widths, keys = table.columns, _natural_widths(table), range(table.keys)
     least = [min(w, _NARROWEST_TEXT) if c.text else w for c, w in zip(columns, widths, strict=True)]
-    groups = [[0]]
-    for place in range(1, len(columns)):
+    groups = [[*keys]]
+    for place in range(table.keys, len(columns)):
         joined = takewhile(lambda p: columns[p].joined, range(place + 1, len(columns)))
         needed = sum(least[p] + _GAP for p in [*groups[-1], *joined]) + least[place]
-        if needed > width and len(groups[-1]) > 1:
-            groups.append([0])
+        if needed > width and len(groups[-1]) > table.keys:
+            groups.append([*keys])
         groups[-1].append(place)
     for group in groups:
         block = {place: widths[place] for place in group}
         for _ in range(sum(block.values()) + _GAP * (len(block) - 1) - width):
-            if wide := [place for place in group if block[place] > least[place]]:
+            wide = [place for place in group if block[place] > least[place]]
+            if wide := wide or [place for place in keys if block[place] > _LEAST_ROOM]:
                 block[max(wide, key=block.__getitem__)] -= 1
         yield block
 
 
 def _draw(table: Table, block: dict[int, int], width: int) -> Iterator[str]:
+    """rich's tables would take seconds for 1,000 cases."""
     widths, left = list(block.values()), [table.columns[place].text for place in block]
     headings = [_heading(table.columns[place]) for place in block]
     height = max(map(len, headings))
     head = [[*[""] * (height - len(own)), *own, "-" * w] for own, w in zip(headings, widths, strict=True)]
-    yield from _grid(head, widths, left)
-    for length, rows in groupby(table.rows, len):
-        places = [place for place in block if place < length]
-        cells = ([row[place] for place in places] for row in rows)
-        if length == len(table.columns):
-            yield from _grid(_lines_by_column(cells, widths), widths, left)
-        elif len(places) > 1:  # the last cell spans columns, so these rows get a grid of their own
-            room = widths[: len(places) - 1]
-            room.append(max(width - sum(room) - _GAP * len(room), _NARROWEST_SPAN))
-            yield from _grid(_lines_by_column(cells, room), room, [*left[: len(places) - 1], True])
+    yield from _side_by_side(head, widths, left)
+    for row in table.rows:
+        texts = [text_of(row[place]) for place in block if place < len(row)]
+        if table.keys not in block and len(block) > table.keys and not any(texts[table.keys :]):
+            continue  # the row has nothing to add in this further block
+        room, aligned = widths, left
+        if len(row) < len(table.columns):  # the last cell spans the rest of the line
+            room, aligned = widths[: len(texts) - 1], [*left[: len(texts) - 1], True]
+            room.append(max(width - sum(room) - _GAP * len(room), _LEAST_ROOM))
+        cells = [wrap(text, own, "  ") for text, own in zip(texts, room, strict=True)]
+        yield from _side_by_side(cells, room, aligned)
 
 
-def _lines_by_column(rows: Iterable[Row], widths: list[int]) -> list[list[str]]:
-    columns: list[list[str]] = [[] for _ in widths]
-    for row in rows:
-        cells = [wrap(text_of(cell), width, "  ") for cell, width in zip(row, widths, strict=True)]
-        height = max(map(len, cells))
-        for column, lines in zip(columns, cells, strict=True):
-            column += lines + [""] * (height - len(lines))
-    return columns
-
-
-def _grid(columns: list[list[str]], widths: list[int], left: list[bool]) -> list[str]:
-    """Joins the lines of the columns, which fit their widths. rich's tables take seconds for 1,000 cases."""
-    padded = []
-    for lines, width, is_text in zip(columns, widths, left, strict=True):
-        pads = [" " * (width - cell_len(line)) for line in lines]
-        padded.append([line + pad if is_text else pad + line for line, pad in zip(lines, pads, strict=True)])
-    return [(" " * _GAP).join(cells).rstrip() for cells in zip(*padded, strict=True)]
+def _side_by_side(cells: list[list[str]], widths: list[int], left: list[bool]) -> Iterator[str]:
+    """Joins the lines of one row's cells, which fit their widths."""
+    for texts in zip_longest(*cells, fillvalue=""):
+        parts = []
+        for text, width, is_text in zip(texts, widths, left, strict=True):
+            pad = " " * (width - cell_len(text))
+            parts.append(text + pad if is_text else pad + text)
+        yield (" " * _GAP).join(parts).rstrip()
