@@ -7,6 +7,7 @@ import pytest
 from socklab.errors import HostError
 from socklab.hosts import open_hosts
 from socklab.hosts.facts.host_facts import interpret_facts, parse_facts
+from socklab.hosts.peers import address_towards
 
 IDLE = "/sys/devices/system/cpu/cpu0/cpuidle/state"
 
@@ -58,8 +59,8 @@ def test_data_addresses(lab):
         a, b, local = hosts.values()
         assert (a.address(), a.address("ipv6")) == (lab.a.address, lab.a.address6)
         assert (a.facts["nic"], a.facts["mtu"], a.facts["nic_driver"]) == ("data0", 1500, "veth")
-        assert (local.address_towards(a), local.address_towards(a, "ipv6")) == (lab.address, lab.address6)
-        assert local.address_towards(local) == "127.0.0.1"
+        assert (address_towards(local, a), address_towards(local, a, "ipv6")) == (lab.address, lab.address6)
+        assert address_towards(local, local) == "127.0.0.1"
         with pytest.raises(HostError, match="host b has no ipv6 data address"):
             b.address("ipv6")
 

@@ -110,7 +110,7 @@ def test_failed_undo_commands_are_reported_and_the_rest_still_run(site, sh, capl
         host.run(":", undo="echo refused >&2; exit 4", timeout_s=60)
         host.run(":", undo=[SLEEP, "3600"], timeout_s=0.05)
         with pytest.raises(HostError) as caught:
-            host.undo()
+            host.undoing.finish()
         assert "`echo refused >&2; exit 4` failed with status 4 (refused)" in str(caught.value)
         assert f"`{SLEEP} 3600` was killed at its deadline" in str(caught.value)
         assert (a.home / "text").read_text() == text
@@ -173,7 +173,7 @@ def test_nothing_is_measured_or_changed_after_the_host_has_undone_by_itself(site
             next_frame(inbox, host.start_agent("sender", inbox), "hello")
         with pytest.raises(HostError, match="may have undone the run's changes"):
             site.record(host, 2)
-        host.undo()
+        host.undoing.finish()
         with contextlib.closing(host.start_agent("sender", inbox)) as agent:
             next_frame(inbox, agent, "hello")
         site.record(host, 3)
@@ -187,8 +187,8 @@ def test_a_new_connection_ends_the_list_of_one_whose_loss_the_host_has_not_notic
         (agent,) = a.agents("undo")
         os.kill(agent, signal.SIGSTOP)
         host.redial()
-        wait_until(lambda: not host._undo_list.is_open())
-        host.undo()
+        wait_until(lambda: not host.undoing._list.is_open())
+        host.undoing.finish()
         assert site.undone() == ["1"]
         assert not a.agents("undo")
 

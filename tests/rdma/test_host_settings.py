@@ -54,7 +54,7 @@ def refusal(hosts):
         (case,) = socklab.Scenario(sender=settings).cases()
         with pytest.raises(Refused) as refused:
             HostChanges(case, [RoleHost("sender", hosts["a"], interface, "")], None, {}).apply(print)
-        assert not hosts["a"].keeps_changes(), "something was changed before the refusal"
+        assert not hosts["a"].undoing.keeps_changes(), "something was changed before the refusal"
         return refused.value
 
     return ask

@@ -169,10 +169,10 @@ def test_a_teardown_whose_secrets_are_lost_says_so(local_with):
     host = local_with()
     case = socklab.Scenario(sender={"teardown": "stop --token Zq7xK2mW9vLp"}).cases()[0]
     commands = UserCommands(case, [RoleHost("sender", host, "lo", "127.0.0.1")])
-    host._concealed = {}  # as for the script of a later run
+    host.undoing.concealed = {}  # as for the script of a later run
     commands.set_up()
     with pytest.raises(socklab.HostError, match=r"stop --token {secret:1}.*status.*run it by hand"):
-        host.undo()
+        host.undoing.finish()
 
 
 def test_resuming_asks_for_the_scenario_again(tmp_path):

@@ -13,7 +13,7 @@ from lab import wait_until
 from lab.replacing import real_trial, replace_trials
 from lab.taps import went_well
 from socklab.drivers.agent import AgentDriver
-from socklab.hosts import Host
+from socklab.hosts.undoing import Undoing
 from socklab.store import StoredRun
 from socklab.store.writer import RunWriter
 
@@ -60,13 +60,13 @@ def test_ctrl_c_while_the_first_of_a_batch_is_stored_keeps_them_all(tmp_path, mo
 
 
 def test_a_trial_is_on_the_disk_before_its_host_is_put_back(bare_lab, tmp_path, monkeypatch):
-    undo, seen = Host.undo, []
+    finish, seen = Undoing.finish, []
 
-    def look(host):
-        seen.extend([len(stored(tmp_path))] if host.keeps_changes() else [])
-        undo(host)
+    def look(undoing):
+        seen.extend([len(stored(tmp_path))] if undoing.keeps_changes() else [])
+        finish(undoing)
 
-    monkeypatch.setattr(Host, "undo", look)
+    monkeypatch.setattr(Undoing, "finish", look)
     socklab.run(mtu=2000, teardown="true", allow=ALLOW, out=tmp_path, **QUICK | {"repetitions": 2})
     assert seen == [1, 2]
 
@@ -74,7 +74,7 @@ def test_a_trial_is_on_the_disk_before_its_host_is_put_back(bare_lab, tmp_path, 
 def test_a_trial_whose_host_has_undone_its_settings_meanwhile_fails(bare_lab, tmp_path, monkeypatch):
     def lose_contact(case, placement, repetition):
         trial = real_trial(case, placement, repetition)
-        placement.senders[0]._undo_list.release()
+        placement.senders[0].undoing._list.release()
         return trial
 
     replace_trials(monkeypatch, lose_contact)

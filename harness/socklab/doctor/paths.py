@@ -6,6 +6,7 @@ from socklab.doctor.checks import Check
 from socklab.figures.hops import SAFE_PACKET, udp_headers
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
+from socklab.hosts.peers import seen_by
 from socklab.results.trial import Trial
 from socklab.trial.turns import SMALLEST_MESSAGE, exchange
 
@@ -39,7 +40,7 @@ def _check_reachable(name: str, trial: Trial, sender: Host, receiver: Host) -> C
     return Check(
         name,
         "failed",
-        f"the data address {receiver.seen_by(sender, receiver.address(), None)} is unreachable from "
+        f"the data address {seen_by(receiver, sender, receiver.address(), None)} is unreachable from "
         f"{sender.name} ({row['reason']})",
         f"check the routes and firewalls, or set address under [hosts.{receiver.name}] (and public_address "
         "if it is behind NAT); if only some ports are open, give one with --port, "

@@ -7,6 +7,7 @@ from socklab.errors import HostError
 from socklab.figures.hops import over_ip
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of, first_of, is_loopback
+from socklab.hosts.peers import address_towards, seen_by
 from socklab.measurement.endpoints import Endpoint, Group
 
 
@@ -55,7 +56,7 @@ def _family(server: Endpoint[Host], clients: list[Endpoint[Host]]) -> str:
 def _reachable(endpoint: Endpoint[Host], peers: list[Endpoint[Host]], family: str) -> str:
     """Its address for all of these peers, which those on other hosts decide."""
     remote = [peer for peer in peers if not endpoint.host.shares_network(peer.host)]
-    return endpoint.host.address_towards((remote or peers)[0].host, family)
+    return address_towards(endpoint.host, (remote or peers)[0].host, family)
 
 
 def _source(client: Endpoint[Host], server: Endpoint[Host], served: str) -> str:
@@ -75,4 +76,4 @@ def _source(client: Endpoint[Host], server: Endpoint[Host], served: str) -> str:
 
 def _target(client: Endpoint[Host], server: Endpoint[Host], served: str) -> str:
     own = client.host.network.addresses if client.host.entry.address else []
-    return server.host.seen_by(client.host, served, first_of(own, "ipv6") or first_of(own, "auto"))
+    return seen_by(server.host, client.host, served, first_of(own, "ipv6") or first_of(own, "auto"))

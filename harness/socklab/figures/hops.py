@@ -8,6 +8,7 @@ from typing import Any
 from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
+from socklab.hosts.peers import seen_by
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.settings import Settings
 from socklab.workloads import workload_of
@@ -70,7 +71,7 @@ class HopEnd:
                 if not self.remote_peers:
                     return theirs
                 with contextlib.suppress(HostError):
-                    peer = other.endpoint.host.seen_by(self.endpoint.host, theirs["source"], self.address)
+                    peer = seen_by(other.endpoint.host, self.endpoint.host, theirs["source"], self.address)
                     return self.endpoint.host.network.route(self.address, peer, fresh=fresh)
         return {}
 

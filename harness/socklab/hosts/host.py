@@ -5,29 +5,22 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from socklab.errors import HostError
 from socklab.hosts.access.host_access import Access
 from socklab.hosts.access.shell import Shell
-from socklab.hosts.access.step_log import step
-from socklab.hosts.addresses import family_of, first_of, is_loopback, source_towards
+from socklab.hosts.access.step_log import host_step, step
+from socklab.hosts.addresses import family_of, first_of
 from socklab.hosts.agent import launchers
 from socklab.hosts.agent.channel import Agent, Inbox
 from socklab.hosts.agent.host_agents import Agents
-from socklab.hosts.commands import (
-    Command,
-    CommandResult,
-    RunningCommand,
-    Scripts,
-    attended,
-    conceal,
-    program_of,
-)
+from socklab.hosts.commands import Command, CommandResult, RunningCommand, Scripts, attended, program_of
 from socklab.hosts.facts.host_facts import cores_first, facts_request, has_undo_records, parse_facts
 from socklab.hosts.network import Network
-from socklab.hosts.undo import LOST_CONTACT, UndoList, finish_lists
+from socklab.hosts.peers import seen_by
+from socklab.hosts.undoing import Undoing
 from socklab.scenario.inventory import LOCAL, Inventory
 
 _log = logging.getLogger(__name__)
@@ -61,9 +54,8 @@ class Host:
         self.has_undo_records = False
         self.access = Access(name, self.entry, inventory.ssh_config, traceless=traceless)
         self.agents = Agents(name, self.access)
+        self.undoing = Undoing(name, self._scripts)
         self._peer: Host | None = None
-        self._undo_list: UndoList | None = None
-        self._concealed: dict[str, str] = {}
 
     def __repr__(self) -> str:
         return f"<Host {self.name}>"
@@ -78,7 +70,7 @@ class Host:
         A login that another host has failed at since the monotonic time `began` is not tried again.
         """
         try:
-            with self._step("connecting"):
+            with host_step(_log, self.name, "connecting"):
                 shell = self.access.open(time.monotonic() if began is None else began)
                 self.network = Network(self.entry, shell.reached, self.agents.ask)
                 self._choose_launcher(shell)
@@ -120,7 +112,7 @@ class Host:
     def refresh_facts(self) -> None:
         """Reads the facts again, after a change of the host's settings."""
         former = self.facts
-        with self._step("reading its facts again"):
+        with host_step(_log, self.name, "reading its facts again"):
             self.network.forget()
             self._ask_facts()
         self.facts = former | self.facts
@@ -139,7 +131,7 @@ class Host:
         self._peer = other
         with contextlib.suppress(HostError):  # a trial says what is wrong with the addresses
             own = self.address(family_of(other.address())) if self.entry.address else ""
-            route = self.network.route(own, other.seen_by(self, other.address(), own))
+            route = self.network.route(own, seen_by(other, self, other.address(), own))
             if route.get("interface_address"):
                 former, facts = map(
                     self.network.facts_at, (self.network.addresses[0], route["interface_address"])
@@ -158,7 +150,7 @@ class Host:
     def _require_lock_and_changes(self) -> None:
         if self.locks and not self.locks.held(self):
             raise HostError("the lock on the host was lost")
-        self._require_changes_in_place()
+        self.undoing.require_changes_in_place()
 
     def run(
         self,
@@ -178,60 +170,22 @@ class Host:
         safe to run twice, or after a command that failed or never started. One thread at a time may give it.
         `what` names the command in the log.
         """
-        with self._step(f"running {what or program_of(command)}"):
-            scripts = self._scripts()
+        with host_step(_log, self.name, f"running {what or program_of(command)}"):
             if undo is None:
-                return scripts.run(attended(command, env or {}, timeout_s), timeout_s)
-            self._require_changes_in_place()
-            self._undo_list = self._undo_list or UndoList(self.name, scripts)
-            result = self._undo_list.run(scripts, command, undo, env or {}, timeout_s)
-            self._require_changes_in_place()
-            return result
+                return self._scripts().run(attended(command, env or {}, timeout_s), timeout_s)
+            return self.undoing.record_and_run(command, undo, env or {}, timeout_s)
 
     def start(
         self, command: Command, *, timeout_s: float, env: Mapping[str, str], most_bytes: int
     ) -> RunningCommand:
         """As `run`, but returns at once. The command is also killed if it prints more than `most_bytes`."""
-        with self._step(f"starting {program_of(command)}"):
+        with host_step(_log, self.name, f"starting {program_of(command)}"):
             return RunningCommand(self._scripts(), attended(command, env, timeout_s), most_bytes=most_bytes)
 
-    def conceal(self, command: str) -> str:
-        """A stand-in for a command that has secrets, which may be on a command line and in an undo record.
-
-        The command itself is only in the memory of the host's scripts, until `undo`. Call this before the
-        first undo command is recorded, or the script that runs those will not have it.
-        """
-        stand_in, variables = conceal(command)
-        self._concealed |= variables
-        return stand_in
-
-    def undo(self) -> None:
-        """Runs the recorded undo commands, last first. If some fail, the rest still run before it raises.
-
-        The host does the same by itself when the controller disappears. After that, no agent measures
-        there until this method has been called, since the changes are gone.
-        """
-        if self._undo_list:
-            with self._step("undoing its changes"):
-                failures = self._undo_list.finish(self._scripts())
-                self._undo_list = None
-                _require_no_failures(failures)
-        self._concealed = {}
-
-    def keeps_changes(self) -> bool:
-        """Whether the host has undo commands recorded, and has not begun to run them."""
-        return self._undo_list is not None and self._undo_list.is_open()
-
-    def drop_last_undo(self) -> None:
-        """Takes the newest undo command off the host's list."""
-        if self._undo_list:
-            with self._step("dropping an undo command"):
-                self._undo_list.drop_last(self._scripts())
-
-    def finish_undoing(self) -> None:
+    def await_own_undoing(self) -> None:
         """Waits for a host that began to undo its changes when it lost contact, and reads its facts again."""
-        if self._undo_list and not self.keeps_changes():
-            self.undo()
+        if self.undoing.lost_contact():
+            self.undoing.finish()
             self.refresh_facts()
 
     def undo_abandoned(self, timeout_s: float = 120) -> int:
@@ -239,32 +193,14 @@ class Host:
 
         Call it with the host locked, before reading its settings. It waits for a host that is still undoing.
         """
-        if self.platform == "windows":
-            return 0
-        with self._step("undoing what earlier runs have left"):
-            count, failures = finish_lists(self._scripts(), timeout_s)
-            _require_no_failures(failures)
-            return count
+        return 0 if self.platform == "windows" else self.undoing.finish_abandoned(timeout_s)
 
     def _scripts(self) -> Scripts:
         if self.access.shell is None:
             raise HostError("the host is not connected")
         if self.platform == "windows":
             raise HostError("socklab cannot run commands or undo changes on Windows; use a Linux host")
-        return Scripts(self.access.shell, self.agents.argv, self._concealed)
-
-    def _require_changes_in_place(self) -> None:
-        if (undo_list := self._undo_list) and not undo_list.is_open():
-            raise HostError(LOST_CONTACT)
-
-    @contextlib.contextmanager
-    def _step(self, doing: str) -> Iterator[None]:
-        """Logs the step, and names the host in its errors."""
-        try:
-            with step(_log, f"host {self.name}: {doing}"):
-                yield
-        except HostError as error:
-            raise type(error)(f"host {self.name}: {error}") from None
+        return Scripts(self.access.shell, self.agents.argv, self.undoing.concealed)
 
     def shares_network(self, other: Host) -> bool:
         """Whether the two have the same interfaces, so that traffic between them takes loopback."""
@@ -280,35 +216,6 @@ class Host:
             f"host {self.name} has no {kind}data address; give it one in the inventory: "
             'address = ["IPV4", "IPV6"]'
         )
-
-    def address_towards(self, other: Host, family: str = "auto") -> str:
-        """The address that this host binds for `other` to reach it."""
-        mine = self.address(family)
-        if not is_loopback(mine) or (self.entry.address and first_of(self.network.public, family_of(mine))):
-            return mine
-        if self.is_local and not self.entry.address:
-            theirs = other.seen_by(self, other.address(family), None)
-            try:
-                if not is_loopback(theirs):
-                    return source_towards(theirs)
-            except OSError as error:
-                raise HostError(
-                    f"the data address {theirs} of host {other.name} is unreachable from this machine "
-                    f"({error.strerror}); set address under [hosts.local] or [hosts.{other.name}]"
-                ) from None
-        if not self.shares_network(other):
-            raise HostError(
-                f"host {self.name} is known only by the loopback address {mine}, which host {other.name} "
-                f"cannot reach; set address under [hosts.{self.name}] to that of its data interface"
-            )
-        return mine
-
-    def seen_by(self, other: Host, address: str, beside: str | None) -> str:
-        """The address at which `other` reaches this host's `address`. `beside` is `other`'s own address."""
-        if self.shares_network(other):
-            return address
-        address = first_of(self.network.public, family_of(address)) or address
-        return other.network.scoped(address, beside) if beside else address
 
     def connected(self) -> bool:
         """Whether the host answers now, and its agent is in place. Takes a few seconds at most."""
@@ -333,19 +240,12 @@ class Host:
     def close(self) -> None:
         """Undoes the recorded changes and disconnects. A failure is logged, so that it hides no other."""
         try:
-            if self._undo_list and self.access.connection and not self.access.connection.alive():
+            if self.undoing.is_due() and self.access.connection and not self.access.connection.alive():
                 raise HostError(f"host {self.name} does not answer; it will undo its changes by itself")
-            self.undo()
+            self.undoing.finish()
         except HostError as error:
             _log.warning("%s", error)
         finally:
-            if self._undo_list:
-                self._undo_list.release()
-                self._undo_list = None
+            self.undoing.leave_to_host()
             self.agents.await_reaping()
             self.access.close()
-
-
-def _require_no_failures(failures: list[str]) -> None:
-    if failures:
-        raise HostError(f"{'; '.join(failures)}; check the host, which may still be changed")

@@ -120,7 +120,7 @@ class HostChanges:
         """Raises HostError if a host cannot be reached or put back. The others are put back all the same."""
         with contextlib.ExitStack() as stack:
             for host in dict.fromkeys(self._machine or change.host for change in self._changes):
-                stack.callback(host.undo)
+                stack.callback(host.undoing.finish)
         if not self._machine:
             self._settle(self._changes)
         elif any(is_machine_wide(change.key) for change in self._changes):

@@ -10,6 +10,7 @@ from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of, first_of
 from socklab.hosts.link import PrivateLink
+from socklab.hosts.peers import address_towards, seen_by
 from socklab.hosts.tuning import Refused, SettingChange
 from socklab.hosts.undo import LOST_CONTACT
 from socklab.results.findings import Finding, failed, unsupported
@@ -48,7 +49,7 @@ class Preparation:
         with contextlib.ExitStack() as stack, self._link_closer:
             try:
                 for host in self._hosts:
-                    host.finish_undoing()
+                    host.await_own_undoing()
                 failures = self._prepare(stack) if self.case.has_host_keys else []
             except Refused as error:
                 failures = [unsupported(error.reason, error.remedy)]
@@ -71,12 +72,12 @@ class Preparation:
         self._commands = UserCommands(self.case, self._roles)
         stack.callback(self._attempt, self._changes.undo)
         for host in self._hosts:
-            stack.callback(self._attempt, host.undo)
+            stack.callback(self._attempt, host.undoing.finish)
         self._changes.apply(self._warn)
         env = {(role.role, role.host.name): self._commands.env(role) for role in self._roles}
         self.placement = replace(self.placement, env=env)
         failures = self._commands.set_up()
-        self._changed_hosts = [host for host in self._hosts if host.keeps_changes()]
+        self._changed_hosts = [host for host in self._hosts if host.undoing.keeps_changes()]
         self._refresh_after_commands()
         if self.case.runs_commands and not failures:
             self._changes.read_back()
@@ -84,7 +85,7 @@ class Preparation:
 
     def tear_down(self) -> None:
         for host in self._changed_hosts:
-            if not host.keeps_changes():
+            if not host.undoing.keeps_changes():
                 self._later_findings.append(failed("host_error", f"host {host.name}: {LOST_CONTACT}"))
         self._attempt(self._run_teardown, ends_with_link=True)
 
@@ -142,11 +143,11 @@ def _interface_and_address(role: str, host: Host, peer: Host | None, family: str
     if peer is None:
         return "lo", host.address(family)
     if role == "sender":
-        served = peer.address_towards(host, family)
+        served = address_towards(peer, host, family)
         own = (host.entry.address and first_of(host.network.addresses, family_of(served))) or ""
-        route = host.network.route(own, peer.seen_by(host, served, own))
+        route = host.network.route(own, seen_by(peer, host, served, own))
         return route.get("interface", ""), route.get("source", own)
-    address = host.address_towards(peer, family)
+    address = address_towards(host, peer, family)
     facts = host.network.facts_at(address)
     carries_traffic = facts["nic"] != "lo" and facts["nic_driver"] != "dummy"
     return (facts if carries_traffic else host.facts)["nic"] or "", address

@@ -52,7 +52,9 @@ class _Commands:
         """Takes the commands and the environment with their secrets."""
         if env != self.env or any(command != getattr(self, key) for key, command in commands.items()):
             exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in env.items())
-            self.stand_ins = {key: self.host.conceal(exports + command) for key, command in commands.items()}
+            self.stand_ins = {
+                key: self.host.undoing.conceal(exports + command) for key, command in commands.items()
+            }
 
     def start(self, line: str, what: str, *, records_teardown: bool) -> CommandResult:
         undo = self.teardown if records_teardown else None
@@ -132,10 +134,10 @@ class UserCommands:
         return []
 
     def tear_down(self) -> list[Finding]:
-        """Runs them from here, to have their output. If this is never reached, `Host.undo` runs them."""
+        """Runs them from here, to have their output. If this is never reached, the host's undo list does."""
         failures = []
         for each in reversed(self._begun):
-            if each.teardown and each.host.keeps_changes():
+            if each.teardown and each.host.undoing.keeps_changes():
                 failures += each.run("teardown", each.teardown)
-                each.host.drop_last_undo()
+                each.host.undoing.drop_last()
         return failures

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from socklab.errors import HostError
 from socklab.figures.hops import over_ip
 from socklab.hosts import Host
+from socklab.hosts.peers import address_towards, seen_by
 from socklab.measurement.endpoints import Group
 from socklab.slices.policy import Queue
 
@@ -42,6 +43,6 @@ def queues(group: Group[Host]) -> Iterator[Queue]:
         for host, peer in ((edge.client.host, edge.server.host), (edge.server.host, edge.client.host)):
             looped, qdisc = host.shares_network(peer), None
             with contextlib.suppress(HostError):  # the trial itself reports a host that is gone
-                target = "127.0.0.1" if looped else peer.seen_by(host, peer.address_towards(host), None)
+                target = "127.0.0.1" if looped else seen_by(peer, host, address_towards(peer, host), None)
                 qdisc = host.network.route("", target).get("qdisc")
             yield Queue(looped, qdisc)

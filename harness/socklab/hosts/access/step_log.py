@@ -8,6 +8,8 @@ import logging
 import time
 from collections.abc import Iterator
 
+from socklab.errors import HostError
+
 
 @contextlib.contextmanager
 def step(log: logging.Logger, text: str) -> Iterator[None]:
@@ -21,3 +23,13 @@ def step(log: logging.Logger, text: str) -> Iterator[None]:
         raise
     finally:
         log.info("%s: %s %.3f s", text, outcome, time.monotonic() - began)
+
+
+@contextlib.contextmanager
+def host_step(log: logging.Logger, host_name: str, doing: str) -> Iterator[None]:
+    """A step that also names the host in its errors."""
+    try:
+        with step(log, f"host {host_name}: {doing}"):
+            yield
+    except HostError as error:
+        raise type(error)(f"host {host_name}: {error}") from None
