@@ -11,9 +11,9 @@ import pytest
 
 import planted
 from planted import heavy
-from socklab.analysis.compare.between_runs import RunPair
+from socklab.analysis.compare.between_runs import RunContrast
+from socklab.analysis.compare.contrasts import Side
 from socklab.analysis.compare.drift import KnownDrift, against_latest, scatter_within
-from socklab.analysis.compare.pairs import Side
 from socklab.analysis.compare.run_comparison import compare_between
 from socklab.analysis.statistics import ALPHA, Rules
 from socklab.workloads import WORKLOADS, headline_metrics
@@ -101,7 +101,9 @@ def after_a_history(rng, machine, runs, slower):
         *levels, level = (np.log(median(t[metric.column] for t in run)) for run in (*earlier, new))
         scatter = scatter_within([levels], metric)
         known = KnownDrift(scatter, scatter and against_latest(levels, levels[-1], level, scatter))
-        found.append(RunPair(metric, *(Side(r, "a", r.rows) for r in stored), known).judged(Rules(ALPHA / 2)))
+        found.append(
+            RunContrast(metric, *(Side(r, "a", r.rows) for r in stored), known).judged(Rules(ALPHA / 2))
+        )
     return [ratio.verdict for ratio in found]
 
 

@@ -10,7 +10,7 @@ from planted import heavy, nights_of
 from socklab.analysis.compare.run_comparison import compare_between, compare_within
 from socklab.analysis.compare.stopping import too_wide
 from socklab.analysis.history.series import level_of
-from socklab.analysis.history.steps import find_steps
+from socklab.analysis.history.shifts import find_shifts
 
 NOISES = {
     "normal": lambda rng, deviation, shape: rng.normal(0, deviation, shape),
@@ -106,7 +106,7 @@ def series_of(figures):
 
 def alarms_on_any_night(values, errors, family=1):
     """As the job sees a history: each night with only the nights before it, in either direction."""
-    return any(find_steps(values[:n], errors[:n], family=family) for n in range(2, len(values) + 1))
+    return any(find_shifts(values[:n], errors[:n], family=family) for n in range(2, len(values) + 1))
 
 
 def test_flat_histories_seldom_alarm_on_any_of_sixty_nights(rng):
@@ -118,7 +118,7 @@ def test_many_cases_with_shared_drift_seldom_show_a_step(rng):
     alarmed = []
     for _ in range(200):
         figures = nights_of(rng, 60, cases=8)
-        alarmed.append(any(find_steps(*series_of(figures[:, case]), family=8) for case in range(8)))
+        alarmed.append(any(find_shifts(*series_of(figures[:, case]), family=8) for case in range(8)))
     assert share("alarmed", alarmed) <= 0.05
 
 
@@ -130,7 +130,7 @@ def test_a_wandering_or_wild_machine_seldom_shows_a_step(rng, deviation, memory)
         for night in range(1, 60):
             drift[night] = memory * drift[night - 1] + math.sqrt(1 - memory**2) * drift[night]
         alarmed.append(
-            bool(find_steps(*series_of(nights_of(rng, 60, drift=0)[:, 0] * np.exp(drift)[:, None])))
+            bool(find_shifts(*series_of(nights_of(rng, 60, drift=0)[:, 0] * np.exp(drift)[:, None])))
         )
     assert share("alarmed", alarmed) <= 0.05
 
@@ -141,12 +141,12 @@ def test_a_step_of_fifteen_percent_is_placed_within_a_night(rng, factor):
     for first in rng.integers(10, 50, 200):
         figures = nights_of(rng, 60)[:, 0]
         figures[first:] *= factor
-        placed.append([abs(step.first - first) <= 1 for step in find_steps(*series_of(figures))] == [True])
+        placed.append([abs(step.first - first) <= 1 for step in find_shifts(*series_of(figures))] == [True])
     assert share("placed", placed) >= 0.95
 
 
 def open_on_each_night(values, first):
-    found = (find_steps(values[:nights]) for nights in range(first + 1, len(values) + 1))
+    found = (find_shifts(values[:nights]) for nights in range(first + 1, len(values) + 1))
     return [any(step.after > step.before and not step.recovered for step in steps) for steps in found]
 
 
@@ -165,7 +165,7 @@ def test_a_decline_too_slow_to_show_within_the_window_is_found(rng):
 
 def test_a_flat_year_seldom_ends_with_an_alarm(rng):
     years = (series_of(nights_of(rng, 365)[:, 0]) for _ in range(100))
-    found = ([s for s in find_steps(*year) if s.after > s.before and not s.recovered] for year in years)
+    found = ([s for s in find_shifts(*year) if s.after > s.before and not s.recovered] for year in years)
     assert share("alarmed", [bool(steps) for steps in found]) <= 0.02
 
 
@@ -175,12 +175,12 @@ def test_a_slowdown_of_thirty_percent_shows_on_its_first_night(rng, nights):
     for _ in range(200):
         figures = nights_of(rng, nights)[:, 0]
         figures[-1] *= 1.3
-        found.append([step.after > step.before for step in find_steps(*series_of(figures))] == [True])
+        found.append([step.after > step.before for step in find_shifts(*series_of(figures))] == [True])
     assert share("found", found) >= 0.85
 
 
 def test_what_follows_a_regression_that_comes_and_goes_is_a_step_of_its_own(rng):
     swings = [1] * 12 + [1.3, 1] * 6
     for later in ([1.3] * 25, [2] * 3) * 10:
-        steps = find_steps((np.log(swings + later) + rng.normal(0, 0.01, 24 + len(later))).tolist())
+        steps = find_shifts((np.log(swings + later) + rng.normal(0, 0.01, 24 + len(later))).tolist())
         assert [(s.first, s.recurring, s.recovered) for s in steps] == [(12, True, False), (24, False, False)]

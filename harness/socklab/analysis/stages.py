@@ -9,12 +9,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from socklab.analysis.statistics import Estimate, Interval, differs
-from socklab.analysis.summary import CaseSummary
 from socklab.results.metrics import STAGES
 
 if TYPE_CHECKING:
@@ -29,7 +27,6 @@ PARTS = (SEND_LAG, *STAGES, UNSTAMPED)
 
 _MIDDLE = (0.45, 0.55)
 _ONE_IN = 100
-_cache: WeakKeyDictionary[CaseSummary, Breakdown | None] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -63,13 +60,6 @@ class StageDifference:
     def largest(self) -> str:
         """The part with the largest share of the total."""
         return max(PARTS, key=lambda part: self.share(part) or 0)
-
-
-def breakdown(case: CaseSummary) -> Breakdown | None:
-    """None for a case without timestamps, or whose samples were pruned."""
-    if case not in _cache:
-        _cache[case] = of_samples(case.run.samples(case.name)) if case.setting("timestamps") else None
-    return _cache[case]
 
 
 def difference(these: pd.DataFrame, those: pd.DataFrame) -> StageDifference | None:

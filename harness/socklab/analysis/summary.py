@@ -14,6 +14,7 @@ from socklab.analysis.cases import baselines, by_case
 from socklab.analysis.compare.budgets import BudgetCheck, check_run
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
+from socklab.analysis.stages import Breakdown, of_samples
 from socklab.analysis.statistics import typical
 from socklab.analysis.studies import cut, ratio
 from socklab.results.histogram import Histogram
@@ -84,6 +85,11 @@ class CaseSummary:
     @cached_property
     def workload(self) -> str:
         return str(self.setting("workload") or "")
+
+    @cached_property
+    def stages(self) -> Breakdown | None:
+        """None for a case without timestamps, or whose samples were pruned."""
+        return of_samples(self.run.samples(self.name)) if self.setting("timestamps") else None
 
     def setting(self, column: str) -> Any:
         """A column that is the same in every trial."""

@@ -9,9 +9,9 @@ from typing import Any
 
 from socklab.analysis.compare.run_comparison import chosen_metrics
 from socklab.analysis.history.changepoints import ChangePoint, find_change_points
+from socklab.analysis.history.levels import SHORT_HISTORY
 from socklab.analysis.history.saved_trends import read_history
 from socklab.analysis.history.series import SERVED, History, Series
-from socklab.analysis.history.shifts import SHORT_HISTORY
 from socklab.nightly.definition import Definition
 from socklab.nightly.jobs import Job, judge_job
 from socklab.nightly.regression_causes import explain_regressions

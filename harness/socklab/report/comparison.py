@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from socklab.analysis.compare.changes import Change, Comparison, Group, GroupChange, GroupDifference
+from socklab.analysis.compare.changes import Change, Comparison, GroupChange, GroupDifference, RunGroup
 from socklab.analysis.differences import Difference, version_note
 from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.series import CAPACITY, basis_of
@@ -83,7 +83,7 @@ def _group_tables(comparison: Comparison, rule: str) -> list[Table]:
     if len({change.scenario for change in changes}) > 1:
         changes = [replace(change, case=f"{change.scenario}: {change.case}") for change in changes]
 
-    def named(group: Group) -> str:
+    def named(group: RunGroup) -> str:
         return f"{comparison.by}={group.value} ({counted(len(group.runs), 'run')})"
 
     tables = []

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from socklab.analysis.history.changepoints import ChangePoint
+from socklab.analysis.history.levels import SHORT_HISTORY
 from socklab.analysis.history.series import Series
-from socklab.analysis.history.shifts import SHORT_HISTORY
 from socklab.report.ratio_text import interval_text, ratio_text
 from socklab.report.wording import counted, quoted, some_of
 from socklab.results.units import MISSING, show_mean

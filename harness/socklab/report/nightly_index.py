@@ -12,8 +12,8 @@ from statistics import median
 from typing import NamedTuple
 
 from socklab.analysis.history.changepoints import ChangePoint
+from socklab.analysis.history.levels import WINDOW
 from socklab.analysis.history.series import Series, SeriesKey
-from socklab.analysis.history.shifts import WINDOW
 from socklab.analysis.statistics import Interval, differs
 from socklab.report.comparison import basis_notes, change_points_table, tone_of, verdict_of
 from socklab.report.ratio_text import ratio_text

@@ -26,7 +26,7 @@ def tables(summary: Summary) -> Iterable[Table | None]:
     cases = [case for case in summary.cases if case.measured and case.setting("timestamps")]
     if not cases:
         return
-    split = {case: found for case in cases if (found := stages.breakdown(case))}
+    split = {case: found for case in cases if (found := case.stages)}
     yield _medians(split)
     yield _percentiles(summary, [case for case in cases if case not in split])
     yield _differences(split)

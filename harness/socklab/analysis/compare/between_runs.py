@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 
 from socklab.analysis.compare import assumed_drift
+from socklab.analysis.compare.contrasts import CaseContrast
 from socklab.analysis.compare.designs import Evidence
 from socklab.analysis.compare.drift import KnownDrift, Repeats
-from socklab.analysis.compare.pairs import CasePair
 from socklab.analysis.compare.verdicts import Operands, Ratio, ratio_from, ratio_of
 from socklab.analysis.statistics import Estimate, Interval, Rules, judge, logs
 
@@ -14,7 +14,7 @@ _ONE_TRIAL = "one trial is enough to show so large a difference"
 
 
 @dataclass(frozen=True, eq=False)
-class RunPair(CasePair):
+class RunContrast(CaseContrast):
     """`this` case, and the same case in the older run as the `other`. An observation is a trial."""
 
     known: KnownDrift

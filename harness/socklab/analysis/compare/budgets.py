@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from socklab.analysis import bad_trials, shortfalls, statistics
 from socklab.analysis.case_figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure
 from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case, rounds
-from socklab.analysis.compare.pairs import against_baseline, figures_beside, serves_less
+from socklab.analysis.compare.contrasts import against_baseline, figures_beside, serves_less
 from socklab.analysis.compare.verdicts import ratio_of
 from socklab.analysis.statistics import Interval, Rules
 from socklab.errors import BudgetError, InputError

@@ -81,7 +81,7 @@ class GroupDifference(Difference):
 
 
 @dataclass(frozen=True)
-class Group:
+class RunGroup:
     """The runs that have one value of a tag."""
 
     value: str
@@ -115,7 +115,7 @@ class Comparison:
     round_s: float | None = None
     #: The tag by which the runs were grouped, if they were.
     by: str | None = None
-    groups: list[Group] = field(default_factory=list)
+    groups: list[RunGroup] = field(default_factory=list)
 
     @property
     def regressed(self) -> bool:

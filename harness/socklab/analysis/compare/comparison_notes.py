@@ -7,7 +7,7 @@ from pathlib import Path
 from socklab.analysis.compare.drift import KnownDrift
 from socklab.analysis.compare.groups import some
 from socklab.analysis.compare.repeats import Chosen
-from socklab.analysis.history.shifts import SHORT_HISTORY
+from socklab.analysis.history.levels import SHORT_HISTORY
 from socklab.results.findings import NOISE_CODES
 from socklab.results.manifest import Manifest
 from socklab.results.trial import TrialRow

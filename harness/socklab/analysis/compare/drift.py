@@ -16,8 +16,9 @@ from typing import NamedTuple
 from socklab.analysis.compare.assumed_drift import factor_for, is_tail
 from socklab.analysis.compare.repeats import Chosen, Sources, choose
 from socklab.analysis.differences import conditions
-from socklab.analysis.history import shifts, steps
+from socklab.analysis.history.levels import SHORT_HISTORY, reach
 from socklab.analysis.history.series import History, SeriesKey, add_figures, night_of
+from socklab.analysis.history.shifts import scatter_between_nights
 from socklab.analysis.statistics import Estimate, Rules, differs
 from socklab.results.metrics import Metric
 from socklab.store import StoredRun
@@ -72,7 +73,7 @@ class Drift:
         # A regression that failed its test stays a regression, however often the test is run again.
         self._comparable -= {run for run, about in self.chosen.manifests.items() if "failed_against" in about}
         self._past = History()
-        if len(self._comparable) >= shifts.SHORT_HISTORY:  # or else no case has enough repeats
+        if len(self._comparable) >= SHORT_HISTORY:  # or else no case has enough repeats
             for night in self.chosen.nights:
                 add_figures(self._past, night, metrics, medians=True)
             self.chosen.unreadable += self._past.unreadable
@@ -82,7 +83,7 @@ class Drift:
         """For one case, given by its identity in each of the two runs."""
         before, after = self._logs(old, metric), self._logs(new, metric)
         known = {folder: value for folder, value in before.items() if folder in self._comparable}
-        if len(known) < shifts.SHORT_HISTORY:
+        if len(known) < SHORT_HISTORY:
             return KnownDrift()
         groups: dict[Hashable, list[float]] = {}
         for folder, value in known.items():
@@ -123,7 +124,7 @@ def against_latest(level: Sequence[float], old: float, new: float, scatter: Scat
 
     Most of that difference must also lie between the two runs, or it came before the older one.
     """
-    latest = level[-shifts.SHORT_HISTORY :]
+    latest = level[-SHORT_HISTORY:]
     mean = Estimate.of(latest).mean
     shift = Estimate(new - mean, scatter.variance * (1 + 1 / len(latest)), scatter.freedom)
     return Repeats(1, new, mean, shift) if (new - old) * shift.mean > shift.mean**2 / 2 else None
@@ -132,22 +133,22 @@ def against_latest(level: Sequence[float], old: float, new: float, scatter: Scat
 def scatter_within(groups: Sequence[Sequence[float]], metric: Metric) -> Scatter | None:
     """The variance of a run's log figure about its own level, pooled over the levels of all groups."""
     levels = [_levels(group, metric) for group in groups]
-    parts = [steps.scatter_between_nights(level) for of_group in levels for level in of_group]
+    parts = [scatter_between_nights(level) for of_group in levels for level in of_group]
     squares, freedom = sum(variance * count for variance, count in parts), sum(count for _, count in parts)
     if freedom < _LEAST_FREEDOM:
         return None
     # One run far from all others has not repeated, and may be drift. It counts, but is clipped.
-    reach = shifts.reach(math.sqrt(squares / freedom))
+    most = reach(math.sqrt(squares / freedom))
     for group, of_group in zip(groups, levels, strict=True):
         lone = [level[0] for level in of_group if len(level) == 1]
         if len(lone) == 1 and len(group) > 1:
-            squares, freedom = squares + min(abs(lone[0] - median(group)), reach) ** 2, freedom + 1
+            squares, freedom = squares + min(abs(lone[0] - median(group)), most) ** 2, freedom + 1
     weight = _ASSUMED_WEIGHT * max(_LONG_HISTORY - sum(map(len, groups)), 0)
     # The assumed runs never lower the scatter that was seen, and they make a tail no better known.
     variance = max(squares / freedom, (squares + weight * _ASSUMED_SCATTER**2) / (freedom + weight))
     if is_tail(metric):
         return Scatter(_TAIL_VARIANCE * variance, freedom)
-    return Scatter(variance * (_CLIPPED_VARIANCE if freedom >= shifts.SHORT_HISTORY else 1), freedom + weight)
+    return Scatter(variance * (_CLIPPED_VARIANCE if freedom >= SHORT_HISTORY else 1), freedom + weight)
 
 
 def _levels(values: Sequence[float], metric: Metric) -> list[list[float]]:

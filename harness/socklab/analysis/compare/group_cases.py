@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from socklab.analysis.case_figures import case_value
 from socklab.analysis.cases import identities, rounds
-from socklab.analysis.compare.pairs import Side
+from socklab.analysis.compare.contrasts import Side
 from socklab.analysis.compare.run_comparison import matching_cases, sides_of
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow

@@ -7,13 +7,13 @@ from statistics import fmean
 
 from socklab.analysis import bad_trials
 from socklab.analysis.compare.budgets import error_failures
-from socklab.analysis.compare.changes import Change, Comparison, Group, GroupChange
+from socklab.analysis.compare.changes import Change, Comparison, GroupChange, RunGroup
 from socklab.analysis.compare.comparison_notes import lost_capacities, noise_notes
+from socklab.analysis.compare.contrasts import Contrast, Trials, change_of
 from socklab.analysis.compare.designs import Evidence, OfRuns
 from socklab.analysis.compare.group_cases import GroupCase, cases_of, counterparts
 from socklab.analysis.compare.group_notes import group_differences, group_notes
 from socklab.analysis.compare.groups import Grouping, group_runs, some
-from socklab.analysis.compare.pairs import Pair, Trials, change_of
 from socklab.analysis.compare.run_comparison import Metrics, chosen_metrics
 from socklab.analysis.compare.verdicts import Operands, Ratio
 from socklab.analysis.shortfalls import unfinished
@@ -23,7 +23,7 @@ from socklab.workloads import headline_metrics
 
 
 @dataclass(frozen=True, eq=False)
-class _Pair(Pair):
+class _GroupContrast(Contrast):
     """One metric of a case in a group, and of the same case in the first group. An observation is a run."""
 
     group: str
@@ -66,12 +66,14 @@ def compare_by_tag(
     def title(case: GroupCase) -> str:
         return f"{case.scenario}: {case.name}" if several else case.name
 
-    pairs: list[_Pair] = []
+    pairs: list[_GroupContrast] = []
     only_old, only_new, notes, failures = [], [], [], [*grouping.unreadable]
     unjudged = []
     for value in others:
         matches, label = counterparts(cases[value], cases[first]), grouping.label(value)
-        own = [_Pair(value, m, *both) for both in matches.items() for m in chosen or _headline(*both)]
+        own = [
+            _GroupContrast(value, m, *both) for both in matches.items() for m in chosen or _headline(*both)
+        ]
         pairs += own
         matched = set(matches.values())
         if lacking := [title(case) for case in cases[first] if case not in matched]:
@@ -108,7 +110,7 @@ def compare_by_tag(
         notes=[*_single_runs(grouping), *notes, *group_notes(grouping), *noise_notes(trials)],
         unjudged=list(dict.fromkeys(unjudged)),
         by=tag,
-        groups=[Group(value, [run.folder for run in runs]) for value, runs in grouping.runs.items()],
+        groups=[RunGroup(value, [run.folder for run in runs]) for value, runs in grouping.runs.items()],
     )
 
 
@@ -116,7 +118,7 @@ def _headline(*cases: GroupCase) -> Sequence[Metric]:
     return headline_metrics(next((row["workload"] for case in cases for row in case.trials), None))
 
 
-def _change(pair: _Pair, ratio: Ratio, grouping: Grouping) -> GroupChange:
+def _change(pair: _GroupContrast, ratio: Ratio, grouping: Grouping) -> GroupChange:
     first, metric = next(iter(grouping.runs)), pair.metric
     notes: list[str] = []
     for value, case in ((pair.group, pair.this), (first, pair.other)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from socklab.analysis.compare.groups import origin
-from socklab.analysis.history import shifts
+from socklab.analysis.history.levels import WINDOW
 from socklab.analysis.history.series import Night, list_nights, night_of
 from socklab.errors import InputError
 from socklab.results.manifest import Manifest
@@ -48,7 +48,7 @@ def choose(old: StoredRun, new: StoredRun, sources: Sources) -> Chosen:
         fitting = [night for night in found.nights if _fits(night, first, second)]
         if not fitting and sources is not None and root != second.folder:
             chosen.unfit.append(root)
-        for night in fitting[-shifts.WINDOW :]:
+        for night in fitting[-WINDOW:]:
             run = StoredRun.open(night.folder)
             alike = seen.setdefault(origin(run.manifest), [])
             if not any(are_copies(run, other) for other in alike):

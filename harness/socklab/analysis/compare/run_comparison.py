@@ -6,7 +6,7 @@ from operator import truediv
 from statistics import fmean
 
 from socklab.analysis.cases import baselines, by_case, identities, rounds
-from socklab.analysis.compare.between_runs import RunPair
+from socklab.analysis.compare.between_runs import RunContrast
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison
 from socklab.analysis.compare.comparison_notes import (
@@ -16,9 +16,9 @@ from socklab.analysis.compare.comparison_notes import (
     lost_capacities,
     noise_notes,
 )
+from socklab.analysis.compare.contrasts import GAPS, BaselineContrast, CaseContrast, Side, has_gaps
 from socklab.analysis.compare.designs import Evidence, Paired
 from socklab.analysis.compare.drift import Drift
-from socklab.analysis.compare.pairs import GAPS, BaselinePair, CasePair, Side, has_gaps
 from socklab.analysis.compare.repeats import Sources, are_copies
 from socklab.analysis.compare.verdicts import Operands, of_figures, ratio_of
 from socklab.analysis.differences import differences, version_note, version_of
@@ -45,7 +45,7 @@ def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMAL
     """Each case over its baseline. Without `metrics`, a case is judged by those of its workload."""
     against = {case: baseline for case, baseline in baselines(run.manifest).items() if case != baseline}
     rows, sides = run.rows, sides_of(run)
-    pairs = [BaselinePair(*each) for each in _matched(sides, sides, against, chosen_metrics(metrics))]
+    pairs = [BaselineContrast(*each) for each in _matched(sides, sides, against, chosen_metrics(metrics))]
     rules = _rules(pairs, effect, run)
     changes = [pair.change(pair.judged(rules)) for pair in pairs]
     notes = [] if len(run.cases) > 1 else ["This run has one case, so there is nothing to compare it with."]
@@ -68,7 +68,7 @@ def compare_between(
     sides = [*_matched(sides_of(new), sides_of(old), matches, chosen_metrics(metrics))]
     drift = Drift(old, new, list({each for each, _, _ in sides}), history)
     pairs = [
-        RunPair(each, this, other, drift.of_case(old_ids[other.case], new_ids[this.case], each))
+        RunContrast(each, this, other, drift.of_case(old_ids[other.case], new_ids[this.case], each))
         for each, this, other in sides
     ]
     rules = _rules(pairs, effect, old, new)
@@ -160,18 +160,18 @@ def matching_cases(
     return {case: found[case] for case in new_ids if case in found}
 
 
-def _rules(pairs: Sequence[CasePair], effect: float, *runs: StoredRun) -> Rules:
+def _rules(pairs: Sequence[CaseContrast], effect: float, *runs: StoredRun) -> Rules:
     """Widens the intervals for the number of comparisons (Bonferroni, 95%)."""
     comparisons = sum(1 for pair in pairs if all(rounds(trials, pair.metric) for trials in pair.trials))
     adaptive = any((run.manifest.get("scenario") or {}).get("precision") for run in runs)
     return Rules(ALPHA / max(comparisons, 1), effect, adaptive)
 
 
-def _unjudged(pairs: Sequence[CasePair]) -> list[str]:
+def _unjudged(pairs: Sequence[CaseContrast]) -> list[str]:
     return list(dict.fromkeys(f"{pair.this.case}: {why}" for pair in pairs if (why := pair.why_unjudged())))
 
 
-def _relative(pairs: Sequence[CasePair], baseline: dict[str, str], rules: Rules) -> Iterator[Change]:
+def _relative(pairs: Sequence[CaseContrast], baseline: dict[str, str], rules: Rules) -> Iterator[Change]:
     """How each case's ratio to its baseline moved. Drift of the whole machine cannot move that.
 
     An observation is the ratio in one round.
@@ -181,7 +181,10 @@ def _relative(pairs: Sequence[CasePair], baseline: dict[str, str], rules: Rules)
         base, wanted = known.get((baseline[pair.this.case], pair.metric.name)), pair.metric
         if base is None or pair is base:
             continue
-        within = BaselinePair(wanted, pair.this, base.this), BaselinePair(wanted, pair.other, base.other)
+        within = (
+            BaselineContrast(wanted, pair.this, base.this),
+            BaselineContrast(wanted, pair.other, base.other),
+        )
         if (evidence := Evidence(*(_quotients(each.evidence()) for each in within))).count:
             after, before = (each.figures().with_interval(Interval()).value for each in within)
             figures = Operands(after, before, "ratio to baseline", own=True)

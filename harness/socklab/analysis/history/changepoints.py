@@ -1,4 +1,4 @@
-"""The steps of a history, each with its verdict, what changed beside it, and whether it still alarms."""
+"""The shifts of a history, each with its verdict, what changed beside it, and whether it still alarms."""
 
 import math
 from bisect import bisect_right
@@ -10,9 +10,9 @@ from statistics import median, median_low
 from typing import Any, Literal
 
 from socklab.analysis.differences import Difference, differences
+from socklab.analysis.history.levels import SHORT_HISTORY
 from socklab.analysis.history.series import Night, Series, trend_basis
-from socklab.analysis.history.shifts import SHORT_HISTORY
-from socklab.analysis.history.steps import Shift, Suspect, find_steps
+from socklab.analysis.history.shifts import Shift, Suspect, find_shifts
 from socklab.analysis.statistics import DEVIATIONS, MEDIAN_TO_MEAN, SMALLEST_EFFECT, Interval, Verdict
 from socklab.errors import StoreError
 from socklab.store.folder import read_manifest
@@ -32,15 +32,17 @@ class Acceptance:
     metric: str | None = None
 
     def covered(self, series: Series, regressions: Sequence[Shift]) -> Shift | None:
-        """The one step of the series that it means: the first to begin, or else to be found, in its run."""
+        """The one shift of the series that it means: the first to begin, or else to be found, in its run."""
         if not (
             self.scenario in (None, series.key.scenario)
             and self.case in (None, series.case, series.key.case_id)
             and self.metric in (None, series.key.metric.name)
         ):
             return None
-        places = [(step, step.first) for step in regressions] + [(step, step.found) for step in regressions]
-        return next((step for step, place in places if self._names(series.nights[place])), None)
+        places = [(shift, shift.first) for shift in regressions] + [
+            (shift, shift.found) for shift in regressions
+        ]
+        return next((shift for shift, place in places if self._names(series.nights[place])), None)
 
     def _names(self, night: Night) -> bool:
         return self.run in (None, night.folder.name) and self.date in (None, night.started[:10])
@@ -63,9 +65,9 @@ class ChangePoint:
     state: State
     accepted: Acceptance | None
     differences: list[Difference]
-    #: Whether a run beside the step was deleted or is damaged, so that its differences are not known.
+    #: Whether a run beside the shift was deleted or is damaged, so that its differences are not known.
     lacks_run: bool
-    #: The versions of socklab before and after, if that changed with the step.
+    #: The versions of socklab before and after, if that changed with the shift.
     versions: tuple[str, str] | None = None
     #: Whether the regression comes and goes. `after` is then the level of its bad nights.
     recurring: bool = False
@@ -119,7 +121,7 @@ def find_change_points(
     points = []
     for series in watched:
         suspect, last = _suspicion(series, effect), len(series.nights) - 1
-        steps = find_steps(
+        shifts = find_shifts(
             series.logs,
             series.errors,
             effect=effect,
@@ -128,37 +130,41 @@ def find_change_points(
             worse=_worse(series),
             suspect=suspect,
         )
-        regressions = [step for step in steps if _worse(series) * (step.after - step.before) > 0]
+        regressions = [shift for shift in shifts if _worse(series) * (shift.after - shift.before) > 0]
         covered = {each.covered(series, regressions): each for each in reversed(accepted)}
-        for step, end in zip(steps, [*(step.first for step in steps[1:]), last + 1], strict=False):
-            before, after = (_without(series.offset, math.exp(level)) for level in (step.before, step.after))
-            ratio = Interval.around(step.after - step.before, DEVIATIONS * MEDIAN_TO_MEAN * step.error).exp()
-            fresh = step.found == last and series.latest == series.nights[last]
-            gain: Verdict = "inconclusive" if suspect(step.first, step.first) else "better"
-            beside = changed(series.nights[step.last_before], series.nights[step.first])
+        for shift, end in zip(shifts, [*(shift.first for shift in shifts[1:]), last + 1], strict=False):
+            before, after = (
+                _without(series.offset, math.exp(level)) for level in (shift.before, shift.after)
+            )
+            ratio = Interval.around(
+                shift.after - shift.before, DEVIATIONS * MEDIAN_TO_MEAN * shift.error
+            ).exp()
+            fresh = shift.found == last and series.latest == series.nights[last]
+            gain: Verdict = "inconclusive" if suspect(shift.first, shift.first) else "better"
+            beside = changed(series.nights[shift.last_before], series.nights[shift.first])
             point = ChangePoint(
                 series=series,
-                first=step.first,
-                night_before=series.nights[step.last_before],
-                nights=end - step.first,
+                first=shift.first,
+                night_before=series.nights[shift.last_before],
+                nights=end - shift.first,
                 found_in_last_run=fresh,
                 before=before,
                 after=after,
                 ratio=Interval(after / before if before else None) if series.offset else ratio,
-                verdict="worse" if step in regressions else gain,
-                state=_state(step, step in covered, fresh) if step in regressions else "improved",
-                accepted=covered.get(step),
+                verdict="worse" if shift in regressions else gain,
+                state=_state(shift, shift in covered, fresh) if shift in regressions else "improved",
+                accepted=covered.get(shift),
                 differences=beside or [],
                 lacks_run=beside is None,
-                versions=_versions(series, step),
-                recurring=step.recurring,
+                versions=_versions(series, shift),
+                recurring=shift.recurring,
             )
             points.append(point)
     return sorted(points, key=lambda point: point.night.started, reverse=True)
 
 
 def _worse(series: Series) -> int:
-    """The sign of a step that is a regression."""
+    """The sign of a shift that is a regression."""
     return -1 if series.key.metric.direction == "higher" else 1
 
 
@@ -188,7 +194,7 @@ def _without(offset: float, value: float) -> float:
     return 0.0 if math.isclose(value, offset) else value - offset
 
 
-def _versions(series: Series, step: Shift) -> tuple[str, str] | None:
-    """A step is placed to within a night, so a change of version one night away counts too."""
-    versions = [night.version for night in series.nights[max(step.first - 2, 0) : step.first + 2]]
+def _versions(series: Series, shift: Shift) -> tuple[str, str] | None:
+    """A shift is placed to within a night, so a change of version one night away counts too."""
+    versions = [night.version for night in series.nights[max(shift.first - 2, 0) : shift.first + 2]]
     return next(((old, new) for old, new in pairwise(versions) if old != new), None)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from socklab.analysis.history.shifts import SHORT_HISTORY, WINDOW, deviations, shift_error
+from socklab.analysis.history.levels import SHORT_HISTORY, WINDOW, deviations, shift_error
 
 _RETURNS, _SPAN = 4, 15  # where one night in 50 is disturbed, 4 of 15 nights are so once in 5,000 spans
 _CALM = SHORT_HISTORY  # the nights that must show that the machine did not do this before

@@ -117,7 +117,7 @@ def _place(stage: str, case: CaseSummary) -> str:
 
 
 def _split(request: Request, ax: Axes, most: int) -> Sequence[tuple[CaseSummary, Breakdown]]:
-    split = [(case, found) for case in request.cases if (found := stages.breakdown(case))]
+    split = [(case, found) for case in request.cases if (found := case.stages)]
     return first(ax, split, most, "the raw samples of a case with timestamps = true")
 
 

@@ -3,8 +3,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from socklab.analysis.history.shifts import WINDOW, best_split, reach
-from socklab.analysis.history.steps import find_steps, scatter_between_nights
+from socklab.analysis.history.levels import WINDOW, best_split, reach
+from socklab.analysis.history.shifts import find_shifts, scatter_between_nights
 
 
 def levels(*parts, noise=0.01):
@@ -27,29 +27,29 @@ def levels(*parts, noise=0.01):
     ],
     ids=["one", "small", "spike", "last", "unsure", "undone", "stairs", "after-a-spike", "long"],
 )
-def test_steps_are_found_where_they_were_planted(parts, firsts):
-    assert [step.first for step in find_steps(levels(*parts))] == firsts
+def test_shifts_are_found_where_they_were_planted(parts, firsts):
+    assert [step.first for step in find_shifts(levels(*parts))] == firsts
 
 
 def test_a_series_without_any_noise_is_no_special_case():
-    assert find_steps([1.0] * 20) == []
-    assert [step.first for step in find_steps([1.0] * 10 + [1.2] * 10)] == [10]
+    assert find_shifts([1.0] * 20) == []
+    assert [step.first for step in find_shifts([1.0] * 10 + [1.2] * 10)] == [10]
 
 
 def test_a_step_stays_where_it_is_as_the_history_grows():
     values = levels((1, 25), (1.15, 200))
-    assert {(s.first, s.found) for n in range(30, 225, 15) for s in find_steps(values[:n])} == {(25, 26)}
+    assert {(s.first, s.found) for n in range(30, 225, 15) for s in find_shifts(values[:n])} == {(25, 26)}
 
 
 def test_a_night_whose_own_trials_disagree_is_no_evidence():
     values = levels((1, 20), (1.3, 1))
-    assert find_steps(values, [0.01] * 21)
-    assert not find_steps(values, [0.01] * 20 + [0.2])
+    assert find_shifts(values, [0.01] * 21)
+    assert not find_shifts(values, [0.01] * 20 + [0.2])
 
 
 def test_a_slow_creep_is_found_once_it_adds_up():
     creep = (np.array(levels((1, 200))) + np.linspace(0, np.log(1.6), 200)).tolist()
-    steps = find_steps(creep)
+    steps = find_shifts(creep)
     assert steps and all(step.after > step.before for step in steps)
 
 
@@ -73,16 +73,16 @@ def test_a_regression_stays_while_no_night_is_near_the_old_level(steady, worse):
     for factors in product([1.3, 2, 5.7, 10, 100], repeat=3):
         values = (worse * np.log([1] * steady + [*factors])).tolist()
         for nights in range(steady + 1, len(values) + 1):
-            step = find_steps(values[:nights], worse=worse)[0]
+            step = find_shifts(values[:nights], worse=worse)[0]
             assert (step.first, step.before) == (steady, 0) and worse * step.after > 0, factors
 
 
 def test_the_trials_of_a_bad_night_do_not_widen_what_is_near_the_old_level():
-    assert find_steps(np.log([1, 10, 2]).tolist(), [0.01, 0.4, 0.01])[0].first == 1
+    assert find_shifts(np.log([1, 10, 2]).tolist(), [0.01, 0.4, 0.01])[0].first == 1
 
 
 def is_open(values, **options):
-    return any(step.after > step.before and not step.recovered for step in find_steps(values, **options))
+    return any(step.after > step.before and not step.recovered for step in find_shifts(values, **options))
 
 
 @pytest.mark.parametrize("factors", [[1, 10, 1], [1, 10, 1.04], [1, 10, 5.7, 1], [1, 1.2, 0.85, 10, 1]])
@@ -107,7 +107,7 @@ def test_a_regression_does_not_scroll_out_of_the_window():
 
 
 def test_one_good_night_amid_a_regression_leaves_the_same_step_open():
-    (step,) = find_steps(levels((1, 10), (1.5, 10), (1, 1), (1.5, 1)))
+    (step,) = find_shifts(levels((1, 10), (1.5, 10), (1, 1), (1.5, 1)))
     assert (step.first, step.recovered) == (10, False)
 
 

@@ -40,7 +40,7 @@ class Side(NamedTuple):
         return bad_trials.without_degraded(self.trials, harmless_in(self.run, self.case))
 
 
-class Pair(ABC):
+class Contrast(ABC):
     """One metric of two sets of trials. Each kind of comparison says what its observations are."""
 
     metric: Metric
@@ -111,7 +111,7 @@ class Pair(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class CasePair(Pair):
+class CaseContrast(Contrast):
     """`this` case of one run, and the `other` that it is judged against."""
 
     metric: Metric
@@ -158,7 +158,7 @@ class CasePair(Pair):
         return " and ".join(bad_trials.trial_numbers(rows) + place for rows, place in picked if rows)
 
 
-class BaselinePair(CasePair):
+class BaselineContrast(CaseContrast):
     """`this` case, and its baseline as the `other`. An observation is a round."""
 
     def _observed(self, these: Trials, others: Trials) -> Evidence:
