@@ -5,7 +5,7 @@ from functools import cache
 
 from socklab.analysis.cases import identities
 from socklab.analysis.compare.changes import Change
-from socklab.analysis.compare.pairs import change_of
+from socklab.analysis.compare.contrasts import change_of
 from socklab.analysis.compare.verdicts import Operands, Ratio
 from socklab.analysis.explain.explanations import Explainer
 from socklab.analysis.history.changepoints import ChangePoint
