@@ -32,6 +32,15 @@ def test_each_edge_has_its_own_counts_and_the_roles_would_give_the_same(shape, t
     assert derived_edges(done.row, done.roles) == done.edges
 
 
+@pytest.mark.parametrize("workload", ["flood", "paced"])
+def test_each_receiver_of_a_multicast_is_offered_all_that_its_sender_offers(workload, trial, local):
+    on = Placement([local] * 2, [local] * 2)
+    done = trial(on=on, workload=workload, transport="udp", multicast=True, rate=2000, count=50)
+    assert [(edge["scheduled"], edge["unsent"]) for edge in done.edges] == [(50, 0)] * 4
+    offered = [edge["offered_per_s"] for edge in done.edges]
+    assert offered == pytest.approx([done.row["offered_per_s"] / 2] * 4)
+
+
 def test_a_run_stores_the_edges_on_both_sides_of_a_proxy(tmp_path):
     proxy = {"command": servers.socat_proxy()}
     run = socklab.run(count=20, warmup=0, repetitions=2, proxy=proxy, allow=["commands"], out=tmp_path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from socklab.checks.subjects import GroupTraffic
 from socklab.figures.hops import SAFE_PACKET, HopEnd, ends, packet_bytes, path_mtu, udp_headers
 from socklab.hosts import Host
-from socklab.measurement.endpoints import Group, results_of
+from socklab.measurement.endpoints import Group, output_of, results_of, threads_of
 from socklab.results.findings import Finding, hint, warning
 
 
@@ -54,18 +54,10 @@ def _nothing_arrived(end: HopEnd) -> bool:
     theirs = results_of(end.peers)
     if not theirs or any(sum(each.head["evidence"].get("socket_drops", ())) for each in theirs):
         return False
-    own = end.endpoint.result
-    if (
-        own
-        and end.endpoint.role == "sender"
-        and own.output("sent") + own.output("warm") <= own.output("refused")
-    ):
+    own = [end.endpoint]
+    if end.endpoint.role == "sender" and output_of(own, "sent", "warm") <= output_of(own, "refused"):
         return False
-    threads = [
-        t
-        for each in theirs
-        for t in (each.backend_threads if end.endpoint.role == "backend" else each.threads)
-    ]
+    threads = end.group.backend_calls if end.endpoint.role == "backend" else threads_of(end.peers)
     return not any(
         thread["warm_received"] or thread["answered"] or any(p["bytes"] or p["late"] for p in thread["peers"])
         for thread in threads

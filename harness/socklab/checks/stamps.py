@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from socklab.checks.subjects import GroupTraffic
-from socklab.figures.timestamps import counted
 from socklab.measurement.endpoints import Group, threads_of
 from socklab.measurement.tolerances import MOST, NOTICEABLE
 from socklab.results.findings import Finding, degraded, warning
@@ -20,7 +19,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
     elif row["stamped_share"] < 1 - NOTICEABLE:
         yield warning("stamps_missing", *_missing(group, row))
     for endpoint in group.endpoints:
-        if count := counted(endpoint, "stamps_from_scheduler"):
+        if count := endpoint.counted("stamps_from_scheduler"):
             yield warning(
                 code="scheduler_stamps",
                 cause=f"{endpoint}: the driver gave no transmit timestamp for {count:,} messages, so "
@@ -29,7 +28,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
                 remedy="To see the queue, use a driver for which `ethtool -T DEVICE` lists "
                 "software-transmit.",
             )
-        if counted(endpoint, "clock_steps"):
+        if endpoint.counted("clock_steps"):
             yield warning(
                 code="clock_stepped",
                 cause=f"{endpoint}: the system clock was stepped, and the timestamps around the step "
@@ -48,7 +47,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
 def _missing(group: Group, row: Row) -> tuple[str, str]:
     """What is missing where, and the remedy for the likeliest cause."""
     gaps = {
-        (endpoint, way): counted(endpoint, f"stamps_missing_{way}")
+        (endpoint, way): endpoint.counted(f"stamps_missing_{way}")
         for endpoint in group.endpoints
         for way in ("tx", "rx")
     }

@@ -7,8 +7,8 @@ from socklab.builder import ResultBuilder
 from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row, Trial
 
-_KEPT_UP = 0.98
-"""Other tools keep no count of what fell due, and their own timers are off by a percent at each end."""
+TIMER_ERROR = 0.01
+"""Other tools' timers are off by this share at each end of a short test, so a smaller error does not show."""
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Measured:
 
 def missed_rate(asked_per_s: float, achieved_per_s: float, seconds: float) -> Iterator[Finding]:
     """One message is allowed for, because the ends of the measured time fall between two messages."""
-    if achieved_per_s + 1 / seconds < _KEPT_UP * asked_per_s:
+    if achieved_per_s + 1 / seconds < (1 - 2 * TIMER_ERROR) * asked_per_s:
         yield degraded(
             "rate_missed",
             f"the rate was not reached: {achieved_per_s:,.0f}/s of {asked_per_s:,.0f}/s",

@@ -1,9 +1,7 @@
 """The counters that are stored with each role, for `explain`. docs/explaining.md lists them."""
 
-from typing import Literal
-
 from socklab.hosts.facts.network_counters import risen
-from socklab.measurement.endpoints import Endpoint, Group, threads_of
+from socklab.measurement.endpoints import Endpoint, Group, output_of, threads_of
 from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
@@ -16,7 +14,7 @@ def shared_counters(group: Group, endpoint: Endpoint) -> Row | None:
     readings = endpoint.result.head.get("network", []) if endpoint.result else []
     if len(readings) != 2 or not all(readings):
         return None
-    return {"messages": _sent(group.agents, "first_turn")} | risen(*readings)
+    return {"messages": _sent_in_first_turn(group)} | risen(*readings)
 
 
 def own_counters(group: Group, endpoint: Endpoint) -> Row:
@@ -34,24 +32,19 @@ def own_counters(group: Group, endpoint: Endpoint) -> Row:
     return own | {"hardware": head["hardware"]}
 
 
-def _sent(endpoints: list[Endpoint], within: Literal["trial", "first_turn"] = "trial") -> int:
+def _sent_in_first_turn(group: Group) -> int:
     """With the warm-up. Replies are not counted."""
-    outputs = [thread["output"] for thread in threads_of(endpoints)]
+    outputs = [thread["output"] for thread in threads_of(group.agents)]
     return sum(
-        each["first_turn"]
-        if within == "first_turn" and each["first_turn"] >= 0
-        else each["sent"] + each["warm"]
-        for each in outputs
+        each["first_turn"] if each["first_turn"] >= 0 else each["sent"] + each["warm"] for each in outputs
     )
 
 
 def _handled(group: Group, endpoint: Endpoint) -> int:
     """The messages, or round trips, that the endpoint took part in. A backend's are the pages."""
-    if endpoint.role == "sender":  # a stream may run the other way too
-        return _sent([endpoint]) + _sent(group.receivers) // len(group.senders)
-    threads = endpoint.thread_results
+    if endpoint.role == "sender":
+        back = output_of(group.receivers, "sent", "warm")  # a stream may run the other way too
+        return output_of([endpoint], "sent", "warm") + back // len(group.senders)
     if workload_of(group).one_way and not workload_of(group).counts_bytes:  # it never saw what was lost
-        return sum(
-            each["warm_received"] + sum(peer["received"] for peer in each["peers"]) for each in threads
-        )
-    return _sent(group.agents)
+        return endpoint.datagrams_received
+    return output_of(group.agents, "sent", "warm")

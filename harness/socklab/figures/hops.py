@@ -1,4 +1,4 @@
-"""The ends of a finished trial's hops over IP, each with its route and the bytes that were counted."""
+"""The ends of a finished trial's hops, each with its route and the bytes that were counted."""
 
 import contextlib
 from collections.abc import Iterator
@@ -30,6 +30,11 @@ class HopEnd:
     @property
     def connects(self) -> bool:
         return self.endpoint.role == "sender" or self.peers[0].role == "backend"
+
+    @property
+    def proven(self) -> bool:
+        """Whether its transport checked its sockets, as those do that can fall back."""
+        return "sockets" in self.evidence
 
     @property
     def address(self) -> str:
@@ -86,33 +91,33 @@ def over_ip(settings: Settings) -> bool:
     return settings.transport not in ("unix", "shm")
 
 
-def ends(group: Group[Host]) -> Iterator[HopEnd]:
+def all_ends(group: Group[Host]) -> Iterator[HopEnd]:
     """Of the agents that reported. A front tier has two, and that towards its senders comes first."""
     for endpoint in group.agents:
         if not endpoint.result:
             continue
         head = endpoint.result.head
         peers = group.senders if endpoint.role == "receiver" else group.receivers
-        found = [HopEnd(group, endpoint, peers, endpoint.settings, head["evidence"])]
+        yield HopEnd(group, endpoint, peers, endpoint.settings, head["evidence"])
         if group.backend and "backend_evidence" in head:
-            found.append(
-                HopEnd(group, endpoint, [group.backend], group.backend.settings, head["backend_evidence"])
-            )
-        yield from (end for end in found if over_ip(end.settings) and not end.settings.fast_path)
+            yield HopEnd(group, endpoint, [group.backend], group.backend.settings, head["backend_evidence"])
+
+
+def ends(group: Group[Host]) -> list[HopEnd]:
+    """Those of the hops over IP."""
+    return [end for end in all_ends(group) if over_ip(end.settings) and not end.settings.fast_path]
 
 
 def delivered(group: Group[Host], source: Endpoint[Host], sink: Endpoint[Host]) -> int:
     """The measured bytes that are known to have gone from one agent to another."""
     if group.backend in (source, sink):
-        front = group.receivers[0].result
-        replies = [peer for thread in front.backend_threads for peer in thread["peers"]] if front else []
+        replies = [peer for thread in group.backend_calls for peer in thread["peers"]]
         requests = sink is group.backend
     elif workload_of(group).one_way:
-        return sum(peer["bytes"] for peer in sink.result.peers(source.index)) if sink.result else 0
+        return sum(peer["bytes"] for peer in sink.arrivals(source))
     else:
         requests = source.role == "sender"
-        client, server = (source, sink) if requests else (sink, source)
-        replies = client.result.peers(server.index) if client.result else []
+        replies = source.arrivals(sink) if requests else sink.arrivals(source)
     return sum(peer["received"] * sink.settings.size if requests else peer["bytes"] for peer in replies)
 
 

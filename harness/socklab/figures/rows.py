@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from socklab.figures import cost, counters, kernel_share, link_speed, samples, timestamps
 from socklab.figures.cpu_use import cpu_uses
-from socklab.figures.edge_rows import edge_rows
 from socklab.figures.hops import ends, path_mtu
 from socklab.figures.interfaces import interface_of, interfaces_in_use
 from socklab.hosts import Host
 from socklab.hosts.facts.network_counters import of_interfaces
 from socklab.hosts.link import DirectionReport
 from socklab.measurement import spans
-from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
+from socklab.measurement.endpoints import Edge, Endpoint, Group, results_of, threads_of
 from socklab.measurement.traffic import Selection, fairness
+from socklab.results.edges import edge_row
 from socklab.results.metrics import BY_COLUMN
 from socklab.results.trial import Row, Trial
 from socklab.workloads import workload_of
@@ -36,10 +36,10 @@ def figures_of(group: Group[Host]) -> Trial:
         row["slices"] = max(1, *(result.head["slices"] for result in results_of(group.endpoints)))
         row["strays"] = sum(_strays(endpoint) or 0 for endpoint in group.endpoints)
         row |= cost.dequeue_columns(threads_of(group.receivers))
+    own = {each: _of_agent(group, each, traffic.row) for each in group.agents}
+    own |= {each: _of_program(each) for each in group.programs}
     if len(group.senders) > 1:
-        counts = [
-            workload_of(group).measure(Selection(group, each)).row["received"] for each in group.senders
-        ]
+        counts = [own[each]["received"] for each in group.senders]
         row["fairness"] = None if None in counts else fairness(counts)
     row |= workload_of(group).columns(group, row)
     if "link_share" in row:
@@ -50,8 +50,6 @@ def figures_of(group: Group[Host]) -> Trial:
         endpoint: cost.endpoint_cost(group, endpoint, row, uses) for endpoint in group.endpoints
     }
     row |= cost.cost_columns(group, row, costs, uses)
-    own = {each: _of_agent(group, each, traffic.row) for each in group.agents}
-    own |= {each: _of_program(each) for each in group.programs}
     return Trial(
         row,
         roles=[_key(each) | _role(group, each) | own[each] | costs[each] for each in group.endpoints],
@@ -59,7 +57,7 @@ def figures_of(group: Group[Host]) -> Trial:
             _key(endpoint) | thread for endpoint in group.agents for thread in cost.thread_rows(endpoint)
         ],
         histograms=traffic.histograms,
-        edges=edge_rows(group, row),
+        edges=[_of_edge(group, edge, row) for edge in group.edges],
     )
 
 
@@ -149,6 +147,24 @@ def _options_at_end(endpoint: Endpoint) -> Row:
     return options
 
 
+def _part(
+    group: Group[Host], total: Row, sender: Endpoint | None = None, receiver: Endpoint | None = None
+) -> Row:
+    """The traffic of one sender, of one receiver, or between the two. The only one of its role has it all."""
+    sender = sender if len(group.senders) > 1 else None
+    receiver = receiver if len(group.receivers) > 1 else None
+    if not (sender or receiver):
+        return total
+    return workload_of(group).measure_part(Selection(group, sender, receiver), total)
+
+
+def _of_edge(group: Group[Host], edge: Edge, total: Row) -> Row:
+    client, server = (None if end.is_running else end.host.name for end in (edge.client, edge.server))
+    if edge.client not in group.senders:  # a front tier times its calls, and nothing counts behind a proxy
+        return edge_row(edge.label, client, server, total, f"{edge.label}_")
+    return edge_row(edge.label, client, server, _part(group, total, edge.client, edge.server))
+
+
 def _of_program(endpoint: Endpoint[Host]) -> Row:
     if endpoint.result is None:
         return {}
@@ -162,21 +178,13 @@ def _of_agent(group: Group[Host], endpoint: Endpoint[Host], total: Row) -> Row:
     workload = workload_of(group)
     row: Row = {"launcher": endpoint.host.launcher, "threads": endpoint.settings.threads}
     if endpoint.role == "sender":
-        row |= (
-            workload.measure_part(Selection(group, sender=endpoint), total)
-            if len(group.senders) > 1
-            else total
-        )
+        row |= _part(group, total, sender=endpoint)
     elif endpoint.role == "receiver":
-        row |= (
-            workload.measure_part(Selection(group, receiver=endpoint), total)
-            if len(group.receivers) > 1
-            else total
-        )
+        row |= _part(group, total, receiver=endpoint)
     if endpoint.result:
         threads = endpoint.result.threads
         names = dict.fromkeys(name for thread in threads for name in thread["counters"])
-        counted = {name: sum(thread["counters"].get(name, 0) for thread in threads) for name in names}
+        counted = {name: endpoint.counted(name) for name in names}
         if endpoint.settings.request:
             counted["reconnects"] = sum(thread["server"]["reconnects"] for thread in threads)
         evidence = {

@@ -3,7 +3,7 @@
 import numpy as np
 
 from socklab.measurement.agent_result import INTERVAL_FIELDS, SAMPLE_FIELDS, Thread
-from socklab.measurement.endpoints import Endpoint, Group
+from socklab.measurement.endpoints import Group, earliest_ns
 from socklab.results.histogram import Integers
 from socklab.results.trial import Columns
 from socklab.workloads import workload_of
@@ -30,23 +30,16 @@ def raw_samples(group: Group) -> Columns:
     return columns
 
 
-def _lateness_ns(senders: set[Endpoint]) -> dict[Endpoint, int]:
-    """How long after the first sender on its clock each began to measure."""
-    origins = {endpoint: endpoint.result.head["origin_ns"] for endpoint in senders if endpoint.result}
-    return {
-        endpoint: origins[endpoint] - min(origins[p] for p in origins if p.clock == endpoint.clock)
-        for endpoint in origins
-    }
-
-
 def time_series(group: Group, elapsed_ns: int) -> Columns:
     """All threads on the coarsest interval that any of them used."""
     one_way = workload_of(group).one_way
     ends = group.endpoints if one_way else group.senders
-    threads = [(p, t) for p in ends if p.result for t in p.result.threads if len(t["series"])]
+    threads = [(p, t) for p in ends for t in p.thread_results if len(t["series"])]
     if not threads or not elapsed_ns:
         return {}
-    lateness_ns = {} if one_way else _lateness_ns({endpoint for endpoint, _ in threads})
+    # Each sender's series begins when it began to measure, which may be after the first on its clock.
+    first_ns = {} if one_way else earliest_ns((endpoint for endpoint, _ in threads), "origin_ns")
+    lateness_ns = {each: each.result.head["origin_ns"] - ns for each, ns in first_ns.items() if each.result}
     interval_ns = max(thread["interval_ns"] for _, thread in threads)
     # A sliver at the end would show a wild rate, so it joins the interval before it.
     count = max(1, round(elapsed_ns / interval_ns))

@@ -49,7 +49,7 @@ def add_stages(group: Group, trial: Trial) -> None:
     kept = len(samples["rtt_ns"])
     stamped = trial.histograms["stage_wire"].count if "stage_wire" in trial.histograms else 0
     trial.samples = samples if kept else {}
-    source = "scheduler" if any(counted(p, "stamps_from_scheduler") for p in group.endpoints) else "software"
+    source = "scheduler" if any(p.counted("stamps_from_scheduler") for p in group.endpoints) else "software"
     trial.row |= {
         "stamped": stamped,
         "unstamped": kept - stamped,
@@ -118,11 +118,3 @@ def _samples(group: Group, asked: Records, answered: Records) -> Columns:
 
 def _known(values: Integers | Floats) -> Floats:
     return np.where(values >= 0, values, np.nan)
-
-
-def counted(endpoint: Endpoint, counter: str) -> int:
-    return (
-        sum(thread["counters"].get(counter, 0) for thread in endpoint.result.threads)
-        if endpoint.result
-        else 0
-    )

@@ -54,6 +54,9 @@ class Output(TypedDict):
     last_ns: int
 
 
+OutputCount = Literal["sent", "warm", "refused", "unsent", "port_waits"]
+
+
 class JitterSums(TypedDict):
     steps: int
     ipdv_sum_ns: int
@@ -208,14 +211,6 @@ class AgentResult:
         self._integers = np.frombuffer(blob, dtype="<i8")
         self.threads = [self._decode(thread) for thread in head["threads"]]
         self.backend_threads = [self._decode(thread) for thread in head.get("backend_threads", [])]
-
-    def output(self, key: Literal["sent", "warm", "refused", "unsent", "port_waits"]) -> int:
-        """One of the counters of what was sent, over all threads."""
-        return sum(thread["output"][key] for thread in self.threads)
-
-    def peers(self, index: int | None = None) -> list[Peer]:
-        """What each thread received from one peer, or from any."""
-        return [p for t in self.threads for i, p in enumerate(t["peers"]) if index in (None, i)]
 
     def array(self, reference: list[int], columns: int = 1) -> Integers:
         offset, count = reference

@@ -5,11 +5,11 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, Literal, Protocol
 
 from typing_extensions import TypeVar
 
-from socklab.measurement.agent_result import AgentResult, Thread
+from socklab.measurement.agent_result import AgentResult, OutputCount, Peer, Thread
 from socklab.secrecy import Secrets
 from socklab.settings import Settings
 from socklab.settings.host_and_link import Value
@@ -103,6 +103,25 @@ class Endpoint(Generic[H_co]):
         """Empty if it handed in no result."""
         return self.result.threads if self.result else []
 
+    def arrivals(self, source: "Endpoint | None" = None) -> list[Peer]:
+        """What each of its threads received from one endpoint, or from any."""
+        return [
+            peer
+            for thread in self.thread_results
+            for index, peer in enumerate(thread["peers"])
+            if source is None or index == source.index
+        ]
+
+    @property
+    def datagrams_received(self) -> int:
+        """With those of the warm-up."""
+        warm = sum(thread["warm_received"] for thread in self.thread_results)
+        return warm + sum(peer["received"] for peer in self.arrivals())
+
+    def counted(self, counter: str) -> int:
+        """One of its engine's counters, over all threads."""
+        return sum(thread["counters"].get(counter, 0) for thread in self.thread_results)
+
 
 @dataclass(frozen=True)
 class Edge(Generic[H_co]):
@@ -178,6 +197,11 @@ class Group(Generic[H_co]):
         return [each for each in (*self.receivers, self.backend, self.proxy) if each and not each.is_running]
 
     @property
+    def backend_calls(self) -> list[Thread]:
+        """The results of the front tier's threads, as clients of the backend."""
+        return [thread for result in results_of(self.receivers) for thread in result.backend_threads]
+
+    @property
     def settings(self) -> Settings:
         """For the settings that all roles have in common."""
         return self.senders[0].settings
@@ -195,6 +219,31 @@ def threads_of(endpoints: Iterable[Endpoint]) -> list[Thread]:
 def results_of(endpoints: Iterable[Endpoint]) -> list[AgentResult]:
     """The results of those that handed one in."""
     return [endpoint.result for endpoint in endpoints if endpoint.result]
+
+
+def output_of(endpoints: Iterable[Endpoint], *keys: OutputCount) -> int:
+    """The sum of these counters of what was sent, over all their threads."""
+    return sum(thread["output"][key] for thread in threads_of(endpoints) for key in keys)
+
+
+def by_clock(endpoints: Iterable[Endpoint]) -> list[list[Endpoint]]:
+    """Those that handed in a result, grouped so that the times within a group can be compared."""
+    clocks = defaultdict(list)
+    for endpoint in endpoints:
+        if endpoint.result:
+            clocks[endpoint.clock].append(endpoint)
+    return list(clocks.values())
+
+
+def earliest_ns(
+    endpoints: Iterable[Endpoint], moment: Literal["start_ns", "origin_ns"]
+) -> dict[Endpoint, int]:
+    """For each that handed in a result, when the first on its clock reached this moment."""
+    return {
+        endpoint: min(result.head[moment] for result in results_of(together))
+        for together in by_clock(endpoints)
+        for endpoint in together
+    }
 
 
 def by_kernel(groups: Iterable[Group]) -> list[list[Endpoint]]:

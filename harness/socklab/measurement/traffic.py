@@ -1,17 +1,18 @@
 """The columns that say what was sent, what arrived, when, and how evenly."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, TypeVar
 
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Delays, Peer
-from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
+from socklab.measurement.endpoints import Endpoint, Group, output_of, results_of, threads_of
 from socklab.results.histogram import Histogram
 from socklab.results.metrics import PERCENTILES
 from socklab.results.trial import Row
 
+_Number = TypeVar("_Number", int, float)
 _COUNTS: Final = ("received", "duplicates", "reordered", "late")
 
 
@@ -31,15 +32,11 @@ class Selection:
     def receivers(self) -> list[Endpoint]:
         return [self.receiver] if self.receiver else self.group.receivers
 
-    def at_senders(self) -> dict[Endpoint, list[Peer]]:
-        """What arrived at each sender that has a result."""
-        index = self.receiver.index if self.receiver else None
-        return {each: each.result.peers(index) for each in self.senders if each.result}
+    def at_senders(self) -> list[Peer]:
+        return [peer for each in self.senders for peer in each.arrivals(self.receiver)]
 
-    def at_receivers(self) -> dict[Endpoint, list[Peer]]:
-        """What arrived at each receiver that has a result."""
-        index = self.sender.index if self.sender else None
-        return {each: each.result.peers(index) for each in self.receivers if each.result}
+    def at_receivers(self) -> list[Peer]:
+        return [peer for each in self.receivers for peer in each.arrivals(self.sender)]
 
 
 @dataclass
@@ -71,7 +68,7 @@ class Traffic:
         if not all(sink.result for sink in sinks) and not self.bytes:
             row = dict.fromkeys(row)
         copies = len(self.selection.receivers)  # a multicast datagram is owed to every receiver
-        sent = sum(result.output("sent") for result in results_of(sources)) * copies
+        sent = output_of(sources, "sent") * copies
         known = sent_is_known and any(source.result for source in sources)
         size = self.selection.group.settings.size
         row |= {"sent": sent if known else None, "bytes_sent": sent * size if known else None}
@@ -99,35 +96,31 @@ class Traffic:
         """The distribution of the messages' delays, and their jitter."""
         delays = Delays.merged(peer["delay"] for peer in self.peers)
         self._add_distribution(name, delays)
-
-        def spread(low: float, high: float) -> int | None:
-            bottom, top = delays.histogram.percentile_ns(low), delays.histogram.percentile_ns(high)
-            return None if bottom is None or top is None else top - bottom
-
         sums = [peer["jitter"] for peer in self.peers]
         steps = sum(each["steps"] for each in sums)
         self.row |= {
             "jitter_stddev_ns": delays.stddev_ns,
-            "jitter_iqr_ns": spread(25, 75),
-            "jitter_p99_p50_ns": spread(50, 99),
+            **spreads(delays.histogram),
             "jitter_ipdv_ns": quotient(sum(each["ipdv_sum_ns"] for each in sums), steps),
             "jitter_rfc3550_ns": quotient(math.fsum(each["rfc3550_sum_ns"] for each in sums), steps),
         }
 
-    def add_senders_columns(self, *, offered: bool) -> None:
-        """What the senders timed by themselves, and the load that they offered. No one receiver has these."""
+    def add_parts(self) -> None:
+        """The parts of the delay that the senders timed. They do not keep these apart by receiver."""
         if self.selection.receiver:
             return
-        senders = self.selection.senders
-        parts = [thread["parts"] for thread in threads_of(senders)]
+        parts = [thread["parts"] for thread in threads_of(self.selection.senders)]
         for name in dict.fromkeys(name for each in parts for name in each):
             self._add_distribution(name, Delays.merged(each[name] for each in parts if name in each))
-        if not offered or not (results := results_of(senders)):
+
+    def add_offered(self) -> None:
+        """The load over the span of all senders. Each receiver of a multicast is offered the whole of it."""
+        senders, group = self.selection.senders, self.selection.group
+        if not results_of(senders):
             return
-        sent = sum(result.output("sent") for result in results)
-        self.row["offered_per_s"] = quotient(sent * 1e9, max(map(spans.scheduled_ns, senders)))
-        if self.selection.group.settings.rate:
-            unsent = sum(result.output("unsent") for result in results)
+        sent, unsent = output_of(senders, "sent"), output_of(senders, "unsent")
+        self.row["offered_per_s"] = quotient(sent * 1e9, max(map(spans.scheduled_ns, group.senders)))
+        if group.settings.rate:
             self.row |= {"scheduled": sent + unsent, "unsent": unsent}
 
     def _add_distribution(self, name: str, delays: Delays) -> None:
@@ -138,13 +131,12 @@ class Traffic:
 
 def part_of(total: Row, own: Row) -> Row:
     """One endpoint's columns with its rates taken over the span of all, so that they add up to the total."""
-    counts = {"messages_per_s": "received", "goodput_bps": "bytes_received", "offered_per_s": "sent"}
+    counts = {"messages_per_s": "received", "goodput_bps": "bytes_received"}
     rates = {
         rate: None
         if own[count] is None
         else quotient(total.get(rate) and total[rate] * own[count], total[count])
         for rate, count in counts.items()
-        if rate in own
     }
     return own | rates | {"elapsed_ns": total["elapsed_ns"]}
 
@@ -152,10 +144,6 @@ def part_of(total: Row, own: Row) -> Row:
 def fairness(shares: Sequence[float]) -> float | None:
     """Jain's index, which is 1 if all shares are equal."""
     return quotient(sum(shares) ** 2, len(shares) * sum(share**2 for share in shares))
-
-
-def all_peers(*arrivals: dict[Endpoint, list[Peer]]) -> list[Peer]:
-    return [peer for each in arrivals for peers in each.values() for peer in peers]
 
 
 def distribution(name: str, histogram: Histogram) -> Row:
@@ -166,6 +154,22 @@ def distribution(name: str, histogram: Histogram) -> Row:
         **{f"{name}_{label}_ns": histogram.percentile_ns(p) for label, p in PERCENTILES.items()},
         f"{name}_max_ns": histogram.max_ns if filled else None,
     }
+
+
+def spreads(histogram: Histogram) -> Row:
+    """The two kinds of jitter that are distances between percentiles."""
+
+    def between(low: float, high: float) -> int | None:
+        bottom, top = histogram.percentile_ns(low), histogram.percentile_ns(high)
+        return None if bottom is None or top is None else top - bottom
+
+    return {"jitter_iqr_ns": between(25, 75), "jitter_p99_p50_ns": between(50, 99)}
+
+
+def sum_if_known(values: Iterable[_Number | None]) -> _Number | None:
+    """None unless every part is known."""
+    parts = list(values)
+    return None if None in parts else sum(filter(None, parts))
 
 
 def quotient(above: float | None, below: float | None) -> float | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from socklab.measurement.endpoints import Group, results_of
+from socklab.measurement.endpoints import Group, output_of
 from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
 from socklab.settings import Settings
@@ -31,19 +31,15 @@ class Connect(ClosedLoop):
         return settings.threads
 
     def why_nothing_arrived(self, group: Group, row: Row) -> str | None:
-        if _port_waits(group):
+        if output_of(group.senders, "port_waits"):
             return "the sender ran out of local ports: widen net.ipv4.ip_local_port_range"
         return None
 
     def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
         yield from super().find_losses(group, row)
-        if waits := _port_waits(group):
+        if waits := output_of(group.senders, "port_waits"):
             yield degraded(
                 "out_of_ports",
                 f"the sender ran out of local ports, and waited for one {waits} times",
                 "Widen net.ipv4.ip_local_port_range on the sender, or use fewer threads.",
             )
-
-
-def _port_waits(group: Group) -> int:
-    return sum(result.output("port_waits") for result in results_of(group.senders))

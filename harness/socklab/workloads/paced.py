@@ -1,11 +1,9 @@
 """Requests at a fixed rate, each timed from when it was due, which gives the latency under that load."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from socklab.measurement import spans
-from socklab.measurement.agent_result import Peer
-from socklab.measurement.endpoints import Group
+from socklab.measurement.endpoints import Group, by_clock
 from socklab.measurement.rate import LAST_MOMENT_NS, rate_missed, senders_fell_behind
 from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import Selection
@@ -45,10 +43,11 @@ class Paced(RoundTrips):
         )
 
     def elapsed_ns(self, selection: Selection) -> float | None:
-        by_clock: dict[object, list[Peer]] = defaultdict(list)
-        for sender, peers in selection.at_senders().items():
-            by_clock[sender.clock] += peers
-        return spans.open_loop_ns(selection.senders, by_clock.values()) if by_clock else None
+        arrivals = (
+            [peer for sender in senders for peer in sender.arrivals(selection.receiver)]
+            for senders in by_clock(selection.senders)
+        )
+        return spans.open_loop_ns(selection.senders, arrivals)
 
     def check(self, group: Group, row: Row) -> Iterator[Finding]:
         if senders_fell_behind(group, row):

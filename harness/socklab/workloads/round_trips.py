@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Peer
-from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
+from socklab.measurement.endpoints import Endpoint, Group, threads_of
 from socklab.measurement.replies import describe_errors, reply_columns
-from socklab.measurement.traffic import Selection, Traffic, all_peers, quotient
+from socklab.measurement.traffic import Selection, Traffic, quotient
 from socklab.measurement.warmup import (
     INITIAL_WINDOW_SEGMENTS,
     SEGMENT_BYTES,
@@ -54,7 +54,7 @@ class RoundTrips(Workload):
         """The time that the measured round trips took."""
 
     def measure(self, selection: Selection) -> Traffic:
-        traffic = Traffic(selection, all_peers(selection.at_senders()))
+        traffic = Traffic(selection, selection.at_senders())
         traffic.add_counts(selection.senders, selection.senders)
         if protocol := selection.group.settings.protocol:
             replies = reply_columns(selection.senders, protocol)
@@ -62,14 +62,16 @@ class RoundTrips(Workload):
         reply_bytes = quotient(traffic.bytes, traffic.row["received"])  # a server's replies may differ
         traffic.add_rates(self.elapsed_ns(selection), reply_bytes or 1)
         traffic.add_delays("rtt")
-        traffic.add_senders_columns(offered=self.open_loop)
+        traffic.add_parts()
+        if self.open_loop:
+            traffic.add_offered()
         return traffic
 
     def observed_ns(self, group: Group, row: Row) -> int:
         return spans.round_trips_ns(group.senders)
 
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
-        return [result.peers(receiver.index) for result in results_of(group.senders)]
+        return [sender.arrivals(receiver) for sender in group.senders]
 
     def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
         if row["lost"] and group.settings.transport != "udp":
@@ -109,14 +111,17 @@ class RoundTrips(Workload):
             )
         cap = sum(sender.settings.max_samples for sender in group.senders)
         if cap and row.get("samples_kept", 0) < row.get("samples_total", 0):
-            yield warning(
-                code="samples_capped",
-                cause=f"raw samples are a uniform choice of at most {cap:,} round trips; "
-                "the histogram and every figure hold them all"
-                + ", except those that join both ends' timestamps (wire, one_way)"
-                * group.settings.timestamps,
-                remedy="Raise max_samples to keep more.",
-            )
+            yield samples_capped(cap, timestamps=group.settings.timestamps)
+
+
+def samples_capped(cap: int, *, timestamps: bool = False) -> Finding:
+    return warning(
+        code="samples_capped",
+        cause=f"raw samples are a uniform choice of at most {cap:,} round trips; "
+        "the histogram and every figure hold them all"
+        + (", except those that join both ends' timestamps (wire, one_way)" if timestamps else ""),
+        remedy="Raise max_samples to keep more.",
+    )
 
 
 def _errors(group: Group, row: Row) -> Finding:

@@ -23,7 +23,7 @@ class Tiered(ClosedLoop):
 
     def columns(self, group: Group, row: Row) -> Row:
         """The calls to the backend, as the front tier timed them."""
-        if not (front := group.receivers[0].result):
+        if not group.receivers[0].result:
             return {}
-        calls = Delays.merged(peer["delay"] for thread in front.backend_threads for peer in thread["peers"])
+        calls = Delays.merged(peer["delay"] for thread in group.backend_calls for peer in thread["peers"])
         return {"backend_received": calls.histogram.count} | distribution("backend_rtt", calls.histogram)

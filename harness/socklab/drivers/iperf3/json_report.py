@@ -7,12 +7,12 @@ An import is known again by a digest of its report's `repr`, so a new field stay
 """
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from socklab.drivers.iperf3.documents import Document
 from socklab.hosts.access.process import one_line
+from socklab.measurement.traffic import quotient, sum_if_known
 
 Way = Literal["forward", "reverse"]
 """Forward is from the client to the server."""
@@ -262,20 +262,16 @@ def _gaps(streams: list[Document]) -> int | None:
     return int(sum(known)) if len(known) == len(values) else None
 
 
-def sum_of(values: Iterable[int | None]) -> int | None:
-    """None unless every part is known."""
-    parts = list(values)
-    return None if None in parts else sum(filter(None, parts))
-
-
 def _interrupted(intervals: tuple[Interval, ...], sends: bool) -> Direction:
     """Its summary has zeros for the other side, and may have bytes that came after its own end."""
     if not intervals:
         return Direction(sends, ())
     moved = Amount(sum(each.bytes for each in intervals), intervals[-1].end_s)
     if sends:
-        return Direction(sends, intervals, moved, retransmits=sum_of(each.retransmits for each in intervals))
-    gaps = sum_of(each.gaps for each in intervals)
+        return Direction(
+            sends, intervals, moved, retransmits=sum_if_known(each.retransmits for each in intervals)
+        )
+    gaps = sum_if_known(each.gaps for each in intervals)
     return Direction(sends, intervals, received=moved, gaps=gaps and max(gaps, 0))
 
 
@@ -349,8 +345,7 @@ def _total(streams: list[Document], key: str) -> int | None:
 
 
 def _mean(streams: list[Document], key: str) -> float | None:
-    values = [_number(stream, key) for stream in streams]
-    return None if None in values else sum(filter(None, values)) / len(values)
+    return quotient(sum_if_known(_number(stream, key) for stream in streams), len(streams))
 
 
 def _text(value: Any) -> str:

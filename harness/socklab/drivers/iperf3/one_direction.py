@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from socklab.drivers.iperf3.json_report import Amount, Direction, Options, Report, Way, sum_of
+from socklab.drivers.iperf3.json_report import Amount, Direction, Options, Report, Way
+from socklab.drivers.measured import TIMER_ERROR
+from socklab.measurement.traffic import sum_if_known
 
 _IN_FLIGHT_SHARE = {"forward": 0.05, "reverse": 0.2}
 """With -R the server goes on sending until it hears that the client has stopped counting."""
 _FEW_DATAGRAMS = 10
 """So many may be in flight at the end even if that is a large share of a slow test."""
-_NEGLIGIBLE = 0.01
-"""The share of a figure that an error may have. iperf3's own timers are no more exact in a short test."""
 _LATE_ARRIVALS_FILL_GAPS = (3, 2)
 """Older receivers still count a gap after its datagram has come."""
 _JITTER_STARTS_CLEAN = (3, 8)
@@ -68,8 +68,8 @@ class Traffic:
             return 0
         if not view.sends and view.intervals:
             moved = sum(each.bytes for each in view.intervals)
-            datagrams = sum_of(each.datagrams for each in view.intervals)
-            gaps = sum_of(each.gaps for each in view.intervals)
+            datagrams = sum_if_known(each.datagrams for each in view.intervals)
+            gaps = sum_if_known(each.gaps for each in view.intervals)
         elif self.options.omit_s:  # some versions leave the omitted seconds in a summary's counts
             return 0
         else:
@@ -112,7 +112,7 @@ class Traffic:
         each_sent = offered.bytes / options.size / options.streams
         each_due = options.rate_bps / 8 / options.size * offered.seconds
         on_schedule = each_sent > 0 and abs(each_sent - each_due) <= 1
-        return rate * each_due / each_sent if on_schedule and each_sent * _NEGLIGIBLE < 1 else rate
+        return rate * each_due / each_sent if on_schedule and each_sent * TIMER_ERROR < 1 else rate
 
     @property
     def gaps(self) -> int | None:
@@ -176,6 +176,6 @@ class Traffic:
             offset_ms = min(
                 offset_ms * _JITTER_DECAY ** (moved / options.size / options.streams), estimate_ms
             )
-            if offset_ms <= _NEGLIGIBLE * estimate_ms:
+            if offset_ms <= TIMER_ERROR * estimate_ms:
                 clean.append(estimate_ms)
         return fmean(clean) if clean else None

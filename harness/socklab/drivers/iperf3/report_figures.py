@@ -1,12 +1,12 @@
 """Our columns, from what one or both sides of an iperf3 test reported."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from socklab.drivers.iperf3.json_report import Amount, Options, Report
 from socklab.drivers.iperf3.one_direction import Traffic
 from socklab.drivers.iperf3.time_series import time_series
 from socklab.drivers.measured import Measured
-from socklab.measurement.traffic import fairness, quotient
+from socklab.measurement.traffic import fairness, quotient, sum_if_known
 from socklab.results.findings import Finding, degraded, failed, warning
 from socklab.results.trial import Columns, Row, Trial
 
@@ -89,16 +89,10 @@ def _bytes(amount: Amount | None) -> int | None:
     return amount.bytes if amount else None
 
 
-def _sum(values: Iterable[float | None]) -> float | None:
-    """None unless every part is known."""
-    parts = list(values)
-    return None if None in parts else sum(filter(None, parts))
-
-
 def _totals(ways: list[Traffic], size: int) -> Row:
-    sent = _sum(each.bytes_sent for each in ways)
-    received = _sum(_bytes(each.received) for each in ways)
-    bytes_per_s = _sum(each.bytes_per_s(each.received) for each in ways)
+    sent = sum_if_known(each.bytes_sent for each in ways)
+    received = sum_if_known(_bytes(each.received) for each in ways)
+    bytes_per_s = sum_if_known(each.bytes_per_s(each.received) for each in ways)
     seconds = quotient(received, bytes_per_s)
     row: Row = {
         "sent": sent and sent // size,
@@ -121,23 +115,23 @@ def _of_streams(ways: list[Traffic]) -> Row:
     shares = [count for each in flows for count in each] if all(flows) else []
     again = (next((v.retransmits for v in each.views if v.retransmits is not None), None) for each in ways)
     return {
-        "retransmits": _sum(again),
+        "retransmits": sum_if_known(again),
         "fairness": fairness(shares),
     }
 
 
 def _of_datagrams(ways: list[Traffic]) -> Row:
     size = ways[0].options.size
-    lost = _sum(each.lost for each in ways)
-    received = quotient(_sum(_bytes(each.received) for each in ways), size)
-    jitter_ms = _sum(each.jitter_ms for each in ways)
+    lost = sum_if_known(each.lost for each in ways)
+    received = quotient(sum_if_known(_bytes(each.received) for each in ways), size)
+    jitter_ms = sum_if_known(each.jitter_ms for each in ways)
     return {
         "lost": lost,
-        "loss_ratio": quotient(lost, _sum([lost, received])),
-        "reordered": _sum(
+        "loss_ratio": quotient(lost, sum_if_known([lost, received])),
+        "reordered": sum_if_known(
             each.at_receiver.reordered if each.at_receiver and not each.duplicates else None for each in ways
         ),
-        "offered_per_s": quotient(_sum(each.bytes_per_s(each.sent) for each in ways), size),
+        "offered_per_s": quotient(sum_if_known(each.bytes_per_s(each.sent) for each in ways), size),
         "jitter_rfc3550_ns": jitter_ms and jitter_ms * 1e6 / len(ways),
     }
 

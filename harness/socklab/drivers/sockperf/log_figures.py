@@ -4,11 +4,12 @@ import numpy as np
 
 from socklab.drivers.measured import Measured, missed_rate
 from socklab.drivers.sockperf.log import WARMUP_NS, Log
-from socklab.measurement.traffic import distribution
+from socklab.measurement.traffic import distribution, spreads
 from socklab.results.findings import degraded, failed, warning
 from socklab.results.histogram import Histogram, Integers
 from socklab.results.trial import Columns, Row, Trial
 from socklab.settings import Settings
+from socklab.workloads.round_trips import samples_capped
 
 _INTERVALS = 100
 _SHORTEST_INTERVAL_NS = 1_000_000
@@ -115,17 +116,12 @@ def _counts(log: Log, lost: int, sent_ns: Integers, replied_ns: Integers, settin
 
 
 def _jitter(delays: Integers, histogram: Histogram) -> Row:
-    def spread(low: float, high: float) -> int | None:
-        bottom, top = histogram.percentile_ns(low), histogram.percentile_ns(high)
-        return None if bottom is None or top is None else top - bottom
-
     changes = np.abs(np.diff(delays))
     # The mean of J += (|D| - J) / 16: each change adds to every later estimate, by a geometric series.
     weights = 1 - (1 - 1 / _RFC3550_GAIN) ** np.arange(len(changes), 0, -1)
     return {
         "jitter_stddev_ns": float(np.std(delays, ddof=1)),
-        "jitter_iqr_ns": spread(25, 75),
-        "jitter_p99_p50_ns": spread(50, 99),
+        **spreads(histogram),
         "jitter_ipdv_ns": float(changes.mean()),
         "jitter_rfc3550_ns": float((changes * weights).mean()),
     }
@@ -138,13 +134,7 @@ def _add_samples(measured: Measured, sent_ns: Integers, delays: Integers, most: 
     measured.trial.samples = columns | {"time_ns": sent_ns[kept], "rtt_ns": delays[kept]}
     measured.trial.row |= {"samples_kept": len(kept), "samples_total": len(delays)}
     if 0 < most < len(delays):
-        cause = (
-            f"raw samples are a uniform choice of at most {most:,} round trips; "
-            "the histogram and every figure hold them all"
-        )
-        measured.findings.append(
-            warning(code="samples_capped", cause=cause, remedy="Raise max_samples to keep more.")
-        )
+        measured.findings.append(samples_capped(most))
 
 
 def _series(replied_ns: Integers, delays: Integers | None, settings: Settings) -> Columns:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Peer
-from socklab.measurement.endpoints import Endpoint, Group, results_of
+from socklab.measurement.endpoints import Endpoint, Group, output_of
 from socklab.measurement.rate import rate_missed, senders_fell_behind
-from socklab.measurement.traffic import Selection, Traffic, all_peers
+from socklab.measurement.traffic import Selection, Traffic
 from socklab.results.findings import Finding, warning
 from socklab.results.trial import Row
 from socklab.settings import Settings
@@ -54,22 +54,18 @@ class Flood(OneWay):
         return False
 
     def totals_sent(self, group: Group) -> dict[str, int]:
-        results = results_of(group.senders)
         joined = group.receivers[0].settings.gro and loss.gso_segments(group)
-        return {
-            "sent": sum(result.output("sent") - result.output("refused") for result in results),
-            "warm": sum(result.output("warm") for result in results),
-            "segments": joined or 1,
-        }
+        return {"sent": loss.left(group), "warm": output_of(group.senders, "warm"), "segments": joined or 1}
 
     def measure(self, selection: Selection) -> Traffic:
-        arrivals = selection.at_receivers()
-        traffic = Traffic(selection, all_peers(arrivals))
+        traffic = Traffic(selection, selection.at_receivers())
         traffic.add_counts(selection.senders, selection.receivers)
-        elapsed_ns = spans.open_loop_ns(selection.senders, arrivals.values()) if arrivals else None
+        arrivals = [each.arrivals(selection.sender) for each in selection.receivers if each.result]
+        elapsed_ns = spans.open_loop_ns(selection.senders, arrivals) if arrivals else None
         traffic.add_rates(elapsed_ns, selection.group.settings.size)
         traffic.add_delays("one_way")
-        traffic.add_senders_columns(offered=True)
+        traffic.add_parts()
+        traffic.add_offered()
         return traffic
 
     def columns(self, group: Group, row: Row) -> Row:
@@ -77,7 +73,7 @@ class Flood(OneWay):
         return {"gso_segments": loss.gso_segments(group), "link_share": None} | loss.causes(group, row)
 
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
-        return [result.peers() for result in results_of([receiver])]
+        return [receiver.arrivals()]
 
     def why_nothing_arrived(self, group: Group, row: Row) -> str | None:
         if not row["sent"]:

@@ -1,9 +1,11 @@
 """Where a flood's missing datagrams went."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
-from socklab.measurement.endpoints import Endpoint, Group, threads_of
+from socklab.measurement.endpoints import Endpoint, Group, output_of
+from socklab.measurement.traffic import sum_if_known
 from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
 
@@ -19,35 +21,36 @@ def gso_segments(group: Group) -> int | None:
     return segments
 
 
+def left(group: Group) -> int:
+    """The measured datagrams that the senders' kernels took."""
+    return output_of(group.senders, "sent") - output_of(group.senders, "refused")
+
+
 def causes(group: Group, row: Row) -> Row:
-    columns: Row = dict.fromkeys(("lost_refused", "lost_overflow", "lost_other"))
-    if row["lost"] is None:
-        return columns
-    outputs = [thread["output"] for thread in threads_of(group.senders)]
-    sent, warm, refused = (sum(output[key] for output in outputs) for key in ("sent", "warm", "refused"))
-    columns["lost_refused"] = min(refused * len(group.receivers), row["lost"])
-    overflows = [
-        _overflow(endpoint, sent - refused, warm, gso_segments(group) or 1) for endpoint in group.receivers
-    ]
-    if None not in overflows:
-        columns["lost_overflow"] = sum(filter(None, overflows))
-        columns["lost_other"] = row["lost"] - columns["lost_refused"] - columns["lost_overflow"]
-    return columns
+    """Splits `lost` into the datagrams that never left, those that found no room, and the rest."""
+    if (lost := row["lost"]) is None:
+        return dict.fromkeys(("lost_refused", "lost_overflow", "lost_other"))
+    refused = min(output_of(group.senders, "refused") * len(group.receivers), lost)
+    overflow = sum_if_known(_overflow(group, receiver) for receiver in group.receivers)
+    other = None if overflow is None else lost - refused - overflow
+    return {"lost_refused": refused, "lost_overflow": overflow, "lost_other": other}
 
 
-def _overflow(receiver: Endpoint, sent: int, warm: int, segments: int) -> int | None:
+def _overflow(group: Group, receiver: Endpoint) -> int | None:
     """The measured datagrams that the receiver's sockets had no room for, if the kernel's count tells."""
     result = receiver.result
-    if result is None:
-        return None
-    missing = max(0, sent - sum(peer["received"] for peer in result.peers()))
+    assert result  # or `lost` would be unknown
+    missing = max(0, left(group) - sum(peer["received"] for peer in receiver.arrivals()))
     drops = result.head["evidence"]["socket_drops"]
     if missing == 0 or not drops:
         return 0 if missing == 0 else None
-    warm_missing = warm - sum(thread["warm_received"] for thread in result.threads)
+    warm_missing = output_of(group.senders, "warm") - sum(
+        thread["warm_received"] for thread in result.threads
+    )
     if sum(drops) and receiver.settings.gro:
         # The kernel counts a joined buffer once. Only if the sums agree is its size known.
-        return missing if missing + warm_missing in (sum(drops), sum(drops) * segments) else None
+        sizes = (1, gso_segments(group) or 1)
+        return missing if any(missing + warm_missing == sum(drops) * size for size in sizes) else None
     # A drop before the first measured datagram was read belongs to the warm-up, as far as that lost any.
     early = [
         min(
@@ -63,21 +66,17 @@ def silent_tail(group: Group, row: Row) -> Iterator[Finding]:
     """Loss is what a flood measures, but a path that went dead is not loss."""
     if row["lost"] == row["lost_overflow"]:
         return
-    for receiver in group.receivers:
-        for sender in group.senders:
-            if not (receiver.result and sender.result):
-                continue
-            outputs = [thread["output"] for thread in sender.result.threads]
-            peers = receiver.result.peers(sender.index)
-            begin_ns = min(output["begin_ns"] for output in outputs)
-            heard_ns = max(begin_ns, *(peer["last_sent_ns"] for peer in peers))
-            silence_ns = max(output["last_ns"] for output in outputs) - heard_ns
-            # A slow link lets a datagram through only now and then, however many are sent.
-            gap_ns = (heard_ns - begin_ns) / max(1, sum(peer["received"] for peer in peers))
-            gap_ns = max(gap_ns, 1e9 / (group.settings.rate or math.inf))
-            if silence_ns > max(_SHORTEST_SILENCE_NS, _SILENT_GAPS * gap_ns):
-                yield degraded(
-                    "delivery_stopped",
-                    f"{receiver} took in nothing of the last {silence_ns / 1e6:.0f} ms from {sender}",
-                    "Check the data link; if the receiver is just slow, raise drain.",
-                )
+    for receiver, sender in itertools.product(group.receivers, group.senders):
+        outputs, peers = [thread["output"] for thread in sender.thread_results], receiver.arrivals(sender)
+        begin_ns = min(output["begin_ns"] for output in outputs)
+        heard_ns = max(begin_ns, *(peer["last_sent_ns"] for peer in peers))
+        silence_ns = max(output["last_ns"] for output in outputs) - heard_ns
+        # A slow link lets a datagram through only now and then, however many are sent.
+        gap_ns = (heard_ns - begin_ns) / max(1, sum(peer["received"] for peer in peers))
+        gap_ns = max(gap_ns, 1e9 / (group.settings.rate or math.inf))
+        if silence_ns > max(_SHORTEST_SILENCE_NS, _SILENT_GAPS * gap_ns):
+            yield degraded(
+                "delivery_stopped",
+                f"{receiver} took in nothing of the last {silence_ns / 1e6:.0f} ms from {sender}",
+                "Check the data link; if the receiver is just slow, raise drain.",
+            )

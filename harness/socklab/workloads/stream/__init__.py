@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.measurement.traffic import Selection, Traffic, all_peers, fairness, quotient
+from socklab.measurement.traffic import Selection, Traffic, fairness, quotient, sum_if_known
 from socklab.measurement.warmup import LONGEST_NS, Reports
 from socklab.results.findings import Finding, warning
 from socklab.results.trial import Row
@@ -13,7 +13,7 @@ from socklab.settings.scopes import Scope, engine_is
 from socklab.workloads.base import RELIABLE_TRANSPORTS, reliable_loss
 from socklab.workloads.one_way import OneWay
 from socklab.workloads.stream import goodput, limits, steadiness
-from socklab.workloads.stream.directions import sinks, sources
+from socklab.workloads.stream.directions import Way, sinks, ways
 
 _MEASURED_ROUND_TRIPS = 10
 _MEASURED_RECOVERIES = 5
@@ -27,7 +27,7 @@ _SINK = Scope(
 )
 
 
-def _bytes_per_ns(selection: Selection, way: str) -> float | None:
+def _bytes_per_ns(selection: Selection, way: Way) -> float | None:
     if not (delivery := goodput.delivery(selection.group, way)):
         return None
     return delivery.bytes_per_ns * (delivery.share(selection.sender) if selection.sender else 1)
@@ -78,13 +78,12 @@ class Stream(OneWay):
 
     def measure(self, selection: Selection) -> Traffic:
         group, ends = selection.group, [*selection.senders, *selection.receivers]
-        traffic = Traffic(selection, all_peers(selection.at_receivers(), selection.at_senders()))
+        traffic = Traffic(selection, selection.at_receivers() + selection.at_senders())
         # A receiver does not count by sender what it sends back.
         known = group.settings.direction == "forward" or len(selection.senders) == len(group.senders)
         traffic.add_counts(ends, ends, received=traffic.bytes // group.settings.size, sent_is_known=known)
-        rates = {way: _bytes_per_ns(selection, way) for way in sources(group)}
-        total = None if None in rates.values() else sum(filter(None, rates.values()))
-        traffic.add_rates(quotient(traffic.bytes, total), group.settings.size)
+        rates = {way.name: _bytes_per_ns(selection, way) for way in ways(group)}
+        traffic.add_rates(quotient(traffic.bytes, sum_if_known(rates.values())), group.settings.size)
         for way in ("forward", "reverse"):
             traffic.row[f"{way}_goodput_bps"] = (rate := rates.get(way)) and rate * 8e9
         return traffic
@@ -94,12 +93,10 @@ class Stream(OneWay):
         return self.measure(selection).row | {"elapsed_ns": total["elapsed_ns"]}
 
     def columns(self, group: Group, row: Row) -> Row:
-        threads = threads_of(group.agents)
         shares = [float(count) for t in threads_of(sinks(group)) for count in t["flow_bytes"]]
-        retransmits = [thread["retransmits"] for thread in threads if "retransmits" in thread]
+        retransmits = [t["retransmits"] for t in threads_of(group.agents) if "retransmits" in t]
         copied, notified = (
-            sum(thread["counters"].get(f"zerocopy_{key}", 0) for thread in threads)
-            for key in ("copied", "notified")
+            sum(agent.counted(f"zerocopy_{key}") for agent in group.agents) for key in ("copied", "notified")
         )
         return {
             "fairness": fairness(shares),

@@ -1,14 +1,22 @@
 """Which endpoints of a stream send, and which receive."""
 
+from typing import NamedTuple
+
 from socklab.measurement.endpoints import Endpoint, Group
 
 
-def sources(group: Group) -> dict[str, list[Endpoint]]:
-    """For each direction that the stream goes in, the endpoints that send."""
-    ways = {"forward": group.senders, "reverse": group.receivers}
-    return {way: endpoints for way, endpoints in ways.items() if group.settings.direction in (way, "both")}
+class Way(NamedTuple):
+    """One direction of a stream."""
+
+    name: str
+    sources: list[Endpoint]
+    sinks: list[Endpoint]
+
+
+def ways(group: Group) -> list[Way]:
+    both = Way("forward", group.senders, group.receivers), Way("reverse", group.receivers, group.senders)
+    return [way for way in both if group.settings.direction in (way.name, "both")]
 
 
 def sinks(group: Group) -> list[Endpoint]:
-    ways = {"forward": group.receivers, "reverse": group.senders}
-    return [endpoint for way in sources(group) for endpoint in ways[way]]
+    return [sink for way in ways(group) for sink in way.sinks]

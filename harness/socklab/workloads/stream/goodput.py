@@ -1,14 +1,16 @@
 """A stream's rate in one direction, from the totals that had arrived by each moment."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from socklab.measurement.agent_result import Peer
-from socklab.measurement.endpoints import Endpoint, Group
+from socklab.measurement.endpoints import Endpoint, Group, earliest_ns, results_of
 from socklab.measurement.spans import sending_ns, warmed_ns
+from socklab.results.histogram import Integers
+from socklab.workloads.stream.directions import Way
 
 Floats = NDArray[np.float64]
 
@@ -81,8 +83,8 @@ class Delivery:
         times_ns, totals, last = self.times_ns, self.totals, self.last
         inwards_ns = min(self.slack_ns, (times_ns[last] - times_ns[first]) / 3)
         # Bytes may have been waiting behind a lost segment since before the span, for all of its first third.
-        earliest_ns = times_ns[first] - self.slack_ns * self.lossy
-        early = np.flatnonzero((times_ns >= earliest_ns) & (times_ns <= times_ns[first] + inwards_ns))
+        from_ns = times_ns[first] - self.slack_ns * self.lossy
+        early = np.flatnonzero((times_ns >= from_ns) & (times_ns <= times_ns[first] + inwards_ns))
         late = np.flatnonzero((times_ns >= times_ns[last] - inwards_ns) & (times_ns <= times_ns[last]))
         tried = set()
         while (first, last) not in tried:
@@ -98,82 +100,82 @@ def recovery_ns(srtt_ns: int) -> int:
     return 2 * srtt_ns + _RETRANSMIT_NS if srtt_ns >= _QUEUED_NS else 0
 
 
-class _Flows(NamedTuple):
-    """What one thread received from one source."""
+class _Curve(NamedTuple):
+    """What one thread had received from one source by when. Times count from the start of the trial."""
 
     sender: Endpoint
+    """The end that connected, whichever way the bytes go."""
     source: Endpoint
-    peer: Peer
-    zero_ns: int
-    """The time on this thread's clock from which the times of the whole direction count."""
-
-    def since(self, time_ns: float) -> float:
-        return time_ns - self.zero_ns
-
-    @property
-    def first_ns(self) -> float:
-        return self.since(self.peer["arrivals"][0, 0])
-
-    @property
-    def begin_ns(self) -> float:
-        """The measured bytes arrive at least as long after they were sent as the first byte did."""
-        return min(self.first_ns + (warmed_ns(self.source) or 0), self.since(self.peer["first_ns"] or np.inf))
+    times_ns: Integers
+    totals: Integers
+    measured_bytes: int
+    begin_ns: float
+    """When the measured bytes began to arrive."""
+    closed_ns: float | None
+    """When the first of its flows ended."""
 
 
-def _flows(group: Group, direction: str) -> list[_Flows]:
-    (receiver,) = group.receivers
-    if direction == "forward":
-        if not (result := receiver.result):
-            return []
-        zero_ns = result.head["start_ns"]
-        return [
-            _Flows(each, each, peer, zero_ns) for each in group.senders for peer in result.peers(each.index)
-        ]
-    # The senders were all told to start at once, which is what different clocks have in common.
-    results = {each: each.result for each in group.senders if each.result}
-    zeros_ns: dict[object, int] = {}
-    for each, own in results.items():
-        zeros_ns[each.clock] = min(own.head["start_ns"], zeros_ns.get(each.clock, own.head["start_ns"]))
-    return [
-        _Flows(each, receiver, peer, zeros_ns[each.clock])
-        for each, own in results.items()
-        for peer in own.peers()
-    ]
+def _curves(way: Way) -> Iterator[_Curve]:
+    # The sinks were all told to start at once, which is what different clocks have in common.
+    for sink, zero_ns in earliest_ns(way.sinks, "start_ns").items():
+        for source in way.sources:
+            for peer in sink.arrivals(source):
+                if not len(peer["arrivals"]):
+                    continue
+                times_ns, totals = peer["arrivals"].T
+                # The measured bytes arrive at least as long after they were sent as the first byte did.
+                begin_ns = min(times_ns[0] + (warmed_ns(source) or 0), peer["first_ns"] or np.inf)
+                yield _Curve(
+                    sender=source if way.name == "forward" else sink,
+                    source=source,
+                    times_ns=times_ns - zero_ns,
+                    totals=totals,
+                    measured_bytes=peer["bytes"],
+                    begin_ns=begin_ns - zero_ns,
+                    closed_ns=peer["closed_ns"] - zero_ns if peer["closed_ns"] else None,
+                )
 
 
-def _end_ns(flows: list[_Flows], last_ns: float) -> float:
+def _end_ns(curves: list[_Curve], last_ns: float) -> float:
     """The path stays full until the first flow ends. After that, the others have its share too."""
-    closed_ns = min((f.since(f.peer["closed_ns"]) for f in flows if f.peer["closed_ns"]), default=last_ns)
-    ends_ns = {f.source: f.begin_ns + sending_ns(f.source) for f in sorted(flows, key=lambda f: f.begin_ns)}
+    closed_ns = min((each.closed_ns for each in curves if each.closed_ns is not None), default=last_ns)
+    in_order = sorted(curves, key=lambda each: each.begin_ns)
+    ends_ns = {each.source: each.begin_ns + sending_ns(each.source) for each in in_order}
     # Without a warm-up, one sender may have ended before another began. The span then covers them all.
-    together = max(f.first_ns for f in flows) <= min(f.begin_ns for f in flows)
+    together = max(each.times_ns[0] for each in curves) <= in_order[0].begin_ns
     return max(closed_ns, (min if together else max)(ends_ns.values()))
 
 
-def delivery(group: Group, direction: str) -> Delivery | None:
+def _slack_ns(srtt_ns: int, *, lossy: bool) -> float:
+    """Without loss, a burst ends in each round trip. The rest is room for that round trip to vary."""
+    if srtt_ns < _QUEUED_NS:
+        return 0
+    return recovery_ns(srtt_ns) if lossy else 1.1 * srtt_ns
+
+
+def delivery(group: Group, way: Way) -> Delivery | None:
     """Over all senders, which thus share one span. None where all came in one read, or nothing."""
-    flows = [each for each in _flows(group, direction) if len(each.peer["arrivals"])]
-    if not (measured := sum(each.peer["bytes"] for each in flows)):
+    curves = list(_curves(way))
+    if not (measured := sum(each.measured_bytes for each in curves)):
         return None
-    curves = [(each.peer["arrivals"][:, 0] - each.zero_ns, each.peer["arrivals"][:, 1]) for each in flows]
-    times_ns = np.unique(np.concatenate([times for times, _ in curves])).astype(float)
+    times_ns = np.unique(np.concatenate([each.times_ns for each in curves])).astype(float)
     by_sender: dict[Endpoint, Floats] = {}
-    for each, curve in zip(flows, curves, strict=True):
-        by_sender[each.sender] = by_sender.get(each.sender, 0) + np.interp(times_ns, *curve, left=0)
+    for each in curves:
+        arrived = np.interp(times_ns, each.times_ns, each.totals, left=0)
+        by_sender[each.sender] = by_sender.get(each.sender, 0) + arrived
     totals = np.sum(list(by_sender.values()), axis=0)
 
-    counted = group.settings.count
-    end_ns = times_ns[-1] if counted else _end_ns(flows, times_ns[-1])
-    first, last = np.searchsorted(times_ns, [min(each.begin_ns for each in flows), end_ns], side="right") - 1
+    begin_ns = min(each.begin_ns for each in curves)
+    end_ns = times_ns[-1] if group.settings.count else _end_ns(curves, times_ns[-1])
+    first, last = np.searchsorted(times_ns, [begin_ns, end_ns], side="right") - 1
     if first == last:
         return None
-    heads = [each.source.result.head for each in flows if each.source.result]
+
+    sources = {each.source for each in curves}
+    heads = [result.head for result in results_of(sources)]
     srtt_ns = max((head["srtt_ns"] for head in heads), default=0)
     lossy = any(head["evidence"].get("retransmits") for head in heads) and recovery_ns(srtt_ns) > 0
-    # Without loss, a burst ends in each round trip. The rest is room for that round trip to vary.
-    slack_ns = recovery_ns(srtt_ns) if lossy else 1.1 * srtt_ns
-    if counted or srtt_ns < _QUEUED_NS:
-        slack_ns = 0
-    sent_ns = max(sending_ns(each.source) for each in flows)
+    slack_ns = 0 if group.settings.count else _slack_ns(srtt_ns, lossy=lossy)
+    sent_ns = max(map(sending_ns, sources))
     fastest = max(totals[-1] - totals[first], measured) / sent_ns if sent_ns else np.inf
     return Delivery(times_ns, totals, by_sender, int(first), int(last), slack_ns, lossy, fastest)

@@ -1,15 +1,15 @@
 """What kept a TCP stream from going faster."""
 
 from socklab.measurement import spans
-from socklab.measurement.endpoints import Endpoint, Group, results_of
+from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
+from socklab.measurement.tolerances import BUSY
 from socklab.measurement.warmup import SHORT_PATH_NS
 from socklab.results.findings import Finding
 from socklab.results.trial import Row
-from socklab.workloads.stream import directions
+from socklab.workloads.stream.directions import Way, ways
 
 _WAITING = 0.1
-"""Waiting for a buffer for this share of the time limits a stream. So does a thread that rests for less."""
-_BUSY = 1 - _WAITING
+"""Waiting for a buffer for this share of the time limits a stream."""
 _QUEUED = 1.25
 """A smoothed round trip of so many times the least one shows a queue that stands."""
 _BUFFER_IN_FLIGHT = 0.6
@@ -24,18 +24,13 @@ def limited_by(group: Group, row: Row, findings: list[Finding]) -> str | None:
         return "slow_start"
     if group.proxy:  # each agent sees only its own hop, which waits whenever the other one is slower
         return None
-    limits = {
-        _limit(sources, group.receivers if way == "forward" else group.senders, row[f"{way}_goodput_bps"])
-        for way, sources in directions.sources(group).items()
-    }
+    limits = {_limit(way, row[f"{way.name}_goodput_bps"]) for way in ways(group)}
     return limits.pop() if len(limits) == 1 else None
 
 
 def _load(endpoints: list[Endpoint], least_ns: float) -> float:
     """The share of its time that the busiest thread ran. A thread that spins does not show it."""
-    threads = [
-        t for endpoint in endpoints if endpoint.result and not endpoint.spins for t in endpoint.result.threads
-    ]
+    threads = threads_of(endpoint for endpoint in endpoints if not endpoint.spins)
     loads = (
         (t["usage"][1]["thread_cpu_ns"] - t["usage"][0]["thread_cpu_ns"]) / max(t["cpu_span_ns"], least_ns)
         for t in threads
@@ -44,20 +39,20 @@ def _load(endpoints: list[Endpoint], least_ns: float) -> float:
     return float(max(loads, default=0))
 
 
-def _limit(sources: list[Endpoint], sinks: list[Endpoint], goodput_bps: float) -> str | None:
+def _limit(way: Way, goodput_bps: float) -> str | None:
+    _, sources, sinks = way
     sending_ns = max(map(spans.sending_ns, sources))
     source_load, sink_load = _load(sources, sending_ns), _load(sinks, sending_ns)
-    if max(source_load, sink_load) >= _BUSY:
+    if max(source_load, sink_load) >= BUSY:
         return f"{(sources if source_load > sink_load else sinks)[0].role}_cpu"
-    results = results_of(sources)
-    threads = [thread for result in results for thread in result.threads]
+    threads = threads_of(sources)
     busy_ns, window_ns, buffer_ns, cwnd_bytes = (
         sum(thread["tcp_limits"].get(key, 0) for thread in threads)
         for key in ("busy_ns", "receive_window_ns", "send_buffer_ns", "cwnd_bytes")
     )
     if not busy_ns:
         return None
-    head, flows = results[0].head, sum(len(thread["flow_bytes"]) for thread in threads)
+    head, flows = results_of(sources)[0].head, sum(len(thread["flow_bytes"]) for thread in threads)
     # The kernel's count misses the time between a burst of ACKs and the sender's waking.
     buffers = 2 * head["options_after"]["send_buffer"]["effective"] * flows
     in_flight = goodput_bps / 8e9 * head["min_rtt_ns"]
@@ -65,7 +60,7 @@ def _limit(sources: list[Endpoint], sinks: list[Endpoint], goodput_bps: float) -
     one_host = all(source.host is sink.host for source in sources for sink in sinks)
     buffer_full = cwnd_bytes > buffers and (one_host or in_flight > _BUFFER_IN_FLIGHT * buffers)
     if not buffer_full and max(window_ns, buffer_ns) < _WAITING * busy_ns:
-        return "congestion_window" if busy_ns >= _BUSY * flows * sending_ns else None
+        return "congestion_window" if busy_ns >= BUSY * flows * sending_ns else None
     # Before a queue that stands, or a reader that spins and may be too slow, a larger buffer need not help.
     # A buffer that is full of what the path itself holds leaves nothing over for a queue that stands.
     queued = not (one_host or buffer_full) and head["srtt_ns"] > _QUEUED * head["min_rtt_ns"] + SHORT_PATH_NS

@@ -67,15 +67,16 @@ def levelled_off(reports: list[Report], rtt_ns: float) -> bool:
 
 def check(group: Group) -> Iterator[Finding]:
     min_rtt_ns = spans.min_rtt_ns(group.agents)
-    for direction, sources in directions.sources(group).items():
-        if delivery := goodput.delivery(group, direction):
-            long_path = min_rtt_ns >= SHORT_PATH_NS
-            if long_path and (sign := _sign_of_slow_start(sources[0], delivery, min_rtt_ns)):
-                yield warmup_too_short(sources[0], sign)
-            elif long_path and delivery.span_ns < _FEWEST_BURSTS * min_rtt_ns:
-                yield _too_short(f"the stream lasted {delivery.span_ns / min_rtt_ns:.1f} round trips")
-            elif delivery.lossy and delivery.slack_ns and delivery.largest_burst > 1 / _FEWEST_BURSTS:
-                yield _too_short(f"{delivery.largest_burst:.0%} of the bytes came at once, after a loss")
+    long_path = min_rtt_ns >= SHORT_PATH_NS
+    for way in directions.ways(group):
+        if not (delivery := goodput.delivery(group, way)):
+            continue
+        if long_path and (sign := _sign_of_slow_start(way.sources[0], delivery, min_rtt_ns)):
+            yield warmup_too_short(way.sources[0], sign)
+        elif long_path and delivery.span_ns < _FEWEST_BURSTS * min_rtt_ns:
+            yield _too_short(f"the stream lasted {delivery.span_ns / min_rtt_ns:.1f} round trips")
+        elif delivery.lossy and delivery.slack_ns and delivery.largest_burst > 1 / _FEWEST_BURSTS:
+            yield _too_short(f"{delivery.largest_burst:.0%} of the bytes came at once, after a loss")
 
 
 def _sign_of_slow_start(source: Endpoint, delivery: goodput.Delivery, min_rtt_ns: int) -> str | None:
