@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,20 +11,14 @@ import pytest
 import socklab
 from lab import SOCKLAB, wait_until
 from lab.taps import Tap, at
-from rdma.guest import parts
+from rdma.guest import GUEST_MARKS, parts
 from rdma.guest.machine import ADDRESSES, NO_RDMA_ADDRESS, Guest
 from rdma.trials import outcome, run, warnings
 from socklab.doctor.rdma import check_rdma
 from socklab.hosts import open_hosts
 from socklab.trial import Placement, conformance, run_trial
 
-pytestmark = [
-    pytest.mark.rdma,
-    pytest.mark.timeout(1500),
-    pytest.mark.skipif(
-        platform.machine() != "x86_64", reason="the guest is x86-64, and runs this machine's programs"
-    ),
-]
+pytestmark = [pytest.mark.rdma, *GUEST_MARKS]
 
 
 @pytest.fixture(scope="module")

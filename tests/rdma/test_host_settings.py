@@ -1,24 +1,18 @@
 """Host settings on fq_codel, fq, mq, bonds, bridges, macvlans and VLANs, in a guest: `make test-rdma`."""
 
 import contextlib
-import platform
 
 import pytest
 
 import socklab
+from rdma.guest import GUEST_MARKS
 from rdma.guest.devices import BOND, BRIDGE, MACVLAN
 from socklab.hosts import open_hosts
 from socklab.hosts.tuning import Refused
 from socklab.runner.host_changes import HostChanges, RoleHost
 from socklab.store import StoredRun
 
-pytestmark = [
-    pytest.mark.rdma,
-    pytest.mark.timeout(1500),
-    pytest.mark.skipif(
-        platform.machine() != "x86_64", reason="the guest is x86-64, and runs this machine's programs"
-    ),
-]
+pytestmark = [pytest.mark.rdma, *GUEST_MARKS]
 
 
 @pytest.fixture(scope="module")

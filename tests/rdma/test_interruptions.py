@@ -3,7 +3,6 @@
 `make test-rdma` stops two. `make test-soak` stops many more.
 """
 
-import platform
 import random
 import signal
 import subprocess
@@ -12,15 +11,10 @@ import time
 import pytest
 
 from lab import wait_until
-from rdma.guest import devices
+from rdma.guest import GUEST_MARKS, devices
 from tuning.witness import Witness
 
-pytestmark = [
-    pytest.mark.timeout(1500),
-    pytest.mark.skipif(
-        platform.machine() != "x86_64", reason="the guest is x86-64, and runs this machine's programs"
-    ),
-]
+pytestmark = GUEST_MARKS
 
 SCENARIO = """
 count = 5

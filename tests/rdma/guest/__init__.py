@@ -9,3 +9,15 @@ Python is fast, and each host of the inventory has a `prefix` that carries its c
 Hosts `a` and `b` have the rxe devices on the two ends of one veth pair. They share a network namespace, as
 rxe needs, and routing rules force their traffic across the pair.
 """
+
+import platform
+
+import pytest
+
+GUEST_MARKS = [
+    pytest.mark.timeout(1500),
+    pytest.mark.skipif(
+        platform.machine() != "x86_64", reason="the guest is x86-64, and runs this machine's programs"
+    ),
+]
+"""For every test that boots it."""
