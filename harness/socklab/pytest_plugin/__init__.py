@@ -88,7 +88,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         or hasattr(getattr(item, "module", None), "socklab")
         for item in session.items
     )
-    name = f"{__name__}.scrubbing"
+    name = f"{__name__}.report_secrets"
     if ("socklab.secrecy" in sys.modules or any(uses)) and not session.config.pluginmanager.has_plugin(name):
         session.config.pluginmanager.register(importlib.import_module(name), name)
 
