@@ -41,12 +41,9 @@ class Histogram:
         filled = [part for part in parts if part.counts.size]
         if not filled:
             return cls.of([])
-        all_buckets = np.concatenate([p.buckets for p in filled])
-        first = all_buckets.min()
-        totals = np.zeros(all_buckets.max() - first + 1, dtype=np.int64)
-        np.add.at(totals, all_buckets - first, np.concatenate([p.counts for p in filled]))
-        (occupied,) = totals.nonzero()
-        buckets, counts = occupied + first, totals[occupied]
+        buckets, places = np.unique(np.concatenate([p.buckets for p in filled]), return_inverse=True)
+        counts = np.zeros_like(buckets)
+        np.add.at(counts, places, np.concatenate([p.counts for p in filled]))
         least, greatest = min(p.min_ns for p in filled), max(p.max_ns for p in filled)
         return cls(buckets, counts, least, greatest, math.fsum(p.sum_ns for p in filled))
 
@@ -75,14 +72,7 @@ class Histogram:
         if self.count * (whole - below) < whole:
             return None
         rank = max(1, -(-below * self.count // whole))
-        bucket = int(self.buckets[self._ranks.searchsorted(rank)])
-        shift = max((bucket >> _SUB_BITS) - 1, 0)
-        middle = ((bucket - (shift << _SUB_BITS)) << shift) + ((1 << shift) - 1) // 2
-        return int(min(max(middle, self.min_ns), self.max_ns))
-
-    @cached_property
-    def _ranks(self) -> Integers:
-        return self.counts.cumsum()
+        return int(self.values_ns()[self.counts.cumsum().searchsorted(rank)])
 
 
 def buckets_of(values_ns: Integers) -> Integers:

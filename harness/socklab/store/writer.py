@@ -8,8 +8,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, Unpack, cast
 
@@ -17,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from socklab import __version__
 from socklab.errors import StoreError
 from socklab.results.manifest import Manifest
 from socklab.results.trial import Columns, Row, Trial, TrialRow
@@ -47,7 +46,7 @@ class RunWriter:
         """Starts a run in a new folder inside `out_dir`, named for its time and its scenario."""
         manifest = {
             "format": files.FORMAT,
-            "socklab": _version(),
+            "socklab": __version__,
             "name": name,
             "started": _now(),
             "cases": [],
@@ -203,12 +202,6 @@ def _writing(folder: Path, remedy: str | None = None) -> Iterator[None]:
     except OSError as error:
         remedy = remedy or f"The finished trials are kept. Fix the cause, then use --resume {folder}."
         raise StoreError(f"{files.cannot_write(folder, error)} {remedy}") from error
-
-
-@cache
-def _version() -> str:
-    """Read from the installed package, because `socklab` itself imports this module."""
-    return version("socklab")
 
 
 def _now() -> str:
