@@ -11,6 +11,7 @@ import pytest
 
 import socklab
 from socklab.scenario.keys import KEYS, OPTIONAL_TABLES, column_of
+from socklab.scenario.stored_keys import setting_unit
 
 PACKAGE = Path(socklab.__file__).parent
 
@@ -41,6 +42,7 @@ sys.meta_path = [finder for finder in sys.meta_path if "editable" not in type(fi
 sys.path.insert(0, sys.argv[1])
 from socklab import InputError, Scenario
 from socklab.runner.permission import actions
+from socklab.store.schema import to_table
 
 def outcome(keys):
     try:
@@ -49,6 +51,7 @@ def outcome(keys):
         return str(problem)
     return [
         {"name": c.name, "id": c.id, "row": c.columns(), "needs": actions([c]), "warnings": c.warnings}
+        | {"types": {each.name: str(each.type) for each in to_table([dict.fromkeys(c.columns())]).schema}}
         for c in cases
     ]
 print(json.dumps({name: outcome(keys) for name, keys in json.loads(sys.argv[2]).items()}))
@@ -107,6 +110,29 @@ def test_a_new_table_gets_its_switch_columns_permissions_and_messages(extended):
     assert "novel" not in extended["plain"][0]["row"]
     assert "novel.pause: cannot act on any case that it is set for: it acts only with a" in extended["idle"]
     assert "move it into [novel]" in extended["misplaced"]
+
+
+def test_a_new_column_has_its_type_even_where_it_is_empty(extended):
+    types = extended["switched"][1]["types"]
+    expected = {"knob": "int64", "novel": "bool", "novel_command": "string", "novel_pause_ns": "double"}
+    assert {name: types[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"),
+    [
+        ("receiver.work", "ns"),
+        ("stall_timeout_ns", "ns"),
+        ("background_rate", "per_s"),
+        ("link.rate", "bps"),
+        ("link_loss", "ratio"),
+        ("rdma_inline", "bytes"),
+        ("threads", "number"),
+        ("vars_size", "number"),
+    ],
+)
+def test_a_setting_is_shown_in_the_unit_of_its_kind(name, unit):
+    assert setting_unit(name) == unit
 
 
 def test_no_two_keys_share_a_column():

@@ -7,7 +7,8 @@ from socklab.analysis.differences import Difference
 from socklab.analysis.explain.explanations import CaseExplanation
 from socklab.report.ratio_text import change_text
 from socklab.report.table import printable, terminal_width, wrap
-from socklab.results.units import setting_unit, show
+from socklab.results.units import show
+from socklab.scenario.stored_keys import setting_unit
 
 ONE_CASE = "This run has no case beside its baseline, so there is nothing to explain. Give a newer run too."
 NO_SHARED_CASE = "The two runs have no case in common, so there is nothing to explain."

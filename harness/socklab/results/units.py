@@ -1,9 +1,7 @@
 """Formats numbers for display, with three significant digits and a unit that suits their size."""
 
 import math
-import re
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, NamedTuple
 
 MISSING = "-"
@@ -26,14 +24,6 @@ _SCALES = {
     "times": [Scale(1, "×")],
 }
 _NO_SCALES = [Scale(1, "")]
-_SETTING_UNITS = {
-    **dict.fromkeys(("size", "response_size", "send_buffer", "recv_buffer"), "bytes"),
-    **dict.fromkeys(("work", "spin_time", "busy_poll", "duration", "warmup", "timeout", "drain"), "ns"),
-    "rate": "per_s",
-    **dict.fromkeys(("link_speed", "link_rate"), "bps"),
-    **dict.fromkeys(("link_rtt", "link_jitter", "link_queue", "command_timeout"), "ns"),
-    "link_loss": "ratio",
-}
 
 
 def known(value: Any) -> bool:
@@ -61,12 +51,6 @@ def digits(value: float) -> str:
     """Three significant digits, or the whole integer part. It uses no exponent and never rounds to zero."""
     if value == 0:
         return "0"
-    size = abs(value)
-    # Away from the sizes that round up to the next power of ten, the number of decimals is plain.
-    if 1 <= size < 9.99:
-        return f"{value:.2f}"
-    if 10 <= size < 99.9:
-        return f"{value:.1f}"
     decimals = max(0, 2 - math.floor(math.log10(abs(float(f"{value:.3g}")))))
     return f"{value:,.{decimals}f}"
 
@@ -87,10 +71,3 @@ def show(value: float | None, unit: str, scale: Scale | None = None, trim: bool 
 def show_mean(value: float | None, unit: str) -> str:
     """As `show`, for a figure of several trials. A mean of counts has decimals: 0.3 lost is not 0."""
     return show(value, "number", trim=True) if unit == "count" else show(value, unit)
-
-
-@cache
-def setting_unit(key: str) -> str:
-    """The unit of a numeric setting, given as `work`, `receiver.work` or `work_ns`."""
-    stem = re.sub(r"^(background_)?((sender|receiver|backend)_)?|_(ns|bps)$", "", key.replace(".", "_"))
-    return _SETTING_UNITS.get(stem, "number")

@@ -149,11 +149,11 @@ class Scenario(CaseTable):
     )
     case: list[dict[str, Any]] | None = setting(
         "Cases that are crossed with the sweep. Each has settings, a `label` and a `reference`",
-        kinds.Kind("`[[case]]` tables", _rows(MAX_CASES)),
+        kinds.Kind("`[[case]]` tables", _rows(MAX_CASES), takes_list=True),
     )
     exclude: list[dict[str, Any]] | None = setting(
         "Drops each case that has all the settings, or the label, of one entry",
-        kinds.Kind("a list of tables", _rows(MAX_RULES)),
+        kinds.Kind("a list of tables", _rows(MAX_RULES), takes_list=True),
     )
     baseline: str | dict[str, Any] | None = setting(
         "What the other cases are compared with. The first case by default",
@@ -179,7 +179,8 @@ class Scenario(CaseTable):
         "The table to print. By default the workload's", kinds.Kind("a name", _one_of(TABLES))
     )
     plots: list[str] | None = setting(
-        "The plots that `run` draws. By default the workload's", kinds.Kind("a list of kinds", _plots)
+        "The plots that `run` draws. By default the workload's",
+        kinds.Kind("a list of kinds", _plots, takes_list=True),
     )
     search: Search | None = None
 

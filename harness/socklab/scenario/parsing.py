@@ -18,13 +18,6 @@ from socklab.settings.quantities import shown
 Canonical = bool | int | float | str | list[int] | list[int | str]
 """A setting's value in the one spelling that a scenario keeps."""
 
-_TAKE_LISTS = {
-    "case",
-    "exclude",
-    "plots",
-    *(key.name for key in KEYS.values() if key.setting.kind.takes_list),
-}
-
 
 def _field_for(declaration: Setting) -> Any:
     """A model's field. It holds None unless it is given, because defaults are applied later."""
@@ -134,7 +127,7 @@ class Table(BaseModel):
         field = cls.model_fields[key]
         for found in field.metadata:
             if isinstance(found, Setting):
-                return _read_setting(key, found.kind, value)
+                return _read_setting(found.kind, value)
         inner = typing.get_args(field.annotation)[0]
         return inner._read_table(as_table(value))
 
@@ -155,11 +148,11 @@ class Table(BaseModel):
         return f"unknown key; {remedy}"
 
 
-def _read_setting(key: str, kind: Kind, value: Any) -> Any:
+def _read_setting(kind: Kind, value: Any) -> Any:
     try:
         return kind.parse(value)
     except ValueError:
-        if isinstance(value, list) and key not in _TAKE_LISTS:
+        if isinstance(value, list) and not kind.takes_list:
             raise ValueError("takes one value; to try several, list them under [sweep]") from None
         raise
 

@@ -20,6 +20,10 @@ from socklab.scenario.keys import (
 from socklab.scenario.parsing import flatten
 from socklab.scenario.section import OptionalTable
 
+KINDS_BY_COLUMN = {
+    column_of(path): key.setting.kind for path, key in KEYS.items() if not key.setting.kind.named
+}
+
 
 def setting_columns(case: CaseSettings) -> dict[str, Any]:
     """Every row has the shared keys of the agents. A section of which nothing is given has no columns."""
@@ -66,6 +70,14 @@ def _of_table(case: CaseSettings, table: OptionalTable[Any]) -> dict[str, Any]:
             # A column with a unit in its name holds a number, and any other what was written.
             columns[column_of(path)] = key.setting.resolve(value) if key.setting.kind.suffix else value
     return columns
+
+
+def setting_unit(name: str) -> str:
+    """The unit in which to show a numeric setting, given as `work`, `receiver.work` or `work_ns`."""
+    for column, kind in KINDS_BY_COLUMN.items():
+        if name.replace(".", "_") in (column, column.removesuffix(kind.suffix)):
+            return "number" if kind.unit in ("count", "flag", "text") else kind.unit
+    return "number"
 
 
 def keys_by_column(scenarios: Iterable[Mapping[str, Any]]) -> dict[str, str]:

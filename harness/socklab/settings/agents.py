@@ -15,8 +15,6 @@ from socklab.settings.kinds import TRUTH
 from socklab.settings.needs import LOADS, MULTICASTS, NOTHING
 from socklab.settings.scopes import IP, SOCKETS, Scope, engine_is, over, role, wait_is
 
-ROLES = ("sender", "receiver", "backend")
-
 _MESSAGE = kinds.size("16 B", "16 MiB")
 _BUFFER = kinds.size("1 B", "1 GiB")
 _RSOCKET = over("rsocket")

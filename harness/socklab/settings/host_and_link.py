@@ -266,7 +266,7 @@ class LinkSettings:
     )
     queue_ns: int | None = setting(
         "The queue in front of `rate`. By default it holds one round trip, and at least 20 ms",
-        Kind("a time up to 60s, or a size", _queue, suffix="_ns", spell=_spell_queue),
+        Kind("a time up to 60s, or a size", _queue, unit="ns", spell=_spell_queue),
         scope=Scope("with `rate`", lambda view: bool(view["rate"])),
         needs=NOTHING,
     )

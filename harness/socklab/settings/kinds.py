@@ -8,9 +8,10 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from socklab.errors import near_miss
+from socklab.results.metrics import Unit
 from socklab.settings import quantities
 from socklab.settings.quantities import shown
 
@@ -34,8 +35,8 @@ class Kind:
     accepts: str
     parse: Callable[[Any], Any]
     resolve: Callable[[Any], Any] = lambda value: value
-    suffix: str = ""
-    """The unit at the end of the names of its field and its column."""
+    unit: Unit | Literal["flag", "text"] = "text"
+    """That of the resolved value. The type of its column, and how reports show it, follow from this."""
     spell: Callable[[Any], str] = spell_plainly
     """A canonical value as the name of a case has it."""
     unset: Callable[[], Any] = lambda: None
@@ -43,6 +44,11 @@ class Kind:
     takes_list: bool = False
     named: bool = False
     """Whether it is a table of names of the user's choice, each of which can be set and swept by itself."""
+
+    @property
+    def suffix(self) -> str:
+        """The end of the names of its field and its column, as for a metric."""
+        return f"_{self.unit}" if self.unit in ("ns", "bps") else ""
 
 
 def word(text: object) -> str:
@@ -90,7 +96,7 @@ def count(low: int, high: int, *, auto: bool = False, power_of_two: bool = False
         _within(-1 if power_of_two and number.bit_count() != 1 else number, low, high, value, limits)
         return number
 
-    return Kind(limits, parse)
+    return Kind(limits, parse, unit="count")
 
 
 def size(low: str, high: str) -> Kind:
@@ -101,7 +107,7 @@ def size(low: str, high: str) -> Kind:
         _within(number, *bounds, value, f"{low} to {high}")
         return number
 
-    return Kind(f"{low} to {high}", parse)
+    return Kind(f"{low} to {high}", parse, unit="bytes")
 
 
 def time(low: str, high: str, *, bare_seconds: bool = False) -> Kind:
@@ -112,7 +118,7 @@ def time(low: str, high: str, *, bare_seconds: bool = False) -> Kind:
         _within(nanoseconds, *bounds, value, f"{low} to {high}")
         return quantities.format_time(nanoseconds)
 
-    return Kind(f"{low} to {high}", parse, lru_cache(quantities.parse_time), "_ns")
+    return Kind(f"{low} to {high}", parse, lru_cache(quantities.parse_time), "ns")
 
 
 def share(low: str, high: str) -> Kind:
@@ -123,7 +129,7 @@ def share(low: str, high: str) -> Kind:
         )
         return fraction
 
-    return Kind(f"{low} to {high}", parse, spell=quantities.format_share)
+    return Kind(f"{low} to {high}", parse, unit="ratio", spell=quantities.format_share)
 
 
 def text(longest: int, *, may_be_empty: bool = False) -> Kind:
@@ -209,9 +215,9 @@ def _group(value: object) -> bool | str:
     raise ValueError(f'{shown(value)} is not a multicast group; write true or one such as "{DEFAULT_GROUP}"')
 
 
-TRUTH = Kind("`true`, `false`", quantities.parse_truth)
-RATE = Kind("messages a second, or a bit rate of payload", _rate)
-BIT_RATE = Kind("a bit rate", _bit_rate, lambda value: quantities.parse_rate(value).per_second, "_bps")
+TRUTH = Kind("`true`, `false`", quantities.parse_truth, unit="flag")
+RATE = Kind("messages a second, or a bit rate of payload", _rate, unit="per_s")
+BIT_RATE = Kind("a bit rate", _bit_rate, lambda value: quantities.parse_rate(value).per_second, "bps")
 CPUS = Kind('`auto`, `none`, or CPU ids: `[0, 2]`, `"0-3"`', _cpus, takes_list=True)
 ZEROCOPY = Kind("`false`, `true`, `sendfile`", _zerocopy, lambda v: {False: "off", True: "on"}.get(v, v))
 SLICE = Kind(f"`auto`, `false`, or {_SLICE_TIME.accepts}", _slice, lambda value: value or "off")

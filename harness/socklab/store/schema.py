@@ -1,9 +1,9 @@
 """Converts rows to Arrow tables and back, with types that do not depend on the values in one run.
 
 A column's type follows from its name, so that one query can span the runs of many years. A metric's type is
-in its row of `metrics`, and the other types are declared here. A released type must never change. A value
-that its column cannot hold (`threads = "auto"`, a list of CPUs) is kept in the JSON column `exact`, so that
-every row reads back as it was written.
+in its row of `metrics`, a setting's follows from its kind, and the other types are declared here. A released
+type must never change. A value that its column cannot hold (`threads = "auto"`, a list of CPUs) is kept in
+the JSON column `exact`, so that every row reads back as it was written.
 """
 
 import json
@@ -51,24 +51,21 @@ _JSON = _ColumnType(pa.string(), lambda v: True)
 _WARNINGS = _list_of(tuple(TrialWarning.__annotations__))
 _FINDINGS = _list_of(STORED_FIELDS)
 
-#: The columns that are not metrics: keys, settings, and those of the tables of roles and threads.
+#: The columns of a trial, and of the tables of roles and threads, that are neither metrics nor settings.
 _NAMES = {
-    _INTEGER: """trial repetition index thread cpu numa_node size response_size count flows depth batch
-        workers calls port tos send_buffer recv_buffer ring_buffers wake_threshold max_samples
-        rdma_send_queue rdma_recv_queue rdma_inline messages bytes dequeues path_mtu mtu""",
-    _NUMBER: "rate share link_loss",
-    _FLAG: """fast_path nodelay gso gro registered_buffers sqpoll timestamps verify skip_copy reuseport
-        multishot cork local link server proxy""",
-    _TEXT: """run scenario case case_id started status reason workload transport engine wait arrivals family
-        direction zerocopy congestion multicast preload rdma_library cpus path background host launcher role
-        kind label stamp_source limited_by interface slice qdisc setup teardown tool
-        protocol request body command address on_connect""",
+    _INTEGER: "trial repetition index thread cpu numa_node messages bytes dequeues path_mtu calls",
+    _NUMBER: "share repetitions",  # format 1 stores that setting as a double
+    _FLAG: "local",
+    _TEXT: """run scenario case case_id started status reason path background host launcher role kind label
+        stamp_source limited_by interface""",
     _JSON: """options features evidence baseline_figures host_settings commands own_counters shared_counters
         replies expect""",
     _WARNINGS: "warnings",
     _FINDINGS: "findings",
 }
 _DECLARED = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+_OF_UNIT = {"count": _INTEGER, "bytes": _INTEGER, "flag": _FLAG, "text": _TEXT}
+_PREFIXES = (*ROLES, "background", "server", "proxy")
 _NUMBER_SUFFIXES = ("_ns", "_per_s", "_bps", "_percent", "_ratio", "_share")
 _USERS_NAME = re.compile(rf"(({'|'.join(ROLES)})_)?(sysctl|vars|env|offload)_|server_headers_")
 """The type of such a column follows from its values."""
@@ -113,9 +110,20 @@ def _declared(name: str) -> _ColumnType | None:
     if name.endswith(_NUMBER_SUFFIXES) and not _USERS_NAME.match(name):
         return _NUMBER
     prefix, _, rest = name.partition("_")
-    if name not in _DECLARED and prefix in (*ROLES, "background", "server", "proxy"):
+    if name not in _DECLARED and prefix in _PREFIXES:
         return _declared(rest)
     return _DECLARED.get(name)
+
+
+@cache
+def _of_setting(name: str) -> _ColumnType | None:
+    """Only writing needs it, so reading a finished run does not pay for the import."""
+    from socklab.scenario.stored_keys import KINDS_BY_COLUMN
+
+    # A column such as `receiver_size` is no key, and has the type of `size`.
+    bare = re.sub(f"^(({'|'.join(_PREFIXES)})_)+", "", name)
+    kind = KINDS_BY_COLUMN.get(name) or KINDS_BY_COLUMN.get(bare)
+    return kind and _OF_UNIT.get(kind.unit, _NUMBER)
 
 
 def _inferred(values: Iterable[Any]) -> _ColumnType | None:
@@ -142,7 +150,7 @@ def to_table(rows: Sequence[Row], always: Sequence[str] = KEY_COLUMNS) -> pa.Tab
     arrays = {}
     for name in names:
         values = [row.get(name) for row in rows]
-        kind = _declared(name) or _inferred(values)
+        kind = _declared(name) or _of_setting(name) or _inferred(values)
         if kind is None:
             continue
         for kept, value in zip(exact, values, strict=True):

@@ -23,7 +23,8 @@ from socklab.report.plots.canvas import (
     style,
 )
 from socklab.results.metrics import METRICS, Metric, metric
-from socklab.results.units import known, scale_for, setting_unit, show
+from socklab.results.units import known, scale_for, show
+from socklab.scenario.stored_keys import setting_unit
 from socklab.workloads import headline_metrics
 
 Lines = Sequence[tuple[str, list[CaseSummary]]]
