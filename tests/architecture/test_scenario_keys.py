@@ -32,6 +32,7 @@ class Novel:
     pause_ns: int = setting("A time", kinds.time("0s", "1s"), "1ms", STARTED, needs=NOTHING)
     careful: bool = setting("A flag that is on", kinds.TRUTH, True, needs=NOTHING)
     note: str = setting("It leaves the id alone", kinds.text(9), shapes=False, needs=NOTHING)
+    steps: list = setting("Tables", kinds.Kind("a list of tables", list, takes_list=True), needs=NOTHING)
 
 NOVEL = OptionalTable("novel", Novel)
 """
@@ -85,6 +86,7 @@ def extended(tmp_path_factory):
             "sweep.novel": [False, True],
         },
         "careful": {"sweep": {"novel.careful": [True, False], "novel.note": ["a", "b"]}},
+        "steps": {"sweep": {"novel.steps": [[{"weight": 1}], [{"weight": 2}]]}},
         "idle": {"novel.pause": "2ms"},
         "misplaced": {"careful": True},
     }
@@ -110,6 +112,12 @@ def test_a_new_table_gets_its_switch_columns_permissions_and_messages(extended):
     assert "novel" not in extended["plain"][0]["row"]
     assert "novel.pause: cannot act on any case that it is set for: it acts only with a" in extended["idle"]
     assert "move it into [novel]" in extended["misplaced"]
+
+
+def test_a_new_kind_of_value_needs_only_its_parser(extended):
+    one, other = extended["steps"]
+    assert (one["row"]["novel_steps"], other["row"]["novel_steps"]) == ([{"weight": 1}], [{"weight": 2}])
+    assert one["id"] != other["id"]
 
 
 def test_a_new_column_has_its_type_even_where_it_is_empty(extended):

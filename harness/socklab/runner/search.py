@@ -144,6 +144,7 @@ class Bisection:
     def _next_rate(self) -> float | None:
         for low, high in [] if self._abandoned else self._gaps():
             if high > low * self._step:
+                # Three digits move a rate by up to 0.5%, which could take it out of a narrower gap.
                 digits = 3 if self._step >= 1.03 else 5
                 return float(f"{math.sqrt(low * high):.{digits}g}")
             if untried := [end for end in (low, high) if end not in self._failures]:

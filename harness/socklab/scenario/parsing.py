@@ -10,13 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from socklab.errors import BadKeyError
 from socklab.scenario.keys import KEYS, NAMED_TABLES, SWITCHED_TABLES
 from socklab.settings.declaration import Setting
-from socklab.settings.host_and_link import Value, canonical_name
+from socklab.settings.host_and_link import canonical_name
 from socklab.settings.kinds import Kind, nearest, word
 from socklab.settings.needs import NOTHING
 from socklab.settings.quantities import shown
-
-Canonical = bool | int | float | str | list[int] | list[int | str]
-"""A setting's value in the one spelling that a scenario keeps."""
 
 
 def _field_for(declaration: Setting) -> Any:
@@ -165,8 +162,7 @@ def _model(owner: str) -> Any:
     """The model of the keys and the tables that may stand in `owner`."""
     fields: dict[str, Any] = {}
     for key in (key for key in KEYS.values() if key.owner == owner):
-        values = dict[str, Value] if key.setting.kind.named else Canonical
-        fields[key.name or "enabled"] = (values | None, _field_for(key.setting))
+        fields[key.name or "enabled"] = (Any, _field_for(key.setting))  # its kind checks the value
     for inner in dict.fromkeys(key.owner for key in KEYS.values() if key.owner):
         outer, _, name = inner.rpartition(".")
         if outer == owner:

@@ -123,7 +123,7 @@ def _of_setting(name: str) -> _ColumnType | None:
     # A column such as `receiver_size` is no key, and has the type of `size`.
     bare = re.sub(f"^(({'|'.join(_PREFIXES)})_)+", "", name)
     kind = KINDS_BY_COLUMN.get(name) or KINDS_BY_COLUMN.get(bare)
-    return kind and _OF_UNIT.get(kind.unit, _NUMBER)
+    return _OF_UNIT.get(kind.unit, _NUMBER) if kind else None
 
 
 def _inferred(values: Iterable[Any]) -> _ColumnType | None:
