@@ -4,6 +4,10 @@
 // Bytes travel through copies. A receive's buffer is filled with a pattern from its post until its result
 // is dequeued, and a send's whole registration is compared at those two moments: a write in between shows,
 // and a read finds no message.
+//
+// When the peer closes its direction of a stream, Wine ends every call that waits on the socket as a success:
+// a send with bytes left over, and a receive behind another with none. Windows lets them run on. So Wine is
+// given one call at a time in each direction of a stream, and a send that it cut is resumed.
 #include <algorithm>
 #include <cstring>
 #include <deque>
@@ -48,10 +52,12 @@ struct Direction {
   ULONG room;
   Completions* completions;
   std::vector<Request*> deferred;
+  std::deque<Request*> in_turn;  // of a stream; Wine has only the first
 };
 
 struct Requests {
   SOCKET socket;
+  bool stream;
   void* context;
   Direction receives, sends;
   doubles::Sharing sharing;
@@ -98,6 +104,50 @@ void complete_late(Request* request) {
   complete(*request);
 }
 
+// Gives Wine what is left of the request. False if that failed at once, so that no packet follows.
+bool execute(Request& request) {
+  const SOCKET socket = request.queue->socket;
+  const std::size_t offset = request.sends ? request.data.data() - request.registration->memory.data() : 0;
+  WSABUF buffer{static_cast<ULONG>(request.data.size() - request.transferred),
+                request.copy.data() + offset + request.transferred};
+  auto* address = request.remote.empty() ? nullptr : reinterpret_cast<sockaddr*>(&request.address);
+  DWORD flags = 0;
+  request.overlapped = {};
+  const int result =
+      request.sends
+          ? WSASendTo(socket, &buffer, 1, nullptr, 0, address,
+                      address != nullptr ? request.address_length : 0, &request.overlapped, nullptr)
+          : WSARecvFrom(socket, &buffer, 1, nullptr, &flags, address,
+                        address != nullptr ? &request.address_length : nullptr, &request.overlapped, nullptr);
+  const int error = result == 0 ? 0 : WSAGetLastError();
+  if (error == 0 || error == WSA_IO_PENDING || (error == WSAEMSGSIZE && !request.sends)) return true;
+  request.status = error;
+  return false;
+}
+
+// Completes a request, and starts the next of its stream. An error ends all those that wait behind it.
+void finish(Request& request) {
+  std::deque<Request*>& in_turn = request.direction().in_turn;
+  const LONG status = request.status;
+  if (request.sends && doubles::enabled("slow-sends")) {
+    std::thread(complete_late, &request).detach();
+  } else {
+    complete(request);
+  }
+  if (in_turn.empty()) return;
+  in_turn.pop_front();
+  if (in_turn.empty()) return;
+  Request& next = *in_turn.front();
+  next.status = status;
+  if (status != 0 || !execute(next)) finish(next);
+}
+
+void commit(Request& request) {
+  std::deque<Request*>& in_turn = request.direction().in_turn;
+  if (request.queue->stream) in_turn.push_back(&request);
+  if (in_turn.size() <= 1 && !execute(request)) finish(request);
+}
+
 [[noreturn]] void pump(HANDLE port) {
   while (true) {
     DWORD transferred = 0;
@@ -107,16 +157,13 @@ void complete_late(Request* request) {
     const bool fine = real_GetQueuedCompletionStatus(port, &transferred, &key, &overlapped, INFINITE) != 0;
     const std::scoped_lock lock(mutex);
     Request& request = *reinterpret_cast<Request*>(overlapped);
-    request.transferred = transferred;
+    request.transferred += transferred;
     if (!fine &&
         WSAGetOverlappedResult(request.queue->socket, overlapped, &transferred, FALSE, &flags) == 0) {
       request.status = WSAGetLastError();
     }
-    if (request.sends && doubles::enabled("slow-sends")) {
-      std::thread(complete_late, &request).detach();
-    } else {
-      complete(request);
-    }
+    const bool cut = fine && request.sends && request.transferred < request.data.size();
+    if (!cut || !execute(request)) finish(request);
   }
 }
 
@@ -126,22 +173,11 @@ HANDLE start_pump() {
   return port;
 }
 
-void execute(Request& request) {
-  const SOCKET socket = request.queue->socket;
-  const std::size_t offset = request.sends ? request.data.data() - request.registration->memory.data() : 0;
-  WSABUF buffer{static_cast<ULONG>(request.data.size()), request.copy.data() + offset};
-  auto* address = request.remote.empty() ? nullptr : reinterpret_cast<sockaddr*>(&request.address);
-  DWORD flags = 0;
-  const int result =
-      request.sends
-          ? WSASendTo(socket, &buffer, 1, nullptr, 0, address,
-                      address != nullptr ? request.address_length : 0, &request.overlapped, nullptr)
-          : WSARecvFrom(socket, &buffer, 1, nullptr, &flags, address,
-                        address != nullptr ? &request.address_length : nullptr, &request.overlapped, nullptr);
-  const int error = result == 0 ? 0 : WSAGetLastError();
-  if (error == 0 || error == WSA_IO_PENDING || (error == WSAEMSGSIZE && !request.sends)) return;
-  request.status = error;
-  complete(request);
+bool is_stream(SOCKET socket) {
+  int type = 0;
+  int length = sizeof type;
+  getsockopt(socket, SOL_SOCKET, SO_TYPE, reinterpret_cast<char*>(&type), &length);
+  return type == SOCK_STREAM;
 }
 
 std::span<char> resolve(const rio::Slice& slice) {
@@ -218,7 +254,7 @@ BOOL post_ex(rio::RequestQueue handle, rio::Slice* data, ULONG count, rio::Slice
   deferring[&direction] = GetCurrentThreadId();
   if ((flags & rio::kDefer) != 0) return TRUE;
   deferring.erase(&direction);
-  for (Request* committed : std::exchange(direction.deferred, {})) execute(*committed);
+  for (Request* committed : std::exchange(direction.deferred, {})) commit(*committed);
   return TRUE;
 }
 
@@ -253,8 +289,8 @@ rio::RequestQueue create_request_queue(SOCKET socket, ULONG receives, ULONG buff
     queue->free_places -= places;
     return Direction{places, queue};
   };
-  return &request_queues.emplace_back(
-      Requests{socket, context, reserve(for_receives, receives), reserve(for_sends, sends)});
+  return &request_queues.emplace_back(Requests{socket, is_stream(socket), context,
+                                               reserve(for_receives, receives), reserve(for_sends, sends)});
 }
 
 ULONG dequeue_completion(rio::CompletionQueue handle, rio::Result* into, ULONG most) {

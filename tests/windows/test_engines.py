@@ -137,6 +137,16 @@ def test_a_stream_in_both_directions_ends_after_its_last_send(trial):
     assert_all_arrived(trial("double-slow-sends", "linux", sender={"engine": "rio"}, **shape), 40)
 
 
+@pytest.mark.parametrize("slow", ["sender", "receiver"])
+def test_a_stream_goes_on_after_its_other_direction_has_ended(trial, slow):
+    """Small buffers hold one direction back, so that its calls still wait when the other one is closed."""
+    roles = {"sender": {"engine": "rio"}, "receiver": {}}
+    for role, settings in roles.items():
+        settings["send_buffer" if role == slow else "recv_buffer"] = 8192
+    shape = {"workload": "stream", "direction": "both", "size": 1 << 19, "depth": 4, "count": 4, "warmup": 0}
+    assert_all_arrived(trial("double", "linux", **roles, **shape), 8)
+
+
 def test_a_request_does_not_wait_for_the_send_before_it(trial):
     shape = {"workload": "rpc", "depth": 2, "count": 20, "warmup": 0}
     result = trial("double-slow-sends", "linux", sender={"engine": "rio"}, **shape)
