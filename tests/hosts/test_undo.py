@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 from lab import tool, wait_until
 from socklab.errors import HostError
 from socklab.hosts import open_hosts, undo
+from socklab.hosts.access.ssh import paramiko_ssh
 from socklab.hosts.agent.channel import next_frame
 
 SLEEP = shutil.which("sleep")
@@ -264,3 +266,43 @@ def test_nothing_is_changed_if_its_undo_cannot_be_recorded(site, monkeypatch):
             host.run(f"echo changed >>{site.log}", undo="true", timeout_s=60)
     assert site.undone() == ["1"]
     assert a.run("ls", "/run/lock") == "filler\n"
+
+
+def transport_of(host):
+    (login,) = host.access.connection._logins
+    return login.transport
+
+
+def test_ctrl_c_while_paramiko_holds_its_lock_for_sending_does_not_hold_up_the_undoing(site):
+    site.add()
+    with site.connect() as host:
+        site.record(host, 1)
+        transport = transport_of(host)
+
+        def interrupt():  # paramiko calls this after it takes the lock, and before the `try` that frees it
+            del transport.clear_to_send.is_set
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return True
+
+        with pytest.raises(KeyboardInterrupt):
+            transport.clear_to_send.is_set = interrupt
+            host.run(":", timeout_s=60)
+        free = transport.clear_to_send_lock.acquire(timeout=30)
+        transport.clear_to_send_lock.release()
+        assert free
+        host.undoing.finish()
+        assert site.undone() == ["1"]
+
+
+def test_a_connection_on_which_paramiko_is_stuck_is_dropped_and_the_host_undoes_by_itself(site, monkeypatch):
+    site.add()
+    with site.connect() as host:
+        site.record(host, 1)
+        monkeypatch.setattr(paramiko_ssh, "ANSWER_TIMEOUT_S", 0.05)
+        with transport_of(host).clear_to_send_lock:
+            with pytest.raises(HostError, match="the SSH connection is lost"):
+                host.run(":", timeout_s=60)
+            with pytest.raises(HostError, match="the SSH connection is lost"):
+                host.undoing.finish()
+            wait_until(lambda: not site.lists())
+    assert site.undone() == ["1"]

@@ -212,7 +212,8 @@ class RunningCommand:
         """Returns once the host has killed it, unless the host does not answer within `wait_s`."""
         try:
             self._process.end_input()
-            self.wait(wait_s)
+            if wait_s:  # a Ctrl-C during an earlier wait may have left the event's lock taken
+                self.wait(wait_s)
         finally:
             self._process.kill()
             threading.Thread(target=self._release, name="socklab-run", daemon=True).start()

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 
 import paramiko
 from paramiko.ssh_exception import IncompatiblePeer
@@ -21,6 +22,7 @@ from socklab.hosts.access.ssh.askpass import NOBODY
 from socklab.hosts.access.ssh.config import ANSWER_TIMEOUT_S, SshConfig
 from socklab.hosts.access.ssh.failures import UNATTENDED, explain_proxy, not_forwarded
 from socklab.hosts.access.ssh.known_hosts import KnownHost
+from socklab.hosts.access.ssh.paramiko_calls import T, call_apart
 from socklab.hosts.access.ssh.private_keys import Keys
 from socklab.hosts.access.ssh.prompts import PROMPT_TIMEOUT_S, Prompts, private_folder, who_answers
 from socklab.hosts.access.step_log import step
@@ -71,7 +73,7 @@ class Login:
             self.transport.set_log_channel(_PARAMIKO_LOG)
             try:
                 self._handshake(config, known, prompts)
-                with self.deadline(60):
+                with deadline(60, self.close):
                     self._authenticate(config, keys)
             except BaseException:
                 self.close()
@@ -127,7 +129,7 @@ class Login:
         self.transport.banner_timeout = self.transport.handshake_timeout = 2 * timeout_s
         began = time.monotonic()
         try:
-            with self.deadline(timeout_s):
+            with deadline(timeout_s, self.close):
                 self.transport.start_client()
                 key = self.transport.get_remote_server_key()
         except SSH_ERRORS as error:
@@ -184,20 +186,29 @@ class Login:
             raise WantsPassword(f'{message}, then remove client = "paramiko" from the inventory')
         raise LoginRefused(message)
 
-    def deadline(self, seconds: float) -> contextlib.AbstractContextManager[threading.Event]:
-        """Drops the connection if the block lasts longer. Several of paramiko's calls have no timeout."""
-        return deadline(seconds, self.close)
+    def call(self, call: Callable[[], T], within_s: float) -> T:
+        """Drops the connection if the call lasts longer. Several of paramiko's calls have no timeout."""
+        try:
+            return call_apart(call, within_s)
+        except TimeoutError:
+            self.close()
+            raise
 
     def answers(self, within_s: float) -> bool:
         """Makes a round trip to sshd, and drops the connection if that fails."""
-        with contextlib.suppress(*SSH_ERRORS), self.deadline(within_s), self._asking:
-            self.transport.global_request("keepalive@openssh.com", wait=True)
+        with contextlib.suppress(*SSH_ERRORS):
+            self.call(self._ask_for_an_answer, within_s)
         return self.transport.is_active()
+
+    def _ask_for_an_answer(self) -> None:
+        with self._asking:
+            self.transport.global_request("keepalive@openssh.com", wait=True)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # wakes every thread that is blocked on it
-        self.transport.close()
+        with contextlib.suppress(TimeoutError):
+            call_apart(self.transport.close, ANSWER_TIMEOUT_S)
         self._socket.close()
         if self._tunnel:
             self._tunnel.close()

@@ -14,6 +14,7 @@ from socklab.hosts.access.process import READ_SIZE, Process, Tail
 from socklab.hosts.access.shell import LoginRefused, no_more_sessions
 from socklab.hosts.access.ssh.config import ANSWER_TIMEOUT_S, SshConfig
 from socklab.hosts.access.ssh.known_hosts import KnownHost
+from socklab.hosts.access.ssh.paramiko_calls import call_apart
 from socklab.hosts.access.ssh.paramiko_login import SSH_ERRORS, Login
 from socklab.hosts.access.ssh.private_keys import Keys
 
@@ -53,8 +54,8 @@ class ParamikoConnection:
         try:
             with self._opening:
                 login, channel = self._open_channel()
-            with login.deadline(4 * ANSWER_TIMEOUT_S):
-                (channel.invoke_subsystem if subsystem else channel.exec_command)(command)
+            start = channel.invoke_subsystem if subsystem else channel.exec_command
+            login.call(lambda: start(command), 4 * ANSWER_TIMEOUT_S)
         except SSH_ERRORS as error:
             what = f"the {command} subsystem" if subsystem else "commands"
             raise HostError(f"the SSH connection is lost or refuses {what} ({error})") from None
@@ -63,8 +64,7 @@ class ParamikoConnection:
     def _open_channel(self) -> tuple[Login, paramiko.Channel]:
         for login in self._logins:
             try:
-                with login.deadline(4 * ANSWER_TIMEOUT_S):
-                    return login, login.transport.open_session()
+                return login, login.call(login.transport.open_session, 4 * ANSWER_TIMEOUT_S)
             except paramiko.ChannelException:  # sshd allows MaxSessions channels, ten by default
                 continue
         try:
@@ -75,8 +75,7 @@ class ParamikoConnection:
         self._logins.append(login)
         if self._closed.is_set():
             login.close()
-        with login.deadline(4 * ANSWER_TIMEOUT_S):
-            return login, login.transport.open_session()
+        return login, login.call(login.transport.open_session, 4 * ANSWER_TIMEOUT_S)
 
     def alive(self) -> bool:
         return all(login.answers(ANSWER_TIMEOUT_S) for login in list(self._logins))
@@ -94,20 +93,23 @@ class _Channel:
 
     def read(self) -> bytes:
         try:
-            return self._channel.recv(READ_SIZE)
+            return call_apart(lambda: self._channel.recv(READ_SIZE))
         except SSH_ERRORS:  # from the window update that a read sends
             return b""
 
     def write(self, data: bytes) -> None:
-        try:
+        def send() -> None:
             for start in range(0, len(data), _PIECE):
                 self._channel.sendall(data[start : start + _PIECE])
+
+        try:
+            call_apart(send)
         except SSH_ERRORS as error:
             raise BrokenPipeError(str(error)) from None
 
     def end_input(self) -> None:
         with contextlib.suppress(*SSH_ERRORS):
-            self._channel.shutdown_write()
+            call_apart(self._channel.shutdown_write, ANSWER_TIMEOUT_S)
 
     def wait(self) -> int | None:
         self._channel.status_event.wait(2)
@@ -117,4 +119,4 @@ class _Channel:
 
     def kill(self) -> None:
         with contextlib.suppress(*SSH_ERRORS):
-            self._channel.close()
+            call_apart(self._channel.close, ANSWER_TIMEOUT_S)
