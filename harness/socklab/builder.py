@@ -10,6 +10,7 @@ from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import Host
 from socklab.hosts.link import DirectionReport
 from socklab.measurement.endpoints import Group
+from socklab.measurement.traffic_row import typed
 from socklab.results.findings import STORED_FIELDS, Finding
 from socklab.results.trial import Row, Status, Trial
 from socklab.settings.host_and_link import LinkSettings
@@ -46,7 +47,7 @@ class ResultBuilder:
         if not any(each.severity == "unsupported" for each in self._findings):
             self._findings += checks.of_traffic(groups, [each.row for each in figures], self._findings)
         row = figures[0].row
-        row |= workload_of(measured).diagnosis(measured, row, self._findings if complete else None)
+        row |= workload_of(measured).diagnosis(measured, typed(row), self._findings if complete else None)
         self._figures = rows.with_background(*figures)
 
     def add_figures(self, figures: Trial) -> None:

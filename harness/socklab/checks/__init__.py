@@ -15,6 +15,7 @@ from typing import Any
 from socklab.checks.subjects import GroupTraffic, Result, has_failed
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Group
+from socklab.measurement.traffic_row import typed
 from socklab.results.findings import Finding
 from socklab.results.trial import Row
 
@@ -44,7 +45,7 @@ def of_traffic(groups: Sequence[Group[Host]], rows: list[Row], earlier: list[Fin
     found: list[Finding] = []
     for check in _each("check_traffic"):
         for group, row in zip(groups, rows, strict=True):
-            traffic = GroupTraffic(group, row, groups, not has_failed(earlier), [*earlier, *found])
+            traffic = GroupTraffic(group, typed(row), groups, not has_failed(earlier), [*earlier, *found])
             found += check(traffic) if traffic.is_measured else map(_of_background, check(traffic))
     return found
 

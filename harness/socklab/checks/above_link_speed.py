@@ -9,8 +9,9 @@ from socklab.figures.link_speed import speed_at
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.tolerances import MATERIAL
+from socklab.measurement.traffic import quotient
+from socklab.measurement.traffic_row import TrafficRow, goodput_bps
 from socklab.results.findings import Finding, degraded
-from socklab.results.trial import Row
 
 
 def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
@@ -45,13 +46,12 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
                 )
 
 
-def _rate(group: Group[Host], row: Row, source: Endpoint[Host], sink: Endpoint[Host]) -> float:
+def _rate(group: Group[Host], row: TrafficRow, source: Endpoint[Host], sink: Endpoint[Host]) -> float:
     """The bits a second that the row reports from one agent to another."""
-    moved = delivered(group, source, sink)
-    column = "forward_goodput_bps" if source.role == "sender" else "reverse_goodput_bps"
-    if not moved or column not in row:
-        if group.backend in (source, sink) or not row["bytes_received"]:
-            return float(moved * 8e9 / row["elapsed_ns"])
-        return float((row["goodput_bps"] or 0) * moved / row["bytes_received"])
-    pairs = [(s, r) if source.role == "sender" else (r, s) for s in group.senders for r in group.receivers]
-    return float((row[column] or 0) * moved / sum(delivered(group, *pair) for pair in pairs))
+    moved, forward = delivered(group, source, sink), source.role == "sender"
+    if moved and "forward_goodput_bps" in row:
+        pairs = [(s, r) if forward else (r, s) for s in group.senders for r in group.receivers]
+        return (goodput_bps(row, forward=forward) or 0) * moved / sum(delivered(group, *p) for p in pairs)
+    if group.backend in (source, sink) or not row["bytes_received"]:
+        return quotient(moved * 8e9, row["elapsed_ns"]) or 0
+    return (row["goodput_bps"] or 0) * moved / row["bytes_received"]

@@ -7,8 +7,8 @@ from socklab.figures import host_load, program_cpu
 from socklab.figures.cpu_use import cpu_uses
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.tolerances import READING_ERROR_NS
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, degraded, warning
-from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
 
@@ -25,7 +25,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
         yield from _cost_notes(group, row)
 
 
-def _beyond_span(group: Group, row: Row) -> Iterator[Finding]:
+def _beyond_span(group: Group, row: TrafficRow) -> Iterator[Finding]:
     """The law that a role's CPU time fits into its CPUs times the measured span."""
     for endpoint, use in cpu_uses(group, row).items():
         if use.cpu_ns > use.most_cpus * (use.span_ns + READING_ERROR_NS):
@@ -37,7 +37,7 @@ def _beyond_span(group: Group, row: Row) -> Iterator[Finding]:
             )
 
 
-def _not_counted(group: Group, row: Row) -> Iterator[Finding]:
+def _not_counted(group: Group, row: TrafficRow) -> Iterator[Finding]:
     for endpoint in group.programs:
         if not (endpoint.result and row.get("elapsed_ns")):
             continue
@@ -58,7 +58,7 @@ def _quota_reached(endpoint: Endpoint) -> Iterator[Finding]:
         )
 
 
-def _cost_notes(measured: Group, row: Row) -> Iterator[Finding]:
+def _cost_notes(measured: Group, row: TrafficRow) -> Iterator[Finding]:
     if row["shared_kernel"]:
         yield warning(
             code="cpu_shared_kernel",

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from socklab.checks.subjects import GroupTraffic
 from socklab.measurement.endpoints import Group
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, failed
-from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
 
@@ -18,7 +18,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
         yield from workload.find_warnings(group, row)
 
 
-def _missing_messages(group: Group, row: Row) -> Iterator[Finding]:
+def _missing_messages(group: Group, row: TrafficRow) -> Iterator[Finding]:
     workload = workload_of(group)
     for receiver in group.receivers:
         flows = workload.deliveries(group, receiver)
@@ -33,7 +33,7 @@ def _missing_messages(group: Group, row: Row) -> Iterator[Finding]:
     yield from workload.find_losses(group, row)
 
 
-def _why_nothing_arrived(row: Row) -> str:
+def _why_nothing_arrived(row: TrafficRow) -> str:
     if not row["sent"]:
         return "none was sent before the time was up: raise duration or rate"
     if row["late"]:

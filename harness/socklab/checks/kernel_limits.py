@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from socklab.checks.subjects import GroupTraffic
 from socklab.measurement.endpoints import Endpoint
 from socklab.measurement.tolerances import MATERIAL
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, degraded, warning
-from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
 _NOTIFICATION_BYTES = 1280
@@ -39,7 +39,7 @@ def _multishot_missing(endpoint: Endpoint) -> Iterator[Finding]:
         )
 
 
-def _zerocopy_limited(endpoint: Endpoint, row: Row) -> Iterator[Finding]:
+def _zerocopy_limited(endpoint: Endpoint, row: TrafficRow) -> Iterator[Finding]:
     if endpoint.result is None or not row["elapsed_ns"]:
         return
     worst = max(

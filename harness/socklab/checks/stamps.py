@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from socklab.checks.subjects import GroupTraffic
 from socklab.measurement.endpoints import Group, threads_of
 from socklab.measurement.tolerances import MOST, NOTICEABLE
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, degraded, warning
-from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
 
 def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
     group, row = traffic.group, traffic.row
-    if row.get("stamped_share") is None:
+    if (share := row.get("stamped_share")) is None:
         return
-    if row["stamped_share"] < MOST:  # the stages no longer describe the trial
+    if share < MOST:  # the stages no longer describe the trial
         yield degraded("stamps_missing", *_missing(group, row))
-    elif row["stamped_share"] < 1 - NOTICEABLE:
+    elif share < 1 - NOTICEABLE:
         yield warning("stamps_missing", *_missing(group, row))
     for endpoint in group.endpoints:
         if count := endpoint.counted("stamps_from_scheduler"):
@@ -44,7 +44,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
         )
 
 
-def _missing(group: Group, row: Row) -> tuple[str, str]:
+def _missing(group: Group, row: TrafficRow) -> tuple[str, str]:
     """What is missing where, and the remedy for the likeliest cause."""
     gaps = {
         (endpoint, way): endpoint.counted(f"stamps_missing_{way}")
@@ -59,11 +59,7 @@ def _missing(group: Group, row: Row) -> tuple[str, str]:
             "Look for what duplicates packets, and for a driver that timestamps after it has transmitted.",
         )
     cause += f", most often the {'transmit' if way == 'tx' else 'receive'} timestamp of the {endpoint}"
-    if (
-        way == "tx"
-        and f"stage_{endpoint.role}_tx_min_ns" in row
-        and row[f"stage_{endpoint.role}_tx_min_ns"] is None
-    ):
+    if way == "tx" and row.get(f"stage_{endpoint.role}_tx_min_ns", 0) is None:
         return cause, "Its kernel gave no transmit timestamps: run the agent outside any sandbox."
     if group.settings.transport == "tcp" and workload_of(group).open_loop:
         return (

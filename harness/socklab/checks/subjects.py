@@ -8,8 +8,9 @@ from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import Host
 from socklab.hosts.link import DirectionReport
 from socklab.measurement.endpoints import Group
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding
-from socklab.results.trial import Row, Trial
+from socklab.results.trial import Trial
 from socklab.settings.host_and_link import LinkSettings
 
 
@@ -18,7 +19,7 @@ class GroupTraffic:
     """One group of a trial, with its figures in `row`."""
 
     group: Group[Host]
-    row: Row
+    row: TrafficRow
     groups: Sequence[Group[Host]]
     """All those of the trial. The measured one comes first."""
     complete: bool

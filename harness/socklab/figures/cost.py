@@ -1,7 +1,6 @@
 """What the traffic cost: each role's own CPU time, and the load on its host."""
 
 import math
-import re
 import statistics
 from collections.abc import Iterable
 
@@ -10,8 +9,9 @@ from socklab.figures.cpu_use import CpuUse, spent, total
 from socklab.measurement import spans
 from socklab.measurement.agent_result import Thread
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.measurement.tolerances import FEWEST_TICKS, MATERIAL
+from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import quotient
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.trial import Row
 from socklab.workloads import workload_of
 
@@ -32,15 +32,15 @@ def _warm_handled(group: Group, role: str) -> float:
     return float(handled / {"sender": 2, "backend": agents[0].settings.calls}.get(role, 1))
 
 
-def _replies(traffic: Row) -> int | None:
+def _replies(traffic: TrafficRow) -> int | None:
     """An error costs its ends as another reply does."""
-    return None if traffic["received"] is None else int(traffic["received"] + (traffic.get("errors") or 0))
+    return None if traffic["received"] is None else traffic["received"] + (traffic.get("errors") or 0)
 
 
-def _handling_ns(group: Group, role: str, traffic: Row) -> float | None:
+def _handling_ns(group: Group, role: str, traffic: TrafficRow) -> float | None:
     """`elapsed_ns`, and as much more as those warm-up messages took at the same rate."""
     share = quotient(_warm_handled(group, role), _replies(traffic)) or 0
-    return traffic["elapsed_ns"] and float(traffic["elapsed_ns"] * (1 + share))
+    return traffic["elapsed_ns"] and traffic["elapsed_ns"] * (1 + share)
 
 
 def _cpu_percent(uses: list[CpuUse], elapsed_ns: float | None, cpus: int) -> float | None:
@@ -59,7 +59,7 @@ def _saturation_percent(endpoint: Endpoint, use: CpuUse) -> float | None:
     return min(100, 100 * max(use.busiest_thread_ns, use.cpu_ns / len(endpoint.cpus_in_use)) / use.span_ns)
 
 
-def _busy_ns(group: Group, row: Row) -> float:
+def _busy_ns(group: Group, row: TrafficRow) -> float:
     """The longest time that a host's load may be taken over.
 
     With `count` over UDP, it is read only once the wait for what was lost has ended. That wait is idle,
@@ -78,16 +78,15 @@ def _measured_share(group: Group, endpoint: Endpoint) -> float:
     return min(1, quotient(measured_ns, endpoint.result.head["host_load_ns"]) or 1)
 
 
-def endpoint_cost(group: Group, endpoint: Endpoint, traffic: Row, uses: dict[Endpoint, CpuUse]) -> Row:
+def endpoint_cost(group: Group, endpoint: Endpoint, traffic: TrafficRow, uses: dict[Endpoint, CpuUse]) -> Row:
     elapsed_ns, busy_ns = _handling_ns(group, endpoint.role, traffic), _busy_ns(group, traffic)
     row: Row = {"host_cpus": len(endpoint.host.cpus)}
     if endpoint.result is None:
         return row
-    row["host_cpus"] = len(
-        {*endpoint.host.cpus, *endpoint.cpus[: endpoint.threads]}
-    )  # `cpus` may reach past the mask
+    # `cpus` may reach past the mask.
+    row["host_cpus"] = len({*endpoint.host.cpus, *endpoint.cpus[: endpoint.threads]})
     use = uses.get(endpoint)
-    load = _host_load(*endpoint.result.head["host_load"])
+    load = host_load.of_whole_host(*endpoint.result.head["host_load"])
     if endpoint.result.head["host_load_ns"] > busy_ns:
         load = dict.fromkeys(load)
     if load["host_interrupts"]:
@@ -118,27 +117,9 @@ def own_cpus(group: Group, endpoint: Endpoint, uses: dict[Endpoint, CpuUse]) -> 
     return {"throttled_ns": throttled_ns} | host_load.shares(before, after, cpus, all_cpus, own_ns)
 
 
-def _host_load(before: str, after: str) -> Row:
-    def grown(name: str) -> list[int]:
-        old, new = (
-            next((line.split()[1:9] for line in text.splitlines() if line.startswith(f"{name} ")), [])
-            for text in (before, after)
-        )
-        return [max(0, int(b) - int(a)) for a, b in zip(old, new, strict=False)]
-
-    ticks, interrupts = grown("cpu"), grown("intr")
-    row: Row = {"host_interrupts": interrupts[0] if interrupts else None}
-    if len(ticks) < 7 or sum(ticks) < FEWEST_TICKS:
-        return row
-    _user, _nice, _system, idle, iowait, _irq, softirq, *steal = (100 * n / sum(ticks) for n in ticks)
-    return row | {
-        "host_busy_percent": 100 - idle - iowait,
-        "host_softirq_percent": softirq,
-        "host_steal_percent": steal[0] if steal else None,  # Windows cannot see it
-    }
-
-
-def cost_columns(group: Group, row: Row, costs: dict[Endpoint, Row], uses: dict[Endpoint, CpuUse]) -> Row:
+def cost_columns(
+    group: Group, row: TrafficRow, costs: dict[Endpoint, Row], uses: dict[Endpoint, CpuUse]
+) -> Row:
     """Several agents of one role add up; the loads of their hosts are averaged, each kernel once."""
     columns: Row = {}
     settings = group.settings
@@ -199,7 +180,7 @@ def _efficiency(group: Group, pages_per_s: float | None, costs: dict[Endpoint, R
 def _all_cpus(endpoint: Endpoint) -> int:
     """The host's load is a share of all its CPUs, also of those that the agent may not use."""
     counters = endpoint.result.head["host_load"][0] if endpoint.result else ""
-    return len(re.findall(r"^cpu\d", counters, re.MULTILINE)) or len(endpoint.host.cpus)
+    return host_load.cpu_count(counters) or len(endpoint.host.cpus)
 
 
 def dequeue_columns(threads: list[Thread]) -> Row:

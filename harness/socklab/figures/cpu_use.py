@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from socklab.figures import program_cpu
 from socklab.measurement.agent_result import Thread
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
-from socklab.results.trial import Row
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.workloads import workload_of
 
 
@@ -22,7 +22,7 @@ class CpuUse(NamedTuple):
     """Whether it also used the CPU while it waited."""
 
 
-def cpu_uses(group: Group, row: Row) -> dict[Endpoint, CpuUse]:
+def cpu_uses(group: Group, row: TrafficRow) -> dict[Endpoint, CpuUse]:
     """Of the endpoints whose CPU time is known."""
     span_ns = workload_of(group).observed_ns(group, row) if threads_of(group.agents) else 0
     uses = {endpoint: use for endpoint in group.agents if (use := agent_use(endpoint, span_ns))}

@@ -1,4 +1,4 @@
-"""What the counters that an agent reads before and after the measured phase say about its own CPUs.
+"""What the counters that an agent reads before and after the measured phase say about its host.
 
 Each reading is the text of /proc/stat. For each cgroup with a CPU quota, a line `cgroup FOLDER` and the text
 of its cpu.stat follow.
@@ -12,6 +12,30 @@ from socklab.results.trial import Row
 
 _PROGRAMS, _STEAL = (0, 1, 2), (7,)  # the columns user, nice and system, and the column steal
 _THROTTLED_UNIT_NS = {"throttled_time": 1, "throttled_usec": 1000}  # cgroup v1 and v2
+
+
+def of_whole_host(before: str, after: str) -> Row:
+    def grown(name: str) -> list[int]:
+        old, new = (
+            next((line.split()[1:9] for line in text.splitlines() if line.startswith(f"{name} ")), [])
+            for text in (before, after)
+        )
+        return [max(0, int(b) - int(a)) for a, b in zip(old, new, strict=False)]
+
+    ticks, interrupts = grown("cpu"), grown("intr")
+    row: Row = {"host_interrupts": interrupts[0] if interrupts else None}
+    if len(ticks) < 7 or sum(ticks) < FEWEST_TICKS:
+        return row
+    _user, _nice, _system, idle, iowait, _irq, softirq, *steal = (100 * n / sum(ticks) for n in ticks)
+    return row | {
+        "host_busy_percent": 100 - idle - iowait,
+        "host_softirq_percent": softirq,
+        "host_steal_percent": steal[0] if steal else None,  # Windows cannot see it
+    }
+
+
+def cpu_count(reading: str) -> int:
+    return len(re.findall(r"^cpu\d", reading, re.MULTILINE))
 
 
 def shares(before: str, after: str, cpus: Collection[int], all_cpus: Collection[int], own_ns: float) -> Row:

@@ -8,11 +8,11 @@ from socklab.measurement import spans
 from socklab.measurement.agent_result import CpuReading
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
 from socklab.measurement.tolerances import MATERIAL, MOST, READING_ERROR_NS, TICK_NS
-from socklab.results.trial import Row
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.workloads import workload_of
 
 
-def times_ns(group: Group, endpoint: Endpoint, row: Row, span_ns: int) -> tuple[int, int] | None:
+def times_ns(group: Group, endpoint: Endpoint, row: TrafficRow, span_ns: int) -> tuple[int, int] | None:
     """The program's CPU time and that of its busiest thread, if they are known."""
     if endpoint.result is None or why_uncounted(group, endpoint, span_ns):
         return None
@@ -42,7 +42,7 @@ def _reading(group: Group, endpoint: Endpoint, span_ns: int) -> tuple[CpuReading
     return measured, 0 if head["took_turns"] and lead_ns < 0 else lead_ns
 
 
-def _measured_share(group: Group, row: Row, span_ns: int, lead_ns: int) -> float:
+def _measured_share(group: Group, row: TrafficRow, span_ns: int, lead_ns: int) -> float:
     """The measured requests, as a share of those that the program had between the two readings."""
     handled = (row.get("received") or 0) + (row.get("errors") or 0)
     if not handled:

@@ -12,6 +12,7 @@ from socklab.hosts.link import DirectionReport
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Edge, Endpoint, Group, results_of, threads_of
 from socklab.measurement.traffic import Selection, fairness
+from socklab.measurement.traffic_row import typed
 from socklab.results.edges import edge_row
 from socklab.results.metrics import BY_COLUMN
 from socklab.results.trial import Row, Trial
@@ -41,15 +42,15 @@ def figures_of(group: Group[Host]) -> Trial:
     if len(group.senders) > 1:
         counts = [own[each]["received"] for each in group.senders]
         row["fairness"] = None if None in counts else fairness(counts)
-    row |= workload_of(group).columns(group, row)
+    row |= workload_of(group).columns(group, typed(row))
     if "link_share" in row:
         row["link_share"] = link_speed.link_share(group, row["messages_per_s"])
     row |= kernel_share.columns(group)
-    uses = cpu_uses(group, row)
+    uses = cpu_uses(group, typed(row))
     costs: dict[Endpoint, Row] = {
-        endpoint: cost.endpoint_cost(group, endpoint, row, uses) for endpoint in group.endpoints
+        endpoint: cost.endpoint_cost(group, endpoint, typed(row), uses) for endpoint in group.endpoints
     }
-    row |= cost.cost_columns(group, row, costs, uses)
+    row |= cost.cost_columns(group, typed(row), costs, uses)
     return Trial(
         row,
         roles=[_key(each) | _role(group, each) | own[each] | costs[each] for each in group.endpoints],
@@ -69,7 +70,7 @@ def add_samples(group: Group[Host], trial: Trial) -> None:
     trial.samples = samples.raw_samples(group)
     if group.settings.timestamps:
         timestamps.add_stages(group, trial)
-    trial.series = samples.time_series(group, workload.observed_ns(group, trial.row))
+    trial.series = samples.time_series(group, workload.observed_ns(group, typed(trial.row)))
     if not workload.one_way:
         kept = len(trial.samples.get("rtt_ns", ()))
         trial.row |= {"samples_kept": kept, "samples_total": trial.row["received"] or 0}

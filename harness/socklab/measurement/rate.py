@@ -2,14 +2,14 @@
 
 from socklab.measurement.endpoints import Group, threads_of
 from socklab.measurement.tolerances import NOTICEABLE
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, degraded
-from socklab.results.trial import Row
 
 LAST_MOMENT_NS = 5_000_000
 """A message that fell due this close to the end may go unsent without the rate counting as missed."""
 
 
-def senders_fell_behind(group: Group, row: Row) -> bool:
+def senders_fell_behind(group: Group, row: TrafficRow) -> bool:
     settings = group.settings
     if not settings.rate or not row["received"]:
         return False
@@ -20,10 +20,10 @@ def senders_fell_behind(group: Group, row: Row) -> bool:
     asked = settings.rate * len(group.senders)
     planned_ns = row["scheduled"] / asked * 1e9
     least = asked * planned_ns / (planned_ns + max(LAST_MOMENT_NS, NOTICEABLE * planned_ns))
-    return bool((row["offered_per_s"] or 0) < least)
+    return (row["offered_per_s"] or 0) < least
 
 
-def rate_missed(group: Group, row: Row, achieved: float | None) -> Finding:
+def rate_missed(group: Group, row: TrafficRow, achieved: float | None) -> Finding:
     asked = (group.settings.rate or 0) * len(group.senders)
     return degraded(
         "rate_missed",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from socklab.measurement.endpoints import Endpoint, threads_of
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.trial import Row
 
 _NIL = "nil"
@@ -41,7 +42,7 @@ def reply_columns(senders: Iterable[Endpoint], protocol: str) -> Row:
     return {"misses": kinds[_NIL], "replies": None if protocol == "echo" else dict(sorted(kinds.items()))}
 
 
-def describe_errors(senders: Iterable[Endpoint], row: Row) -> Iterator[str]:
+def describe_errors(senders: Iterable[Endpoint], row: TrafficRow) -> Iterator[str]:
     """A clause for each way in which requests failed."""
     servers = [thread["server"] for thread in threads_of(senders)]
     unanswered = {
@@ -49,9 +50,10 @@ def describe_errors(senders: Iterable[Endpoint], row: Row) -> Iterator[str]:
         "cut_off": sum(server["cut_off"] for server in servers),
         "refused": sum(server["refused"] for server in servers),
     }
-    if answered := row["errors"] - sum(unanswered.values()):
+    if answered := (row["errors"] or 0) - sum(unanswered.values()):
         first = next(filter(None, (server["first_error"] for server in servers)), "")
-        yield f'{answered:,} of {sum(row["replies"].values()):,} replies were errors, the first "{first}"'
+        replies = sum(sum(server["replies"]) for server in servers)
+        yield f'{answered:,} of {replies:,} replies were errors, the first "{first}"'
     for cause, count in unanswered.items():
         if count:
             yield _UNANSWERED[cause].format(f"{count:,} of {row['sent']:,} requests")

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.traffic import Selection, Traffic, part_of
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.measurement.warmup import Reports
 from socklab.results.findings import Finding, failed
 from socklab.results.trial import Row
@@ -125,10 +126,10 @@ class Workload(Presentation, ABC):
         return part_of(total, self.measure(selection).row)
 
     @abstractmethod
-    def observed_ns(self, group: Group, row: Row) -> int:
+    def observed_ns(self, group: Group, row: TrafficRow) -> int:
         """How long measured messages were seen. On a long or a full path, that is more than `elapsed_ns`."""
 
-    def columns(self, group: Group, row: Row) -> Row:
+    def columns(self, group: Group, row: TrafficRow) -> Row:
         """Its own further columns."""
         return {}
 
@@ -136,28 +137,28 @@ class Workload(Presentation, ABC):
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
         """Each flow of messages through this receiver that must have delivered something."""
 
-    def why_nothing_arrived(self, group: Group, row: Row) -> str | None:
+    def why_nothing_arrived(self, group: Group, row: TrafficRow) -> str | None:
         """A cause that is particular to it, with the remedy."""
         return None
 
     @abstractmethod
-    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_losses(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         """For a trial in which something was delivered: the findings about what was not."""
 
-    def check(self, group: Group, row: Row) -> Iterator[Finding]:
+    def check(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         """Its other checks, for a trial whose endpoints all ended without failing."""
         yield from ()
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_warnings(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         """What does not change the status, but could make a figure be misread."""
         yield from ()
 
-    def diagnosis(self, group: Group, row: Row, findings: list[Finding] | None) -> Row:
+    def diagnosis(self, group: Group, row: TrafficRow, findings: list[Finding] | None) -> Row:
         """Columns that follow from the checks. `findings` is None if the trial broke off before them."""
         return {}
 
 
-def reliable_loss(row: Row) -> Finding:
+def reliable_loss(row: TrafficRow) -> Finding:
     return failed(
         "messages_lost", f"a reliable transport delivered {row['received']} of {row['sent']} messages"
     )

@@ -9,9 +9,9 @@ from socklab.measurement.agent_result import Thread
 from socklab.measurement.endpoints import Endpoint, Group, by_clock, results_of
 from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import Selection
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.measurement.warmup import Report, Reports
 from socklab.results.findings import Finding, degraded
-from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import View
 from socklab.workloads.round_trips import RoundTrips
@@ -40,18 +40,19 @@ class ClosedLoop(RoundTrips):
     def elapsed_ns(self, selection: Selection) -> float:
         return _elapsed_ns(selection.group, selection.senders)
 
-    def check_sender(self, sender: Endpoint, row: Row) -> Iterator[Finding]:
+    def check_sender(self, sender: Endpoint, row: TrafficRow) -> Iterator[Finding]:
         yield from super().check_sender(sender, row)
-        if row["messages_per_s"] and not (row["lost"] or row.get("errors")):
-            yield from self._littles_law(sender, row)
+        yield from self._littles_law(sender, row)
 
     def _has_cycled(self, settings: Settings, report: Report) -> bool:
         answered = report["flows_answered"] * settings.depth >= self.in_flight(settings)
         cycled = report["progress"] >= _WARMUP_CYCLES * self.in_flight(settings)
         return cycled and (answered or report["elapsed_ns"] >= _FIRST_REPLY_NS)
 
-    def _littles_law(self, sender: Endpoint, row: Row) -> Iterator[Finding]:
+    def _littles_law(self, sender: Endpoint, row: TrafficRow) -> Iterator[Finding]:
         """The rate, the round trips and the requests in flight are counted apart and must agree."""
+        if not (row["received"] and row["messages_per_s"]) or row["lost"] or row.get("errors"):
+            return
         in_flight = self.in_flight(sender.settings)
         implied = row["messages_per_s"] * row["rtt_mean_ns"] / 1e9
         counted = [loop.in_flight for loop in _loops(sender)]

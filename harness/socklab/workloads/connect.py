@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from socklab.measurement.endpoints import Group, output_of
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, degraded
-from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import View
 from socklab.workloads.closed_loop import ClosedLoop
@@ -30,12 +30,12 @@ class Connect(ClosedLoop):
     def in_flight(self, settings: Settings) -> int:
         return settings.threads
 
-    def why_nothing_arrived(self, group: Group, row: Row) -> str | None:
+    def why_nothing_arrived(self, group: Group, row: TrafficRow) -> str | None:
         if output_of(group.senders, "port_waits"):
             return "the sender ran out of local ports: widen net.ipv4.ip_local_port_range"
         return None
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_losses(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         yield from super().find_losses(group, row)
         if waits := output_of(group.senders, "port_waits"):
             yield degraded(

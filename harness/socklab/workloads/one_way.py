@@ -2,14 +2,14 @@
 
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Group
-from socklab.results.trial import Row
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.workloads.base import Workload
 
 
 class OneWay(Workload):
     one_way = True
 
-    def observed_ns(self, group: Group, row: Row) -> int:
+    def observed_ns(self, group: Group, row: TrafficRow) -> int:
         if not row["elapsed_ns"]:
             return 0
         ends = [[peer for peer in agent.arrivals() if peer["bytes"]] for agent in group.agents]

@@ -7,8 +7,8 @@ from socklab.measurement.endpoints import Group, by_clock
 from socklab.measurement.rate import LAST_MOMENT_NS, rate_missed, senders_fell_behind
 from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import Selection
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding
-from socklab.results.trial import Row
 from socklab.settings.scopes import View, over, role
 from socklab.workloads.round_trips import RoundTrips
 
@@ -49,16 +49,16 @@ class Paced(RoundTrips):
         )
         return spans.open_loop_ns(selection.senders, arrivals)
 
-    def check(self, group: Group, row: Row) -> Iterator[Finding]:
+    def check(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if senders_fell_behind(group, row):
             yield rate_missed(group, row, row["offered_per_s"])
-        elif row["received"] and not row["lost"] and _replies_fell_behind(group, row):
+        elif row["messages_per_s"] and not row["lost"] and _replies_fell_behind(group, row):
             yield rate_missed(group, row, row["messages_per_s"] / len(group.receivers))
         yield from super().check(group, row)
 
 
-def _replies_fell_behind(group: Group, row: Row) -> bool:
+def _replies_fell_behind(group: Group, row: TrafficRow) -> bool:
     """Every request may have left on time, while the replies trailed far behind."""
-    sending_ns = row["sent"] / len(group.receivers) / row["offered_per_s"] * 1e9
+    sending_ns = max(map(spans.scheduled_ns, group.senders))
     longest_ns = max(spans.round_trips_ns([sender]) for sender in group.senders)
-    return bool((longest_ns - row["rtt_min_ns"] - LAST_MOMENT_NS) * (1 - MATERIAL) > sending_ns)
+    return (longest_ns - row["rtt_min_ns"] - LAST_MOMENT_NS) * (1 - MATERIAL) > sending_ns

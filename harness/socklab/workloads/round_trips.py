@@ -9,6 +9,7 @@ from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
 from socklab.measurement.replies import describe_errors, reply_columns
 from socklab.measurement.traffic import Selection, Traffic, quotient
+from socklab.measurement.traffic_row import TrafficRow, typed
 from socklab.measurement.warmup import (
     INITIAL_WINDOW_SEGMENTS,
     SEGMENT_BYTES,
@@ -17,7 +18,6 @@ from socklab.measurement.warmup import (
     warmup_too_short,
 )
 from socklab.results.findings import Finding, degraded, failed, warning
-from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.workloads.base import Workload, reliable_loss
 
@@ -67,13 +67,13 @@ class RoundTrips(Workload):
             traffic.add_offered()
         return traffic
 
-    def observed_ns(self, group: Group, row: Row) -> int:
+    def observed_ns(self, group: Group, row: TrafficRow) -> int:
         return spans.round_trips_ns(group.senders)
 
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
         return [sender.arrivals(receiver) for sender in group.senders]
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_losses(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if row["lost"] and group.settings.transport != "udp":
             yield reliable_loss(row)
         elif row["lost"]:
@@ -84,23 +84,23 @@ class RoundTrips(Workload):
                 "Look for drops on the path, raise recv_buffer, or raise timeout if replies were late.",
             )
 
-    def check(self, group: Group, row: Row) -> Iterator[Finding]:
+    def check(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if row.get("errors"):
             yield _errors(group, row)
         if group.settings.protocol or group.proxy:
             yield from _starved_flows(group)
         for sender in group.senders if row["received"] else ():
-            own = row if len(group.senders) == 1 else self.measure(Selection(group, sender)).row
+            own = row if len(group.senders) == 1 else typed(self.measure(Selection(group, sender)).row)
             yield from self.check_sender(sender, own)
 
-    def check_sender(self, sender: Endpoint, row: Row) -> Iterator[Finding]:
+    def check_sender(self, sender: Endpoint, row: TrafficRow) -> Iterator[Finding]:
         """`row` has this sender's own traffic."""
         min_rtt_ns = spans.min_rtt_ns([sender])
         early = (spans.warmed_ns(sender) or 0) < _slow_start_ns(sender.settings, min_rtt_ns)
         if early and row["received"] and row["rtt_max_ns"] - row["rtt_min_ns"] > min_rtt_ns / 2:
             yield warmup_too_short(sender, "requests waited while TCP was in slow start")
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_warnings(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         several_clocks = len({sender.clock for sender in group.senders}) > 1
         if several_clocks and row["elapsed_ns"] and group.starting_ns > _SKEW_SHARE * row["elapsed_ns"]:
             yield warning(
@@ -124,7 +124,7 @@ def samples_capped(cap: int, *, timestamps: bool = False) -> Finding:
     )
 
 
-def _errors(group: Group, row: Row) -> Finding:
+def _errors(group: Group, row: TrafficRow) -> Finding:
     what = ", and ".join(describe_errors(group.senders, row))
     remedy = "Check server.request, and the server's output in the `commands` of its role."
     if group.settings.protocol == "redis":

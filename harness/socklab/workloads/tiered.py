@@ -3,6 +3,7 @@
 from socklab.measurement.agent_result import Delays
 from socklab.measurement.endpoints import Group
 from socklab.measurement.traffic import distribution
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.trial import Row
 from socklab.settings.scopes import RELIABLE
 from socklab.workloads.base import RELIABLE_TRANSPORTS
@@ -21,7 +22,7 @@ class Tiered(ClosedLoop):
     tables = ("tiered", "tiers", "latency")
     plots = ("cdf", "tail", "sweep", "throughput-vs-cpu")
 
-    def columns(self, group: Group, row: Row) -> Row:
+    def columns(self, group: Group, row: TrafficRow) -> Row:
         """The calls to the backend, as the front tier timed them."""
         if not group.receivers[0].result:
             return {}

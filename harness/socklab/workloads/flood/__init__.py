@@ -7,6 +7,7 @@ from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, output_of
 from socklab.measurement.rate import rate_missed, senders_fell_behind
 from socklab.measurement.traffic import Selection, Traffic
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, warning
 from socklab.results.trial import Row
 from socklab.settings import Settings
@@ -68,14 +69,14 @@ class Flood(OneWay):
         traffic.add_offered()
         return traffic
 
-    def columns(self, group: Group, row: Row) -> Row:
+    def columns(self, group: Group, row: TrafficRow) -> Row:
         # The trial fills in `link_share`, which needs the hosts' routes.
         return {"gso_segments": loss.gso_segments(group), "link_share": None} | loss.causes(group, row)
 
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
         return [receiver.arrivals()]
 
-    def why_nothing_arrived(self, group: Group, row: Row) -> str | None:
+    def why_nothing_arrived(self, group: Group, row: TrafficRow) -> str | None:
         if not row["sent"]:
             return None
         if row["lost_overflow"] == row["sent"]:
@@ -86,14 +87,14 @@ class Flood(OneWay):
             return "the receiver may still have been working on the warm-up: raise drain, or lower work"
         return None
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_losses(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         return loss.silent_tail(group, row)
 
-    def check(self, group: Group, row: Row) -> Iterator[Finding]:
+    def check(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if senders_fell_behind(group, row):
             yield rate_missed(group, row, row["offered_per_s"])
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_warnings(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if row["lost"] and row["lost_overflow"] is None:
             yield warning(
                 code="loss_not_split",

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from socklab.measurement.endpoints import Endpoint, Group, output_of
 from socklab.measurement.traffic import sum_if_known
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
 
@@ -26,7 +27,7 @@ def left(group: Group) -> int:
     return output_of(group.senders, "sent") - output_of(group.senders, "refused")
 
 
-def causes(group: Group, row: Row) -> Row:
+def causes(group: Group, row: TrafficRow) -> Row:
     """Splits `lost` into the datagrams that never left, those that found no room, and the rest."""
     if (lost := row["lost"]) is None:
         return dict.fromkeys(("lost_refused", "lost_overflow", "lost_other"))
@@ -62,7 +63,7 @@ def _overflow(group: Group, receiver: Endpoint) -> int | None:
     return max(0, min(missing, int(sum(drops) - min(sum(early), warm_missing))))
 
 
-def silent_tail(group: Group, row: Row) -> Iterator[Finding]:
+def silent_tail(group: Group, row: TrafficRow) -> Iterator[Finding]:
     """Loss is what a flood measures, but a path that went dead is not loss."""
     if row["lost"] == row["lost_overflow"]:
         return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
 from socklab.measurement.traffic import Selection, Traffic, fairness, quotient, sum_if_known
+from socklab.measurement.traffic_row import TrafficRow
 from socklab.measurement.warmup import LONGEST_NS, Reports
 from socklab.results.findings import Finding, warning
 from socklab.results.trial import Row
@@ -92,7 +93,7 @@ class Stream(OneWay):
         """Its count includes what waited in its buffers, so its rate comes from what arrived in the span."""
         return self.measure(selection).row | {"elapsed_ns": total["elapsed_ns"]}
 
-    def columns(self, group: Group, row: Row) -> Row:
+    def columns(self, group: Group, row: TrafficRow) -> Row:
         shares = [float(count) for t in threads_of(sinks(group)) for count in t["flow_bytes"]]
         retransmits = [t["retransmits"] for t in threads_of(group.agents) if "retransmits" in t]
         copied, notified = (
@@ -107,14 +108,14 @@ class Stream(OneWay):
     def deliveries(self, group: Group, receiver: Endpoint) -> list[list[Peer]]:
         return []  # `find_losses` accounts for every byte
 
-    def find_losses(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_losses(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if row["lost"] or row["bytes_sent"] != row["bytes_received"]:
             yield reliable_loss(row)
 
-    def check(self, group: Group, row: Row) -> Iterator[Finding]:
+    def check(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         return steadiness.check(group)
 
-    def find_warnings(self, group: Group, row: Row) -> Iterator[Finding]:
+    def find_warnings(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if share := row["zerocopy_copied_share"]:
             yield warning(
                 code="zerocopy_copied",
@@ -123,5 +124,5 @@ class Stream(OneWay):
                 "capable NIC.",
             )
 
-    def diagnosis(self, group: Group, row: Row, findings: list[Finding] | None) -> Row:
+    def diagnosis(self, group: Group, row: TrafficRow, findings: list[Finding] | None) -> Row:
         return {"limited_by": None if findings is None else limits.limited_by(group, row, findings)}

@@ -3,9 +3,9 @@
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Endpoint, Group, results_of, threads_of
 from socklab.measurement.tolerances import BUSY
+from socklab.measurement.traffic_row import TrafficRow, goodput_bps
 from socklab.measurement.warmup import SHORT_PATH_NS
 from socklab.results.findings import Finding
-from socklab.results.trial import Row
 from socklab.workloads.stream.directions import Way, ways
 
 _WAITING = 0.1
@@ -16,7 +16,7 @@ _BUFFER_IN_FLIGHT = 0.6
 """Linux wakes a sender once a third of its buffer is free, and some of the rest is its own overhead."""
 
 
-def limited_by(group: Group, row: Row, findings: list[Finding]) -> str | None:
+def limited_by(group: Group, row: TrafficRow, findings: list[Finding]) -> str | None:
     """None where the signs are unclear, or where the two directions differ."""
     if group.settings.transport != "tcp" or group.settings.fast_path or not row["goodput_bps"]:
         return None
@@ -24,7 +24,7 @@ def limited_by(group: Group, row: Row, findings: list[Finding]) -> str | None:
         return "slow_start"
     if group.proxy:  # each agent sees only its own hop, which waits whenever the other one is slower
         return None
-    limits = {_limit(way, row[f"{way.name}_goodput_bps"]) for way in ways(group)}
+    limits = {_limit(way, goodput_bps(row, forward=way.name == "forward") or 0) for way in ways(group)}
     return limits.pop() if len(limits) == 1 else None
 
 
@@ -39,7 +39,7 @@ def _load(endpoints: list[Endpoint], least_ns: float) -> float:
     return float(max(loads, default=0))
 
 
-def _limit(way: Way, goodput_bps: float) -> str | None:
+def _limit(way: Way, rate_bps: float) -> str | None:
     _, sources, sinks = way
     sending_ns = max(map(spans.sending_ns, sources))
     source_load, sink_load = _load(sources, sending_ns), _load(sinks, sending_ns)
@@ -55,7 +55,7 @@ def _limit(way: Way, goodput_bps: float) -> str | None:
     head, flows = results_of(sources)[0].head, sum(len(thread["flow_bytes"]) for thread in threads)
     # The kernel's count misses the time between a burst of ACKs and the sender's waking.
     buffers = 2 * head["options_after"]["send_buffer"]["effective"] * flows
-    in_flight = goodput_bps / 8e9 * head["min_rtt_ns"]
+    in_flight = rate_bps / 8e9 * head["min_rtt_ns"]
     # Within one host there is no link to fill, and the smoothed round trip is that of delayed ACKs.
     one_host = all(source.host is sink.host for source in sources for sink in sinks)
     buffer_full = cwnd_bytes > buffers and (one_host or in_flight > _BUFFER_IN_FLIGHT * buffers)
