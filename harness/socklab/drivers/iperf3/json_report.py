@@ -14,7 +14,7 @@ from socklab.drivers.iperf3.documents import Document
 from socklab.hosts.access.process import one_line
 from socklab.measurement.traffic import quotient, sum_if_known
 
-Way = Literal["forward", "reverse"]
+WayName = Literal["forward", "reverse"]
 """Forward is from the client to the server."""
 
 _LARGEST = 2**62
@@ -95,7 +95,7 @@ class Report:
     host: str
     peer: str
     options: Options
-    directions: dict[Way, Direction]
+    directions: dict[WayName, Direction]
     congestion: str | None
     cpu_percent: float | None
     """Of one CPU, for this side's process."""
@@ -198,11 +198,11 @@ def _options(start: Document) -> Options:
 
 def _directions(
     document: Document, is_client: bool, options: Options, *, finished: bool
-) -> dict[Way, Direction]:
+) -> dict[WayName, Direction]:
     start, end = document["start"], document.get("end") or {}
     test = start["test_start"]
     if test.get("bidir") or len(start.get("connected") or ()) == 2 * options.streams:
-        ways: tuple[Way, ...] = ("forward", "reverse")
+        ways: tuple[WayName, ...] = ("forward", "reverse")
     elif "reverse" in test:
         ways = ("reverse",) if test["reverse"] else ("forward",)
     else:

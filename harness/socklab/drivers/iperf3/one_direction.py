@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from socklab.drivers.iperf3.json_report import Amount, Direction, Options, Report, Way
+from socklab.drivers.iperf3.json_report import Amount, Direction, Options, Report, WayName
 from socklab.drivers.measured import TIMER_ERROR
 from socklab.measurement.traffic import sum_if_known
 
@@ -21,10 +21,10 @@ _LARGEST_OFFSET_MS = 2**32 * 1000
 
 
 @dataclass(frozen=True)
-class Traffic:
+class OneDirection:
     """`reports` has the client's first, which also knows the server's totals."""
 
-    way: Way
+    way: WayName
     reports: list[Report]
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from socklab.drivers.iperf3.json_report import Amount, Options, Report
-from socklab.drivers.iperf3.one_direction import Traffic
+from socklab.drivers.iperf3.one_direction import OneDirection
 from socklab.drivers.iperf3.time_series import time_series
 from socklab.drivers.measured import Measured
 from socklab.measurement.traffic import fairness, quotient, sum_if_known
@@ -21,7 +21,8 @@ def figures(client: Report | None, server: Report | None) -> Measured:
     reports = [report for report in (client, server) if report]
     options = reports[0].options
     ways = [
-        Traffic(way, [each for each in reports if way in each.directions]) for way in reports[0].directions
+        OneDirection(way, [each for each in reports if way in each.directions])
+        for way in reports[0].directions
     ]
     row = _totals(ways, options.size) | (_of_datagrams(ways) if options.udp else _of_streams(ways))
     counts = {key: row[key] for key in _COUNTS}
@@ -40,7 +41,7 @@ def figures(client: Report | None, server: Report | None) -> Measured:
     return Measured(trial, [*findings, *_warnings(ways, reports[0])])
 
 
-def _series(ways: list[Traffic], options: Options) -> Columns:
+def _series(ways: list[OneDirection], options: Options) -> Columns:
     """What a TCP sender writes does arrive, only a little later. What a UDP sender sends may not."""
     senders = [each.at_sender.intervals if each.at_sender else () for each in ways]
     if options.udp and not all(each.at_receiver for each in ways):
@@ -49,7 +50,7 @@ def _series(ways: list[Traffic], options: Options) -> Columns:
     return time_series(counted, [] if options.udp else senders, options.size, sent=False)
 
 
-def _silent_tail(ways: list[Traffic], options: Options) -> Iterator[Finding]:
+def _silent_tail(ways: list[OneDirection], options: Options) -> Iterator[Finding]:
     for each in ways:
         if each.sent and (unknown := each.silent_tail):
             sent = each.sent.bytes // options.size
@@ -60,7 +61,7 @@ def _silent_tail(ways: list[Traffic], options: Options) -> Iterator[Finding]:
             )
 
 
-def _duplicates(ways: list[Traffic]) -> Iterator[Finding]:
+def _duplicates(ways: list[OneDirection]) -> Iterator[Finding]:
     if extra := sum(each.duplicates for each in ways):
         yield degraded(
             "duplicates_hide_loss",
@@ -89,7 +90,7 @@ def _bytes(amount: Amount | None) -> int | None:
     return amount.bytes if amount else None
 
 
-def _totals(ways: list[Traffic], size: int) -> Row:
+def _totals(ways: list[OneDirection], size: int) -> Row:
     sent = sum_if_known(each.bytes_sent for each in ways)
     received = sum_if_known(_bytes(each.received) for each in ways)
     bytes_per_s = sum_if_known(each.bytes_per_s(each.received) for each in ways)
@@ -109,7 +110,7 @@ def _totals(ways: list[Traffic], size: int) -> Row:
     return row
 
 
-def _of_streams(ways: list[Traffic]) -> Row:
+def _of_streams(ways: list[OneDirection]) -> Row:
     """There is no `lost`: iperf3 stops reading at the end, when some bytes are still on their way."""
     flows = [next((view.flow_bytes for view in each.views if view.flow_bytes), ()) for each in ways]
     shares = [count for each in flows for count in each] if all(flows) else []
@@ -120,7 +121,7 @@ def _of_streams(ways: list[Traffic]) -> Row:
     }
 
 
-def _of_datagrams(ways: list[Traffic]) -> Row:
+def _of_datagrams(ways: list[OneDirection]) -> Row:
     size = ways[0].options.size
     lost = sum_if_known(each.lost for each in ways)
     received = quotient(sum_if_known(_bytes(each.received) for each in ways), size)
@@ -136,7 +137,7 @@ def _of_datagrams(ways: list[Traffic]) -> Row:
     }
 
 
-def _cost(role: str, report: Report, ways: list[Traffic], row: Row) -> Row:
+def _cost(role: str, report: Report, ways: list[OneDirection], row: Row) -> Row:
     """iperf3 gives the share of one CPU over the whole test, which is applied to the measured time."""
     own = next(iter(report.directions.values()))
     amount = own.sent if own.sends else own.received
@@ -153,7 +154,7 @@ def _cost(role: str, report: Report, ways: list[Traffic], row: Row) -> Row:
     }
 
 
-def _warnings(ways: list[Traffic], report: Report) -> Iterator[Finding]:
+def _warnings(ways: list[OneDirection], report: Report) -> Iterator[Finding]:
     options = report.options
     if not all(each.received for each in ways):
         cause = "this side of the iperf3 test does not know how much arrived, so there is no goodput"
