@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of, first_of
+from socklab.measurement.tolerances import MATERIAL
 
 Status = Literal["ok", "warning", "unavailable", "failed"]
 
 _SLOW_WAKE_NS = 10_000
-_STEAL_PERCENT = 2.0
 _SMALL_BUFFER = 4 << 20
 _SLOW_CLOCKS = ("hpet", "acpi_pm", "jiffies", "refined-jiffies", "pit", "xen")
 
@@ -139,7 +139,7 @@ def check_noise(facts: Mapping[str, Any]) -> Iterator[Check]:
             "the hypervisor gives these CPUs to other guests",
             "use dedicated cores or bare metal",
         )
-        yield _warn_if(steal >= _STEAL_PERCENT, "steal", finding, effect, remedy)
+        yield _warn_if(steal >= 100 * MATERIAL, "steal", finding, effect, remedy)
     else:
         yield _not_reported("steal")
 

@@ -8,19 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from socklab.hosts import agent_messages
+from socklab.hosts.facts.network_counters import counters_in
 from socklab.hosts.facts.rdma_devices import rdma_counters, rdma_devices
 from socklab.hosts.facts.smc_diag import smc_sockets
 
 _PATHS_WORST_FIRST = ("tcp", "smc-d", "preload", "smc-r", "rsocket")
 _KERNEL_COUNTERS = {
-    "Tcp:OutSegs": "tcp_segments_sent",
-    "Tcp:InSegs": "tcp_segments_received",
-    "Tcp:ActiveOpens": "tcp_connects",
-    "Tcp:PassiveOpens": "tcp_accepts",
-    "Udp:OutDatagrams": "udp_datagrams_sent",
-    "Udp:InDatagrams": "udp_datagrams_received",
-    "Udp6OutDatagrams": "udp_datagrams_sent",
-    "Udp6InDatagrams": "udp_datagrams_received",
+    "Tcp.OutSegs": "tcp_segments_sent",
+    "Tcp.InSegs": "tcp_segments_received",
+    "Tcp.ActiveOpens": "tcp_connects",
+    "Tcp.PassiveOpens": "tcp_accepts",
+    "Udp.OutDatagrams": "udp_datagrams_sent",
+    "Udp.InDatagrams": "udp_datagrams_received",
+    "Udp6.OutDatagrams": "udp_datagrams_sent",
+    "Udp6.InDatagrams": "udp_datagrams_received",
 }
 
 
@@ -106,16 +107,9 @@ def _kernel_traffic(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict
 
 
 def _snmp(files: Mapping[str, str]) -> Counter[str]:
-    """Of the whole network namespace. snmp has a line of names, then one of values, for each protocol."""
-    lines = [line.split() for line in files.get("/proc/net/snmp", "").splitlines()]
-    pairs = [
-        (names[0] + name, value)
-        for names, values in zip(lines[::2], lines[1::2], strict=False)
-        for name, value in zip(names, values, strict=False)
-    ]
-    words = files.get("/proc/net/snmp6", "").split()
+    """Of the whole network namespace."""
     counters: Counter[str] = Counter()
-    for name, value in [*pairs, *zip(words[::2], words[1::2], strict=False)]:
+    for name, value in counters_in({path.removeprefix("/proc/net/"): text for path, text in files.items()}):
         if name in _KERNEL_COUNTERS:
             counters[_KERNEL_COUNTERS[name]] += int(value)
     return counters

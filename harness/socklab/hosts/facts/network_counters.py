@@ -13,7 +13,7 @@ _WORD = 1 << 32  # the counters of softnet and of qdiscs wrap here
 
 def risen(before: Reading, after: Reading) -> dict[str, int]:
     """The counters that rose between two readings. One that fell was reset, and is left out."""
-    old, new = dict(_counters(before)), dict(_counters(after))
+    old, new = dict(counters_in(before)), dict(counters_in(after))
     rises = {name: int(new[name]) - int(old[name]) for name in new if old.get(name, new[name]) != new[name]}
     rises |= _softnet(before, after) | _qdiscs(before, after)
     return {name: rise for name, rise in rises.items() if rise > 0 and name not in _GAUGES}
@@ -29,7 +29,8 @@ def of_interfaces(rises: dict[str, int], interfaces: Collection[str]) -> dict[st
     return {name: rise for name, rise in rises.items() if is_kept(name)}
 
 
-def _counters(reading: Reading) -> Iterator[tuple[str, str]]:
+def counters_in(reading: Reading) -> Iterator[tuple[str, str]]:
+    """Each name with its value. snmp and netstat have a line of names, then one of values, per protocol."""
     for file in ("snmp", "netstat"):
         lines = reading.get(file, "").splitlines()
         for names, values in zip(lines[::2], lines[1::2], strict=False):
