@@ -1,17 +1,29 @@
 """The addresses at which hosts reach each other."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from socklab.errors import HostError
 from socklab.hosts.addresses import family_of, first_of, is_loopback, source_towards
+from socklab.hosts.network import Network
+from socklab.scenario.inventory import HostEntry
 
-if TYPE_CHECKING:
-    from socklab.hosts.host import Host
+
+class Peer(Protocol):
+    """What these functions need of a `Host`, which uses them itself."""
+
+    name: str
+    entry: HostEntry
+    network: Network
+
+    @property
+    def is_local(self) -> bool: ...
+
+    def address(self, family: str = "auto") -> str: ...
+
+    def shares_network(self, other: Any) -> bool: ...
 
 
-def address_towards(host: Host, other: Host, family: str = "auto") -> str:
+def address_towards(host: Peer, other: Peer, family: str = "auto") -> str:
     """The address that `host` binds for `other` to reach it."""
     mine = host.address(family)
     if not is_loopback(mine) or (host.entry.address and first_of(host.network.public, family_of(mine))):
@@ -34,7 +46,7 @@ def address_towards(host: Host, other: Host, family: str = "auto") -> str:
     return mine
 
 
-def seen_by(host: Host, other: Host, address: str, beside: str | None) -> str:
+def seen_by(host: Peer, other: Peer, address: str, beside: str | None) -> str:
     """The address at which `other` reaches the `address` of `host`. `beside` is `other`'s own address."""
     if host.shares_network(other):
         return address
