@@ -188,3 +188,10 @@ def test_more_rounds_are_not_promised_to_decide_a_case_that_misses_more(tmp_path
     change = socklab.compare(store(tmp_path, {"a": served(misses=0), "b": scattered}).folder).changes[0]
     assert change.verdict == "inconclusive"
     assert (change.rounds_needed is None) == bool(misses)
+
+
+def test_errors_fail_a_run_only_if_it_has_a_budget_or_is_strict(tmp_path):
+    run = store(tmp_path / "plain", {"a": served(errors=5)})
+    assert failures(run) == [] and failures(run, strict=True) == ["5 of 5 trials degraded"]
+    assert "with errors" in " ".join(command("show", run.folder).stdout.split())
+    assert failures(store(tmp_path / "gated", {"a": served(errors=5)}, budget=LOOSE))

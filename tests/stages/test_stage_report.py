@@ -107,10 +107,10 @@ def test_a_run_whose_samples_were_pruned_keeps_each_stages_p50(study):
 
 
 def test_the_bars_are_the_stages(study):
-    (ax,) = plots.draw(Summary(study), "stages").axes
+    (ax,) = plots.draw([Summary(study)], "stages").axes
     assert [bars[1].get_width() / 1e3 for bars in ax.containers] == list(TCP_US.values())
     assert [text.get_text() for text in ax.get_legend().get_texts()] == list(STAGES)
-    (ax,) = plots.draw(Summary(study), "stage-tail").axes
+    (ax,) = plots.draw([Summary(study)], "stage-tail").axes
     assert ax.containers[STAGES.index("receiver_app")][3].get_width() == pytest.approx(101 / 121)
 
 
@@ -119,13 +119,13 @@ def test_a_run_without_timestamps_has_no_such_plot(tmp_path, kind):
     run = stored(tmp_path, [trial("plain", 0, [1000] * 10)])
     assert not list(stage_tables.tables(Summary(run)))
     with pytest.raises(socklab.Error, match="timestamps = true"):
-        plots.draw(Summary(run), kind)
+        plots.draw([Summary(run)], kind)
 
 
 def test_labels_stay_text(tmp_path):
     summary = Summary(stored(tmp_path, [planted(label, 0, UDP_US) for label in LABELS[2::4]]))
     for kind in KINDS:
-        assert b"$x_$" in plots.encode(plots.draw(summary, kind), "svg").replace(b"\\", b"")
+        assert b"$x_$" in plots.encode(plots.draw([summary], kind), "svg").replace(b"\\", b"")
 
 
 @pytest.fixture

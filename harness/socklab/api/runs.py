@@ -26,10 +26,9 @@ class Run:
     Wherever a method takes a case, that is its name, its id, or a label that no other case has.
     """
 
-    _demands_verdicts = False
-
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun, *, demands_verdicts: bool = False) -> None:
         self._stored = stored
+        self._demands_verdicts = demands_verdicts  # `require` then fails on whatever is inconclusive too
 
     @property
     def folder(self) -> Path:
@@ -107,7 +106,7 @@ class Run:
         """
         from socklab.report import plots  # matplotlib takes half a second to load
 
-        return plots.draw(self._summary, kind, ax, metric=metric, x=x, cases=cases)
+        return plots.draw([self._summary], kind, ax, metric=metric, x=x, cases=cases)
 
     def explain(
         self, case: str | None = None, *, against: "Run | str | os.PathLike[str] | None" = None

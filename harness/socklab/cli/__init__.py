@@ -1,10 +1,8 @@
-"""The command line. Each command is the module of the same name.
+"""The command line. Each command has a module.
 
-`socklab --help` loads every one of them, so they import slow packages only when the command runs.
+All of them are always loaded, so they import slow packages only when the command runs.
 """
 
-import importlib
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,28 +10,28 @@ from typing import Any
 import click
 
 from socklab import __version__
-from socklab.cli.exit_status import FAILED, INTERRUPTED, exit_status_for, print_error
+from socklab.cli import (
+    compare,
+    doctor,
+    explain,
+    import_results,
+    list_scenarios,
+    nightly,
+    plot,
+    report,
+    run,
+    show,
+)
+from socklab.cli.exit_status import FAILED, INTERRUPTED, discard_output, exit_status_for, print_error
 from socklab.cli.verbose import VERBOSE
 from socklab.errors import Error
 
-_COMMANDS = ("run", "list", "show", "plot", "compare", "explain", "report", "import", "nightly", "doctor")
-_MODULES = {"import": "import_results"}  # no module can be named after a keyword
 
-
-class _LazyGroup(click.Group):
-    """Imports a command when it is needed, and turns its errors into a message and an exit status."""
+class _Commands(click.Group):
+    """Lists the commands in the order of their use, and turns errors into a message and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_COMMANDS]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module = importlib.import_module(f"{__name__}.{_MODULES.get(cmd_name, cmd_name)}")
-        found = next(v for v in vars(module).values() if isinstance(v, click.Command) and v.name == cmd_name)
-        if VERBOSE not in found.params:
-            found.params.append(VERBOSE)
-        return found
+        return [*self.commands]
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -51,14 +49,13 @@ class _LazyGroup(click.Group):
                 raise
             # Code that writes a file handles its own errors, so an error without a file name is from stdout.
             path = Path(error.filename or "/dev/stdout").resolve()
-            # Python flushes stdout at exit, which would fail again on the text that is still buffered.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_output(sys.stdout)
             print_error(f"{cannot_write(path, error)} The output is incomplete; free some space there.")
             ctx.exit(FAILED)
 
 
 @click.group(
-    cls=_LazyGroup, name="socklab", params=[VERBOSE], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands, name="socklab", params=[VERBOSE], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, message="socklab %(version)s")
 def cli() -> None:
@@ -74,6 +71,14 @@ def cli() -> None:
       2    The command line or an input file has a mistake.
       130  The command was interrupted.
     """
+
+
+for _command in (
+    *(run.run, list_scenarios.list_scenarios, show.show, plot.plot, compare.compare, explain.explain),
+    *(report.report, import_results.import_results, nightly.nightly, doctor.doctor),
+):
+    cli.add_command(_command)
+    _command.params.append(VERBOSE)
 
 
 def main() -> None:

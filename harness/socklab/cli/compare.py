@@ -1,11 +1,12 @@
 """`socklab compare`."""
 
-import json
 from typing import TYPE_CHECKING
 
 import click
 
+from socklab.cli import options
 from socklab.cli.exit_status import FAILED, unreadable_run_as_bad_input
+from socklab.cli.json_output import print_json
 from socklab.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,12 +20,11 @@ if TYPE_CHECKING:
     metavar="TAG",
     help="Group the runs by their value of this tag, and compare each group with the first.",
 )
-@click.option(
+@options.repeatable(
     "--metric",
     "metrics",
-    multiple=True,
     metavar="NAME",
-    help="Compare this metric instead of the workload's headline metrics. Can be repeated.",
+    help="Compare this metric instead of the workload's headline metrics.",
 )
 @click.option(
     "--effect",
@@ -32,15 +32,14 @@ if TYPE_CHECKING:
     show_default=True,
     help="The smallest difference that is reported as better or worse.",
 )
-@click.option(
+@options.repeatable(
     "--history",
-    multiple=True,
     metavar="RUN_OR_DIR",
-    help="Learn the machine's drift from these runs instead of those beside the two runs. Can be repeated.",
+    help="Learn the machine's drift from these runs instead of those beside the two runs.",
 )
 @click.option("--no-history", is_flag=True, help="Read no runs but the two that are compared.")
 @click.option("--strict", is_flag=True, help="Exit with 1 unless every case is shown to be same or better.")
-@click.option("--json", "as_json", is_flag=True, help="Print the comparison as one JSON object.")
+@options.as_json("Print the comparison as one JSON object.")
 @click.option("--markdown", is_flag=True, help="Print the comparison as Markdown, such as for a CI summary.")
 def compare(
     runs: tuple[str, ...],
@@ -76,7 +75,7 @@ def compare(
         else:
             comparison = compare(runs, by=by, metrics=metrics, effect=effect, history=earlier)
     if as_json:
-        click.echo(json.dumps(comparison.to_json(), allow_nan=False))
+        print_json(comparison.to_json())
     else:
         click.echo(comparison.markdown() if markdown else comparison)
     if comparison.regressed or comparison.failures:

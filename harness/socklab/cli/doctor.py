@@ -4,15 +4,14 @@ import json
 
 import click
 
+from socklab.cli import options
 from socklab.cli.exit_status import FAILED
-from socklab.errors import Error
+from socklab.cli.json_output import error_as_json
 
 
 @click.command("doctor", short_help="Check hosts for access, features and sources of noise.")
 @click.argument("names", metavar="[HOST]...", nargs=-1)
-@click.option(
-    "--hosts", metavar="FILE", type=click.Path(readable=False), help="Read the inventory of hosts from FILE."
-)
+@options.inventory
 @click.option(
     "--selftest",
     is_flag=True,
@@ -24,9 +23,7 @@ from socklab.errors import Error
     type=click.IntRange(1, 65535),
     help="Check the paths between hosts on this TCP and UDP port, for a firewall that blocks the others.",
 )
-@click.option(
-    "--json", "as_json", is_flag=True, help="Print the checks as one JSON object, even after an error."
-)
+@options.as_json("Print the checks as one JSON object, even after an error.")
 def doctor(
     names: tuple[str, ...], hosts: str | None, selftest: bool, port: int | None, as_json: bool
 ) -> None:
@@ -38,14 +35,10 @@ def doctor(
     from socklab.doctor.examine import examine
     from socklab.doctor.formatting import to_json, to_text
 
-    try:
+    with error_as_json(as_json, to_json([])):
         sections = examine(
             names, hosts, selftest=selftest, port=port or 0, say=lambda line: click.echo(line, err=True)
         )
-    except Error as error:
-        if as_json:
-            click.echo(json.dumps(to_json([]) | {"error": str(error)}))
-        raise
     click.echo(json.dumps(to_json(sections), allow_nan=False) if as_json else to_text(sections))
     if any(section.failed for section in sections):
         raise SystemExit(FAILED)

@@ -1,9 +1,12 @@
 """The exit statuses, and how errors and signals turn into them."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
 
 import click
 
@@ -20,6 +23,12 @@ def exit_status_for(error: Error) -> int:
 
 def print_error(error: object) -> None:
     click.echo(f"error: {error}", err=True)
+
+
+def discard_output(stream: TextIO) -> None:
+    """Python flushes a stream at exit. For a broken one, that would fail again and change the exit status."""
+    with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager

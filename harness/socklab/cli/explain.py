@@ -4,6 +4,7 @@ import json
 
 import click
 
+from socklab.cli import options
 from socklab.cli.exit_status import unreadable_run_as_bad_input
 
 
@@ -11,7 +12,7 @@ from socklab.cli.exit_status import unreadable_run_as_bad_input
 @click.argument("run")
 @click.argument("newer_run", required=False)
 @click.option("--case", metavar="CASE", help="Explain only this case, given by its name, label or id.")
-@click.option("--json", "as_json", is_flag=True, help="Print the explanation as one JSON object.")
+@options.as_json("Print the explanation as one JSON object.")
 def explain(run: str, newer_run: str | None, case: str | None, as_json: bool) -> None:
     """Say what was observed to differ between each case of RUN and its baseline, most telling first.
 

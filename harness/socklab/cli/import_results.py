@@ -1,37 +1,19 @@
 """`socklab import`."""
 
-import json
 from pathlib import Path
 
 import click
 
+from socklab.cli import options
 from socklab.cli.exit_status import FAILED, print_error, sigterm_as_interrupt
-from socklab.errors import Error
+from socklab.cli.json_output import error_as_json, print_json
 
 
 @click.command("import")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
-@click.option(
-    "--out",
-    metavar="DIR",
-    type=click.Path(readable=False),
-    default="results",
-    show_default=True,
-    help="Store each test in a new folder inside DIR.",
-)
-@click.option(
-    "--tag",
-    "tags",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="Store a tag, such as a commit, with each run. Can be repeated.",
-)
-@click.option(
-    "--json",
-    "as_json",
-    is_flag=True,
-    help="Print the runs and trials as one JSON object, even after an error.",
-)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.PATH)
+@options.out("Store each test in a new folder inside DIR.")
+@options.tags
+@options.as_json("Print the runs and trials as one JSON object, even after an error.")
 def import_results(files: tuple[str, ...], out: str, tags: tuple[str, ...], as_json: bool) -> None:
     """Store iperf3's JSON results as runs.
 
@@ -44,21 +26,15 @@ def import_results(files: tuple[str, ...], out: str, tags: tuple[str, ...], as_j
     from socklab.store import StoredRun
     from socklab.store.imported_runs import store_runs
 
-    try:
+    empty = {"format": 1, "runs": [], "trials": [], "skipped": []}
+    with error_as_json(as_json, empty):
         imported = read_files([Path(file) for file in files], dict(map(read_tag, tags)))
         with sigterm_as_interrupt():
             stored = store_runs(Path(out), imported.runs)
         rows = [StoredRun.open(each.folder).rows[0] for each in stored]
-    except Error as error:
-        if as_json:
-            click.echo(
-                json.dumps({"format": 1, "runs": [], "trials": [], "skipped": [], "error": str(error)})
-            )
-        raise
     if as_json:
         runs = [str(each.folder) for each in stored]
-        document = {"format": 1, "runs": runs, "trials": rows, "skipped": imported.never_began}
-        click.echo(json.dumps(document, allow_nan=False))
+        print_json(empty | {"runs": runs, "trials": rows, "skipped": imported.never_began})
     errors = list(imported.never_began)
     for (folder, is_new), (_, trial) in zip(stored, imported.runs, strict=True):
         row = trial.row

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from socklab.cli.exit_status import FAILED, sigterm_as_interrupt
+from socklab.cli import options
+from socklab.cli.exit_status import FAILED, discard_output, sigterm_as_interrupt
 from socklab.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,13 +22,7 @@ if TYPE_CHECKING:
 
 @click.command("nightly", short_help="Run a list of scenarios and report what changed.")
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
-@click.option(
-    "--tag",
-    "tags",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="Store a tag, such as a commit, with each run. Can be repeated.",
-)
+@options.tags
 @click.option(
     "--dry-run", is_flag=True, help="Check the file and its scenarios without connecting to any host."
 )
@@ -38,7 +31,7 @@ if TYPE_CHECKING:
     is_flag=True,
     help="Analyse the stored history and rebuild the index without running any scenario.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the night's result as one JSON object.")
+@options.as_json("Print the night's result as one JSON object.")
 def nightly(file: Path, tags: tuple[str, ...], dry_run: bool, report_only: bool, as_json: bool) -> None:
     """Run the scenarios in FILE, add them to the history, and write a dated report and an index.
 
@@ -93,9 +86,7 @@ def _say(text: str, *, err: bool = False, nl: bool = True) -> None:
     except OSError as error:
         if disk_is_full(error) and not err:
             raise
-        # Python flushes the stream at exit, which would fail again and change the exit status.
-        with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
+        discard_output(sys.stderr if err else sys.stdout)
 
 
 def _verdict_text(findings: Assessment, file: Path) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from socklab.cli import options
 from socklab.cli.exit_status import unreadable_run_as_bad_input
 from socklab.results.plot_kinds import PLOTS
 
@@ -17,7 +18,7 @@ from socklab.results.plot_kinds import PLOTS
 )
 @click.option("--metric", metavar="NAME", help="The metric to draw, or a delay such as send_lag.")
 @click.option("--x", metavar="KEY", help="The swept setting to put on the x axis.")
-@click.option("--case", "cases", metavar="CASE", multiple=True, help="Draw only this case. Can be repeated.")
+@options.repeatable("--case", "cases", metavar="CASE", help="Draw only this case.")
 @click.option(
     "-o",
     "--output",
@@ -41,6 +42,6 @@ def plot(
 
     with unreadable_run_as_bad_input():
         summaries = [Summary(StoredRun.open(run)) for run in runs]
-        figure = plots.draw_runs(summaries, kind, metric=metric, x=x, cases=cases or None)
+        figure = plots.draw(summaries, kind, metric=metric, x=x, cases=cases or None)
     save(figure, output)
     click.echo(output)

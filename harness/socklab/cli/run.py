@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from socklab.cli import options
 from socklab.cli.exit_status import FAILED, INTERRUPTED, exit_status_for, print_error, sigterm_as_interrupt
-from socklab.cli.run_json import print_run_json
+from socklab.cli.json_output import print_json, stored_so_far
 from socklab.errors import Error, InputError
 
 if TYPE_CHECKING:
@@ -47,18 +48,14 @@ class _RunCommand(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             if as_json:
-                print_run_json(None, error=error.format_message())
+                print_json(stored_so_far(None) | {"error": error.format_message()})
             raise
 
 
 @click.command("run", cls=_RunCommand, short_help="Run a scenario, store the results and print them.")
 @click.argument("scenario", required=False, shell_complete=_complete_scenario)
-@click.option(
-    "--hosts", metavar="FILE", type=click.Path(readable=False), help="Read the inventory of hosts from FILE."
-)
-@click.option(
-    "--sender", "senders", metavar="HOST", multiple=True, help="Run a sender on HOST. Can be repeated."
-)
+@options.inventory
+@options.repeatable("--sender", "senders", metavar="HOST", help="Run a sender on HOST.")
 @click.option(
     "--receiver",
     "receivers",
@@ -74,40 +71,22 @@ class _RunCommand(click.Command):
 @click.option(
     "--proxy", metavar="HOST", help="Run the scenario's proxy on HOST instead of on the receiver's host."
 )
-@click.option(
+@options.repeatable(
     "--set",
     "settings",
     metavar="KEY=VALUE",
-    multiple=True,
     shell_complete=_complete_key,
-    help="Override a key of the scenario in every case. Can be repeated.",
+    help="Override a key of the scenario in every case.",
 )
+@options.out("Store the run in a new folder inside DIR.")
+@options.tags
 @click.option(
-    "--out",
-    metavar="DIR",
-    type=click.Path(readable=False),
-    default="results",
-    show_default=True,
-    help="Store the run in a new folder inside DIR.",
+    "--resume", metavar="RUN", type=options.PATH, help="Run the missing trials of an interrupted run."
 )
-@click.option(
-    "--tag",
-    "tags",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="Store a tag, such as a commit, with the run. Can be repeated.",
-)
-@click.option(
-    "--resume",
-    metavar="RUN",
-    type=click.Path(readable=False),
-    help="Run the missing trials of an interrupted run.",
-)
-@click.option(
+@options.repeatable(
     "--allow",
     metavar="WHAT",
-    multiple=True,
-    help="Let the scenario change the hosts' `settings`, or run `commands` on them. Can be repeated.",
+    help="Let the scenario change the hosts' `settings`, or run `commands` on them.",
 )
 @click.option(
     "--dry-run", is_flag=True, help="Check the input and list the cases without connecting to any host."
@@ -117,20 +96,15 @@ class _RunCommand(click.Command):
     is_flag=True,
     help="Also exit with status 1 if a trial is degraded or unsupported, or a budget is inconclusive.",
 )
-@click.option(
-    "--json",
-    "as_json",
-    is_flag=True,
-    help="Print the trials as one JSON object, even after an error, and draw no plots.",
-)
-def run(dry_run: bool, strict: bool, as_json: bool, **options: Any) -> None:
+@options.as_json("Print the trials as one JSON object, even after an error, and draw no plots.")
+def run(dry_run: bool, strict: bool, as_json: bool, **given: Any) -> None:
     """Run SCENARIO, which is a TOML file or one of the names that `socklab list` prints.
 
     A HOST is `local` (the default), a name from the inventory, an SSH alias, or user@host:port.
     """
     runner = None
     try:
-        plan = _make_plan(**options)
+        plan = _make_plan(**given)
         if dry_run:
             _print_plan(plan, as_json)
             return
@@ -143,7 +117,7 @@ def run(dry_run: bool, strict: bool, as_json: bool, **options: Any) -> None:
     except (Error, KeyboardInterrupt) as error:
         message = str(error) or "interrupted"
         if as_json:
-            print_run_json(runner.folder if runner else None, error=message)
+            print_json(stored_so_far(runner.folder if runner else None) | {"error": message})
         print_error(message)
         raise SystemExit(exit_status_for(error) if isinstance(error, Error) else INTERRUPTED) from None
     if errors := _print_results(folder, strict, as_json):
@@ -176,7 +150,7 @@ def _print_plan(plan: Plan, as_json: bool) -> None:
     if as_json:
         cases = plan.scenario.cases()
         needs = {"needs": needed} if (needed := actions(cases)) else {}
-        print_run_json(None, cases=[case.columns() for case in cases], **needs)
+        print_json(stored_so_far(None) | {"cases": [case.columns() for case in cases], **needs})
     else:
         click.echo(preview(plan))
 

@@ -3,8 +3,7 @@
 import click
 
 from socklab.cli.exit_status import unreadable_run_as_bad_input
-from socklab.cli.run_json import print_run_json
-from socklab.errors import Error
+from socklab.cli.json_output import error_as_json, stored_so_far
 
 
 @click.command("show")
@@ -23,10 +22,5 @@ def show(run: str, output_format: str, everything: bool) -> None:
     from socklab.report.text import render
     from socklab.store import StoredRun
 
-    try:
-        with unreadable_run_as_bad_input():
-            click.echo(render(StoredRun.open(run), output_format, short=not everything))
-    except Error as error:
-        if output_format == "json":
-            print_run_json(None, error=str(error))
-        raise
+    with error_as_json(output_format == "json", stored_so_far(None)), unreadable_run_as_bad_input():
+        click.echo(render(StoredRun.open(run), output_format, short=not everything))

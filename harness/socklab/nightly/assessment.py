@@ -16,8 +16,9 @@ from socklab.nightly.definition import Definition
 from socklab.nightly.jobs import Job, judge_job
 from socklab.nightly.regression_causes import explain_regressions
 from socklab.report.comparison import change_points_table
-from socklab.report.nightly_answer import night_answer
+from socklab.report.history_answer import changes_sentence
 from socklab.report.table import Cell, Rows, Table, text_columns
+from socklab.report.wording import counted, some_of, tally
 from socklab.scenario.writing import to_toml
 from socklab.store.folder import FORMAT
 
@@ -38,26 +39,44 @@ class Assessment:
         return [point for point in self.points if point.alarms]
 
     @property
+    def gains(self) -> list[ChangePoint]:
+        """The improvements that were found tonight."""
+        return [point for point in self.points if point.verdict == "better" and point.found_in_last_run]
+
+    @property
     def failed(self) -> bool:
         return bool(self.alarms) or any(job.failures for job in self.jobs)
 
     @property
     def headline(self) -> str:
         counts = {"regression": len(self.alarms), "failed scenario": sum(bool(j.failures) for j in self.jobs)}
-        parts = [f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]
+        parts = [counted(count, what) for what, count in counts.items() if count]
         if upgraded := sum(bool(point.versions) for point in self.alarms):
             parts[0] += f" ({upgraded} at a change of socklab's version)"
         return ", ".join(parts) or "no regression, no failure"
 
     @property
     def answer(self) -> list[str]:
-        failed = [job.name for job in self.jobs if job.failures]
-        return night_answer(self.watched, self.points, failed, len(self.jobs))
+        """What regressed, what failed and what improved."""
+        if self.alarms:
+            found = changes_sentence(self.alarms, "open regression")
+        elif self.watched:
+            found = f"No regression is open in the {counted(len(self.watched), 'watched trend')}"
+            short = sum(len(series.values) <= SHORT_HISTORY for series in self.watched)
+            doubt = f", but the history of {short:,} has fewer than {SHORT_HISTORY} earlier runs"
+            found += f"{doubt}." if short else "."
+        else:
+            found = "No trend could be checked for a regression."
+        if failed := [job.name for job in self.jobs if job.failures]:
+            trouble = f"{len(failed):,} of {counted(len(self.jobs), 'scenario')} failed"
+            trouble += f": {some_of(failed, 'scenario')}." if len(failed) <= 2 else "."
+        else:
+            trouble = "No scenario failed."
+        return [found, trouble, *([changes_sentence(self.gains, "new improvement")] if self.gains else [])]
 
     def tables(self) -> list[Table]:
         """Regressions first, then improvements found tonight, then each scenario."""
-        gains = [point for point in self.points if point.verdict == "better" and point.found_in_last_run]
-        tables = [change_points_table("Improvements", gains)] if gains else []
+        tables = [change_points_table("Improvements", self.gains)] if self.gains else []
         if self.alarms:
             table = change_points_table("Regressions", self.alarms)
             causes = dict.fromkeys(line for lines in self._causes for line in lines)
@@ -100,8 +119,7 @@ class Assessment:
         rows: Rows = []
         for job in self.jobs:
             outcome = Cell(f"failed: {'; '.join(job.failures)}", "bad") if job.failures else Cell("ran")
-            trials = ", ".join(f"{count} {status}" for status, count in job.statuses.most_common())
-            rows.append([job.name, outcome, trials or "none", job.hosts])
+            rows.append([job.name, outcome, tally(job.statuses), job.hosts])
         return Table("Scenarios", text_columns("scenario", "outcome", "trials", "hosts"), rows, self._notes())
 
     def _notes(self) -> list[str]:

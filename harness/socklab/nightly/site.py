@@ -8,7 +8,7 @@ from pathlib import Path
 from socklab.analysis.history.saved_trends import save_trends
 from socklab.errors import Error, StoreError
 from socklab.nightly.assessment import Assessment
-from socklab.report.nightly_index import DatedReport, index_page
+from socklab.nightly.index import DatedReport, index_page
 from socklab.report.page import write_report
 from socklab.report.table import markdown_text
 from socklab.store import StoredRun
@@ -35,18 +35,7 @@ def write_index(assessment: Assessment) -> Path:
     """index.html, summary.md for a CI system, and the trends that outlast their runs."""
     definition, tables, answer = assessment.definition, assessment.tables(), assessment.answer
     with _writing(definition.reports):
-        page = index_page(
-            title=definition.name,
-            headline=assessment.headline,
-            failed=assessment.failed,
-            tables=tables,
-            acceptances=assessment.acceptances(),
-            series=assessment.watched,
-            points=assessment.points,
-            reports=list(_dated_reports(definition.reports)),
-            effect=definition.effect,
-            answer=answer,
-        )
+        page = index_page(assessment, list(_dated_reports(definition.reports)))
         _write(definition.reports / "index.html", page)
         heading = f"## {markdown_text(f'{definition.name}: {assessment.headline}')}"
         parts = [heading, markdown_text(" ".join(answer)), *(table.markdown() for table in tables)]

@@ -31,10 +31,7 @@ _REPEATABLE = {
     "set": ("KEY=VALUE", "fix a scenario key in every test"),
     "tag": ("KEY=VALUE", "store a tag with every run"),
     "allow": ("WHAT", "let scenarios change the hosts' settings, or run commands on them"),
-    "history": (
-        "RUN_OR_DIR",
-        "learn the machine's drift from these runs only",
-    ),
+    "history": ("RUN_OR_DIR", "learn the machine's drift from these runs only"),
     "metric": ("NAME", "a metric to report and to compare with the baseline run"),
 }
 

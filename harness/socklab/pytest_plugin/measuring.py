@@ -31,15 +31,8 @@ from socklab.scenario import Scenario
 from socklab.scenario.loading import Source, load_scenario
 from socklab.store import StoredRun
 from socklab.store.gates import record_check
-from socklab.workloads import stored_workload
 
 _LONGEST_NAME = 120
-
-
-class _DecidedRun(Run):
-    """Its `require` fails on an inconclusive budget or an unsupported case too."""
-
-    _demands_verdicts = True
 
 
 class Measurer:
@@ -67,7 +60,7 @@ class Measurer:
             pytest.fail("\n".join([*problems, *details, f"run: {folder}"]), pytrace=False)
         if _unsupported(run):
             pytest.skip("; ".join(dict.fromkeys(f"unsupported: {row['reason']}" for row in run.rows)))
-        return _DecidedRun(run) if self._options.require_verdict or self._options.strict else Run(run)
+        return Run(run, demands_verdicts=self._options.require_verdict or self._options.strict)
 
     def _request(self, source: Source, arguments: dict[str, Any]) -> Request:
         options = self._options
@@ -82,11 +75,10 @@ class Measurer:
         # The session's --socklab-set wins over the test, as --set wins over a file.
         scenario = load_scenario(load_scenario(source, settings), options.settings)
         scenario = scenario if scenario.name else self._named(scenario)
-        hosts = {role: named[role] or options.hosts[role] for role in named}
-        has_backend = any("backend" in stored_workload(case.workload).roles for case in scenario.cases())
-        backend = hosts["backend"][0] if hosts["backend"] and (has_backend or named["backend"]) else None
-        has_proxy = any("proxy" in case.host_roles for case in scenario.cases())
-        proxy = hosts["proxy"][0] if hosts["proxy"] and (has_proxy or named["proxy"]) else None
+        # A host that is named for the whole session is meant for the scenarios that have its role.
+        roles = {"sender", "receiver", *(role for case in scenario.cases() for role in case.host_roles)}
+        hosts = {role: named[role] or (options.hosts[role] if role in roles else []) for role in named}
+        backend, proxy = (next(iter(hosts[role]), None) for role in ("backend", "proxy"))
         placed = (hosts["sender"], hosts["receiver"], backend)
         return Request(scenario, {}, inventory, *placed, Path(out), tags, None, allow, proxy)
 

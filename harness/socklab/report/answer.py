@@ -9,7 +9,7 @@ from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
 from socklab.report.notices import NOISE, Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
-from socklab.report.wording import counted, listed, quoted, some_of
+from socklab.report.wording import capital, counted, listed, quoted, some_of
 from socklab.results.manifest import SearchResult
 from socklab.results.metrics import METRICS
 from socklab.results.units import MISSING, digits, show
@@ -32,7 +32,7 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
         trouble += [f"in addition, {doubts}"] if failures and doubts else []
     else:
         trouble = [_all_well(summary)] if summary.run.rows and not gates else []
-    return [f"{text[0].upper()}{text[1:]}." for text in [*gates, *found, *trouble]]
+    return [f"{capital(text)}." for text in [*gates, *found, *trouble]]
 
 
 def _failed_gates(summary: Summary) -> list[str]:
@@ -103,11 +103,8 @@ def _doubted_gain(main: Ranking) -> str | None:
 
 
 def _no_leader(main: Ranking) -> str:
-    base, title, worse = (
-        f"the baseline {quoted(main.changes[0].against)}",
-        main.metric.title,
-        main.judged("worse"),
-    )
+    base = f"the baseline {quoted(main.changes[0].against)}"
+    title, worse = main.metric.title, main.judged("worse")
     if len(worse) == len(main.cases) - 1 == 1:
         return f"{quoted(worse[0].case)} is {_than(worse[0])} {base} in {title} ({_sureness(worse[0])})"
     if len(worse) == len(main.cases) - 1:

@@ -43,29 +43,16 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     if comparison.old is None:
         bases = list(dict.fromkeys(change.against for change in comparison.changes))
         title = f"{comparison.new.name}: each case against {bases[0] if len(bases) == 1 else 'its baseline'}"
-        sides = ("baseline", "this case")
-        return [
-            changes_table(
-                title,
-                comparison.changes,
-                notes,
-                sides,
-                name_baselines=len(bases) > 1,
-                round_s=comparison.round_s,
-            )
-        ]
+        changes = comparison.changes
+        if len(bases) > 1:
+            changes = [replace(change, case=f"{change.case} against {change.against}") for change in changes]
+        return [changes_table(title, changes, notes, ("baseline", "this case"), round_s=comparison.round_s)]
     for side, cases in (("older", comparison.only_old), ("newer", comparison.only_new)):
         notes += [f"Only the {side} run has: {'; '.join(cases)}"] if cases else []
     title, sides = f"{comparison.new.name} against {comparison.old.name}", ("old", "new")
+    notes += comparison.failures
     tables = [
-        changes_table(
-            title,
-            comparison.changes,
-            notes + comparison.failures,
-            sides,
-            "new vs old",
-            round_s=comparison.round_s,
-        )
+        changes_table(title, comparison.changes, notes, sides, "new vs old", round_s=comparison.round_s)
     ]
     if comparison.relative:
         title = "Each case's ratio to its baseline, which drift does not affect (for information only)"
@@ -94,18 +81,13 @@ def _group_tables(comparison: Comparison, rule: str) -> list[Table]:
     cells: dict[str, dict[str, str]] = {}
     for each in comparison.differences:
         if isinstance(each, GroupDifference):
-            cells.setdefault(f"{each.kind} {each.name}", {first.value: each.sides[0]})[each.group] = (
-                each.sides[1]
-            )
+            old, new = each.sides
+            cells.setdefault(f"{each.kind} {each.name}", {first.value: old})[each.group] = new
     if cells:
         values = [group.value for group in comparison.groups]
         rows = [[name, *(own.get(v, own[first.value]) for v in values)] for name, own in cells.items()]
         tables.append(Table("What else differs", text_columns("", *values), rows))
     return without_repeated_notes(tables)
-
-
-def _figure_text(value: float | None, metric: Metric) -> str:
-    return show_mean(value, metric.unit)
 
 
 def changes_table(
@@ -115,9 +97,8 @@ def changes_table(
     sides: Sequence[str] = (),
     ratio_heading: str = "vs baseline",
     *,
-    name_baselines: bool = False,
     round_s: float | None = None,
-    write: Callable[[float | None, Metric], str] = _figure_text,
+    write: Callable[[float | None, Metric], str] = lambda value, metric: show_mean(value, metric.unit),
 ) -> Table:
     """A row for each change. With headings for its two `sides`, their figures are shown too.
 
@@ -129,7 +110,7 @@ def changes_table(
     def row(change: Change) -> Row:
         metric = METRICS[change.metric]
         return [
-            f"{change.case} against {change.against}" if name_baselines else change.case,
+            change.case,
             change.metric,
             *(write(value, metric) for value in (change.against_value, change.value) if sides),
             ratio_text(change.ratio, metric),

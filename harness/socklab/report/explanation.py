@@ -6,7 +6,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.differences import Difference
 from socklab.analysis.explain.explanations import CaseExplanation
 from socklab.report.ratio_text import change_text
-from socklab.report.table import printable, terminal_width, wrap
+from socklab.report.table import terminal_width, wrap
 from socklab.results.units import show
 from socklab.scenario.stored_keys import setting_unit
 
@@ -19,28 +19,28 @@ def explanation_text(cases: Sequence[CaseExplanation], hosts: Sequence[Differenc
     parts = ["\n".join(_case_lines(case, between=hosts is not None)) for case in cases]
     parts = parts or [ONE_CASE if hosts is None else NO_SHARED_CASE]
     if hosts:
-        parts.append("\n".join(["The runs also differ in:", *(_item("-", str(each)) for each in hosts)]))
+        parts.append(
+            "\n".join(["The runs also differ in:", *(_lines("    - ", str(each)) for each in hosts)])
+        )
     return "\n\n".join(parts)
 
 
 def _case_lines(case: CaseExplanation, *, between: bool) -> Iterator[str]:
     against = case.against if not between or case.against != case.case else ""
     against = " in ".join(filter(None, [against, "the older run" if between else ""]))
-    yield "\n".join(
-        wrap(printable(f"{case.case}, against {against}: {_outcome(case.changes)}"), terminal_width())
-    )
+    yield _lines("", f"{case.case}, against {against}: {_outcome(case.changes)}")
     if case.causes:
         yield "  Observed, most telling first:"
-    yield from (_item(f"{place}.", cause.text) for place, cause in enumerate(case.causes, 1))
-    yield from (_line(note) for note in case.notes)
+    yield from (_lines(f"    {place}. ", cause.text) for place, cause in enumerate(case.causes, 1))
+    yield from (_lines("  ", note) for note in case.notes)
     if case.settings:
         yield "  Set differently:"
     for each in case.settings:
         key = case.keys.get(each.name, each.name)
         unit = "ns" if each.name == f"{key.replace('.', '_')}_ns" else setting_unit(each.name)
-        yield _item("-", f"{key} is {_value(each.new, unit)}, against {_value(each.old, unit)}")
+        yield _lines("    - ", f"{key} is {_value(each.new, unit)}, against {_value(each.old, unit)}")
     if not case.settings:
-        yield _line("The two have the same settings.")
+        yield _lines("  ", "The two have the same settings.")
 
 
 def _outcome(changes: Sequence[Change]) -> str:
@@ -60,10 +60,7 @@ def _value(value: object, unit: str) -> str:
     return "not set" if value is None else str(value)
 
 
-def _line(text: str) -> str:
-    return "\n".join(f"  {line}" for line in wrap(printable(text), terminal_width() - 2))
-
-
-def _item(mark: str, text: str) -> str:
-    first, *rest = wrap(printable(text), terminal_width() - 8)
-    return "\n".join([f"    {mark} {first}", *(f"{'':{len(mark) + 5}}{line}" for line in rest)])
+def _lines(opening: str, text: str) -> str:
+    """The text after its `opening`, with further lines indented as far."""
+    lines = wrap(text, terminal_width() - len(opening))
+    return opening + f"\n{' ' * len(opening)}".join(lines)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from socklab.analysis.differences import version_of
 from socklab.analysis.summary import Summary
 from socklab.report.fields import headline_change
-from socklab.report.table import Tone, outcome_cell
+from socklab.report.table import Tone, markdown_text, outcome_cell
+from socklab.report.wording import counted, tally
 from socklab.results.findings import Finding, findings_of
 from socklab.results.manifest import GateCheck
 from socklab.results.trial import TrialRow
@@ -47,12 +48,19 @@ class Notice:
         return f"{self.kind}{f' ({self.where})' if self.where else ''}: {self.text}"
 
 
+def markdown_list(notices: Iterable[Notice]) -> str:
+    return "\n".join(
+        f"- **{markdown_text(notice.kind)}**{markdown_text(str(notice).removeprefix(notice.kind))}"
+        for notice in notices
+    )
+
+
 def count_trials(summary: Summary) -> str:
     """Such as "21 trials: 19 ok, 2 failed"."""
     counts = Counter(row["status"] for row in summary.run.rows)
     total = counts.total()
-    parts = [f"{'all' if n == total > 1 else f'{n:,}'} {status}" for status, n in counts.most_common()]
-    return f"{total:,} trial{'s' * (total != 1)}: {', '.join(parts)}" if total else "no trials"
+    statuses = f"all {next(iter(counts))}" if len(counts) == 1 < total else tally(counts)
+    return f"{counted(total, 'trial')}: {statuses}" if total else "no trials"
 
 
 def status_notices(summary: Summary) -> list[Notice]:

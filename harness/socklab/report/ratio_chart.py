@@ -12,7 +12,8 @@ from socklab.analysis.ranking import Ranking, gain, gain_bounds, rankings
 from socklab.analysis.summary import Summary
 from socklab.report.ratio_text import change_text, interval_text, ratio_words
 from socklab.report.table import Tone, outcome_cell, printable, wrap
-from socklab.report.wording import best_and_worst, listed, quoted
+from socklab.report.wording import best_and_worst, capital, listed, quoted
+from socklab.results.metrics import Metric
 from socklab.results.units import MISSING
 
 MOST_ROWS = 40
@@ -103,9 +104,7 @@ class Panel:
 
     @property
     def words(self) -> tuple[str, str]:
-        """For the left of the axis, which is worse, and for the right."""
-        above, below = ratio_words(self.ranking.metric)
-        return (below, above) if self.ranking.metric.direction == "higher" else (above, below)
+        return axis_words(self.ranking.metric)
 
     @property
     def note(self) -> str:
@@ -114,13 +113,19 @@ class Panel:
         return f"These are {ends} of {total:,} ratios." if shown < total else ""
 
 
+def axis_words(metric: Metric) -> tuple[str, str]:
+    """For the left of the axis, which is worse, and for the right."""
+    above, below = ratio_words(metric)
+    return (below, above) if metric.direction == "higher" else (above, below)
+
+
 def panels(summary: Summary, most: int = MOST_ROWS, *, first_metric: bool = False) -> list[Panel]:
     groups, found = rankings(summary), []
     for ranking in (one for group in groups for one in group[: 1 if first_metric else None] if one.changes):
         changes, title = ranking.changes, ranking.metric.title
         bases = {change.against for change in changes}
         against = quoted(changes[0].against) if len(bases) == 1 else "each case's baseline"
-        title = f"{ranking.workload}: {title}" if len(groups) > 1 else title[0].upper() + title[1:]
+        title = f"{ranking.workload}: {title}" if len(groups) > 1 else capital(title)
         shown = changes if len(changes) <= most else [*changes[: most // 2], *changes[-(most // 2) :]]
         found.append(Panel(ranking, f"{title} against {against}", [*map(Mark.of, shown)]))
     return found

@@ -154,11 +154,13 @@ def cost(summary: Summary) -> Iterable[Table | None]:
         yield table
 
 
-#: Everything that `show --all` prints. To add a kind of table, add its function here.
-SECTIONS: list[Section] = [capacity, figures, stage_tables.tables, agents, verdicts, budgets, cost]
+#: To add a kind of table, add its function to one of these. A page folds the details away.
+FIGURES: list[Section] = [capacity, figures, stage_tables.tables]
+VERDICTS: list[Section] = [verdicts, budgets]
+DETAILS: list[Section] = [agents, cost]
 
 
-def tables(summary: Summary, sections: Iterable[Section] = SECTIONS) -> list[Table]:
+def tables(summary: Summary, sections: Iterable[Section]) -> list[Table]:
     return without_repeated_notes([table for section in sections for table in section(summary) if table])
 
 

@@ -1,5 +1,6 @@
 """Counts, lists and names, as they stand in a sentence."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 _LONGEST_NAME = 80
@@ -19,10 +20,24 @@ def best_and_worst(count: int) -> list[str]:
     return [f"the {count} {end}" if count > 1 else f"the {end}" for end in ("best", "worst")]
 
 
+def tally(counts: Counter[str]) -> str:
+    """Such as "19 ok, 2 failed"."""
+    return ", ".join(f"{count:,} {word}" for word, count in counts.most_common()) or "none"
+
+
+def capital(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def shortened(text: str, longest: int) -> str:
+    """Without its middle, because names tend to differ at their ends."""
+    half = longest // 2
+    return f"{text[:half]}…{text[-half:]}" if len(text) > longest else text
+
+
 def quoted(name: str) -> str:
     """A name may hold spaces and whole sentences, so it is set off from ours."""
-    half = _LONGEST_NAME // 2
-    return f"“{name if len(name) <= _LONGEST_NAME else f'{name[:half]}…{name[-half:]}'}”"
+    return f"“{shortened(name, _LONGEST_NAME)}”"
 
 
 def some_of(names: Sequence[str], noun: str) -> str:

@@ -68,19 +68,6 @@ class Plot(Figure):
 
 
 def draw(
-    summary: Summary,
-    kind: str | None = None,
-    ax: Axes | None = None,
-    *,
-    metric: str | None = None,
-    x: str | None = None,
-    cases: Sequence[str] | str | None = None,
-) -> Figure:
-    """One plot, on `ax` or on a new figure. Without a kind, the first that `run` would draw."""
-    return draw_runs([summary], kind, ax, metric=metric, x=x, cases=cases)
-
-
-def draw_runs(
     summaries: Sequence[Summary],
     kind: str | None = None,
     ax: Axes | None = None,
@@ -89,7 +76,10 @@ def draw_runs(
     x: str | None = None,
     cases: Sequence[str] | str | None = None,
 ) -> Figure:
-    """One plot of these runs, and of those that the same plot on `ax` already shows."""
+    """One plot of these runs, and of those that the same plot on `ax` already shows.
+
+    Without `ax` it gets a new figure, and without a kind it is the first that `run` would draw.
+    """
     kind = _kind(kind, summaries[0], metric, x)
     layers = _layers(summaries, [cases] if isinstance(cases, str) else cases or [])
     figure = Plot(figsize=(6.4, 4), layout="constrained") if ax is None else ax.figure.figure
@@ -197,7 +187,9 @@ def figures(
     for workload, cases in groups.items():
         for kind in (kind for kind in _kinds(summary, cases, every) if kind not in without):
             try:
-                figure = draw(summary, kind, cases=[case.name for case in cases] if len(groups) > 1 else None)
+                figure = draw(
+                    [summary], kind, cases=[case.name for case in cases] if len(groups) > 1 else None
+                )
             except NothingToDrawError:
                 continue
             yield f"{kind}-{workload}" if len(groups) > 1 else kind, figure

@@ -25,6 +25,7 @@ from socklab.analysis.summary import ORIGIN_JOINT, CaseSummary, Summary
 from socklab.errors import InputError
 from socklab.report.plots.sheet import sheet_of
 from socklab.report.table import printable
+from socklab.report.wording import shortened
 from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import Scale, scale_for
 
@@ -78,14 +79,10 @@ def marker(place: int) -> str:
 
 def label(text: str, width: int = 0) -> str:
     """Text that matplotlib shows as it is: it would read `$x$` as mathematics and hide `_x` from a legend."""
-    text = ORIGIN_JOINT.join(map(_shortened, printable(text).split(ORIGIN_JOINT, 1)))
+    parts = printable(text).split(ORIGIN_JOINT, 1)
+    text = ORIGIN_JOINT.join(shortened(part, _LONGEST_LABEL) for part in parts)
     text = textwrap.fill(text, width, break_on_hyphens=False) if width else text
-    return text.replace("$", r"\$") if not text.startswith("_") else " " + text.replace("$", r"\$")
-
-
-def _shortened(text: str) -> str:
-    half = _LONGEST_LABEL // 2
-    return f"{text[:half]}…{text[-half:]}" if len(text) > _LONGEST_LABEL else text
+    return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def first(ax: Axes, items: Sequence[Any], most: int, needs: str) -> Sequence[Any]:
@@ -126,10 +123,6 @@ def row_colours(ax: Axes, cases: Sequence[CaseSummary]) -> list[str]:
     colours = {origin: style(ax, place)["color"] for place, origin in enumerate(runs)}
     legend(ax, [(key(marker="s", color=colour), origin) for origin, colour in colours.items() if origin])
     return [colours[case.origin] for case in cases]
-
-
-def capital(text: str) -> str:
-    return text[0].upper() + text[1:]
 
 
 def quantity(of: Metric) -> str:

@@ -11,20 +11,8 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from socklab.analysis.summary import CaseSummary
 from socklab.errors import InputError
-from socklab.report.plots.canvas import (
-    GREY,
-    MOST_BARS,
-    MOST_LINES,
-    Request,
-    case_axis,
-    delay_name,
-    first,
-    legend,
-    remark,
-    row_colours,
-    style,
-    unit_axis,
-)
+from socklab.report.plots import canvas
+from socklab.report.plots.canvas import GREY, MOST_BARS, MOST_LINES, Request, first, style
 from socklab.report.ratio_text import DELAYS
 from socklab.results.histogram import Histogram
 
@@ -45,11 +33,11 @@ def histogram(request: Request, ax: Axes) -> str:
     if len(named) > _MOST_OVERLAID:
         floors = np.arange(len(bins)) + 0.4
         outlines = [_outline(edges, shares, floor) for shares, floor in zip(bins, floors, strict=True)]
-        colours = row_colours(ax, [case for case, _ in named])
+        colours = canvas.row_colours(ax, [case for case, _ in named])
         ax.add_collection(PolyCollection(outlines, color=colours, linewidth=0), autolim=False)
         ax.hlines(floors, low, high, color=GREY, linewidth=0.4)
-        case_axis(ax, [case.title for case, _ in named])
-        remark(ax, "Each row is scaled to its own peak.")
+        canvas.case_axis(ax, [case.title for case, _ in named])
+        canvas.remark(ax, "Each row is scaled to its own peak.")
     else:
         entries = []
         for place, ((case, _), shares) in enumerate(zip(named, bins, strict=True)):
@@ -57,8 +45,8 @@ def histogram(request: Request, ax: Axes) -> str:
             entries.append((ax.stairs(shares, edges, **style(ax, place)), case.title))
         ax.set_ylabel("share of messages in each bin")
         ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-        legend(ax, entries)
-    unit_axis(ax.xaxis, noun, "ns", [low, high], log=True)
+        canvas.legend(ax, entries)
+    canvas.unit_axis(ax.xaxis, noun, "ns", [low, high], log=True)
     ax.set_xlim(low, high)
     return f"Distribution of the {noun}"
 
@@ -79,10 +67,10 @@ def cdf(request: Request, ax: Axes) -> str:
         values, shares = one.values_ns(), np.cumsum(one.counts) / one.count
         (line,) = ax.step([values[0], *values], [0, *shares], where="post", **style(ax, place))
         entries.append((line, case.title))
-    unit_axis(ax.xaxis, noun, "ns", [low, high], log=True)
+    canvas.unit_axis(ax.xaxis, noun, "ns", [low, high], log=True)
     ax.set(xlim=(low, high), ylim=(0, 1.02), ylabel="share of messages at or below")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    legend(ax, entries)
+    canvas.legend(ax, entries)
     return f"Cumulative distribution of the {noun}"
 
 
@@ -105,9 +93,9 @@ def tail(request: Request, ax: Axes) -> str:
     ax.set_xticks(list(shown), list(shown.values()))
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlabel("percentile")
-    unit_axis(ax.yaxis, noun, "ns", [min(drawn), max(drawn)], log=True)
-    remark(ax, "A dot is the slowest message of its case.")
-    legend(ax, entries)
+    canvas.unit_axis(ax.yaxis, noun, "ns", [min(drawn), max(drawn)], log=True)
+    canvas.remark(ax, "A dot is the slowest message of its case.")
+    canvas.legend(ax, entries)
     return f"Tail of the {noun}"
 
 
@@ -123,7 +111,7 @@ def _histograms(request: Request, ax: Axes, most: int = MOST_LINES) -> tuple[str
     delay = (request.metric or "rtt").strip().lower()
     if delay not in DELAYS:
         raise InputError(f"{delay!r} is not a delay with a distribution. Use one of: {', '.join(DELAYS)}.")
-    noun = delay_name(delay)
+    noun = canvas.delay_name(delay)
     named = [(case, one) for case in request.cases if (one := case.histogram(delay)).count]
     return noun, first(ax, named, most, f"a measured {noun}")
 
@@ -133,5 +121,5 @@ def _body(named: Named, ax: Axes) -> tuple[float, float]:
     low = max(1, min(one.min_ns for _, one in named))
     high = max(one.percentile_ns(99.5) or one.max_ns for _, one in named)
     if any(one.max_ns > high * 1.1 for _, one in named):
-        remark(ax, "The axis ends at p99.5; the tail plot shows the rest.")
+        canvas.remark(ax, "The axis ends at p99.5; the tail plot shows the rest.")
     return low / 1.1, max(high, low) * 1.1

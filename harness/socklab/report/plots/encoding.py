@@ -1,9 +1,8 @@
 """A figure as the bytes of a file. The same figure always gives the same bytes."""
 
+import base64
 import io
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from matplotlib import rc_context
@@ -28,20 +27,14 @@ def save(figure: Figure, path: Path) -> Path:
 def encode(figure: Figure, form: str, dpi: int = _DPI) -> bytes:
     out = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
-    with _drawing():
+    with warnings.catch_warnings(), rc_context({"svg.hashsalt": "socklab"}):
+        # A label in a script that the font lacks is drawn as boxes, which is no reason for a warning.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(out, format=form, dpi=dpi, metadata=undated, facecolor="white")
     return out.getvalue()
 
 
-def page_image(figure: Figure) -> bytes:
-    """A plot as SVG for a page. The browser draws the text, so it can be searched, in any script."""
+def page_image(figure: Figure) -> str:
+    """A plot as a data URI. The browser draws its text, so it can be searched, in any script."""
     with rc_context({"svg.fonttype": "none"}):
-        return encode(figure, "svg")
-
-
-@contextmanager
-def _drawing() -> Iterator[None]:
-    with warnings.catch_warnings(), rc_context({"svg.hashsalt": "socklab"}):
-        # A label in a script that the font lacks is drawn as boxes, which is no reason for a warning.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+        return f"data:image/svg+xml;base64,{base64.b64encode(encode(figure, 'svg')).decode()}"

@@ -10,7 +10,7 @@ from socklab.analysis.ranking import rankings
 from socklab.analysis.summary import of_run
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import GREY, Request, key, style
-from socklab.report.ratio_chart import Mark, Panel, Span
+from socklab.report.ratio_chart import Mark, Span, axis_words
 from socklab.results.metrics import metric
 
 #: The share of the axes that is kept free for the ratios in words.
@@ -52,7 +52,7 @@ def ratios(request: Request, ax: Axes) -> str:
     ax.set_xticks([math.exp(at) for at, _ in ticks], [text for _, text in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlim(math.exp(span.low), math.exp(span.low + (span.high - span.low) / (1 - _TEXT_ROOM)))
-    words = {Panel(ranking, "", []).words for _, ranking, _ in rows}
+    words = {axis_words(ranking.metric) for _, ranking, _ in rows}
     left, right = words.pop() if len(words) == 1 else ("worse", "better")
     ax.set_xlabel(f"← {left} than the baseline | {right} →")
     canvas.case_axis(ax, [case.title for case, _, _ in rows])

@@ -6,6 +6,7 @@ from matplotlib.ticker import PercentFormatter
 
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import COLOURS, Request, first, key, style
+from socklab.report.wording import capital
 from socklab.results.metrics import metric
 from socklab.workloads import stored_workload
 
@@ -59,5 +60,5 @@ def throughput_vs_cpu(request: Request, ax: Axes) -> str:
     ax.set_xlabel("the role's own CPU time (% of its host's CPUs)")
     roles = dict.fromkeys(role for _, _, loads in points for role in loads)
     canvas.legend(ax, [*entries, *((key(marker=_ROLE_MARKERS[role]), role) for role in roles)])
-    canvas.remark(ax, f"{canvas.capital(chosen.direction)} and further left is better.")
+    canvas.remark(ax, f"{capital(chosen.direction)} and further left is better.")
     return "Throughput against CPU"

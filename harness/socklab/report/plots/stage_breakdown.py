@@ -11,20 +11,8 @@ from matplotlib.ticker import PercentFormatter
 from socklab.analysis import stages
 from socklab.analysis.stages import PARTS, SEND_LAG, TOTAL, UNSTAMPED, Breakdown
 from socklab.analysis.summary import CaseSummary
-from socklab.report.plots.canvas import (
-    COLOURS,
-    GREY,
-    MOST_BARS,
-    Request,
-    case_axis,
-    delay_name,
-    first,
-    label,
-    legend,
-    remark,
-    style,
-    unit_axis,
-)
+from socklab.report.plots import canvas
+from socklab.report.plots.canvas import COLOURS, GREY, MOST_BARS, Request, first, label, style
 from socklab.report.plots.distributions import share_below
 from socklab.report.stage_tables import part_name
 from socklab.results.metrics import STAGES
@@ -52,9 +40,9 @@ def bars(request: Request, ax: Axes) -> str:
     figures = [stages.means(found.median) for _, found in split]
     longest = max(own[TOTAL] for own in figures)
     _stack(ax, figures, [show(own[TOTAL], "ns") for own in figures], longest, "ns")
-    case_axis(ax, [case.title for case, _ in split])
-    unit_axis(ax.xaxis, delay_name("rtt"), "ns", [longest])
-    remark(ax, "Averaged over the round trips between p45 and p55 of each trial.")
+    canvas.case_axis(ax, [case.title for case, _ in split])
+    canvas.unit_axis(ax.xaxis, canvas.delay_name("rtt"), "ns", [longest])
+    canvas.remark(ax, "Averaged over the round trips between p45 and p55 of each trial.")
     return "The median round trip, stage by stage"
 
 
@@ -67,7 +55,7 @@ def tail(request: Request, ax: Axes) -> str:
         figures += [stages.means(found.median), stages.means(found.slowest)]
     shares = [{part: own[part] / own[TOTAL] for part in own} for own in figures]
     _stack(ax, shares, [show(own[TOTAL], "ns") for own in figures], 1, "ratio")
-    case_axis(ax, names)
+    canvas.case_axis(ax, names)
     ax.set_yticklabels(names)
     for row in range(2, len(names), 2):
         ax.axhline(row - 0.5, color=GREY, linewidth=0.4)
@@ -101,13 +89,13 @@ def histograms(request: Request, ax: Axes) -> str:
         )
     for row in range(len(STAGES)):
         ax.axhline(row + 0.45, color=GREY, linewidth=0.4)
-    case_axis(ax, STAGES)
+    canvas.case_axis(ax, STAGES)
     ax.set_yticklabels([f"{stage}\n{_place(stage, cases[0])}" for stage in STAGES])
     ax.set_ylim(len(STAGES) - 0.45, -0.55)
-    unit_axis(ax.xaxis, "time in the stage", "ns", [low, high], log=True)
+    canvas.unit_axis(ax.xaxis, "time in the stage", "ns", [low, high], log=True)
     ax.set_xlim(low, high)
-    legend(ax, [(line, cases[place].title) for place, line in sorted(lines.items())])
-    remark(ax, "The axis ends at p95. Each curve is scaled to its own peak.")
+    canvas.legend(ax, [(line, cases[place].title) for place, line in sorted(lines.items())])
+    canvas.remark(ax, "The axis ends at p95. Each curve is scaled to its own peak.")
     return "Distribution of each stage"
 
 
@@ -141,7 +129,7 @@ def _stack(
     for row, total in enumerate(totals):
         ax.text(lefts[row] + longest / 100, row, total, va="center", fontsize="small")
     ax.set_xlim(0, longest * 1.14)
-    legend(ax, entries)
+    canvas.legend(ax, entries)
 
 
 def _bare(value_ns: float, longest_ns: float) -> str:

@@ -12,16 +12,8 @@ from matplotlib.ticker import NullLocator
 from socklab.analysis.summary import CaseSummary, of_run
 from socklab.errors import InputError
 from socklab.report.plots import canvas
-from socklab.report.plots.canvas import (
-    COLOURS,
-    NothingToDrawError,
-    Request,
-    delay_name,
-    first,
-    key,
-    marker,
-    style,
-)
+from socklab.report.plots.canvas import COLOURS, NothingToDrawError, Request, first, key, marker, style
+from socklab.report.wording import capital
 from socklab.results.metrics import METRICS, Metric, metric
 from socklab.results.units import known, scale_for, show
 from socklab.scenario.stored_keys import setting_unit
@@ -43,12 +35,12 @@ def sweep(request: Request, ax: Axes) -> str:
     x = _column(request.x, cases) if request.x else numeric_sweep(cases)
     if x is None:
         _rows(ax, cases, chosen)
-        return f"{canvas.capital(chosen.title)} by case"
+        return f"{capital(chosen.title)} by case"
     entries = _curves(ax, _lines(ax, cases, x), x, [chosen], trials=True)
     _axes(ax, cases, x, [chosen], canvas.quantity(chosen))
     canvas.remark(ax, _TRIALS)
     canvas.legend(ax, entries)
-    return f"{canvas.capital(chosen.title)} against {_setting_name(x)}"
+    return f"{capital(chosen.title)} against {_setting_name(x)}"
 
 
 def rate_vs_work(request: Request, ax: Axes) -> str:
@@ -64,7 +56,9 @@ def latency_vs_load(request: Request, ax: Axes) -> str:
     if len({case.setting("rate") for case in cases}) < 2:
         raise NothingToDrawError("latency measured at two rates or more")
     entries = _curves(ax, _lines(ax, cases, "rate"), "rate", chosen, trials=False)
-    _axes(ax, cases, "rate", chosen, canvas.quantity(chosen[0]) if request.metric else delay_name("rtt"))
+    _axes(
+        ax, cases, "rate", chosen, canvas.quantity(chosen[0]) if request.metric else canvas.delay_name("rtt")
+    )
     if not request.metric:
         entries += [(key(linestyle="-"), "p99"), (key(linestyle=":"), "p50")]
     canvas.legend(ax, entries)

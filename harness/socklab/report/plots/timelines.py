@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from socklab.errors import InputError
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import NothingToDrawError, Request, key, style
+from socklab.report.wording import capital
 from socklab.results.metrics import METRICS
 from socklab.results.units import show
 from socklab.workloads import stored_workload
@@ -75,7 +76,7 @@ def throughput_over_time(request: Request, ax: Axes) -> str:
     canvas.unit_axis(ax.yaxis, noun, unit, [series["y"].max() for _, series in timelines])
     ax.set_ylim(bottom=0)
     canvas.legend(ax, entries)
-    return f"{canvas.capital(noun)} over time"
+    return f"{capital(noun)} over time"
 
 
 def _with_warm_up(series: pd.DataFrame) -> pd.DataFrame:

@@ -1,36 +1,12 @@
-"""The sentences that open the pages of a night: what regressed, what failed and what improved."""
+"""The sentences that say what the change points of a history are."""
 
 import math
 from collections.abc import Sequence
 
 from socklab.analysis.history.changepoints import ChangePoint
-from socklab.analysis.history.levels import SHORT_HISTORY
-from socklab.analysis.history.series import Series
 from socklab.report.ratio_text import interval_text, ratio_text
-from socklab.report.wording import counted, quoted, some_of
+from socklab.report.wording import counted, quoted
 from socklab.results.units import MISSING, show_mean
-
-
-def night_answer(
-    watched: Sequence[Series], points: Sequence[ChangePoint], failed: Sequence[str], scenarios: int
-) -> list[str]:
-    """`failed` names the scenarios that failed, of so many `scenarios`."""
-    alarms = [point for point in points if point.alarms]
-    gains = [point for point in points if point.verdict == "better" and point.found_in_last_run]
-    if alarms:
-        found = _changes_sentence(alarms, "open regression")
-    elif watched:
-        short = sum(len(series.values) <= SHORT_HISTORY for series in watched)
-        doubt = f", but the history of {short:,} has fewer than {SHORT_HISTORY} earlier runs" if short else ""
-        found = f"No regression is open in the {counted(len(watched), 'watched trend')}{doubt}."
-    else:
-        found = "No trend could be checked for a regression."
-    if failed:
-        trouble = f"{len(failed):,} of {counted(scenarios, 'scenario')} failed"
-        trouble += f": {some_of(failed, 'scenario')}." if len(failed) <= 2 else "."
-    else:
-        trouble = "No scenario failed."
-    return [found, trouble, *([_changes_sentence(gains, "new improvement")] if gains else [])]
 
 
 def history_answer(points: Sequence[ChangePoint]) -> list[str]:
@@ -38,11 +14,11 @@ def history_answer(points: Sequence[ChangePoint]) -> list[str]:
     if not points:
         return []
     if alarms := [point for point in points if point.alarms]:
-        return [_changes_sentence(alarms, "open regression")]
+        return [changes_sentence(alarms, "open regression")]
     return [f"The history has {counted(len(points), 'change point')}, and no regression is open."]
 
 
-def _changes_sentence(points: Sequence[ChangePoint], noun: str) -> str:
+def changes_sentence(points: Sequence[ChangePoint], noun: str) -> str:
     """Counts the change points and describes one: the largest in the metric of the first."""
     metric = points[0].series.key.metric
     point = max((point for point in points if point.series.key.metric == metric), key=_size)

@@ -15,9 +15,10 @@ from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.levels import WINDOW
 from socklab.analysis.history.series import Series, SeriesKey
 from socklab.analysis.statistics import Interval, differs
+from socklab.nightly.assessment import Assessment
 from socklab.report.comparison import basis_notes, change_points_table, tone_of, verdict_of
 from socklab.report.ratio_text import ratio_text
-from socklab.report.table import Table, Tone, printable
+from socklab.report.table import Tone, printable
 from socklab.report.templating import render_template
 from socklab.results.units import show_mean
 
@@ -53,43 +54,26 @@ class _Trend:
     last_day: str
 
 
-def index_page(
-    *,
-    title: str,
-    headline: str,
-    failed: bool,
-    tables: Sequence[Table],
-    acceptances: str,
-    series: Sequence[Series],
-    points: Sequence[ChangePoint],
-    reports: Sequence[DatedReport],
-    effect: float,
-    answer: Sequence[str] = (),
-) -> str:
+def index_page(night: Assessment, reports: Sequence[DatedReport]) -> str:
     """One self-contained page. Within a scenario, the trends with a regression come first."""
     own: dict[SeriesKey, list[ChangePoint]] = {}
-    for point in reversed(points):
+    for point in reversed(night.points):
         own.setdefault(point.series.key, []).append(point)
     groups: dict[str, list[_Trend]] = {}
-    for one in series:
-        trend = _trend(one, own.get(one.key, []), effect)
+    for one in night.watched:
+        trend = _trend(one, own.get(one.key, []), night.definition.effect)
         groups.setdefault(printable(f"{one.key.scenario} ({one.key.hosts})"), []).append(trend)
     for trends in groups.values():
         trends.sort(key=lambda trend: trend.tone != "bad")
-    settled = [point for point in points if not point.alarms]
+    settled = [point for point in night.points if not point.alarms]
     earlier = change_points_table("", settled[:_SHOWN_POINTS])
     if len(settled) > _SHOWN_POINTS:
         earlier.notes.append(f"socklab.change_points() lists {len(settled) - _SHOWN_POINTS} earlier ones.")
     return render_template(
         "index.html",
-        title=title,
-        headline=headline,
-        answer=answer,
-        failed=failed,
-        tables=tables,
-        acceptances=acceptances,
+        night=night,
         groups=groups,
-        basis=basis_notes([one.key.metric for one in series]),
+        basis=basis_notes([one.key.metric for one in night.watched]),
         earlier=earlier,
         reports=reports,
         box=f"0 0 {_WIDTH} {_HEIGHT}",
