@@ -57,7 +57,7 @@ def markdown_list(notices: Iterable[Notice]) -> str:
 
 def count_trials(summary: Summary) -> str:
     """Such as "21 trials: 19 ok, 2 failed"."""
-    counts = Counter(row["status"] for row in summary.run.rows)
+    counts: Counter[str] = Counter(row["status"] for row in summary.run.rows)
     total = counts.total()
     statuses = f"all {next(iter(counts))}" if len(counts) == 1 < total else tally(counts)
     return f"{counted(total, 'trial')}: {statuses}" if total else "no trials"

@@ -85,11 +85,13 @@ def _chosen(cases: Cases, ends: int) -> tuple[list[CaseSummary], list[str]]:
         kept = {*ranked[:ends], *ranked[-ends:]}
         baselines = {case.baseline for case in kept if case.baseline in own} - kept
         reasons += ["the baseline" + "s" * (len(baselines) > 1)] if baselines else []
-        troubled, why = _troubled([case for case in own if case not in kept | baselines], kept | baselines)
+        kept.update(filter(None, baselines))
+        troubled, why = _troubled([case for case in own if case not in kept], kept)
+        kept.update(troubled)
         reasons += why
         # Ratios to different baselines do not rank their cases, so each baseline's cases stay together.
         places = {baseline: place for place, baseline in enumerate(dict.fromkeys(c.baseline for c in own))}
-        rows = [case for case in ranked if case in {*kept, *baselines, *troubled}]
+        rows = [case for case in ranked if case in kept]
         shown += sorted(rows, key=lambda case: places[case.baseline])
     unmeasured = [case for case in cases if not case.measured][:ends]
     reasons = [*(reasons if shown else []), *([f"{len(unmeasured)} without figures"] if unmeasured else [])]
@@ -104,11 +106,11 @@ def _merit(case: CaseSummary) -> tuple[bool, float, float]:
     return figure is not None, gain(change) if change else 0, turned
 
 
-def _troubled(cases: Cases, shown: Iterable[CaseSummary | None] = ()) -> tuple[list[CaseSummary], list[str]]:
+def _troubled(cases: Cases, shown: Iterable[CaseSummary] = ()) -> tuple[list[CaseSummary], list[str]]:
     """Those of the `cases` that have more of a trouble than any that is `shown`, and the words for them."""
     found = {}
     for words, amount in _TROUBLES.items():
-        worst = max([*filter(None, shown), *cases], key=lambda case: amount(case) or 0, default=None)
+        worst = max([*shown, *cases], key=lambda case: amount(case) or 0, default=None)
         if worst and worst in cases and amount(worst):
             found[f"the one with {words}"] = worst
     return list(dict.fromkeys(found.values())), list(found)
