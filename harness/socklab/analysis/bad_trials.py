@@ -1,11 +1,14 @@
 """Finds the trials that could make a case look too good: those without a value, and degraded ones."""
 
-from collections.abc import Collection, Iterable, Sequence
+import math
+from collections.abc import Collection, Iterable
 
+from socklab.analysis.cases import Trials, measured
+from socklab.analysis.statistics import Estimate, Interval, differs
+from socklab.measurement.tolerances import NOTICEABLE
 from socklab.results.findings import codes_of
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow, cell, number
-from socklab.store.stored import MEASURED
 
 #: A trial that is degraded by these alone ran with other options than were asked for, but measured in full.
 HARMLESS = frozenset({"buffer_capped", "option_altered"})
@@ -24,10 +27,10 @@ def excused(bounded: Iterable[str]) -> frozenset[str]:
     return HARMLESS | {code for code, metrics in _BOUNDED_BY.items() if metrics & names}
 
 
-def unserved(trials: Sequence[TrialRow]) -> tuple[float, float]:
+def unserved(trials: Trials) -> tuple[float, float]:
     """The replies that brought nothing, and all replies. A 404 or a 304 brings nothing even if expected."""
     bad = total = 0.0
-    for row in (row for row in trials if row["status"] in MEASURED):
+    for row in measured(trials):
         errors, kinds = number(row, "errors") or 0, cell(row, "replies") or {}
         empty = sum(count for kind, count in kinds.items() if kind.isdecimal() and int(kind) >= 300)
         bad += max(errors, empty) + (number(row, "misses") or 0)
@@ -35,31 +38,38 @@ def unserved(trials: Sequence[TrialRow]) -> tuple[float, float]:
     return bad, total
 
 
-def with_status(trials: Sequence[TrialRow], status: str) -> list[TrialRow]:
+def with_status(trials: Trials, status: str) -> list[TrialRow]:
     return [row for row in trials if row["status"] == status]
 
 
-def without_value(trials: Sequence[TrialRow], metric: Metric) -> list[TrialRow]:
+def without_value(trials: Trials, metric: Metric) -> list[TrialRow]:
     """The measured trials that lack the metric. A trial with too few samples for it is usually a slow one."""
-    return [row for row in trials if row["status"] in MEASURED and number(row, metric.column) is None]
+    return [row for row in measured(trials) if number(row, metric.column) is None]
 
 
 def may_look_better(row: TrialRow, harmless: Collection[str] = HARMLESS) -> bool:
     """Whether the trial is degraded in a way that can improve a figure. Lost messages have no delay."""
-    return any(code not in harmless for code in causes(row))
+    return any(code not in harmless for code in codes_of(row, "degraded"))
 
 
-def causes(row: TrialRow) -> list[str]:
-    """The codes of the findings that degraded the trial."""
-    return codes_of(row, "degraded")
+def has_gaps(trials: Trials, metric: Metric) -> bool:
+    """Whether a trial failed or lacks the metric."""
+    return bool(with_status(trials, "failed") or without_value(trials, metric))
 
 
-def without_degraded(trials: Sequence[TrialRow], harmless: Collection[str] = HARMLESS) -> list[TrialRow]:
-    """Leaves out the trials that are degraded in a way that can improve a figure."""
-    return [row for row in trials if not may_look_better(row, harmless)]
+def serves_less(trials: Trials, others: Trials) -> bool:
+    """Whether a greater share of these trials' replies are errors or misses, which cost a server less."""
+    bad, total = unserved(trials)
+    other_bad, other_total = unserved(others) if bad and total else (0, 0)
+    if not other_total:
+        return False
+    both, other_share = min((bad + other_bad) / (total + other_total), 1), other_bad / other_total
+    more = Estimate(bad / total - other_share, both * (1 - both) * (1 / total + 1 / other_total), math.inf)
+    smallest = NOTICEABLE * (1 - other_share)
+    return more.mean > 0 and differs(Interval.around(more.mean, more.margin()), smallest)
 
 
-def trial_numbers(trials: Sequence[TrialRow]) -> str:
+def trial_numbers(trials: Trials) -> str:
     """Names the trials by their column `trial`, as in "trials 2 and 5"."""
     numbers = [str(row.get("trial", row["repetition"])) for row in trials]
     if len(numbers) > _MOST_NAMED:

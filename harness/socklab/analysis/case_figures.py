@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from socklab.analysis.statistics import Estimate, Interval, geometric_mean, typical
+from socklab.analysis.cases import valued
+from socklab.analysis.statistics import Estimate, Interval, logs, typical
 from socklab.results.histogram import Histogram
 from socklab.results.metrics import PERCENTILES, Metric
 from socklab.results.trial import TrialRow, number
 from socklab.store import StoredRun
-from socklab.store.stored import MEASURED
 
 # The words with which the output says which figure it shows.
 ALL_MESSAGES = "all messages"
@@ -41,9 +41,9 @@ def case_value(
     """
     if (merged := _of_messages(trials, metric, run, partly)) is not None:
         return Figure(merged, basis=ALL_MESSAGES)
-    values, weights = _values(trials, metric)
-    if not values:
+    if not (found := valued(trials, metric)):
         return Figure()
+    values, weights = [value for _, value in found], weights_of([row for row, _ in found], metric)
     timed_zero = min(values) <= 0 < max(values) and metric.direction != "higher"
     mean = metric.combine == "mean" or timed_zero
     basis = ALL_TRIALS if metric.extreme or weights else MEAN_TRIAL if mean else TYPICAL_TRIAL
@@ -52,18 +52,23 @@ def case_value(
 
 def case_figure(trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None) -> Figure:
     """`case_value` with the 95% interval that the trials' own values give. An extreme has none."""
-    figure, (values, _) = case_value(trials, metric, run), _values(trials, metric)
-    if figure.value is None or metric.extreme or not values:
+    figure, values = case_value(trials, metric, run), [value for _, value in valued(trials, metric)]
+    if figure.value is None or metric.extreme or len(values) < 2:
         return figure
-    if metric.combine == "mean":
-        margin = 0.0 if len(values) > 1 and min(values) == max(values) else Estimate.of(values).margin()
-        if margin is None:
-            return figure
-        return replace(figure, low=max(figure.value - margin, 0.0), high=figure.value + margin)
-    if min(values) <= 0 < max(values) and metric.direction == "higher":
-        return figure
-    interval = typical(values).holding(figure.value)
-    return replace(figure, low=interval.low, high=interval.high)
+    if min(values) == max(values):
+        interval = Interval.around(values[0], 0)
+    elif metric.combine != "mean" and min(values) > 0:
+        estimate = Estimate.of(logs(values))
+        interval = Interval.around(estimate.mean, estimate.margin()).exp()
+    elif metric.combine != "mean" and metric.direction == "higher":
+        return figure  # one rate of zero has made the figure zero
+    else:
+        centre = figure.value if metric.combine == "mean" else fmean(values)
+        margin = Estimate.of(values).margin() or 0
+        interval = Interval(
+            centre, centre - (margin if min(values) < 0 else min(margin, centre)), centre + margin
+        )
+    return replace(figure, **vars(interval.holding(figure.value)))
 
 
 def _of_messages(
@@ -87,13 +92,6 @@ def _of_messages(
     return merged.mean_ns if source.statistic == "mean" else None
 
 
-def _values(trials: Sequence[TrialRow], metric: Metric) -> tuple[list[float], list[float] | None]:
-    """The own values of the measured trials, and their weights."""
-    found = [(row, number(row, metric.column)) for row in trials if row["status"] in MEASURED]
-    values = [float(value) for _, value in found if value is not None]
-    return values, weights_of([row for row, value in found if value is not None], metric)
-
-
 def combine(values: Sequence[float], metric: Metric, weights: Sequence[float] | None = None) -> float:
     """One number from the values of one or more trials."""
     least, greatest = min(values), max(values)
@@ -102,13 +100,9 @@ def combine(values: Sequence[float], metric: Metric, weights: Sequence[float] | 
     if metric.combine == "min" or least == greatest:
         return least
     if metric.combine == "mean":
-        if weights:
-            return sum(value * weight for value, weight in zip(values, weights, strict=True)) / sum(weights)
-        return fmean(values)
-    if least > 0:
-        return geometric_mean(values)
+        return fmean(values, weights)
     # A zero makes the geometric mean zero. That is right for a rate, but would make a time look perfect.
-    return 0.0 if metric.direction == "higher" else fmean(values)
+    return 0.0 if least <= 0 and metric.direction == "higher" else typical(values)
 
 
 def weights_of(trials: Sequence[TrialRow], metric: Metric) -> list[float] | None:

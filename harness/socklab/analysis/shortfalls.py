@@ -1,24 +1,23 @@
 """What keeps a run from passing a gate, whatever its figures are."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from socklab.analysis import bad_trials
-from socklab.analysis.cases import by_case
+from socklab.analysis.cases import by_case, measured
 from socklab.results.metrics import metric
 from socklab.results.trial import TrialRow, number
 from socklab.store import StoredRun
-from socklab.store.stored import MEASURED
 
-ALLOW_ERRORS = 'to allow some, give `errors` a budget such as "< 100"'
+
+def failed(trials: Sequence[TrialRow]) -> str | None:
+    """How many of one case's trials failed, and why."""
+    found = bad_trials.with_status(trials, "failed")
+    return f"{len(found)} of {len(trials)} trials failed: {found[0].get('reason')}" if found else None
 
 
 def failures(rows: Sequence[TrialRow]) -> list[str]:
     """A line for each case with failed trials."""
-    lines = []
-    for case, trials in by_case(rows).items():
-        if reasons := [row.get("reason") for row in trials if row["status"] == "failed"]:
-            lines.append(f"{case}: {len(reasons)} of {len(trials)} trials failed: {reasons[0]}")
-    return lines
+    return [f"{case}: {text}" for case, trials in by_case(rows).items() if (text := failed(trials))]
 
 
 def unfinished(run: StoredRun, name: str = "the run") -> list[str]:
@@ -37,16 +36,15 @@ def bounded_metrics(run: StoredRun, case: str) -> set[str]:
 
 
 def with_errors(trials: Sequence[TrialRow]) -> list[TrialRow]:
-    return [row for row in trials if row["status"] in MEASURED and number(row, "errors")]
+    return [row for row in measured(trials) if number(row, "errors")]
 
 
-def error_count(trials: Sequence[TrialRow]) -> str:
-    """Such as "900 of 1,000 requests ended in an error"."""
-    measured = [row for row in trials if row["status"] in MEASURED]
-    errors, received = (sum(number(row, name) or 0 for row in measured) for name in ("errors", "received"))
-    return f"{errors:,.0f} of {errors + received:,.0f} requests ended in an error"
-
-
-def harmless_in(run: StoredRun, case: str) -> Collection[str]:
-    """The causes of degraded trials that do not keep this case from a verdict."""
-    return bad_trials.excused(bounded_metrics(run, case) & {"errors"})
+def unbudgeted_errors(trials: Sequence[TrialRow]) -> str:
+    """How many requests ended in an error, and how a budget can allow them."""
+    errors, good = (
+        sum(number(row, name) or 0 for row in measured(trials)) for name in ("errors", "received")
+    )
+    return (
+        f"{errors:,.0f} of {errors + good:,.0f} requests ended in an error; "
+        'to allow some, give `errors` a budget such as "< 100"'
+    )

@@ -8,13 +8,15 @@ one round in which the case stalled.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, median
+from functools import lru_cache
+from statistics import NormalDist, fmean, median
 from typing import Literal, NamedTuple, TypeVar
 
+from socklab.measurement.tolerances import MATERIAL
 from socklab.results.metrics import Metric
 
 ALPHA = 0.05  # the share of comparisons of equal things that may give a verdict
-SMALLEST_EFFECT = 0.05  # the default; the layout of a build alone moves figures by a few percent
+SMALLEST_EFFECT = MATERIAL  # the default; the layout of a build alone moves figures by a few percent
 
 #: So many standard deviations to either side hold all but `ALPHA` of a normal distribution.
 DEVIATIONS = NormalDist().inv_cdf(1 - ALPHA / 2)
@@ -114,18 +116,19 @@ class Estimate(NamedTuple):
             return Estimate(mean)
         if not variance:
             return Estimate(mean, 0.0, self.freedom + other.freedom)
-        shares = (self.variance / variance) ** 2 / self.freedom + (
-            other.variance / variance
-        ) ** 2 / other.freedom
+        shares = sum((each.variance / variance) ** 2 / each.freedom for each in (self, other))
         return Estimate(mean, variance, 1 / shares)
 
     def margin(self, alpha: float = ALPHA) -> float | None:
         """Half the width of the two-sided interval that misses with probability `alpha`."""
-        from scipy.special import stdtrit  # slow to load, and a command that judges nothing does without it
+        return _quantile(self.freedom, alpha) * math.sqrt(self.variance) if self.freedom else None
 
-        if not self.freedom:
-            return None
-        return -float(stdtrit(self.freedom, alpha / 2)) * math.sqrt(self.variance)
+
+@lru_cache(maxsize=4096)
+def _quantile(freedom: float, alpha: float) -> float:
+    from scipy.special import stdtrit  # slow to load, and a command that judges nothing does without it
+
+    return -float(stdtrit(freedom, alpha / 2))
 
 
 @dataclass(frozen=True)
@@ -160,9 +163,14 @@ def logs(values: Iterable[float]) -> list[float]:
     return list(map(math.log, values))
 
 
-def geometric_mean(values: Sequence[float]) -> float:
-    """Of positive values. If they are all equal it is exact, so that a figure at its budget meets it."""
-    return values[0] if min(values) == max(values) else math.exp(math.fsum(logs(values)) / len(values))
+def typical(values: Sequence[float]) -> float:
+    """The geometric mean, or the arithmetic mean if a value is zero or less.
+
+    If the values are all equal it is exact, so that a figure at its budget meets it.
+    """
+    if min(values) == max(values):
+        return float(values[0])
+    return math.exp(fmean(logs(values))) if min(values) > 0 else fmean(values)
 
 
 def trim(ordered: list[_T]) -> list[_T]:
@@ -175,19 +183,3 @@ def robust_deviation(values: Sequence[float]) -> float:
     """The standard deviation as the median absolute deviation shows it, which outliers cannot move."""
     centre = median(values)
     return MAD_TO_SIGMA * median(abs(value - centre) for value in values)
-
-
-def typical(values: Iterable[float | None]) -> Interval:
-    """The geometric mean with its 95% interval, or the arithmetic mean if a value is zero or less."""
-    known = [float(value) for value in values if value is not None and math.isfinite(value)]
-    if not known:
-        return Interval()
-    if min(known) == max(known):
-        return Interval(known[0], known[0], known[0]) if len(known) > 1 else Interval(known[0])
-    if min(known) > 0:
-        estimate = Estimate.of(logs(known))
-        return Interval.around(estimate.mean, estimate.margin()).exp()
-    estimate = Estimate.of(known)
-    margin = estimate.margin() or 0.0
-    floor = 0.0 if min(known) == 0 else -math.inf
-    return Interval(estimate.mean, max(estimate.mean - margin, floor), estimate.mean + margin)

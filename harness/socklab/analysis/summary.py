@@ -1,6 +1,6 @@
 """The cases of a run with their figures, as tables, plots and `Run.summary()` show them.
 
-Each figure is `figures.case_figure`, except that a metric whose row is `totalled` is summed over the trials.
+Each figure is its `case_value`, except that a metric whose row is `totalled` is summed over the trials.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from socklab.analysis.case_figures import case_value
-from socklab.analysis.cases import baselines, by_case
+from socklab.analysis.cases import baselines, by_case, measured
 from socklab.analysis.compare.budgets import BudgetCheck, check_run
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
@@ -22,7 +22,6 @@ from socklab.results.manifest import CaseEntry, SearchResult
 from socklab.results.metrics import BY_COLUMN, METRICS, Metric
 from socklab.results.trial import Row, TrialRow, cell, number
 from socklab.store import StoredRun
-from socklab.store.stored import MEASURED
 from socklab.workloads import headline_metrics
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class CaseSummary:
 
     @cached_property
     def measured(self) -> list[TrialRow]:
-        return [row for row in self.rows if row["status"] in MEASURED]
+        return measured(self.rows)
 
     @cached_property
     def statuses(self) -> Counter[str]:
@@ -110,11 +109,10 @@ class CaseSummary:
 
     def _figure(self, column: str) -> float | None:
         metric = BY_COLUMN.get(column)
-        if metric is None:
-            return typical(self.values(column)).value
-        if metric.totalled:
-            return sum(values) if (values := self.values(column)) else None
-        return case_value(self.measured, metric, self.run).value
+        if metric and not metric.totalled:
+            return case_value(self.measured, metric, self.run).value
+        values = self.values(column)
+        return None if not values else sum(values) if metric else typical(values)
 
     def change(self, metric: Metric) -> Change | None:
         """Its one ratio to its baseline, with the verdict. Cases of different workloads have none."""
@@ -164,10 +162,11 @@ class Summary:
     def __init__(self, run: StoredRun) -> None:
         self.run = run
         rows, planned = by_case(run.rows), {case["case"]: case for case in run.manifest["cases"]}
-        self.by_name = {
-            name: _case(self, name, rows.get(name, []), planned.get(name, CaseEntry(case=name)))
-            for name in run.cases
-        }
+        self.by_name: dict[str, CaseSummary] = {}
+        for name in run.cases:
+            entry = planned.get(name, CaseEntry(case=name))
+            about = entry.get("label"), entry.get("swept") or {}, entry.get("reference") or {}
+            self.by_name[name] = CaseSummary(self, name, rows.get(name, []), *about)
         self.cases = list(self.by_name.values())
         # The probes of a search differ in rate on purpose, so none is a baseline.
         for name, baseline in () if self.searches else baselines(run.manifest).items():
@@ -233,8 +232,3 @@ class Summary:
                 keys = ("ratio", "ci_low", "ci_high", "verdict")
                 record |= {f"{metric.name}_{key}": getattr(change, key) for key in keys}
         return record
-
-
-def _case(summary: Summary, name: str, rows: list[TrialRow], planned: CaseEntry) -> CaseSummary:
-    swept, reference = planned.get("swept") or {}, planned.get("reference") or {}
-    return CaseSummary(summary, name, rows, planned.get("label"), swept, reference)

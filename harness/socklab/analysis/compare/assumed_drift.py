@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from socklab.analysis.compare.contrasts import Trials
+from socklab.analysis.cases import Trials
 from socklab.analysis.compare.designs import Evidence
 from socklab.analysis.statistics import DEVIATIONS, Estimate, logs, robust_deviation
 from socklab.results.findings import codes_of

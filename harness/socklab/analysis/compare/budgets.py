@@ -13,19 +13,20 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from socklab.analysis import bad_trials, shortfalls, statistics
+from socklab.analysis.bad_trials import serves_less, trial_numbers
 from socklab.analysis.case_figures import ALL_MESSAGES, TYPICAL_TRIAL, Figure, case_figure
-from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case, rounds
-from socklab.analysis.compare.contrasts import against_baseline, figures_beside, serves_less
+from socklab.analysis.cases import Baseline, Trials, baseline_of, baselines, by_case, measured, rounds, valued
+from socklab.analysis.compare.pairing import against_baseline, figures_beside
 from socklab.analysis.compare.verdicts import ratio_of
 from socklab.analysis.statistics import Interval, Rules
 from socklab.errors import BudgetError, InputError
+from socklab.results.findings import codes_of
 from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric, metric
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
 from socklab.store import StoredRun
 from socklab.store.gates import record_check
-from socklab.store.stored import MEASURED
 
 # Importing `scenario` loads pydantic, which would add a fifth of a second to each reading of a run.
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 Outcome = Literal["met", "broken", "inconclusive"]
 
 _NOT_FAILED = "the trials that did not fail"
+_SERVES_LESS = "more of its replies are errors or misses than the baseline's, and those cost a server less"
 _MORE_ROUNDS = "inconclusive: more repetitions would tell on which side of the limit it lies"
 _ONE_TRIAL = "inconclusive: one trial gives no interval, so raise `repetitions`"
 
@@ -92,18 +94,18 @@ def check_budgets(
     own = {bound.metric for bound in bounds}
     bounded = {case: own | (shortfalls.bounded_metrics(run, case) if run else set()) for case in possible}
     for case in possible:
-        if "errors" not in bounded[case] and shortfalls.with_errors(cases[case]):
-            checks.append(_unbudgeted_errors(case, cases[case]))
+        if "errors" not in bounded[case] and (spoilt := shortfalls.with_errors(cases[case])):
+            worst = max(number(row, "errors") or 0 for row in spoilt)
+            note = shortfalls.unbudgeted_errors(cases[case])
+            checks.append(BudgetCheck(case, "errors", "== 0", "count", worst, note=note, basis="worst trial"))
     for bound in bounds:
-        name = metric(bound.metric).name
         # If all cases are baselines, a relative budget has nothing to check, and must not pass silently.
         for case in (compared or possible) if bound.relative else possible:
-            against = baseline_of(case, baseline)
-            if bound.relative and against == case:
-                note = "a relative budget needs a measured case beside the baseline"
-                checks.append(BudgetCheck(case, name, bound.text, "times", note=note))
+            checker = _Checker(case, bound, cases.get(baseline_of(case, baseline), []), bounded[case])
+            if bound.relative and not compared:
+                checks.append(checker.broken("a relative budget needs a measured case beside the baseline"))
             else:
-                checks.append(_check(case, cases[case], cases.get(against, []), bound, run, bounded[case]))
+                checks.append(checker.check(cases[case], run))
     return checks
 
 
@@ -126,7 +128,7 @@ def error_failures(run: StoredRun, rows: Sequence[TrialRow]) -> list[str]:
         if not shortfalls.with_errors(trials):
             continue
         if "errors" not in shortfalls.bounded_metrics(run, case):
-            lines.append(f"{case}: {shortfalls.error_count(trials)}; {shortfalls.ALLOW_ERRORS}")
+            lines.append(f"{case}: {shortfalls.unbudgeted_errors(trials)}")
         else:
             lines += [str(c) for c in check_run(run) if c.broken and (c.case, c.metric) == (case, "errors")]
     return lines
@@ -193,119 +195,106 @@ def overdue(row: TrialRow, bound: "Budget") -> bool:
     return bool(row.get("late") and timeout_ns and timeout_ns >= bound.limit)
 
 
-def _unbudgeted_errors(case: str, trials: list[TrialRow]) -> BudgetCheck:
-    worst = max(number(row, "errors") or 0 for row in shortfalls.with_errors(trials))
-    note = f"{shortfalls.error_count(trials)}; {shortfalls.ALLOW_ERRORS}"
-    return BudgetCheck(case, "errors", "== 0", "count", worst, note=note, basis="worst trial")
+@dataclass(frozen=True)
+class _Checker:
+    """One bound on one case. `bounded` names every metric on which the case has a budget."""
 
+    case: str
+    bound: "Budget"
+    baseline: Trials
+    bounded: Collection[str]
 
-def _check(
-    case: str,
-    trials: list[TrialRow],
-    baseline: list[TrialRow],
-    bound: "Budget",
-    run: StoredRun | None,
-    bounded: Collection[str],
-) -> BudgetCheck:
-    """`bounded` names every metric on which the case has a budget."""
-    wanted = metric(bound.metric)
-    blank = BudgetCheck(case, wanted.name, bound.text, "times" if bound.relative else wanted.unit)
-    sides = {"": trials} | ({" of the baseline": baseline} if bound.relative else {})
-    if not any(row["status"] in MEASURED for row in trials):
-        return replace(blank, note="no trial was measured")
-    for whose, rows in sides.items():
-        # The trials with too few samples are the slow ones, so the rest would make the case look better.
-        if lacking := bad_trials.without_value(rows, wanted):
-            where = f"{bad_trials.trial_numbers(lacking)}{whose}"
-            return replace(blank, note=f"it has too few samples, or was not measured, in {where}")
-    if late := [row for row in trials if overdue(row, bound)]:
-        return replace(blank, note=f"replies came after the timeout in {bad_trials.trial_numbers(late)}")
-    check = _check_trials(blank, trials, baseline, bound, run)
-    merged = check.basis == ALL_MESSAGES and not check.broken
-    if merged and (typical := _check_trials(blank, trials, baseline, bound)).broken:
-        note = f"over all messages it is {show_mean(check.value, check.unit)}, but both must meet the budget"
-        return replace(typical, note="; ".join(filter(None, [note, typical.note])))
-    if check.broken:
-        return check
-    for whose, rows in sides.items():
-        if failed := bad_trials.with_status(rows, "failed"):
-            note = f"{bad_trials.trial_numbers(failed)}{whose} failed"
-            return replace(
-                check, outcome="broken", broken=True, note=note, basis=_NOT_FAILED, discounted=True
+    @property
+    def metric(self) -> Metric:
+        return metric(self.bound.metric)
+
+    def broken(self, note: str = "") -> BudgetCheck:
+        unit = "times" if self.bound.relative else self.metric.unit
+        return BudgetCheck(self.case, self.metric.name, self.bound.text, unit, note=note)
+
+    def check(self, trials: Trials, run: StoredRun | None) -> BudgetCheck:
+        sides = {"": trials} | ({" of the baseline": self.baseline} if self.bound.relative else {})
+        if not measured(trials):
+            return self.broken("no trial was measured")
+        for whose, rows in sides.items():
+            # The trials with too few samples are the slow ones, so the rest would make the case look better.
+            if lacking := bad_trials.without_value(rows, self.metric):
+                where = f"{trial_numbers(lacking)}{whose}"
+                return self.broken(f"it has too few samples, or was not measured, in {where}")
+        if late := [row for row in trials if overdue(row, self.bound)]:
+            return self.broken(f"replies came after the timeout in {trial_numbers(late)}")
+        if (check := self.of_figure(trials, run)).broken:
+            return check
+        if check.basis == ALL_MESSAGES and (typical := self.of_figure(trials)).broken:
+            note = (
+                f"over all messages it is {show_mean(check.value, check.unit)}, but both must meet the budget"
             )
-    if bound.relative and "misses" not in bounded and serves_less(trials, baseline):
-        note = "more of its replies are errors or misses than the baseline's, and those cost a server less"
-        return replace(check, outcome="broken", broken=True, note=note, discounted=True)
-    # Errors have a check of their own, whether or not the budget names them.
-    harmless = bad_trials.excused([*bounded, "errors"])
-    if degraded := [row for row in trials if bad_trials.may_look_better(row, harmless)]:
-        if not rounds(others := bad_trials.without_degraded(trials, harmless), wanted):
-            note = "every trial was degraded, which can improve a figure"
-            codes = bad_trials.causes(degraded[0])
-            note += f" ({', '.join(codes)})" if codes else ""
-            if "messages_lost" in codes:
-                note += '; to allow some loss, give `loss_ratio` a budget such as "< 0.1%"'
-            return replace(check, outcome="inconclusive", broken=True, note=note, discounted=True)
-        if (without := _check_trials(blank, others, baseline, bound)).broken:
-            return replace(
-                without, note=f"the degraded {bad_trials.trial_numbers(degraded)} had a better figure"
-            )
-    return check
+            return replace(typical, note="; ".join(filter(None, [note, typical.note])))
+        discounted = replace(check, outcome="broken", broken=True, discounted=True)
+        for whose, rows in sides.items():
+            if failed := bad_trials.with_status(rows, "failed"):
+                return replace(discounted, note=f"{trial_numbers(failed)}{whose} failed", basis=_NOT_FAILED)
+        if self.bound.relative and "misses" not in self.bounded and serves_less(trials, self.baseline):
+            return replace(discounted, note=_SERVES_LESS)
+        return self.without_degraded(trials, discounted) or check
 
+    def without_degraded(self, trials: Trials, discounted: BudgetCheck) -> BudgetCheck | None:
+        """The broken check, if the budget is met only with the help of degraded trials."""
+        # Errors have a check of their own, whether or not the budget names them.
+        harmless = bad_trials.excused([*self.bounded, "errors"])
+        if not (degraded := [row for row in trials if bad_trials.may_look_better(row, harmless)]):
+            return None
+        if measured(others := [row for row in trials if not bad_trials.may_look_better(row, harmless)]):
+            note = f"the degraded {trial_numbers(degraded)} had a better figure"
+            return replace(without, note=note) if (without := self.of_figure(others)).broken else None
+        codes = codes_of(degraded[0], "degraded")
+        note = f"every trial was degraded, which can improve a figure ({', '.join(codes)})"
+        if "messages_lost" in codes:
+            note += '; to allow some loss, give `loss_ratio` a budget such as "< 0.1%"'
+        return replace(discounted, outcome="inconclusive", note=note)
 
-def _check_trials(
-    blank: BudgetCheck,
-    trials: list[TrialRow],
-    baseline: list[TrialRow],
-    bound: "Budget",
-    run: StoredRun | None = None,
-) -> BudgetCheck:
-    """Checks the figure of these trials. Without the `run`, that of a delay is the typical trial's."""
-    wanted = metric(bound.metric)
-    own = rounds(trials, wanted)
-    if bound.for_every_trial and not bound.relative:
-        return _check_each_trial(blank, trials, bound)
-    figure = _relative(trials, baseline, wanted, run) if bound.relative else case_figure(trials, wanted, run)
-    if figure.value is None:
-        return replace(blank, note="the baseline has no figure above zero to divide by")
-    broken = not bound.allows(figure.value)
-    basis = figure.basis if len(own) > 1 else "one trial"
-    check = replace(blank, value=figure.value, low=figure.low, high=figure.high, broken=broken, basis=basis)
-    # If every trial is over the limit, the budget is broken even when few trials make the interval wide.
-    unanimous = broken and not bound.relative and len(own) > 1 and not any(map(bound.allows, own.values()))
-    several = len(own) > 1 and (not bound.relative or len(rounds(baseline, wanted)) > 1)
-    if figure.low is None or figure.high is None:
-        clear = several
-    else:
-        beyond = Interval(*(each - bound.limit for each in (figure.value, figure.low, figure.high)))
-        clear = statistics.decide(beyond) != "inconclusive"
-    if unanimous or clear:
-        return replace(check, outcome="broken" if broken else "met")
-    return replace(check, outcome="inconclusive", note=_MORE_ROUNDS if several else _ONE_TRIAL)
+    def figure(self, trials: Trials, run: StoredRun | None) -> Figure:
+        """What is held against the limit, with the interval that says whether the check is decided."""
+        if not self.bound.relative:
+            return case_figure(trials, self.metric, run)
+        evidence = against_baseline(trials, self.baseline, self.metric)
+        observed = ratio_of(evidence, self.metric, Rules(robust=False)).interval
+        figures = figures_beside(trials, self.baseline, self.metric, run)
+        # An extreme is that of one trial, so the rounds give it no interval.
+        ratio = figures.with_interval(Interval(observed.value) if self.metric.extreme else observed)
+        return Figure(ratio.value, ratio.low, ratio.high, figures.basis)
 
-
-def _check_each_trial(blank: BudgetCheck, trials: list[TrialRow], bound: "Budget") -> BudgetCheck:
-    column = metric(bound.metric).column
-    found = [(row, number(row, column)) for row in trials if row["status"] in MEASURED]
-    measured = [(row, float(value)) for row, value in found if value is not None]
-    values = [value for _, value in measured]
-    if bound.operator == "==":
-        worst = max(values, key=lambda value: abs(value - bound.limit))
-    else:
-        worst = max(values) if bound.operator.startswith("<") else min(values)
-    check = replace(blank, value=worst, basis="worst trial")
-    if beyond := [row for row, value in measured if not bound.allows(value)]:
-        return replace(
-            check, note=f"it must hold for every trial, and does not for {bad_trials.trial_numbers(beyond)}"
+    def of_figure(self, trials: Trials, run: StoredRun | None = None) -> BudgetCheck:
+        """Checks the figure of these trials. Without the `run`, that of a delay is the typical trial's."""
+        bound, own = self.bound, rounds(trials, self.metric)
+        if bound.for_every_trial and not bound.relative:
+            return self.of_each_trial(trials)
+        if (figure := self.figure(trials, run)).value is None:
+            return self.broken("the baseline has no figure above zero to divide by")
+        broken, basis = not bound.allows(figure.value), figure.basis if len(own) > 1 else "one trial"
+        check = replace(self.broken(), **vars(replace(figure, basis=basis)), broken=broken)
+        # If every trial is over the limit, the budget is broken even when few trials make the interval wide.
+        unanimous = (
+            broken and not bound.relative and len(own) > 1 and not any(map(bound.allows, own.values()))
         )
-    return replace(check, outcome="met", broken=False)
+        clear = several = len(own) > 1 and (not bound.relative or len(rounds(self.baseline, self.metric)) > 1)
+        if figure.low is not None and figure.high is not None:
+            beyond = Interval(*(each - bound.limit for each in (figure.value, figure.low, figure.high)))
+            clear = statistics.decide(beyond) != "inconclusive"
+        if unanimous or clear:
+            return replace(check, outcome="broken" if broken else "met")
+        return replace(check, outcome="inconclusive", note=_MORE_ROUNDS if several else _ONE_TRIAL)
 
-
-def _relative(
-    trials: list[TrialRow], baseline: list[TrialRow], wanted: Metric, run: StoredRun | None
-) -> Figure:
-    """The ratio that `compare` shows. An extreme is that of one trial, so the rounds give it no interval."""
-    observed = ratio_of(against_baseline(trials, baseline, wanted), wanted, Rules(robust=False)).interval
-    figures = figures_beside(trials, baseline, wanted, run)
-    ratio = figures.with_interval(Interval(observed.value) if wanted.extreme else observed)
-    return Figure(ratio.value, ratio.low, ratio.high, figures.basis)
+    def of_each_trial(self, trials: Trials) -> BudgetCheck:
+        bound, found = self.bound, valued(trials, self.metric)
+        values = [value for _, value in found]
+        if bound.operator == "==":
+            worst = max(values, key=lambda value: abs(value - bound.limit))
+        else:
+            worst = max(values) if bound.operator.startswith("<") else min(values)
+        check = replace(self.broken(), value=worst, basis="worst trial")
+        if beyond := [row for row, value in found if not bound.allows(value)]:
+            return replace(
+                check, note=f"it must hold for every trial, and does not for {trial_numbers(beyond)}"
+            )
+        return replace(check, outcome="met", broken=False)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from socklab.analysis.cases import measured
 from socklab.analysis.compare.drift import KnownDrift
 from socklab.analysis.compare.groups import some
 from socklab.analysis.compare.repeats import Chosen
@@ -12,7 +13,6 @@ from socklab.results.findings import NOISE_CODES
 from socklab.results.manifest import Manifest
 from socklab.results.trial import TrialRow
 from socklab.results.units import show
-from socklab.store.stored import MEASURED
 
 
 def lost_capacities(old: Manifest, new: Manifest, name: str = "the newer run") -> Iterator[str]:
@@ -54,9 +54,8 @@ def history_notes(used: Sequence[Path], chosen: Chosen) -> Iterator[str]:
 
 
 def noise_notes(rows: Sequence[TrialRow]) -> Iterator[str]:
-    measured = [row for row in rows if row["status"] in MEASURED]
-    warnings = [warning for row in measured for warning in row.get("warnings") or []]
+    warnings = [warning for row in measured(rows) for warning in row.get("warnings") or []]
     for code in NOISE_CODES:
         if seen := [warning for warning in warnings if warning["code"] == code]:
-            where = f"Noise ({code}) in {len(seen)} of {len(measured)} trials"
+            where = f"Noise ({code}) in {len(seen)} of {len(measured(rows))} trials"
             yield f"{where}; in one, {seen[0]['cause']}. Remedy: {seen[0]['remedy']}."

@@ -1,31 +1,26 @@
 """The two sets of trials that one verdict compares, and how bad trials are kept from improving it."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from socklab.analysis import bad_trials
-from socklab.analysis.case_figures import case_value, combine
-from socklab.analysis.cases import Rounds, rounds
+from socklab.analysis.bad_trials import has_gaps, serves_less, with_status, without_value
+from socklab.analysis.case_figures import case_value
+from socklab.analysis.cases import Trials, baselines, by_case, measured, rounds
 from socklab.analysis.compare.changes import Change
-from socklab.analysis.compare.designs import Evidence, Paired, by_round, by_trial
+from socklab.analysis.compare.designs import Evidence, by_trial
+from socklab.analysis.compare.pairing import against_baseline, figures_beside
 from socklab.analysis.compare.verdicts import Operands, Ratio, of_figures, ratio_of
-from socklab.analysis.shortfalls import harmless_in
-from socklab.analysis.statistics import Estimate, Interval, Rules, differs
+from socklab.analysis.shortfalls import bounded_metrics
+from socklab.analysis.statistics import Rules
 from socklab.results.metrics import Metric
-from socklab.results.trial import TrialRow
 from socklab.store import StoredRun
-from socklab.store.stored import MEASURED
 from socklab.workloads import headline_metrics
 
 GAPS = "some trials have no figure"
-
-_FEWER_SERVED = 0.01  # a smaller share of the replies is too few to move a rate or a percentile up to p99
-
-Trials = Sequence[TrialRow]
 
 
 class Side(NamedTuple):
@@ -37,7 +32,8 @@ class Side(NamedTuple):
 
     def sound(self) -> Trials:
         """Without the trials that are degraded in a way that can improve a figure."""
-        return bad_trials.without_degraded(self.trials, harmless_in(self.run, self.case))
+        harmless = bad_trials.excused(bounded_metrics(self.run, self.case) & {"errors"})
+        return [row for row in self.trials if not bad_trials.may_look_better(row, harmless)]
 
 
 class Contrast(ABC):
@@ -67,7 +63,7 @@ class Contrast(ABC):
         ratio = of_figures(self.ratio(evidence, rules), figures, self.metric, rules)
         if serves_less(these, others):
             ratio = ratio.doubted("more of its replies are errors or misses")
-        degraded = bad_trials.with_status([*these, *others], "degraded")
+        degraded = with_status([*these, *others], "degraded")
         if degraded and ratio.verdict != "worse" and (sound := self.evidence(sound=True)) != evidence:
             without = self.ratio(sound, rules)
             if without.verdict == "worse":
@@ -86,10 +82,10 @@ class Contrast(ABC):
             return
         if not these:
             yield f"never ran in {newer}"
-        now, before = (bad_trials.with_status(trials, "unsupported") for trials in self.trials)
+        now, before = (with_status(trials, "unsupported") for trials in self.trials)
         if len(now) * len(others) > len(before) * len(these):
             yield f"it was measured before, and is now unsupported: {now[0].get('reason')}"
-        new, old = (len(bad_trials.without_value(trials, self.metric)) for trials in self.trials)
+        new, old = (len(without_value(trials, self.metric)) for trials in self.trials)
         if new * len(others) > old * len(these):
             yield (
                 f"{self.metric.name} has no value in {new} of {len(these)} trials of {newer}, "
@@ -99,12 +95,11 @@ class Contrast(ABC):
 
     def why_unjudged(self) -> str | None:
         """For a metric without a value in any trial. A workload that never has it needs no verdict."""
-        measured = [row for trials in self.trials for row in trials if row["status"] in MEASURED]
-        if not measured:
+        if not (both := measured(chain(*self.trials))):
             return "no trial was measured"
-        if rounds(measured, self.metric):
+        if rounds(both, self.metric):
             return None
-        own, source = headline_metrics(measured[0]["workload"]), self.metric.histogram
+        own, source = headline_metrics(both[0]["workload"]), self.metric.histogram
         delays = {each.histogram.delay for each in own if each.histogram}
         expected = self.metric in own or (source and source.delay in delays)
         return f"no trial has a value for {self.metric.name}" if expected else None
@@ -141,20 +136,20 @@ class CaseContrast(Contrast):
         both = [*self.this.trials, *self.other.trials]
         found = []
         for status in ("failed", "degraded"):
-            if count := len(bad_trials.with_status(both, status)):
-                trials = self._named(partial(bad_trials.with_status, status=status))
+            if count := len(with_status(both, status)):
+                trials = self._named(with_status(side, status) for side in self.trials)
                 found.append(f"{count} of {len(both)} trials {status} ({trials})")
-        lacking = self._named(partial(bad_trials.without_value, metric=self.metric))
+        lacking = self._named(without_value(side, self.metric) for side in self.trials)
         if lacking and rounds(both, self.metric):
             found.append(f"{self.metric.name} has no value in {lacking}")
-        unsupported = bad_trials.with_status(both, "unsupported")
+        unsupported = with_status(both, "unsupported")
         found += dict.fromkeys(f"unsupported: {row.get('reason')}" for row in unsupported)
         return found if all(self.trials) else [*found, "never ran"]
 
-    def _named(self, pick: Callable[[Trials], Trials]) -> str:
+    def _named(self, of_each_side: Iterable[Trials]) -> str:
         within = self.this.run is self.other.run
         places = ("", " of the baseline") if within else (" of the newer run", " of the older run")
-        picked = zip(map(pick, self.trials), places, strict=True)
+        picked = zip(of_each_side, places, strict=True)
         return " and ".join(bad_trials.trial_numbers(rows) + place for rows, place in picked if rows)
 
 
@@ -168,56 +163,10 @@ class BaselineContrast(CaseContrast):
         return figures_beside(*self.trials, self.metric, self.this.run)
 
 
-def against_baseline(trials: Trials, baseline: Trials, metric: Metric) -> Evidence:
-    """Round by round. A count with zeros does not drift by a factor, so its trials stand alone."""
-    new, old = rounds(trials, metric), _measured_beside(trials, baseline, metric)
-    return paired if (paired := by_round(new, old)).positive else by_trial(new, old)
-
-
-def figures_beside(trials: Trials, baseline: Trials, metric: Metric, run: StoredRun | None) -> Operands:
-    """The figures of a case and of its baseline, from the time in which they were measured side by side.
-
-    These are the cases' own figures, unless one has rounds that the other lacks, or the baseline was measured
-    again in the case's batch. The machine's drift would then pass for a difference between their own.
-    """
-    evidence, sides, note = against_baseline(trials, baseline, metric), [trials, baseline], ""
-    own = [rounds(side, metric) for side in sides]
-    if partly := isinstance(evidence, Paired) and own[0].keys() != own[1].keys():
-        shared = own[0].keys() & own[1].keys()
-        sides = [[row for row in side if row["repetition"] in shared] for side in sides]
-        note = f"the figures are of the {len(shared)} rounds that measured both cases"
-    new, old = (case_value(side, metric, run, partly=partly) for side in sides)
-    first, divisor = [*rounds(sides[1], metric).values()], old.value
-    if remeasured := sorted(first) != sorted(evidence.old):
-        # Only the figures of such trials are stored, so the baseline's figure moves as much as they did.
-        was, beside = combine(first, metric), combine(evidence.old, metric)
-        divisor = divisor / was * beside if divisor and was else beside
-    return Operands(new.value, divisor, new.basis, note, own=not (partly or remeasured))
-
-
-def _measured_beside(trials: Trials, baseline: Trials, metric: Metric) -> Rounds:
-    """The baseline's value in each round, as it was measured beside the case's own trial."""
-    found = rounds(baseline, metric)
-    for row in trials:
-        if (beside := row.get("baseline_figures")) and metric.column in beside and row["repetition"] in found:
-            found[row["repetition"]] = float(beside[metric.column])
-    return found
-
-
-def has_gaps(trials: Trials, metric: Metric) -> bool:
-    """Whether a trial failed or lacks the metric."""
-    return bool(bad_trials.with_status(trials, "failed") or bad_trials.without_value(trials, metric))
-
-
-def serves_less(trials: Trials, others: Trials) -> bool:
-    """Whether a greater share of these trials' replies are errors or misses, which cost a server less."""
-    (bad, total), (other_bad, other_total) = bad_trials.unserved(trials), bad_trials.unserved(others)
-    if not (bad and total and other_total):
-        return False
-    both, other_share = min((bad + other_bad) / (total + other_total), 1), other_bad / other_total
-    more = Estimate(bad / total - other_share, both * (1 - both) * (1 / total + 1 / other_total), math.inf)
-    smallest = _FEWER_SERVED * (1 - other_share)
-    return more.mean > 0 and differs(Interval.around(more.mean, more.margin()), smallest)
+def sides_of(run: StoredRun) -> dict[str, Side]:
+    """Every case of the run, also those that never ran or that are only named as a baseline."""
+    trials, names = by_case(run.rows), [*run.cases, *baselines(run.manifest).values()]
+    return {case: Side(run, case, trials.get(case, [])) for case in dict.fromkeys(names)}
 
 
 def change_of(ratio: Ratio, metric: Metric, case: str, against: str, named: Sequence[str]) -> Change:

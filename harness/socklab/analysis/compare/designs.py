@@ -16,7 +16,7 @@ from statistics import fmean
 from typing import Self
 
 from socklab.analysis.cases import Rounds
-from socklab.analysis.statistics import Estimate, Rules, geometric_mean, logs, trim
+from socklab.analysis.statistics import Estimate, Rules, logs, trim, typical
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class OfRuns(Evidence):
         after, before = (
             math.fsum(Estimate.of(logs(run)).variance / len(runs) ** 2 for run in runs) for runs in (new, old)
         )
-        return cls([*map(geometric_mean, new)], [*map(geometric_mean, old)], (after, before))
+        return cls([*map(typical, new)], [*map(typical, old)], (after, before))
 
     def difference(self, rules: Rules) -> Estimate:
         return self._difference(len(self.new), len(self.old), rules)

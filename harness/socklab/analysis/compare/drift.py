@@ -101,8 +101,8 @@ class Drift:
 
     def _logs(self, identity: tuple[str, int], metric: Metric) -> dict[Path, float]:
         series = self._past.series.get(SeriesKey(*self._place, *identity, metric))
-        pairs = zip(series.nights, series.values, strict=True) if series else ()
-        return {night.folder: math.log(value) for night, value in pairs if value > 0}
+        points = series.points() if series else ()
+        return {night.folder: math.log(own.value) for night, own in points if own.value > 0}
 
     def _repeated(self, before: dict[Path, float], after: dict[Path, float]) -> Repeats | None:
         """How the repeats of the newer run differ from those of the older, if chance cannot explain it."""

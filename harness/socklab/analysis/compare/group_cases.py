@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from socklab.analysis.case_figures import case_value
-from socklab.analysis.cases import identities, rounds
-from socklab.analysis.compare.contrasts import Side
-from socklab.analysis.compare.run_comparison import matching_cases, sides_of
+from socklab.analysis.cases import identities, matching_cases, rounds
+from socklab.analysis.compare.contrasts import Side, sides_of
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow
 from socklab.store import StoredRun
@@ -33,9 +32,7 @@ class GroupCase:
 
     def figures(self, metric: Metric) -> list[float]:
         """The case's figure in each run that has one."""
-        found = (
-            case_value(side.trials, metric, side.run) for side in self.sides if rounds(side.trials, metric)
-        )
+        found = (case_value(own.trials, metric, own.run) for own in self.sides if rounds(own.trials, metric))
         return [figure.value for figure in found if figure.value is not None]
 
 

@@ -1,23 +1,24 @@
 """Compares each group of runs with the first group, case by case."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from socklab.analysis import bad_trials
+from socklab.analysis.cases import Trials
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison, GroupChange, RunGroup
 from socklab.analysis.compare.comparison_notes import lost_capacities, noise_notes
-from socklab.analysis.compare.contrasts import Contrast, Trials, change_of
+from socklab.analysis.compare.contrasts import Contrast, change_of
 from socklab.analysis.compare.designs import Evidence, OfRuns
 from socklab.analysis.compare.group_cases import GroupCase, cases_of, counterparts
 from socklab.analysis.compare.group_notes import group_differences, group_notes
 from socklab.analysis.compare.groups import Grouping, group_runs, some
 from socklab.analysis.compare.run_comparison import Metrics, chosen_metrics
 from socklab.analysis.compare.verdicts import Operands, Ratio
-from socklab.analysis.shortfalls import unfinished
-from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Rules, geometric_mean
+from socklab.analysis.shortfalls import failed, unfinished
+from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Rules, typical
 from socklab.results.metrics import Metric
 from socklab.workloads import headline_metrics
 
@@ -47,7 +48,7 @@ class _GroupContrast(Contrast):
     def figures(self) -> Operands:
         """The figure that a run's own table shows for the case, in the typical run of each group."""
         new, old = (case.figures(self.metric) for case in (self.this, self.other))
-        mean, basis = (geometric_mean, "typical run") if Evidence(new, old).positive else (fmean, "mean run")
+        mean, basis = (typical, "typical run") if Evidence(new, old).positive else (fmean, "mean run")
         return Operands(mean(new) if new else None, mean(old) if old else None, basis, own=True)
 
 
@@ -66,37 +67,25 @@ def compare_by_tag(
     def title(case: GroupCase) -> str:
         return f"{case.scenario}: {case.name}" if several else case.name
 
-    pairs: list[_GroupContrast] = []
-    only_old, only_new, notes, failures = [], [], [], [*grouping.unreadable]
-    unjudged = []
+    contrasts: list[_GroupContrast] = []
+    only_old, only_new, notes, unjudged, failures = [], [], [], [], [*grouping.unreadable]
     for value in others:
         matches, label = counterparts(cases[value], cases[first]), grouping.label(value)
         own = [
             _GroupContrast(value, m, *both) for both in matches.items() for m in chosen or _headline(*both)
         ]
-        pairs += own
-        matched = set(matches.values())
-        if lacking := [title(case) for case in cases[first] if case not in matched]:
+        contrasts += own
+        if lacking := [title(case) for case in cases[first] if case not in matches.values()]:
             only_old += lacking
             notes.append(f"No run of {label} has: {'; '.join(lacking)}")
         if added := [title(case) for case in cases[value] if case not in matches]:
             only_new += added
             notes.append(f"No run of {grouping.label(first)} has these cases of {label}: {'; '.join(added)}")
-        failures += [f"{label}: {title(case)}: {text}" for case in cases[value] for text in _failed(case)]
-        for pair in own:
-            missing = pair.missing("this group", "the first")
-            failures += [f"{label}: {title(pair.this)}: {text}" for text in missing]
-        failures += [f"{label}: {text}" for text in _lost_capacities(grouping, value, first)]
-        for run in grouping.runs[value]:
-            failures += [f"{label}: {text}" for text in unfinished(run, run.folder.name)]
-        for side in (side for case in cases[value] for side in case.sides):
-            failures += [f"{label}: {text}" for text in error_failures(side.run, side.trials)[:1]]
+        failures += [f"{label}: {text}" for text in _failures(grouping, value, cases[value], own, title)]
         unjudged += [f"{label}: {name}: only one of the groups has it" for name in (*lacking, *added)]
-        unjudged += [f"{label}: {title(pair.this)}: {why}" for pair in own if (why := pair.why_unjudged())]
-        if not any(min(pair.runs) for pair in own):
-            failures.append(f"{label}: nothing was compared, because no case has a figure in both groups.")
-    rules = Rules(ALPHA / max(sum(min(pair.runs) > 1 for pair in pairs), 1), effect, robust=False)
-    changes: list[Change] = [_change(pair, pair.judged(rules), grouping) for pair in pairs]
+        unjudged += [f"{label}: {title(each.this)}: {why}" for each in own if (why := each.why_unjudged())]
+    rules = Rules(ALPHA / max(sum(min(each.runs) > 1 for each in contrasts), 1), effect, robust=False)
+    changes: list[Change] = [_change(each, each.judged(rules), grouping) for each in contrasts]
     trials = [row for own_cases in cases.values() for case in own_cases for row in case.trials]
     return Comparison(
         changes,
@@ -114,29 +103,50 @@ def compare_by_tag(
     )
 
 
+def _failures(
+    grouping: Grouping,
+    value: str,
+    cases: Sequence[GroupCase],
+    contrasts: Sequence[_GroupContrast],
+    title: Callable[[GroupCase], str],
+) -> Iterator[str]:
+    """Why the group cannot be called free of regressions."""
+    yield from (f"{title(case)}: {text}" for case in cases if (text := failed(case.trials)))
+    for each in contrasts:
+        yield from (f"{title(each.this)}: {text}" for text in each.missing("this group", "the first"))
+    for run in grouping.runs[value]:
+        for old in (old for old in next(iter(grouping.runs.values())) if old.name == run.name):
+            yield from lost_capacities(old.manifest, run.manifest, run.folder.name)
+        yield from unfinished(run, run.folder.name)
+    for side in (side for case in cases for side in case.sides):
+        yield from error_failures(side.run, side.trials)[:1]
+    if not any(min(each.runs) for each in contrasts):
+        yield "nothing was compared, because no case has a figure in both groups."
+
+
 def _headline(*cases: GroupCase) -> Sequence[Metric]:
     return headline_metrics(next((row["workload"] for case in cases for row in case.trials), None))
 
 
-def _change(pair: _GroupContrast, ratio: Ratio, grouping: Grouping) -> GroupChange:
-    first, metric = next(iter(grouping.runs)), pair.metric
+def _change(contrast: _GroupContrast, ratio: Ratio, grouping: Grouping) -> GroupChange:
+    first, metric = next(iter(grouping.runs)), contrast.metric
     notes: list[str] = []
-    for value, case in ((pair.group, pair.this), (first, pair.other)):
+    for value, case in ((contrast.group, contrast.this), (first, contrast.other)):
         planned = sum(run.name == case.scenario for run in grouping.runs[value])
         notes += _name_bad_trials(case, metric, grouping.label(value), planned)
     # A group of one run is explained once, in the notes of the comparison.
-    if min(pair.runs) == 1 and all(len(grouping.runs[value]) > 1 for value in (pair.group, first)):
+    if min(contrast.runs) == 1 and all(len(grouping.runs[value]) > 1 for value in (contrast.group, first)):
         notes.append("a verdict needs figures from two runs or more in each group")
     ratio = ratio if ratio.count > 1 else replace(ratio, note="")
-    change = change_of(ratio, metric, pair.this.name, pair.other.name, notes)
-    trials = min(sum(map(len, case.values(metric))) for case in (pair.this, pair.other))
+    change = change_of(ratio, metric, contrast.this.name, contrast.other.name, notes)
+    trials = min(sum(map(len, case.values(metric))) for case in (contrast.this, contrast.other))
     return GroupChange(
         **vars(replace(change, trials=trials, rounds_needed=None)),
-        scenario=pair.this.scenario,
-        group=pair.group,
+        scenario=contrast.this.scenario,
+        group=contrast.group,
         against_group=first,
-        runs=pair.runs[0],
-        against_runs=pair.runs[1],
+        runs=contrast.runs[0],
+        against_runs=contrast.runs[1],
         runs_needed=ratio.needed,
     )
 
@@ -156,18 +166,6 @@ def _name_bad_trials(case: GroupCase, metric: Metric, label: str, planned: int) 
     yield from dict.fromkeys(f"unsupported with {label}: {row.get('reason')}" for row in unsupported)
     if (measured := len(case.values(metric))) < planned:
         yield f"{measured} of {planned} runs of {label} gave a figure"
-
-
-def _failed(case: GroupCase) -> Iterator[str]:
-    if failed := bad_trials.with_status(case.trials, "failed"):
-        yield f"{len(failed)} of {len(case.trials)} trials failed: {failed[0].get('reason')}"
-
-
-def _lost_capacities(grouping: Grouping, value: str, first: str) -> Iterator[str]:
-    for run in grouping.runs[value]:
-        before = (old for old in grouping.runs[first] if old.name == run.name and old.manifest.get("search"))
-        for old in before:
-            yield from lost_capacities(old.manifest, run.manifest, run.folder.name)
 
 
 def _single_runs(grouping: Grouping) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import filecmp
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,9 +36,7 @@ def choose(old: StoredRun, new: StoredRun, sources: Sources) -> Chosen:
     first, second = (night_of(run.folder.resolve(), run.manifest) for run in (old, new))
     roots = [first.folder.parent, second.folder.parent] if sources is None else checked_sources(sources)
     chosen = Chosen([first], {first.folder: old.manifest})
-    seen: dict[Hashable, list[StoredRun]] = {}
-    for run in (old, new):
-        seen.setdefault(origin(run.manifest), []).append(run)
+    seen = [old, new]
     if (second.scenario, second.hosts) == (first.scenario, first.hosts) and not are_copies(old, new):
         chosen.nights.append(second)
         chosen.manifests[second.folder] = new.manifest
@@ -50,9 +48,8 @@ def choose(old: StoredRun, new: StoredRun, sources: Sources) -> Chosen:
             chosen.unfit.append(root)
         for night in fitting[-WINDOW:]:
             run = StoredRun.open(night.folder)
-            alike = seen.setdefault(origin(run.manifest), [])
-            if not any(are_copies(run, other) for other in alike):
-                alike.append(run)
+            if not any(are_copies(run, other) for other in seen):
+                seen.append(run)
                 chosen.nights.append(night)
                 chosen.manifests[night.folder] = run.manifest
     chosen.nights.sort(key=lambda night: (night.started, night.folder))

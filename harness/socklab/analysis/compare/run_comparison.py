@@ -5,7 +5,8 @@ from dataclasses import replace
 from operator import truediv
 from statistics import fmean
 
-from socklab.analysis.cases import baselines, by_case, identities, rounds
+from socklab.analysis.bad_trials import has_gaps
+from socklab.analysis.cases import baselines, by_case, identities, matching_cases, rounds
 from socklab.analysis.compare.between_runs import RunContrast
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison
@@ -16,7 +17,7 @@ from socklab.analysis.compare.comparison_notes import (
     lost_capacities,
     noise_notes,
 )
-from socklab.analysis.compare.contrasts import GAPS, BaselineContrast, CaseContrast, Side, has_gaps
+from socklab.analysis.compare.contrasts import GAPS, BaselineContrast, CaseContrast, Side, sides_of
 from socklab.analysis.compare.designs import Evidence, Paired
 from socklab.analysis.compare.drift import Drift
 from socklab.analysis.compare.repeats import Sources, are_copies
@@ -45,13 +46,13 @@ def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMAL
     """Each case over its baseline. Without `metrics`, a case is judged by those of its workload."""
     against = {case: baseline for case, baseline in baselines(run.manifest).items() if case != baseline}
     rows, sides = run.rows, sides_of(run)
-    pairs = [BaselineContrast(*each) for each in _matched(sides, sides, against, chosen_metrics(metrics))]
-    rules = _rules(pairs, effect, run)
-    changes = [pair.change(pair.judged(rules)) for pair in pairs]
+    contrasts = [BaselineContrast(*each) for each in _matched(sides, sides, against, chosen_metrics(metrics))]
+    rules = _rules(contrasts, effect, run)
+    changes = [each.change(each.judged(rules)) for each in contrasts]
     notes = [] if len(run.cases) > 1 else ["This run has one case, so there is nothing to compare it with."]
     notes += [REMEASURED] if any(row.get("baseline_figures") for row in rows) else []
     notes += noise_notes(rows)
-    unjudged = [*unfinished(run), *failures(rows), *error_failures(run, rows), *_unjudged(pairs)]
+    unjudged = [*unfinished(run), *failures(rows), *error_failures(run, rows), *_unjudged(contrasts)]
     return Comparison(changes, run.folder, effect, notes=notes, unjudged=unjudged, round_s=round_seconds(run))
 
 
@@ -67,27 +68,28 @@ def compare_between(
     matches, old_rows, new_rows = matching_cases(old_ids, new_ids), old.rows, new.rows
     sides = [*_matched(sides_of(new), sides_of(old), matches, chosen_metrics(metrics))]
     drift = Drift(old, new, list({each for each, _, _ in sides}), history)
-    pairs = [
+    contrasts = [
         RunContrast(each, this, other, drift.of_case(old_ids[other.case], new_ids[this.case], each))
         for each, this, other in sides
     ]
-    rules = _rules(pairs, effect, old, new)
-    changes = [pair.change(pair.judged(rules)) for pair in pairs]
+    rules = _rules(contrasts, effect, old, new)
+    changes = [each.change(each.judged(rules)) for each in contrasts]
     versions = version_of(old.manifest), version_of(new.manifest)
     notes = [*capacity_notes(old.manifest, new.manifest)]
     notes += [version_note(*versions)] if versions[0] != versions[1] else []
-    applied = [pair.known for pair, change in zip(pairs, changes, strict=True) if change.trials]
+    applied = [contrast.known for contrast, change in zip(contrasts, changes, strict=True) if change.trials]
     learnt_from = frozenset().union(*(each.runs for each in applied))
     used = [night.folder for night in drift.chosen.nights if night.folder in learnt_from]
     same_run = [_SAME_RUN] if are_copies(old, new) else []
     notes += [*drift_notes(applied), *history_notes(used, drift.chosen), *same_run]
     missing = dict.fromkeys(
-        f"{pair.this.case}: {text}" for pair in pairs for text in pair.missing("the newer run", "the older")
+        f"{each.this.case}: {text}"
+        for each in contrasts
+        for text in each.missing("the newer run", "the older")
     )
     problems = [*failures(new_rows), *error_failures(new, new_rows), *missing]
     problems += [*lost_capacities(old.manifest, new.manifest), *unfinished(new, "the newer run")]
-    matched = set(matches.values())
-    only_old = [case for case in old.cases if case not in matched]
+    only_old = [case for case in old.cases if case not in matches.values()]
     only_new = [case for case in new.cases if case not in matches]
     alone = [f"{case}: only one of the runs has it" for case in (*only_old, *only_new)]
     return Comparison(
@@ -95,22 +97,16 @@ def compare_between(
         new=new.folder,
         old=old.folder,
         effect=effect,
-        relative=list(_relative(pairs, baselines(new.manifest), rules)),
+        relative=list(_relative(contrasts, baselines(new.manifest), rules)),
         differences=differences(old.manifest, new.manifest),
         only_old=only_old,
         only_new=only_new,
-        unjudged=[*same_run, *alone, *_unjudged(pairs)],
+        unjudged=[*same_run, *alone, *_unjudged(contrasts)],
         history=used,
         failures=problems + ([] if any(change.trials for change in changes) else [NOTHING_SHARED]),
         notes=[*notes, *noise_notes([*old_rows, *new_rows])],
         round_s=round_seconds(new),
     )
-
-
-def sides_of(run: StoredRun) -> dict[str, Side]:
-    """Every case of the run, also those that never ran or that are only named as a baseline."""
-    trials, names = by_case(run.rows), [*run.cases, *baselines(run.manifest).values()]
-    return {case: Side(run, case, trials.get(case, [])) for case in dict.fromkeys(names)}
 
 
 def round_seconds(run: StoredRun) -> float | None:
@@ -145,52 +141,38 @@ def _matched(
         yield from ((each, this, other) for each in chosen or headline_metrics(workload))
 
 
-def matching_cases(
-    old_ids: dict[str, tuple[str, int]], new_ids: dict[str, tuple[str, int]]
-) -> dict[str, str]:
-    """For each new case, the old one with its id, or else with its name, because `--set` changes the id."""
-    by_identity = {identity: case for case, identity in old_ids.items()}
-    found = {case: case for case in new_ids if case in old_ids and old_ids[case][0] == new_ids[case][0]}
-    taken = set(found)
-    for candidates in ({c: by_identity.get(i) for c, i in new_ids.items()}, {c: c for c in new_ids}):
-        for case, against in candidates.items():
-            if case not in found and against in old_ids and against not in taken:
-                found[case] = against
-                taken.add(against)
-    return {case: found[case] for case in new_ids if case in found}
-
-
-def _rules(pairs: Sequence[CaseContrast], effect: float, *runs: StoredRun) -> Rules:
+def _rules(contrasts: Sequence[CaseContrast], effect: float, *runs: StoredRun) -> Rules:
     """Widens the intervals for the number of comparisons (Bonferroni, 95%)."""
-    comparisons = sum(1 for pair in pairs if all(rounds(trials, pair.metric) for trials in pair.trials))
+    comparisons = sum(all(rounds(trials, each.metric) for trials in each.trials) for each in contrasts)
     adaptive = any((run.manifest.get("scenario") or {}).get("precision") for run in runs)
     return Rules(ALPHA / max(comparisons, 1), effect, adaptive)
 
 
-def _unjudged(pairs: Sequence[CaseContrast]) -> list[str]:
-    return list(dict.fromkeys(f"{pair.this.case}: {why}" for pair in pairs if (why := pair.why_unjudged())))
+def _unjudged(contrasts: Sequence[CaseContrast]) -> list[str]:
+    return list(
+        dict.fromkeys(f"{each.this.case}: {why}" for each in contrasts if (why := each.why_unjudged()))
+    )
 
 
-def _relative(pairs: Sequence[CaseContrast], baseline: dict[str, str], rules: Rules) -> Iterator[Change]:
+def _relative(contrasts: Sequence[CaseContrast], baseline: dict[str, str], rules: Rules) -> Iterator[Change]:
     """How each case's ratio to its baseline moved. Drift of the whole machine cannot move that.
 
     An observation is the ratio in one round.
     """
-    known, rules = {(pair.this.case, pair.metric.name): pair for pair in pairs}, replace(rules, robust=False)
-    for pair in pairs:
-        base, wanted = known.get((baseline[pair.this.case], pair.metric.name)), pair.metric
-        if base is None or pair is base:
+    known = {(each.this.case, each.metric.name): each for each in contrasts}
+    rules = replace(rules, robust=False)
+    for contrast in contrasts:
+        base, wanted = known.get((baseline[contrast.this.case], contrast.metric.name)), contrast.metric
+        if base is None or contrast is base:
             continue
-        within = (
-            BaselineContrast(wanted, pair.this, base.this),
-            BaselineContrast(wanted, pair.other, base.other),
-        )
+        sides = (contrast.this, base.this), (contrast.other, base.other)
+        within = [BaselineContrast(wanted, *both) for both in sides]
         if (evidence := Evidence(*(_quotients(each.evidence()) for each in within))).count:
             after, before = (each.figures().with_interval(Interval()).value for each in within)
             figures = Operands(after, before, "ratio to baseline", own=True)
             ratio = of_figures(ratio_of(evidence, wanted, rules), figures, wanted, rules)
             gaps = any(has_gaps(trials, wanted) for each in within for trials in each.trials)
-            yield pair.change(ratio.doubted(GAPS) if gaps else ratio)
+            yield contrast.change(ratio.doubted(GAPS) if gaps else ratio)
 
 
 def _quotients(evidence: Evidence) -> list[float]:

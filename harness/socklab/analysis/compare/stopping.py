@@ -7,9 +7,10 @@ repeating cannot turn noise into a verdict.
 import math
 from collections.abc import Sequence
 
+from socklab.analysis.bad_trials import has_gaps
 from socklab.analysis.cases import Baseline, baseline_of, by_case, rounds
-from socklab.analysis.compare.contrasts import against_baseline, has_gaps
 from socklab.analysis.compare.designs import Paired
+from socklab.analysis.compare.pairing import against_baseline
 from socklab.analysis.statistics import ALPHA, Estimate, Rules, logs
 from socklab.results.trial import TrialRow
 from socklab.workloads import headline_metrics

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from socklab.analysis.case_figures import MEAN_TRIAL, TYPICAL_TRIAL
 from socklab.analysis.compare.designs import Evidence
-from socklab.analysis.statistics import Estimate, Interval, Rules, Verdict, geometric_mean, judge
+from socklab.analysis.statistics import Estimate, Interval, Rules, Verdict, judge, typical
 from socklab.results.histogram import WIDEST_BUCKET
 from socklab.results.metrics import PERCENTILES, Metric
 
@@ -54,7 +54,7 @@ class Ratio:
 
 def ratio_of(evidence: Evidence, metric: Metric, rules: Rules, drift: float = 0) -> Ratio:
     """The new observations over the old. `drift` is the least margin of the logarithm of that ratio."""
-    mean, basis = (geometric_mean, TYPICAL_TRIAL) if evidence.positive else (fmean, MEAN_TRIAL)
+    mean, basis = (typical, TYPICAL_TRIAL) if evidence.positive else (fmean, MEAN_TRIAL)
     new, old = (mean(side) if side else None for side in (evidence.new, evidence.old))
     if new is None or old is None:
         side = "" if new is None and old is None else " on one side"
@@ -63,7 +63,8 @@ def ratio_of(evidence: Evidence, metric: Metric, rules: Rules, drift: float = 0)
         return _of_means(evidence, new, old, metric, rules, drift)
     logs, count = evidence.logs(), evidence.count
     estimate = logs.difference(rules)
-    if math.isclose(estimate.variance, 0, abs_tol=1e-20) and _is_percentile(metric):
+    percentile = metric.histogram and metric.histogram.statistic in PERCENTILES
+    if percentile and math.isclose(estimate.variance, 0, abs_tol=1e-20):
         drift = max(drift, math.log1p(WIDEST_BUCKET))  # no trial left its histogram bucket
     ratio = ratio_from(Operands(new, old), estimate, count, metric, rules, drift)
     if not estimate.freedom:
@@ -105,10 +106,6 @@ def of_figures(ratio: Ratio, figures: Operands, metric: Metric, rules: Rules) ->
     return Ratio(figures, interval, verdict, ratio.count, note if verdict == "inconclusive" else "")
 
 
-def _is_percentile(metric: Metric) -> bool:
-    return metric.histogram is not None and metric.histogram.statistic in PERCENTILES
-
-
 def _of_means(
     evidence: Evidence, new: float, old: float, metric: Metric, rules: Rules, drift: float
 ) -> Ratio:
@@ -144,11 +141,8 @@ def _all_worse(
     """The range of the differences, if even the mildest is worse, and they are too many for chance."""
     low, high = evidence.extremes()
     extremes = Interval(min(low, high, key=abs), low - drift, high + drift)
-    return (
-        extremes
-        if evidence.chance() <= rules.alpha and judge(extremes, metric, smallest) == "worse"
-        else None
-    )
+    shown = evidence.chance() <= rules.alpha and judge(extremes, metric, smallest) == "worse"
+    return extremes if shown else None
 
 
 def _needed(estimate: Estimate, count: int, rules: Rules, drift: float) -> int | None:

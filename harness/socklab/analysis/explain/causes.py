@@ -1,20 +1,19 @@
 """Finds the signals that differ between two sets of trials beyond their scatter, most telling first."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from statistics import fmean, median
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from socklab.analysis.compare.designs import by_round, by_trial
-from socklab.analysis.explain.observations import Observation
+from socklab.analysis.explain.observations import Observation, Observations
 from socklab.analysis.explain.signals import SIGNALS, Reading, Signal
 from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval, Rules, differs
+from socklab.measurement.tolerances import NOTICEABLE
 from socklab.results.units import show
 
 Outcome = Literal["worse", "better", "both"] | None
 """How the case came out. It is None if no verdict says that it differs."""
-Trials = Sequence[Observation]
 
 _RULES = Rules(ALPHA / len(SIGNALS))
 """Every signal is tried for each case (Bonferroni)."""
@@ -22,8 +21,8 @@ _TELLING = 0.4
 """A signal that accounts for less of the difference comes after all that account for more."""
 _DOUBT = 2
 """How much larger a change must be where the figures themselves are not known to differ."""
-_SMALL, _SMALL_FLOOR = 0.01, 0.1
-"""A small change is one of 1%, and of a tenth of its signal's floor. Less is lost in the figures' digits."""
+_SMALL_FLOOR = 0.1
+"""Of its signal's floor, for a small change. Less is lost in the figures' digits."""
 
 
 @dataclass(frozen=True)
@@ -36,25 +35,16 @@ class Cause:
     text: str
 
 
-class _Ranked(NamedTuple):
-    order: tuple[bool, float]
-    cause: Cause
-
-
 def find_causes(
-    these: Trials, others: Trials, outcome: Outcome, *, paired: bool, small: bool = False
+    these: Observations, others: Observations, outcome: Outcome, *, paired: bool, small: bool = False
 ) -> list[Cause]:
     """`paired` says that the trials of one repetition ran side by side.
 
     With `small`, a signal need only differ beyond its scatter, however little it can account for.
     """
-    return [each.cause for each in sorted(_ranked(these, others, outcome, paired, small), key=itemgetter(0))]
-
-
-def _ranked(these: Trials, others: Trials, outcome: Outcome, paired: bool, small: bool) -> Iterator[_Ranked]:
-    known = {
-        signal.name for signal in SIGNALS if _values(signal.read, these) and _values(signal.read, others)
-    }
+    known = {each.name for each in SIGNALS if _values(each.read, these) and _values(each.read, others)}
+    message_ns = min(_typical(lambda seen: seen.message_ns, these, others))
+    ranked = []
     for place, signal in enumerate(SIGNALS):
         # The kernel only samples how CPU time divides, so a small change may show in the total alone.
         if signal.name not in known or (signal.unless in known and not (small and signal.scale == "time")):
@@ -62,16 +52,14 @@ def _ranked(these: Trials, others: Trials, outcome: Outcome, paired: bool, small
         new, old = (_values(signal.tested or signal.read, trials) for trials in (these, others))
         if not (new and old):
             continue
-        floor = _floor(signal, new, old, these, others, outcome, small)
-        if not _differs(new, old, floor, paired, small):
+        after, before = median(new.values()), median(old.values())
+        floor = _floor(signal, min(after, before), message_ns, outcome, small)
+        if abs(after - before) < floor or not _differs(new, old, floor, paired, small):
             continue
-        rose = median(new.values()) > median(old.values())
-        value, against = (median(_values(signal.read, trials).values()) for trials in (these, others))
-        if (value > against) != rose:
+        value, against = _typical(signal.read, these, others)
+        if (value > against) != (rose := after > before):
             continue
-        change = abs(
-            value - against if signal.scale != "share" else median(new.values()) - median(old.values())
-        )
+        change = abs(after - before if signal.scale == "share" else value - against)
         share = _share_explained(signal, change, these, others)
         # Without an outcome, it may be a share of mere scatter.
         if outcome and share < SMALLEST_EFFECT and not small:
@@ -81,42 +69,31 @@ def _ranked(these: Trials, others: Trials, outcome: Outcome, paired: bool, small
             continue
         weak = small or share < _TELLING
         text = _sentence(signal, value, against, advise=rose and not weak)
-        yield _Ranked((weak, -share if weak else place), Cause(signal.name, value, against, text))
+        ranked.append(((weak, -share if weak else place), Cause(signal.name, value, against, text)))
+    return [cause for _, cause in sorted(ranked, key=itemgetter(0))]
 
 
-def _values(read: Reading, trials: Trials) -> dict[int, float]:
+def _values(read: Reading, trials: Observations) -> dict[int, float]:
     """By repetition. It is empty unless two trials, and most of them, have the figure."""
     values = {seen.repetition: value for seen in trials if (value := read(seen)) is not None}
     return values if len(values) >= max(2, len(trials) / 2) else {}
 
 
-def _typical(read: Reading, *sides: Trials) -> list[float]:
+def _typical(read: Reading, *sides: Observations) -> list[float]:
     return [median(_values(read, trials).values() or [0]) for trials in sides]
 
 
-def _floor(
-    signal: Signal,
-    new: dict[int, float],
-    old: dict[int, float],
-    these: Trials,
-    others: Trials,
-    outcome: Outcome,
-    small: bool,
-) -> float:
-    floor, least = signal.floor, min(median(new.values()), median(old.values()))
+def _floor(signal: Signal, least: float, message_ns: float, outcome: Outcome, small: bool) -> float:
+    """The least change that is worth a mention. `least` is the lower of the two sides' figures."""
     of_message = signal.scale == "time" and not signal.tested  # a share of the time that a message takes
     if small:
-        return max(_SMALL * least, 0 if of_message else _SMALL_FLOOR * floor)
-    if of_message:
-        floor *= min(_typical(lambda seen: seen.message_ns, these, others))
-    floor = max(floor, (signal.factor - 1) * least)
+        return max(NOTICEABLE * least, 0 if of_message else _SMALL_FLOOR * signal.floor)
+    floor = max(signal.floor * (message_ns if of_message else 1), (signal.factor - 1) * least)
     return floor if outcome else _DOUBT * floor
 
 
 def _differs(new: dict[int, float], old: dict[int, float], floor: float, paired: bool, small: bool) -> bool:
     """Either a t-test is very sure, or no trial of one side comes near any of the other."""
-    if abs(median(new.values()) - median(old.values())) < floor:
-        return False
     near = floor / 2 if min(len(new), len(old)) > 3 else floor
     if small:  # so low a floor says nothing of what is near
         near = max(floor, *(max(side.values()) - min(side.values()) for side in (new, old)))
@@ -126,7 +103,7 @@ def _differs(new: dict[int, float], old: dict[int, float], floor: float, paired:
     return apart or differs(_RULES.interval(evidence.difference(_RULES)))
 
 
-def _share_explained(signal: Signal, change: float, these: Trials, others: Trials) -> float:
+def _share_explained(signal: Signal, change: float, these: Observations, others: Observations) -> float:
     """Roughly how much of the difference between the two sides this change accounts for."""
     if signal.scale == "sign" and signal.cost_ns is None:
         return 1
@@ -139,9 +116,8 @@ def _share_explained(signal: Signal, change: float, these: Trials, others: Trial
 
 def _delay_ns(seen: Observation) -> float | None:
     """A stream times no message, and has TCP's own estimate instead."""
-    return seen.delay_ns or fmean(
-        [(agent["own_counters"] or {}).get("srtt_ns", 0) for agent in seen.sources] or [0]
-    )
+    estimates = [(agent["own_counters"] or {}).get("srtt_ns", 0) for agent in seen.sources]
+    return seen.delay_ns or fmean(estimates or [0])
 
 
 def _sentence(signal: Signal, value: float, against: float, *, advise: bool) -> str:

@@ -7,13 +7,13 @@ from typing import Any
 
 from socklab.analysis.cases import by_case
 from socklab.analysis.compare.changes import Change, Comparison
+from socklab.analysis.compare.contrasts import Side
 from socklab.analysis.differences import Difference, differences
-from socklab.analysis.explain.causes import Cause, Outcome, Trials, find_causes
-from socklab.analysis.explain.observations import Observations
-from socklab.analysis.explain.stage_causes import StagedCase, stage_causes
+from socklab.analysis.explain.causes import Cause, Outcome, find_causes
+from socklab.analysis.explain.observations import Observations, observations
+from socklab.analysis.explain.stage_causes import stage_causes
 from socklab.analysis.history.series import DERIVED
 from socklab.results.metrics import BY_COLUMN, COSTED_ROLES, METRICS
-from socklab.results.trial import TrialRow
 from socklab.results.units import show_mean
 from socklab.scenario.stored_keys import keys_by_column
 from socklab.store import StoredRun
@@ -59,30 +59,30 @@ class Explainer:
     def __init__(self, new: StoredRun, old: StoredRun | None = None) -> None:
         self._between = old is not None
         self._runs = new, old or new
-        self._seen = Observations(new), Observations(old or new)
         self._rows = by_case(new.rows), by_case((old or new).rows)
 
     def of_comparison(
         self, comparison: Comparison, cases: set[str] | None = None, further: Sequence[Change] = ()
     ) -> list[CaseExplanation]:
         """`further` are verdicts on other metrics. They are explained where the comparison has none."""
-        own, more = _by_pair(comparison.changes), _by_pair(_moved(further))
+        own, more = _by_cases(comparison.changes), _by_cases(_moved(further))
         return [
-            self.of_case(*pair, changes, more.get(pair, []))
-            for pair, changes in own.items()
-            if cases is None or pair[0] in cases
+            self.of_case(*both, changes, more.get(both, []))
+            for both, changes in own.items()
+            if cases is None or both[0] in cases
         ]
 
     def of_case(
         self, case: str, against: str, changes: Sequence[Change], further: Sequence[Change] = ()
     ) -> CaseExplanation:
-        these, others = self._seen[0].of(case), self._seen[1].of(against)
+        named = zip(self._runs, self._rows, (case, against), strict=True)
+        sides = [Side(run, name, rows.get(name, [])) for run, rows, name in named]
+        these, others = seen = [observations(side) for side in sides]
         moved = _moved(changes) or list(further)
         find = partial(find_causes, these, others, _outcome(moved), paired=not self._between)
-        sides = StagedCase(self._runs[0], case, these), StagedCase(self._runs[1], against, others)
         signals, notes = find(), [*self._limits(these, others)]
         # A stage says where the time went, and the first signal says why.
-        found = [*signals[:1], *stage_causes(*sides, moved), *signals[1:]]
+        found = [*signals[:1], *stage_causes(sides, seen, moved), *signals[1:]]
         verdicts = {change.verdict for change in moved}
         judged = moved if signals else [*moved, *(each for each in further if each.verdict in verdicts)]
         costs = [cause for change in judged if (cause := _cpu_cause(change))]
@@ -93,7 +93,7 @@ class Explainer:
             notes.insert(0, _ONLY_SMALL if small else _unexplained(moved, changes, these))
         elif not causes and min(len(these), len(others)) > 1:
             notes.insert(0, _NOTHING)
-        settings = self._settings(case, against)
+        settings = _settings(*map(_settings_in, sides))
         return CaseExplanation(case, against, [*changes, *further], settings, causes, notes, self._keys)
 
     def of_hosts(self) -> list[Difference]:
@@ -105,7 +105,7 @@ class Explainer:
     def _keys(self) -> dict[str, str]:
         return keys_by_column(run.manifest.get("scenario") or {} for run in self._runs)
 
-    def _limits(self, these: Trials, others: Trials) -> Iterator[str]:
+    def _limits(self, these: Observations, others: Observations) -> Iterator[str]:
         names = ("the newer run", "the older run") if self._between else ("the case", "the baseline")
         sides = dict(zip(names, (these, others), strict=True))
         if few := [name for name, trials in sides.items() if len(trials) < 2]:
@@ -124,24 +124,21 @@ class Explainer:
                 "socklab and other tools do not store them, so only the other figures were compared."
             )
 
-    def _settings(self, case: str, against: str) -> list[Difference]:
-        new, old = (
-            _settings_in(rows.get(name)) for rows, name in zip(self._rows, (case, against), strict=True)
-        )
-        names = [name for name in dict.fromkeys([*new, *old]) if new.get(name) != old.get(name)]
-        sides = {name: (old.get(name), new.get(name)) for name in names}
-        # A role's column repeats the case's own, unless the role has a value of its own.
-        repeats = {f"{role}_{name}": pair for name, pair in sides.items() for role in COSTED_ROLES}
-        own = {name: pair for name, pair in sides.items() if repeats.get(name) != pair}
-        return [Difference("setting", name, *pair) for name, pair in own.items()] if new and old else []
+
+def _settings(new: Mapping[str, Any], old: Mapping[str, Any]) -> list[Difference]:
+    sides = {name: (old.get(name), new.get(name)) for name in [*new, *old] if new.get(name) != old.get(name)}
+    # A role's column repeats the case's own, unless the role has a value of its own.
+    repeats = {f"{role}_{name}": both for name, both in sides.items() for role in COSTED_ROLES}
+    own = {name: both for name, both in sides.items() if repeats.get(name) != both}
+    return [Difference("setting", name, *both) for name, both in own.items()] if new and old else []
 
 
 def _has(names: list[str]) -> str:
     return "have" if len(names) > 1 else "has"
 
 
-def _settings_in(trials: list[TrialRow] | None) -> Mapping[str, Any]:
-    row: Mapping[str, Any] = trials[0] if trials else {}
+def _settings_in(side: Side) -> Mapping[str, Any]:
+    row: Mapping[str, Any] = side.trials[0] if side.trials else {}
     return {
         name: value
         for name, value in row.items()
@@ -149,7 +146,7 @@ def _settings_in(trials: list[TrialRow] | None) -> Mapping[str, Any]:
     }
 
 
-def _by_pair(changes: Sequence[Change]) -> dict[tuple[str, str], list[Change]]:
+def _by_cases(changes: Sequence[Change]) -> dict[tuple[str, str], list[Change]]:
     found: dict[tuple[str, str], list[Change]] = {}
     for change in changes:
         found.setdefault((change.case, change.against), []).append(change)
@@ -186,7 +183,7 @@ def _cpu_cause(change: Change) -> Cause | None:
     return Cause(f"{role}_cpu_time", change.value, change.against_value, text)
 
 
-def _unexplained(moved: Sequence[Change], changes: Sequence[Change], these: Trials) -> str:
+def _unexplained(moved: Sequence[Change], changes: Sequence[Change], these: Observations) -> str:
     text = f"{moved[0].metric} is {_figures(moved[0])}, but no stored counter shows why."
     if same := [change.metric for change in changes if change.verdict == "same"]:
         text += f" {same[0]} is the same."

@@ -1,14 +1,15 @@
 """What was observed in one trial. It has no label and no setting, so nothing made from it can echo them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from socklab.analysis.cases import measured
+from socklab.analysis.compare.contrasts import Side
 from socklab.results.metrics import BY_COLUMN
-from socklab.results.trial import Row, TrialRow
-from socklab.store import StoredRun, schema
-from socklab.store.stored import MEASURED
+from socklab.results.trial import Row
+from socklab.store import schema
 
 _OF_ROLES = (
     *("role", "kernel_id", "host", "threads", "evidence", "options", "own_counters", "shared_counters"),
@@ -101,47 +102,30 @@ class Observation:
         return min(filter(None, (self.gap_ns, self.delay_ns)), default=None)
 
 
+Observations = Sequence[Observation]
+
+
 def _total(values: Iterable[float | None]) -> float | None:
     """None unless every one is known."""
     found = list(values)
     return sum(value or 0 for value in found) if found and None not in found else None
 
 
-class Observations:
-    """Those of one run."""
-
-    def __init__(self, run: StoredRun) -> None:
-        self._run = run
-
-    def of(self, case: str) -> list[Observation]:
-        """One for each measured trial."""
-        rows = self._rows.get(case, [])
-        table = self._run.table("roles")
-        wanted = {row["trial"] for row in rows}
-        places = [place for place, trial in enumerate(self._trials_of_roles) if trial in wanted]
-        agents: dict[int, list[Row]] = {trial: [] for trial in wanted}
-        for agent in schema.to_rows(table.take(places), ("trial", *_OF_ROLES)) if places else ():
-            if not agent["role"].startswith("background"):
-                agents[agent["trial"]].append(agent)
-        return [
-            Observation(
-                row["repetition"],
-                {column: value for column, value in row.items() if column in BY_COLUMN},
-                agents[row["trial"]],
-                bool(row.get("proxy")),
-                bool(row.get("server")),
-            )
-            for row in rows
-        ]
-
-    @cached_property
-    def _trials_of_roles(self) -> list[int]:
-        return list(self._run.table("roles").column("trial").to_pylist())
-
-    @cached_property
-    def _rows(self) -> dict[str, list[TrialRow]]:
-        rows: dict[str, list[TrialRow]] = {}
-        for row in self._run.rows:
-            if row["status"] in MEASURED:
-                rows.setdefault(row["case"], []).append(row)
-        return rows
+def observations(side: Side) -> list[Observation]:
+    """One for each measured trial."""
+    rows, table = measured(side.trials), side.run.table("roles")
+    agents: dict[int, list[Row]] = {row["trial"]: [] for row in rows}
+    places = [place for place, trial in enumerate(table.column("trial").to_pylist()) if trial in agents]
+    for agent in schema.to_rows(table.take(places), ("trial", *_OF_ROLES)) if places else ():
+        if not agent["role"].startswith("background"):
+            agents[agent["trial"]].append(agent)
+    return [
+        Observation(
+            row["repetition"],
+            {column: value for column, value in row.items() if column in BY_COLUMN},
+            agents[row["trial"]],
+            bool(row.get("proxy")),
+            bool(row.get("server")),
+        )
+        for row in rows
+    ]

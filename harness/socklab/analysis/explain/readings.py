@@ -1,17 +1,16 @@
 """How the figure of each signal is worked out from one trial. None means that the trial cannot tell."""
 
 from socklab.analysis.explain.observations import Observation, quotient
+from socklab.measurement.tolerances import BUSY, NOTICEABLE
 from socklab.results.metrics import COSTED_ROLES
 
-_BUSY = 0.85  # of its time: a role that is this busy cannot read any faster
 _LEAST_QUEUED_SEGMENTS = 6  # fewer are only the wait for a delayed ACK
 _LASTING_QUEUE_NS = 2_000_000  # a shorter wait can be the scheduler's, and need not be a queue's
-_HELD_UP = 0.1  # of the time: a window or a buffer that holds TCP up for less is not its limit
+PART = 0.15  # of the time: the kernel only samples how time divides, so less is lost in its error
 FULL_BUFFER = 0.8  # the kernel frees and refills a send buffer in pieces, so it never looks quite full
 _HEADER_BYTES = 66
 """Those of Ethernet, IPv4 and TCP with timestamps."""
-_SLOWEST_WAKING_NS = 20_000
-_NEXT_TO_NOTHING = 0.01  # of the segments: a host that only receives still answers the controller
+WAKING_NS = 20_000  # waking an idle CPU takes up to this long
 
 
 def throttled_ns(role: str, seen: Observation) -> float | None:
@@ -33,7 +32,7 @@ def waiting_odds(role: str, seen: Observation) -> float | None:
         return None
     runs = (seen.own(role, "wake_ups") or 0) + (seen.own(role, "preemptions") or 0)
     share = min(share / (seen.greatest(role, "threads") or 1), 0.99)
-    return share / (1 - share) if (seen.own(role, "runnable_ns") or 0) >= _SLOWEST_WAKING_NS * runs else 0
+    return share / (1 - share) if (seen.own(role, "runnable_ns") or 0) >= WAKING_NS * runs else 0
 
 
 def cpu_per_message_ns(role: str, seen: Observation) -> float | None:
@@ -42,11 +41,8 @@ def cpu_per_message_ns(role: str, seen: Observation) -> float | None:
 
 def part_of_cpu_ns(role: str, part: str, seen: Observation) -> float | None:
     """The kernel only samples how the time divides, so the total comes from its exact clock."""
-    cpu_ns, user_ns, system_ns = (
-        cpu_per_message_ns(role, seen),
-        seen.own(role, "user_ns"),
-        seen.own(role, "system_ns"),
-    )
+    cpu_ns = cpu_per_message_ns(role, seen)
+    user_ns, system_ns = seen.own(role, "user_ns"), seen.own(role, "system_ns")
     if cpu_ns is None or user_ns is None or system_ns is None:
         return None
     return quotient(cpu_ns * (user_ns if part == "user" else system_ns), user_ns + system_ns)
@@ -84,7 +80,7 @@ def _reader_is_busy(seen: Observation) -> bool:
     """Whether the end that reads the most has no time to spare."""
     source = max(seen.sources, key=lambda agent: seen.tcp(agent, "bytes_acked") or 0, default=None)
     role = "receiver" if source is None or source["role"] == "sender" else "sender"
-    return _wanted_ns(role, seen) >= _BUSY * (seen.gap_ns or 0) * (seen.greatest(role, "threads") or 1)
+    return _wanted_ns(role, seen) >= BUSY * (seen.gap_ns or 0) * (seen.greatest(role, "threads") or 1)
 
 
 def window_full(reader_busy: bool, seen: Observation) -> float | None:
@@ -185,7 +181,7 @@ def _fills_path(seen: Observation) -> bool:
     if seen.delay_ns or not seen.sources or (queued_ns(seen) or 0) < _LASTING_QUEUE_NS:
         return False
     held = (limited("receive_window", seen), limited("send_buffer", seen))
-    return max(share or 0 for share in held) < _HELD_UP and not share_of_send_buffer(FULL_BUFFER, seen)
+    return max(share or 0 for share in held) < PART and not share_of_send_buffer(FULL_BUFFER, seen)
 
 
 def header_share(seen: Observation) -> float | None:
@@ -234,13 +230,14 @@ def share_of(column: str, whole: str, seen: Observation) -> float | None:
 def share_of_segments(names: tuple[str, ...], seen: Observation) -> float | None:
     """These events of `TcpExt` for each segment that was delivered, on the host where that is greatest.
 
-    The sending host counts both, from the ACKs that it gets. One that sent next to nothing is left out.
+    The sending host counts both, from the ACKs that it gets. One that only answered the controller is
+    left out.
     """
     hosts = [agent["shared_counters"] or {} for agent in seen.agents]
     delivered = [host.get("TcpExt.TCPDelivered", 0) for host in hosts]
     shares = (
         sum(host.get(f"TcpExt.{name}", 0) for name in names) / count
         for host, count in zip(hosts, delivered, strict=True)
-        if count > max(delivered) * _NEXT_TO_NOTHING
+        if count > max(delivered) * NOTICEABLE
     )
     return max(shares, default=None) if seen.sources else None

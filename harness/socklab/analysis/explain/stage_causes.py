@@ -2,37 +2,33 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import NamedTuple
 
 from socklab.analysis import stages
 from socklab.analysis.compare.changes import Change
-from socklab.analysis.explain.causes import Cause, Trials
+from socklab.analysis.compare.contrasts import Side
+from socklab.analysis.explain.causes import Cause
+from socklab.analysis.explain.observations import Observations
 from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.results.metrics import METRICS, STAGES
 from socklab.results.units import show
-from socklab.store import StoredRun
 
 _TAIL = ("p99", "p999", "max")
 
 
-class StagedCase(NamedTuple):
-    run: StoredRun
-    name: str
-    trials: Trials
-
-
-def stage_causes(this: StagedCase, other: StagedCase, moved: Sequence[Change]) -> Iterator[Cause]:
+def stage_causes(
+    sides: Sequence[Side], seen: Sequence[Observations], moved: Sequence[Change]
+) -> Iterator[Cause]:
     """For the median and for the tail, if a verdict is about it, the stage that differs most that way."""
-    if not (moved and all(_percentiles(case.trials, "p50") for case in (this, other))):
+    if not (moved and all(_percentiles(own, "p50") for own in seen)):
         return
     bands = {band: change for change in reversed(moved) if (band := _band(change.metric))}
-    splits = [stages.of_samples(case.run.samples(case.name)) for case in (this, other)]
+    splits = [stages.of_samples(side.run.samples(side.case)) for side in sides]
     for band, change in sorted(bands.items()):
         frames = [split.slowest if band == "p99" else split.median for split in splits if split]
         if whole := len(frames) == 2 and not any(frame.empty for frame in frames):
             new, old = map(stages.means, frames)
         else:  # the raw samples were deleted
-            new, old = (_percentiles(case.trials, band) for case in (this, other))
+            new, old = (_percentiles(own, band) for own in seen)
         sign = 1 if change.verdict == "worse" else -1
         parts = {part: sign * (new[part] - old[part]) for part in stages.PARTS if part in new and part in old}
         if not parts or (total := sign * (new[stages.TOTAL] - old[stages.TOTAL])) <= 0:
@@ -59,7 +55,7 @@ def _band(name: str) -> str | None:
     return "p50" if is_rate or delay in ("rtt", "service") else None
 
 
-def _percentiles(trials: Trials, band: str) -> dict[str, float]:
+def _percentiles(trials: Observations, band: str) -> dict[str, float]:
     """Of each stage and of the round trip, in the median trial. It is empty without timestamps."""
     columns = {stage: f"stage_{stage}_{band}_ns" for stage in STAGES} | {stages.TOTAL: f"rtt_{band}_ns"}
     found = {

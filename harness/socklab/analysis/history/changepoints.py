@@ -123,7 +123,7 @@ def find_change_points(
         suspect, last = _suspicion(series, effect), len(series.nights) - 1
         shifts = find_shifts(
             series.logs,
-            series.errors,
+            [each.error for each in series.figures],
             effect=effect,
             family=[bisect_right(beginnings, night.started) for night in series.nights],
             versions=[night.version for night in series.nights],
@@ -180,12 +180,12 @@ def _suspicion(series: Series, effect: float) -> Suspect:
 
     @cache
     def usual(first: int) -> tuple[bool, float]:
-        nights = slice(max(first - SHORT_HISTORY, 0), first)
-        return median_low(series.degraded[nights]), median(series.served[nights])
+        nights = series.figures[max(first - SHORT_HISTORY, 0) : first]
+        return median_low(each.degraded for each in nights), median(each.served for each in nights)
 
     def suspect(night: int, first: int) -> bool:
-        degraded, served = usual(first)
-        return series.degraded[night] > degraded or series.served[night] * (1 + effect) < served
+        (degraded, served), own = usual(first), series.figures[night]
+        return own.degraded > degraded or own.served * (1 + effect) < served
 
     return suspect
 

@@ -12,8 +12,7 @@ from statistics import median
 from socklab.analysis.history.levels import SHORT_HISTORY, WINDOW, deviations, shift_error
 
 _RETURNS, _SPAN = 4, 15  # where one night in 50 is disturbed, 4 of 15 nights are so once in 5,000 spans
-_CALM = SHORT_HISTORY  # the nights that must show that the machine did not do this before
-QUIET = 8  # the good nights that end it: twice the usual gap of the rarest one that is found
+QUIET = 2 * round(_SPAN / _RETURNS)  # the good nights that end it: twice the gap of the rarest one found
 
 
 @dataclass
@@ -35,13 +34,15 @@ def find_recurrence(
     threshold: float,
 ) -> Recurrence | None:
     """The recurrence that tonight confirms. `starts` are the nights on which levels began."""
-    nights = range(max(night + 1 - _SPAN, _CALM), night + 1)
+    nights = range(max(night + 1 - _SPAN, SHORT_HISTORY), night + 1)
     if values[night] - values[night - 1] < smallest:
         return None
     rises = [each for each in nights if values[each] - values[each - 1] >= smallest]
     for first in rises[: max(len(rises) + 1 - _RETURNS, 0)]:
         old = slice(max([0, first - WINDOW, *(start for start in starts if start < first)]), first)
-        if len(calm := values[old]) < _CALM:
+        if (
+            len(calm := values[old]) < SHORT_HISTORY
+        ):  # too few to show that the machine did not do this before
             continue
         before, error = median(calm), shift_error(deviations(calm), errors[old], [0.0])
         bar, since = max(smallest, threshold * error), range(first, night + 1)

@@ -4,14 +4,13 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from statistics import fmean, median, pstdev
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from socklab.analysis import bad_trials
 from socklab.analysis.case_figures import ALL_TRIALS, MEAN_TRIAL, MEDIAN_TRIAL, combine, weights_of
-from socklab.analysis.cases import by_case, identities
+from socklab.analysis.cases import by_case, identities, valued
 from socklab.analysis.differences import host_pair, version_of
 from socklab.analysis.statistics import MEDIAN_TO_MEAN, logs, robust_deviation
 from socklab.errors import StoreError
@@ -20,7 +19,6 @@ from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow, cell, number
 from socklab.store import StoredRun
 from socklab.store.folder import read_manifest, run_folders
-from socklab.store.stored import MEASURED
 from socklab.workloads import WORKLOADS, headline_metrics
 
 #: The tag that marks the runs of a nightly job with its name.
@@ -64,35 +62,28 @@ class NightFigures(NamedTuple):
     """What one night adds to a `Series`."""
 
     value: float
-    error: float
-    degraded: bool
-    served: float
+    error: float  # the standard error of its logarithm
+    degraded: bool = False  # whether most of its trials were
+    served: float = 1.0  # its figure of `SERVED`
 
 
 class _Point(NamedTuple):
     case: str
     identity: tuple[str, int]
     metric: Metric
-    level: tuple[float, float] | None
+    figures: NightFigures | None
     lacking: int = 0
-    degraded: bool = False
-    served: float = 1.0
     unsupported: str | None = None
 
 
 @dataclass
 class Series:
-    """A case's level in each run that gave one, and the standard error of its log."""
+    """A case's figures in each run that gave any."""
 
     key: SeriesKey
     case: str
     nights: list[Night] = field(default_factory=list)
-    values: list[float] = field(default_factory=list)
-    errors: list[float] = field(default_factory=list)
-    #: For each of the nights, whether most of its trials were degraded.
-    degraded: list[bool] = field(default_factory=list)
-    #: For each of the nights, its figure of `SERVED`.
-    served: list[float] = field(default_factory=list)
+    figures: list[NightFigures] = field(default_factory=list)
     #: The latest run that tried the case, how many of its measured trials lack the metric, and why it could
     #: not run the case, if so.
     latest: Night | None = None
@@ -101,14 +92,14 @@ class Series:
 
     def add(self, night: Night, figures: NightFigures) -> None:
         self.nights.append(night)
-        self.values.append(figures.value)
-        self.errors.append(figures.error)
-        self.degraded.append(figures.degraded)
-        self.served.append(figures.served)
+        self.figures.append(figures)
 
     def points(self) -> Iterator[tuple[Night, NightFigures]]:
-        figures = map(NightFigures, self.values, self.errors, self.degraded, self.served)
-        return zip(self.nights, figures, strict=True)
+        return zip(self.nights, self.figures, strict=True)
+
+    @property
+    def values(self) -> list[float]:
+        return [each.value for each in self.figures]
 
     @property
     def offset(self) -> float:
@@ -187,13 +178,13 @@ def add_run(
     for point in _capacities(run) if run.manifest.get("search") else _levels(run, rows, metrics, medians):
         key = SeriesKey(night.scenario, night.hosts, *point.identity, point.metric)
         if (series := history.series.get(key)) is None:
-            if point.level is None:
+            if point.figures is None:
                 continue
             series = history.series[key] = Series(key, point.case)
         series.case, series.latest, series.lacking = point.case, night, point.lacking
         series.unsupported = point.unsupported
-        if point.level is not None:
-            series.add(night, NightFigures(*point.level, point.degraded, point.served))
+        if point.figures is not None:
+            series.add(night, point.figures)
 
 
 def level_of(trials: Sequence[float]) -> tuple[float, float]:
@@ -201,37 +192,21 @@ def level_of(trials: Sequence[float]) -> tuple[float, float]:
     return median(trials), MEDIAN_TO_MEAN * robust_deviation(logs(trials)) / math.sqrt(len(trials))
 
 
-def run_level(
-    trials: Sequence[TrialRow], metric: Metric, medians: bool = False
-) -> tuple[float, float] | None:
-    """One run's point in a series, with the standard error of its logarithm.
+def run_level(trials: Sequence[TrialRow], metric: Metric, medians: bool = False) -> NightFigures | None:
+    """One run's point in a series.
 
     For a count, a share or an extreme, that is the case's figure. For the other metrics it is the median
     trial, so that one disturbed trial neither raises an alarm nor hides one. A trial that failed or has no
     value counts as the worst, and there is no point unless most trials have a value.
     """
-    return _level(_valued(_measured(trials), metric), len(trials), metric, medians)
-
-
-def _measured(trials: Sequence[TrialRow]) -> list[TrialRow]:
-    return [row for row in trials if row["status"] in MEASURED]
-
-
-def _valued(measured: Sequence[TrialRow], metric: Metric) -> list[tuple[TrialRow, float]]:
-    column = metric.column
-    return [(row, value) for row in measured if (value := number(row, column)) is not None]
-
-
-def _level(
-    found: Sequence[tuple[TrialRow, float]], trials: int, metric: Metric, medians: bool
-) -> tuple[float, float] | None:
-    if 2 * len(found) <= trials:
+    found = valued(trials, metric)
+    if 2 * len(found) <= len(trials):
         return None
-    values = [float(value) if value > 0 else 0.0 for _, value in found]
-    if missing := trials - len(values):
+    values = [max(0.0, value) for _, value in found]
+    if missing := len(trials) - len(values):
         values += [min(values) if metric.direction == "higher" else max(values)] * missing
     offset = _offset(values, metric)
-    shifted = [value + offset for value in values] if offset else values
+    shifted = [value + offset for value in values]
     if medians or trend_basis(metric) == MEDIAN_TRIAL:
         level, error = level_of(shifted)
         level = median(values) if offset else level
@@ -244,7 +219,7 @@ def _level(
     # A few events, or none, say little about their rate: a count of n is uncertain by its root (Poisson).
     if metric.unit == "count" or not level:
         error = max(error, 1 / math.sqrt((level + 1) * len(values)))
-    return level, error
+    return NightFigures(level, error)
 
 
 def trend_basis(metric: Metric) -> str:
@@ -273,23 +248,21 @@ def _levels(
     run: StoredRun, rows: Sequence[TrialRow], metrics: Sequence[Metric], medians: bool
 ) -> Iterator[_Point]:
     cases = by_case(rows)
-    watched = cache(lambda workload: metrics or headline_metrics(workload))
     for case, identity in identities(run.manifest["cases"]).items():
         if not (tried := cases.get(case)):
             continue
-        wanted = watched(tried[0]["workload"])
+        wanted = metrics or headline_metrics(tried[0]["workload"])
         if not (trials := [row for row in tried if row["status"] != "unsupported"]):
             reason = tried[0].get("reason") or "no reason was stored"
             yield from (_Point(case, identity, metric, None, unsupported=reason) for metric in wanted)
             continue
         degraded = 2 * len(bad_trials.with_status(trials, "degraded")) >= len(trials)
-        measured = _measured(trials)
-        shares = [(row, share) for row in measured if (share := _served_share(row)) is not None]
-        served = _level(shares, len(trials), SERVED, medians)
+        shares = [cast(TrialRow, {**row, SERVED.column: _served_share(row)}) for row in trials]
+        served = run_level(shares, SERVED, medians)
         for metric in wanted:
-            found = _valued(measured, metric)
-            level, lacking = _level(found, len(trials), metric, medians), len(measured) - len(found)
-            yield _Point(case, identity, metric, level, lacking, degraded, served[0] if served else 1.0)
+            if level := run_level(trials, metric, medians):
+                level = level._replace(degraded=degraded, served=served.value if served else 1.0)
+            yield _Point(case, identity, metric, level, len(bad_trials.without_value(trials, metric)))
         if served:
             yield _Point(case, identity, SERVED, served)
 
@@ -314,4 +287,6 @@ def _capacities(run: StoredRun) -> Iterator[_Point]:
         if search.get("unsupported"):
             yield _Point(search["case"], identity, CAPACITY, None, unsupported=search["note"])
         elif search["capacity_per_s"] or run.manifest["state"] == "finished":
-            yield _Point(search["case"], identity, CAPACITY, (search["capacity_per_s"] or 0.0, error))
+            yield _Point(
+                search["case"], identity, CAPACITY, NightFigures(search["capacity_per_s"] or 0.0, error)
+            )

@@ -102,9 +102,8 @@ class _Replay:
             shift = self.measure(level.old, new, level.earlier)
             if (shift.after > shift.before) != (level.shift.after > level.shift.before):
                 shift = level.shift
-            shift = replace(
-                level.shift, after=shift.after, error=shift.error, recovered=level.ended_in is not None
-            )
+            recovered = level.ended_in is not None
+            shift = replace(level.shift, after=shift.after, error=shift.error, recovered=recovered)
             if news := self.apart_from_recurrences(shift, end):
                 yield news
 
