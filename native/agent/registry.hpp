@@ -2,7 +2,7 @@
 #pragma once
 
 #include "transports/transport.hpp"
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
@@ -11,7 +11,7 @@ struct EngineRow {
   std::vector<std::string_view> waits;
   std::vector<std::string_view> transports;
   Loop run;
-  std::unique_ptr<Backend> (*make_backend)(const Job&);
+  std::unique_ptr<Backend> (*make_backend)(const Task&);
   void (*probe)() = nullptr;  // throws where this host cannot run it
   Loop run_with_timestamps = nullptr;
   bool batches = true;  // it can move several buffers a call

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/frames.hpp"
-#include "agent/registry.hpp"
+#include "agent/hops.hpp"
 #include "agent/result.hpp"
 #include "workloads/flood_receiver.hpp"
 #include "workloads/message_requests.hpp"
@@ -106,9 +106,8 @@ class Trial {
     constexpr Nanos kSetUp = 60 * kSecond;
     try {
       renew_lease(kSetUp);
-      connect();
-      const Json options = transport_->options();
-      for (Flow& flow : transport_->flows()) flows_.push_back(&flow);
+      hops_.connect();
+      const Json options = hops_.transport().options();
       start_threads();
       start_hardware_counters();
       write_frame({{"type", "ready"}, {"options", options}});
@@ -121,60 +120,14 @@ class Trial {
     }
   }
 
-  void connect() {
-    const Hop& hop = spec_.hop;
-    engine_ = &find_engine(settings_);
-    transport_ = make_transport(hop);
-    const bool one_socket = settings_.transport == "shm" || (settings_.datagrams() && !hop.connects);
-    const std::size_t sockets =
-        one_socket ? 0 : std::size_t{settings_.flows} * (hop.connects ? 1 : hop.senders);
-    os::reserve_descriptors(sockets + (std::size_t{6} * settings_.threads) + 64);
-    if (spec_.backend) {
-      backend_engine_ = &find_engine(spec_.backend->settings);
-      backend_transport_ = make_transport(*spec_.backend);
-      backend_transport_->connect();
-      backend_transport_->connected(spec_.backend->peer.port);
-    }
-    if (hop.connects) {
-      transport_->connect();
-      transport_->connected(hop.peer.port);
-    } else {
-      const ListenAddress endpoint = transport_->listen();
-      write_frame({{"type", "prepared"}, {"endpoint", endpoint}});
-      transport_->accept();
-      transport_->connected(endpoint.port);
-      write_frame({{"type", "accepted"}});
-    }
-  }
-
-  // Flows go to the threads in turn. A datagram receiver's threads share its socket instead.
-  Job job_for(std::uint32_t thread, MeasuringThread& member) {
-    Job job{spec_, spec_.hop, group_, member.counters, thread, {}, transport_.get()};
-    std::deque<Flow>& flows = transport_->flows();
-    if (settings_.datagrams() && !spec_.hop.connects) {
-      job.flows.push_back(&flows[thread % flows.size()]);
-    } else {
-      for (std::size_t i = thread; i < flows.size(); i += settings_.threads) job.flows.push_back(&flows[i]);
-    }
-    throw_if(job.flows.empty() && !settings_.traits.connection_per_request, "threads_over_flows");
-    if (spec_.backend) {
-      job.make_backend = [this, thread, &member] {
-        Flow* flow = &backend_transport_->flows().at(thread);
-        return backend_engine_->make_backend(
-            {spec_, *spec_.backend, group_, member.backend_counters, thread, {flow}});
-      };
-    }
-    return job;
-  }
-
   void start_threads() {
     const bool sink = settings_.traits.one_way && !spec_.hop.connects;
     const std::uint32_t count = settings_.threads + (sink ? settings_.workers : 0);
     for (std::uint32_t thread = 0; thread < count; ++thread) {
       MeasuringThread& member = threads_.emplace_back();
       group_.turns.join();
-      member.thread =
-          std::thread([this, &member, job = job_for(thread, member)] { run_thread(job, member); });
+      const Task task = hops_.task_for(thread, group_, member.counters, member.backend_counters);
+      member.thread = std::thread([this, &member, task] { run_thread(task, member); });
     }
     if (group_.await_ready(count)) return;
     const std::scoped_lock lock(mutex_);
@@ -188,14 +141,14 @@ class Trial {
     hardware_.start(hardware_events_, ids);
   }
 
-  void run_thread(const Job& job, MeasuringThread& member) {
+  void run_thread(const Task& task, MeasuringThread& member) {
     std::exception_ptr failure;
     member.id = os::thread_id();
     os::Totals at_start;
     ThreadGroup::totals_at_start = &at_start;
     try {
-      os::enter_measuring_thread(spec_.cpus.empty() ? -1 : spec_.cpus[job.thread % spec_.cpus.size()]);
-      (settings_.timestamps ? engine_->run_with_timestamps : engine_->run)(job);
+      os::enter_measuring_thread(spec_.cpus.empty() ? -1 : spec_.cpus[task.thread % spec_.cpus.size()]);
+      hops_.loop()(task);
     } catch (const std::exception&) {
       failure = std::current_exception();
       member.counters.cpu.close();
@@ -257,7 +210,7 @@ class Trial {
   void report_warming(Nanos from_ns) {
     constexpr Nanos kInterval = 25 * kMillisecond;
     for (Nanos due_ns = from_ns; !heartbeat_until(due_ns, [&] { return over() || measure_asked_; });) {
-      const PathDelay delay = PathDelay::of(flows_);
+      const PathDelay delay = PathDelay::of(hops_.flows());
       const Nanos now_ns = os::now_ns();
       write_frame({{"type", "warming"},
                    {"elapsed_ns", now_ns - start_ns_},
@@ -347,8 +300,8 @@ class Trial {
       const std::uint64_t received = total(&Counters::progress);
       if (received >= expected.measured) return;
       std::uint64_t accounted = received + total(&Counters::warm_received);
-      for (const Flow& flow : transport_->flows())
-        accounted += receive_drops(flow.socket).value_or(0) * expected.segments;
+      for (const Flow* flow : hops_.flows())
+        accounted += receive_drops(flow->socket).value_or(0) * expected.segments;
       if (std::exchange(seen, accounted) != accounted) changed_ns = now_ns;
       if (accounted == expected.measured + expected.warm &&
           now_ns - changed_ns > kQuiet + (64 * settings_.work_ns))
@@ -374,7 +327,7 @@ class Trial {
   void report() {
     ResultWriter writer;
     group_.turns.network.close();
-    const PathDelay delay = PathDelay::of(flows_);
+    const PathDelay delay = PathDelay::of(hops_.flows());
     Json result{{"type", "result"},
                 {"origin_ns", group_.origin()},
                 {"start_ns", start_ns_},
@@ -387,13 +340,13 @@ class Trial {
                 {"hardware", hardware_.read()},
                 {"slices", group_.turns.slices()},
                 {"took_turns", await(0, [&] { return sliced_; })},
-                {"options_after", transport_->options()},
-                {"evidence", transport_->evidence()}};
+                {"options_after", hops_.transport().options()},
+                {"evidence", hops_.transport().evidence()}};
     for (const MeasuringThread& member : threads_) {
       result["threads"].push_back(writer.describe(member.counters));
       if (spec_.backend) result["backend_threads"].push_back(writer.describe(member.backend_counters));
     }
-    if (spec_.backend) result["backend_evidence"] = backend_transport_->evidence();
+    if (spec_.backend) result["backend_evidence"] = hops_.backend_transport().evidence();
     try {
       if (failure_) std::rethrow_exception(failure_);
     } catch (const std::exception& error) {
@@ -408,13 +361,9 @@ class Trial {
   const Settings& settings_;
   const Json hardware_events_;
   os::HardwareCounters hardware_;
-  const EngineRow* engine_ = nullptr;
-  const EngineRow* backend_engine_ = nullptr;
-  std::unique_ptr<Transport> transport_;
-  std::unique_ptr<Transport> backend_transport_;
+  Hops hops_{spec_};
   ThreadGroup group_;
   std::deque<MeasuringThread> threads_;
-  std::vector<Flow*> flows_;
   Nanos start_ns_ = 0;
   Nanos planned_end_ns_ = kForever;
   const Nanos slack_ns_ = longest_silence_ns(settings_);

@@ -55,7 +55,7 @@ struct Completion {
   const Address* from;    // with `sources`
 };
 
-struct Job;
+struct Task;
 
 struct EngineSetup {
   const Settings* settings = nullptr;
@@ -76,7 +76,7 @@ struct EngineSetup {
   // A reset or a refusal counts as the end of a stream: sends seem to succeed, and what had arrived can still
   // be read.
   bool reconnects = false;
-  const Job* job = nullptr;  // for an engine that measures too, or shares a queue with other threads
+  const Task* task = nullptr;  // for an engine that measures too, or shares a queue with other threads
 
   [[nodiscard]] bool ends_stream(int code) const {
     return reconnects && (was_reset(code) || code == ECONNREFUSED);

@@ -1,8 +1,8 @@
 // The host's load counters over the time that a trial measured, which slices cut into many windows.
 #pragma once
 
-#include <charconv>
 #include <mutex>
+#include <sstream>
 
 #include "platform/os.hpp"
 
@@ -22,9 +22,10 @@ class HostLoad {
     const std::scoped_lock lock(mutex_);
     const Nanos opened_ns = std::exchange(opened_ns_, 0);
     if (opened_ns == 0 || !counted) return;
-    closed_ = os::host_load();
+    const std::string text = os::host_load();
     span_ns_ += os::now_ns() - opened_ns;
-    add(opened_, -1);
+    closed_ = parse(text);
+    add(parse(opened_), -1);
     add(closed_, 1);
   }
 
@@ -34,65 +35,55 @@ class HostLoad {
 
  private:
   // The rest of a line, such as the count of each interrupt, is not needed.
-  using Counts = std::array<std::int64_t, 8>;
+  static constexpr std::size_t kMostCounts = 8;
 
-  static std::string_view next_line(std::string_view& text) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    return line;
-  }
+  // Several cgroups have counters of one name, so a key includes the last line that had no counts, which
+  // names the cgroup. The name of such a line is all of it.
+  struct Line {
+    std::string key;
+    std::string name;
+    std::vector<std::int64_t> counts;
+  };
 
-  // Calls `take(place, number)` for the numbers after a line's first word, and returns how many there were.
-  template <class Take>
-  static std::size_t read_numbers(std::string_view line, Take take) {
-    std::size_t count = 0;
-    for (std::size_t at = line.find_first_not_of(' ', line.find(' '));
-         at != std::string_view::npos && count < Counts().size(); ++count) {
-      std::int64_t number = 0;
-      if (std::from_chars(&line[at], line.data() + line.size(), number).ec != std::errc()) break;
-      take(count, number);
-      at = line.find_first_not_of(' ', line.find(' ', at));
+  static std::vector<Line> parse(const std::string& text) {
+    std::vector<Line> parsed;
+    std::istringstream lines(text);
+    std::string heading;
+    for (std::string whole; std::getline(lines, whole);) {
+      Line& line = parsed.emplace_back();
+      std::istringstream words(whole);
+      words >> line.name;
+      for (std::int64_t count = 0; line.counts.size() < kMostCounts && words >> count;)
+        line.counts.push_back(count);
+      if (line.counts.empty()) line.name = heading = whole;
+      line.key = heading + line.name;
     }
-    return count;
+    return parsed;
   }
 
-  // Calls `take(key, name, line)`. Several cgroups have counters of one name, so a key includes the last line
-  // that had no numbers, which names the cgroup.
-  template <class Take>
-  static void read_lines(std::string_view text, Take take) {
-    for (std::string heading; !text.empty();) {
-      const std::string_view line = next_line(text);
-      const std::string name(line.substr(0, line.find(' ')));
-      if (take(heading + name, name, line) == 0) heading = line;
+  void add(const std::vector<Line>& lines, int sign) {
+    for (const Line& line : lines) {
+      for (std::size_t i = 0; i < line.counts.size(); ++i) totals_[line.key][i] += sign * line.counts[i];
     }
-  }
-
-  void add(std::string_view text, int sign) {
-    read_lines(text, [&](const std::string& key, const std::string&, std::string_view line) {
-      Counts& totals = totals_[key];
-      return read_numbers(line, [&](std::size_t i, std::int64_t number) { totals[i] += sign * number; });
-    });
   }
 
   [[nodiscard]] std::string rewritten(int factor) const {
     std::string text;
-    read_lines(closed_, [&](const std::string& key, const std::string& name, std::string_view line) {
-      std::string numbers;
-      const std::size_t count = read_numbers(line, [&](std::size_t i, std::int64_t) {
-        numbers += ' ' + std::to_string(std::max<std::int64_t>(totals_.at(key)[i], 0) * factor);
-      });
-      text += (count > 0 ? name + numbers : std::string(line)) + '\n';
-      return count;
-    });
+    for (const Line& line : closed_) {
+      text += line.name;
+      for (std::size_t i = 0; i < line.counts.size(); ++i)
+        text += ' ' + std::to_string(std::max<std::int64_t>(totals_.at(line.key)[i], 0) * factor);
+      text += '\n';
+    }
     return text;
   }
 
   std::mutex mutex_;
   std::string opened_;
-  std::string closed_;
+  std::vector<Line> closed_;
   Nanos opened_ns_ = 0;
   Nanos span_ns_ = 0;
-  std::map<std::string, Counts> totals_;
+  std::map<std::string, std::array<std::int64_t, kMostCounts>> totals_;
 };
 
 }  // namespace socklab

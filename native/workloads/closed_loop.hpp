@@ -15,13 +15,13 @@ template <class Body>
 
 // `Client` is `MessageRequests` or `ServerRequests`.
 template <class Client>
-[[gnu::noinline]] void run_closed_loop(const Job& job) {
+[[gnu::noinline]] void run_closed_loop(const Task& task) {
   constexpr bool kSingle = Client::kOneAtATime;
-  Client requests(job, job.settings().depth, false);
-  const Nanos work_ns = job.settings().work_ns;
-  const Nanos start_ns = job.group.await_start();
-  const std::uint64_t in_flight = job.flows.size() * job.settings().depth;
-  Phases phases(job, start_ns, in_flight, kSingle);
+  Client requests(task, task.settings().depth, false);
+  const Nanos work_ns = task.settings().work_ns;
+  const Nanos start_ns = task.group.await_start();
+  const std::uint64_t in_flight = task.flows.size() * task.settings().depth;
+  Phases phases(task, start_ns, in_flight, kSingle);
 
   const auto refill = [&](std::uint32_t flow, Nanos now_ns) {
     for (std::uint32_t room = requests.room(flow); room > 0; room = requests.room(flow)) {
@@ -34,24 +34,24 @@ template <class Client>
   };
   const auto tell_receiver = [&](bool had_slice) { return requests.end_turn(had_slice); };
   do {
-    for (std::uint32_t flow = 0; flow < job.flows.size(); ++flow) refill(flow, start_ns);
+    for (std::uint32_t flow = 0; flow < task.flows.size(); ++flow) refill(flow, start_ns);
     if constexpr (kSingle) {
       run_flat([&] {
-        while (!phases.over() && !job.group.stopping()) requests.collect(kForever, refill);
+        while (!phases.over() && !task.group.stopping()) requests.collect(kForever, refill);
       });
       phases.close();
     } else {
-      CycleTimer timer(job.counters.cycles, in_flight);
+      CycleTimer timer(task.counters.cycles, in_flight);
       run_flat([&] {
         // The loop stays closed to the end of a cycle. After `count`, the replies still owed end the last
         // one.
         while (requests.outstanding() > 0 || !phases.over()) {
           const Nanos now_ns = requests.collect(kForever, refill);
           const bool ended = timer.note(now_ns, requests.issued(), requests.outstanding(), phases.measured());
-          if (job.group.stopping() || (ended && (phases.over() || phases.time_is_up(now_ns)))) break;
+          if (task.group.stopping() || (ended && (phases.over() || phases.time_is_up(now_ns)))) break;
         }
       });
-      if (phases.measured()) job.counters.output.end_ns = requests.last_sent_ns() - job.counters.paused_ns;
+      if (phases.measured()) task.counters.output.end_ns = requests.last_sent_ns() - task.counters.paused_ns;
     }
     if (!phases.pauses()) break;
     requests.settle();
@@ -60,30 +60,30 @@ template <class Client>
 }
 
 template <Engine E>
-void run_requests(const Job& job) {
-  if (job.settings().sends_text())
-    return run_against_server<E>(job, [&]<class Client> { run_closed_loop<Client>(job); });
+void run_requests(const Task& task) {
+  if (task.settings().sends_text())
+    return run_against_server<E>(task, [&]<class Client> { run_closed_loop<Client>(task); });
   if constexpr (!TakesTimestamps<E>) {
-    const bool single = job.flows.size() == 1 && job.hop.receivers == 1 && job.settings().depth == 1;
-    if (single) return run_closed_loop<MessageRequests<E, true>>(job);
+    const bool single = task.flows.size() == 1 && task.hop.receivers == 1 && task.settings().depth == 1;
+    if (single) return run_closed_loop<MessageRequests<E, true>>(task);
   }
-  run_closed_loop<MessageRequests<E>>(job);
+  run_closed_loop<MessageRequests<E>>(task);
 }
 
 // The front tier's calls to its backend: the same requests, one at a time.
 template <Engine E>
 class BackendCalls final : public Backend {
  public:
-  explicit BackendCalls(Job job) : job_(std::move(job)), requests_(job_, 1, false) {}
+  explicit BackendCalls(Task task) : task_(std::move(task)), requests_(task_, 1, false) {}
 
   void call(bool measured) override {
     // Clients cross into the measured phase one by one; this flow does so once in a turn.
-    if (measured && !job_.counters.cpu.opened()) job_.begin_measuring(os::now_ns());
+    if (measured && !task_.counters.cpu.opened()) task_.begin_measuring(os::now_ns());
     measured_ = measured_ || measured;
-    for (std::uint32_t call = 0; call < job_.settings().calls; ++call) {
+    for (std::uint32_t call = 0; call < task_.settings().calls; ++call) {
       requests_.issue(0, 1, measured_);
       while (requests_.room(0) == 0) {
-        if (job_.group.stopping()) return;
+        if (task_.group.stopping()) return;
         requests_.collect();
       }
     }
@@ -97,7 +97,7 @@ class BackendCalls final : public Backend {
   void finish() override { requests_.drain(); }
 
  private:
-  Job job_;
+  Task task_;
   MessageRequests<E> requests_;
   bool measured_ = false;
 };

@@ -13,7 +13,7 @@ namespace {
 // Moves whole messages over a socket that does not block. Gives up on a stall, or when the trial stops.
 class MessageSocket {
  public:
-  MessageSocket(const Job& job, const Socket& socket) : job_(job), socket_(socket) {}
+  MessageSocket(const Task& task, const Socket& socket) : task_(task), socket_(socket) {}
 
   void send(std::span<const std::byte> bytes) const {
     while (!bytes.empty()) {
@@ -31,7 +31,7 @@ class MessageSocket {
       if (size == 0) return false;
       if (size < 0 && !would_block(errno)) fail("receive", errno);
       if (size < 0) await(POLLIN);
-      if (size > 0) job_.counters.stall_checks.add(1);
+      if (size > 0) task_.counters.stall_checks.add(1);
       bytes = bytes.subspan(std::max<ssize_t>(size, 0));
     }
     return true;
@@ -53,37 +53,37 @@ class MessageSocket {
 
  private:
   void await(short events) const {
-    StallWatch stall(job_.settings().stall_timeout_ns);
+    StallWatch stall(task_.settings().stall_timeout_ns);
     for (Nanos began_ns = 0; !socket_.await(events, stall.interval_ns());) {
       const Nanos now_ns = os::now_ns();
       if (began_ns == 0) began_ns = now_ns - stall.interval_ns();
-      if (job_.group.stopping() || stall.stalled(now_ns, began_ns, [&] { return send_progress(socket_); }))
-        job_.fail_stalled();
-      job_.counters.stall_checks.add(1);
+      if (task_.group.stopping() || stall.stalled(now_ns, began_ns, [&] { return send_progress(socket_); }))
+        task_.fail_stalled();
+      task_.counters.stall_checks.add(1);
     }
-    job_.counters.stall_checks.add(1);
+    task_.counters.stall_checks.add(1);
   }
 
-  const Job& job_;
+  const Task& task_;
   const Socket& socket_;
 };
 
 class Connector {
  public:
-  explicit Connector(const Job& job)
-      : job_(job),
+  explicit Connector(const Task& task)
+      : task_(task),
         out_(request_.size()),
-        in_(job.settings().sends_text() ? 64 << 10 : reply_.size()),
-        header_{job.hop.token, static_cast<std::uint16_t>(job.thread),
-                static_cast<std::uint8_t>(job.hop.index), 0, kFirstSequence} {
-    if (job.settings().sends_text()) reader_ = make_reply_reader(job.settings().protocol);
+        in_(task.settings().sends_text() ? 64 << 10 : reply_.size()),
+        header_{task.hop.token, static_cast<std::uint16_t>(task.thread),
+                static_cast<std::uint8_t>(task.hop.index), 0, kFirstSequence} {
+    if (task.settings().sends_text()) reader_ = make_reply_reader(task.settings().protocol);
   }
 
   [[nodiscard]] bool is_refused() const { return replies_.is_refused(); }
 
   // False if no port was free, and nothing was sent.
   bool exchange(std::uint8_t flags) {
-    Counters& counters = job_.counters;
+    Counters& counters = task_.counters;
     header_.flags = flags;
     const bool measured = header_.measured();
     if (!reader_) request_.write(out_.data(), header_);
@@ -130,16 +130,16 @@ class Connector {
 
   void record(const Answer& answer, Nanos began_ns, Nanos connect_ns) {
     const Nanos rtt_ns = answer.time_ns - began_ns - answer.on_connect_ns;
-    const auto number = static_cast<std::int64_t>(job_.counters.peers[0].received);
-    round_trips_.keep([&] { return Sample{job_.thread, number, began_ns, rtt_ns, connect_ns}; });
+    const auto number = static_cast<std::int64_t>(task_.counters.peers[0].received);
+    round_trips_.keep([&] { return Sample{task_.thread, number, began_ns, rtt_ns, connect_ns}; });
     round_trips_.record(0, 0, answer.time_ns, rtt_ns, answer.bytes).bytes +=
         static_cast<std::int64_t>(answer.bytes);
     connect_.record(connect_ns);
   }
 
   Answer ask_for_message(const Socket& socket) {
-    const MessageSocket peer(job_, socket);
-    const bool echoed = job_.settings().has_server();
+    const MessageSocket peer(task_, socket);
+    const bool echoed = task_.settings().has_server();
     std::span<const std::byte> out = out_;
     for (std::span<std::byte> in = in_; !in.empty();) {
       const std::size_t size = peer.send_and_receive(out, in);
@@ -160,7 +160,7 @@ class Connector {
     for (std::size_t step = 0; step < replies_.last_step();) {
       const Answer answer = ask(socket, step);
       if (answer.unanswered != nullptr) {
-        throw_if(job_.counters.progress.get() == 0, "on_connect_closed", step + 1);
+        throw_if(task_.counters.progress.get() == 0, "on_connect_closed", step + 1);
         return {.unanswered = &ServerCounters::refused};
       }
       on_connect_ns = answer.time_ns - opened_ns;
@@ -172,7 +172,7 @@ class Connector {
   }
 
   Answer ask(const Socket& socket, std::size_t step) {
-    const MessageSocket peer(job_, socket);
+    const MessageSocket peer(task_, socket);
     const std::string_view request = replies_.begin_step(step, *reader_);
     std::span<const std::byte> out = std::as_bytes(std::span(request));
     for (ReplyWatch watch;;) {
@@ -189,63 +189,63 @@ class Connector {
         if (reply->closes) static_cast<void>(socket.await(POLLIN, kTick));
         return {now_ns, watch.end(), *reply};
       }
-      watch.check(job_.settings(), now_ns);
-      throw_if(job_.group.stopping(), "stalled", 0);
+      watch.check(task_.settings(), now_ns);
+      throw_if(task_.group.stopping(), "stalled", 0);
     }
   }
 
-  const Job& job_;
-  ServerReplies replies_{job_};
+  const Task& task_;
+  ServerReplies replies_{task_};
   std::unique_ptr<ReplyReader> reader_;
-  RoundTrips round_trips_{job_, 1, true};
-  StreamSockets& transport_ = dynamic_cast<StreamSockets&>(*job_.transport);
-  Format request_{job_.settings().size, job_.settings().verify};
-  Format reply_{job_.settings().response_size, job_.settings().verify};
+  RoundTrips round_trips_{task_, 1, true};
+  StreamSockets& transport_ = dynamic_cast<StreamSockets&>(*task_.transport);
+  Format request_{task_.settings().size, task_.settings().verify};
+  Format reply_{task_.settings().response_size, task_.settings().verify};
   std::vector<std::byte> out_;
   std::vector<std::byte> in_;
-  Histogram& connect_ = job_.counters.part("connect");
+  Histogram& connect_ = task_.counters.part("connect");
   Header header_;
 };
 
 }  // namespace
 
-void run_connects(const Job& job) {
-  Connector connector(job);
-  Phases phases(job, job.group.await_start());
+void run_connects(const Task& task) {
+  Connector connector(task);
+  Phases phases(task, task.group.await_start());
   const auto tell_receiver = [&](bool had_slice) {
-    return !job.settings().has_server() && connector.exchange(Header::last_of_turn(had_slice));
+    return !task.settings().has_server() && connector.exchange(Header::last_of_turn(had_slice));
   };
   do {
-    while (phases.take_quota(os::now_ns(), 1) > 0 && !job.group.stopping()) {
-      do_work(job.settings().work_ns);
+    while (phases.take_quota(os::now_ns(), 1) > 0 && !task.group.stopping()) {
+      do_work(task.settings().work_ns);
       const Nanos began_ns = os::now_ns();
-      while (!connector.exchange(phases.measured() ? Header::kMeasured : 0) && !job.group.stopping()) {
-        job.counters.output.port_waits += phases.measured() ? 1 : 0;
-        throw_if(os::now_ns() - began_ns > job.settings().stall_timeout_ns, "no_free_port");
+      while (!connector.exchange(phases.measured() ? Header::kMeasured : 0) && !task.group.stopping()) {
+        task.counters.output.port_waits += phases.measured() ? 1 : 0;
+        throw_if(os::now_ns() - began_ns > task.settings().stall_timeout_ns, "no_free_port");
         std::this_thread::sleep_for(std::chrono::microseconds(200));
-        if (job.settings().count == 0) break;  // the clock may have run out
+        if (task.settings().count == 0) break;  // the clock may have run out
       }
     }
     phases.close();
   } while (phases.pauses() && phases.pause(tell_receiver));
   throw_if(connector.is_refused(), "server_gone");
-  job.counters.cpu.close();
+  task.counters.cpu.close();
 }
 
-void run_accepts(const Job& job) {
-  RequestHandler handler(job);
-  Acceptor acceptor(dynamic_cast<StreamSockets&>(*job.transport));
+void run_accepts(const Task& task) {
+  RequestHandler handler(task);
+  Acceptor acceptor(dynamic_cast<StreamSockets&>(*task.transport));
   std::vector<std::byte> in(handler.request.size());
   std::vector<std::byte> out(handler.reply.size());
-  const bool unix_sockets = job.settings().transport == "unix";
-  job.group.await_start();
-  while (!job.group.stopping()) {
+  const bool unix_sockets = task.settings().transport == "unix";
+  task.group.await_start();
+  while (!task.group.stopping()) {
     auto connection = acceptor.accept_next(kTick);
-    job.counters.strays = acceptor.strays();
+    task.counters.strays = acceptor.strays();
     if (!connection) continue;
     if (unix_sockets)
-      set_options(connection->socket, AF_UNIX, job.settings());  // TCP's sockets inherit theirs
-    const MessageSocket peer(job, connection->socket);
+      set_options(connection->socket, AF_UNIX, task.settings());  // TCP's sockets inherit theirs
+    const MessageSocket peer(task, connection->socket);
     const std::span<std::byte> payload = std::span(in).subspan(sizeof(Header));
     if (!peer.receive(payload)) throw_error("closed_inside_request");
     handler.request.check(connection->header.sequence, sizeof(Header), payload);

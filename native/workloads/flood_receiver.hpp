@@ -9,8 +9,8 @@
 
 #include "engines/ring_buffer.hpp"
 #include "measure/sequence.hpp"
-#include "workloads/job.hpp"
 #include "workloads/message.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
@@ -31,10 +31,10 @@ struct FloodWindows {
 
 class FloodCounter {
  public:
-  explicit FloodCounter(const Job& job) : job_(job), sources_(windows_.size()) {
-    counters_.peers.resize(job.hop.senders);
+  explicit FloodCounter(const Task& task) : task_(task), sources_(windows_.size()) {
+    counters_.peers.resize(task.hop.senders);
     for (Delivery& peer : counters_.peers) {
-      if (job.spec.shared_clock) peer.delay.enable();
+      if (task.spec.shared_clock) peer.delay.enable();
     }
   }
   FloodCounter(const FloodCounter&) = delete;
@@ -42,7 +42,7 @@ class FloodCounter {
 
   ~FloodCounter() {
     for (std::size_t i = 0; i < sources_.size(); ++i) {
-      sources_[i].jitter.add_to(counters_.peers[i / job_.settings().flows].jitter);
+      sources_[i].jitter.add_to(counters_.peers[i / task_.settings().flows].jitter);
     }
   }
 
@@ -53,9 +53,9 @@ class FloodCounter {
     const std::size_t step = segment != 0 ? segment : bytes.size();
     do {
       const auto first =
-          read_datagram<TimedHeader>(format_, job_.hop.token, bytes.first(std::min(step, bytes.size())));
+          read_datagram<TimedHeader>(format_, task_.hop.token, bytes.first(std::min(step, bytes.size())));
       bytes = bytes.subspan(std::min(step, bytes.size()));
-      if (!first || first->sender >= counters_.peers.size() || first->flow >= job_.settings().flows ||
+      if (!first || first->sender >= counters_.peers.size() || first->flow >= task_.settings().flows ||
           !first->plausible()) [[unlikely]] {
         ++counters_.strays;
         continue;
@@ -84,9 +84,9 @@ class FloodCounter {
   }
 
   void record(const TimedHeader& header, std::uint32_t count, Nanos now_ns) {
-    const std::size_t index = (std::size_t{header.sender} * job_.settings().flows) + header.flow;
+    const std::size_t index = (std::size_t{header.sender} * task_.settings().flows) + header.flow;
     const SequenceWindow::Marked marked = windows_[index].mark(header.sequence, count);
-    const Nanos work_ns = job_.settings().work_ns * marked.fresh;
+    const Nanos work_ns = task_.settings().work_ns * marked.fresh;
     if (!header.measured()) {
       note_arrival(now_ns);
       do_work(work_ns);
@@ -98,7 +98,7 @@ class FloodCounter {
     }
     if (!counters_.cpu.opened()) [[unlikely]] {
       note_arrival(now_ns);
-      job_.begin_measuring(now_ns);
+      task_.begin_measuring(now_ns);
     }
     counters_.cpu.busy();
     Delivery& peer = counters_.peers[header.sender];
@@ -113,7 +113,7 @@ class FloodCounter {
     source.next = std::max(source.next, header.sequence + count);
     const Nanos delay_ns = now_ns - header.sent_ns;  // plus the clocks' offset
     source.jitter.add(delay_ns, marked.fresh);
-    if (job_.spec.shared_clock) peer.delay.record(std::max<Nanos>(delay_ns, 0), marked.fresh);
+    if (task_.spec.shared_clock) peer.delay.record(std::max<Nanos>(delay_ns, 0), marked.fresh);
 
     if (work_ns > 0) {  // a datagram is delivered once it has been worked on
       do_work(work_ns);
@@ -126,10 +126,10 @@ class FloodCounter {
     counters_.progress.add(marked.fresh);
   }
 
-  const Job& job_;
-  Counters& counters_ = job_.counters;
-  Format format_{job_.settings().size, job_.settings().verify};
-  std::vector<SequenceWindow>& windows_ = job_.group.shared<FloodWindows>(job_.hop).windows;
+  const Task& task_;
+  Counters& counters_ = task_.counters;
+  Format format_{task_.settings().size, task_.settings().verify};
+  std::vector<SequenceWindow>& windows_ = task_.group.shared<FloodWindows>(task_.hop).windows;
   std::vector<Source> sources_;
 };
 
@@ -165,8 +165,8 @@ void sleep_until(Wakeup& wakeup, const ThreadGroup& group, Found found) {
 // The reading thread's end. With every queue full it waits, and the socket's buffer overflows instead.
 class Dispatcher {
  public:
-  explicit Dispatcher(const Job& job) : job_(job) {
-    for (std::size_t w = job.thread; w < shared_.queues.size(); w += job.settings().threads) {
+  explicit Dispatcher(const Task& task) : task_(task) {
+    for (std::size_t w = task.thread; w < shared_.queues.size(); w += task.settings().threads) {
       WorkerQueues::Queue& queue = shared_.queues[w];
       targets_.push_back({RingBuffer(queue.memory.data(), queue.shape), &queue.work});
     }
@@ -183,9 +183,9 @@ class Dispatcher {
       targets_[turn_].ring.push(datagram.first(std::min<std::size_t>(datagram.size(), size_ + 1)));
       if (datagram.size() != size_) continue;
       const auto header = load<Header>(datagram.data());
-      measured += header.token == job_.hop.token && header.measured() ? 1 : 0;
+      measured += header.token == task_.hop.token && header.measured() ? 1 : 0;
     } while (!bytes.empty());
-    if (measured > 0) job_.counters.cpu.busy();
+    if (measured > 0) task_.counters.cpu.busy();
     return measured;
   }
 
@@ -202,7 +202,7 @@ class Dispatcher {
   };
 
   bool find_room() {
-    sleep_until(shared_.room[job_.thread], job_.group, [&] {
+    sleep_until(shared_.room[task_.thread], task_.group, [&] {
       for (std::size_t tries = 0; tries < targets_.size() && !targets_[turn_].ring.has_room(); ++tries)
         next_worker();
       return targets_[turn_].ring.has_room();
@@ -210,25 +210,25 @@ class Dispatcher {
     return targets_[turn_].ring.has_room();
   }
 
-  const Job& job_;
-  WorkerQueues& shared_ = job_.group.shared<WorkerQueues>(job_.settings());
-  std::size_t size_ = job_.settings().size;
+  const Task& task_;
+  WorkerQueues& shared_ = task_.group.shared<WorkerQueues>(task_.settings());
+  std::size_t size_ = task_.settings().size;
   std::vector<Target> targets_;
   std::size_t turn_ = 0;
 };
 
-inline void run_worker(const Job& job) {
+inline void run_worker(const Task& task) {
   constexpr std::uint32_t kBetweenRings = 32;
-  const Settings& settings = job.settings();
-  const std::uint32_t worker = job.thread - settings.threads;
-  auto& shared = job.group.shared<WorkerQueues>(settings);
+  const Settings& settings = task.settings();
+  const std::uint32_t worker = task.thread - settings.threads;
+  auto& shared = task.group.shared<WorkerQueues>(settings);
   WorkerQueues::Queue& queue = shared.queues[worker];
   RingBuffer ring(queue.memory.data(), queue.shape);
-  FloodCounter counter(job);
-  job.group.await_start();
-  while (!job.group.stopping()) {
-    sleep_until(queue.work, job.group, [&] { return ring.peek().has_value(); });
-    for (std::uint32_t taken = 0; taken < kBetweenRings && !job.group.stopping(); ++taken) {
+  FloodCounter counter(task);
+  task.group.await_start();
+  while (!task.group.stopping()) {
+    sleep_until(queue.work, task.group, [&] { return ring.peek().has_value(); });
+    for (std::uint32_t taken = 0; taken < kBetweenRings && !task.group.stopping(); ++taken) {
       const auto datagram = ring.peek();
       if (!datagram) break;
       counter.take(*datagram, 0, os::now_ns());
@@ -236,7 +236,7 @@ inline void run_worker(const Job& job) {
     }
     shared.room[worker % settings.threads].wake();
   }
-  job.counters.cpu.close();
+  task.counters.cpu.close();
 }
 
 // `wake_threshold`: as few threads as the load needs. One is always awake. It wakes another when a
@@ -282,18 +282,18 @@ class AwakeThreads {
 
 // `Consumer` is a FloodCounter or a Dispatcher.
 template <Engine E, class Consumer>
-void run_flood_reader(const Job& job) {
+void run_flood_reader(const Task& task) {
   constexpr std::uint32_t kLargestJoined = 65535;
-  const Settings& settings = job.settings();
-  Counters& counters = job.counters;
+  const Settings& settings = task.settings();
+  Counters& counters = task.counters;
   // One byte more than a datagram, so that a longer one shows.
-  E engine(job.engine_setup(0, settings.gro ? kLargestJoined : settings.size + 1));
-  Consumer consumer(job);
+  E engine(task.engine_setup(0, settings.gro ? kLargestJoined : settings.size + 1));
+  Consumer consumer(task);
   AwakeThreads* awake =
-      settings.wake_threshold > 0 ? &job.group.shared<AwakeThreads>(settings.threads) : nullptr;
+      settings.wake_threshold > 0 ? &task.group.shared<AwakeThreads>(settings.threads) : nullptr;
 
-  job.group.await_start();
-  while (!job.group.stopping()) {
+  task.group.await_start();
+  while (!task.group.stopping()) {
     const bool spare = awake != nullptr && awake->several_awake();
     const std::span<const Completion> completions = engine.reap(spare ? settings.spin_time_ns : kForever);
     if (completions.empty()) {
@@ -311,12 +311,12 @@ void run_flood_reader(const Job& job) {
     std::uint32_t measured = 0;
     for (const Completion& done : completions) {
       measured += consumer.take({done.data, done.size}, done.segment, now_ns);
-      if (job.group.stopping()) break;
+      if (task.group.stopping()) break;
     }
     if constexpr (std::is_same_v<Consumer, Dispatcher>) consumer.next_worker();
     if (measured == 0) continue;
     if (counters.dequeues.count == 0) [[unlikely]]
-      counters.drops_before = receive_drops(job.flows[0]->socket);
+      counters.drops_before = receive_drops(task.flows[0]->socket);
     counters.dequeues.add(measured);
   }
   counters.cpu.close();
@@ -324,9 +324,9 @@ void run_flood_reader(const Job& job) {
 }
 
 template <Engine E>
-void run_flood_receiver(const Job& job) {
-  if (job.thread >= job.settings().threads) return run_worker(job);
-  (job.settings().workers > 0 ? run_flood_reader<E, Dispatcher> : run_flood_reader<E, FloodCounter>)(job);
+void run_flood_receiver(const Task& task) {
+  if (task.thread >= task.settings().threads) return run_worker(task);
+  (task.settings().workers > 0 ? run_flood_reader<E, Dispatcher> : run_flood_reader<E, FloodCounter>)(task);
 }
 
 }  // namespace socklab

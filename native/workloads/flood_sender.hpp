@@ -7,31 +7,31 @@
 namespace socklab {
 
 template <Engine E>
-void run_flood_sender(const Job& job) {
+void run_flood_sender(const Task& task) {
   struct FlowState {
     TimedHeader header;  // of the next datagram
     std::byte* out = nullptr;
     std::vector<Buffer> buffers;
     bool busy = false;
   };
-  const Settings& settings = job.settings();
+  const Settings& settings = task.settings();
   const Format format(settings.size, settings.verify);
   const std::uint32_t segments = settings.segments();
   const std::size_t buffer_stride = round_up(std::size_t{segments} * settings.size, kCacheLine);
-  const auto flows = static_cast<std::uint32_t>(job.flows.size());
-  EngineSetup setup = job.engine_setup(buffer_stride * settings.batch * flows, kCacheLine);
+  const auto flows = static_cast<std::uint32_t>(task.flows.size());
+  EngineSetup setup = task.engine_setup(buffer_stride * settings.batch * flows, kCacheLine);
   setup.max_buffers = settings.batch;
   setup.tick_ns = kTick;
   E engine(setup);
   std::vector<FlowState> states(flows);
   for (std::size_t i = 0; i < flows; ++i) {
-    const Flow& flow = *job.flows[i];
+    const Flow& flow = *task.flows[i];
     states[i] = {
-        {{job.hop.token, flow.id, flow.sender, 0, kFirstSequence}, 0},
+        {{task.hop.token, flow.id, flow.sender, 0, kFirstSequence}, 0},
         engine.send_memory() + (i * buffer_stride * settings.batch),
         std::vector(settings.batch, Buffer{nullptr, 0, flow.destination ? &*flow.destination : nullptr})};
   }
-  Output& output = job.counters.output;
+  Output& output = task.counters.output;
   std::uint32_t busy = 0;
 
   const auto send = [&](std::uint32_t flow, std::uint32_t count, bool measured, Nanos now_ns) {
@@ -52,7 +52,7 @@ void run_flood_sender(const Job& job) {
     state.header = header;
     (measured ? output.sent : output.warm) += count;
     output.last_ns = now_ns;
-    job.counters.progress.add(count);
+    task.counters.progress.add(count);
     const Posted posted = engine.send(flow, {state.buffers.data(), used});
     if (measured && posted.refused_bytes != 0) output.refused += posted.refused_bytes / format.size();
     state.busy = !posted.done;
@@ -69,16 +69,16 @@ void run_flood_sender(const Job& job) {
 
   StallWatch stall(settings.stall_timeout_ns);
   const auto await_room = [&](Nanos now_ns, Nanos moved_ns, Nanos max_wait_ns) {
-    if (job.stalled(stall, now_ns, moved_ns)) job.fail_stalled();
-    job.counters.stall_checks.add(1);
+    if (task.stalled(stall, now_ns, moved_ns)) task.fail_stalled();
+    task.counters.stall_checks.add(1);
     reap(max_wait_ns);
   };
 
-  Schedule schedule(job, job.group.await_start());
+  Schedule schedule(task, task.group.await_start());
   std::uint32_t flow = 0;
   std::uint32_t sends = 0;
   Nanos now_ns = os::now_ns();
-  for (Nanos moved_ns = now_ns; schedule.running(now_ns) && !job.group.winding_down();
+  for (Nanos moved_ns = now_ns; schedule.running(now_ns) && !task.group.winding_down();
        now_ns = os::now_ns()) {
     if (busy == flows) {
       await_room(now_ns, moved_ns, schedule.phase_left_ns(now_ns));
@@ -99,9 +99,9 @@ void run_flood_sender(const Job& job) {
     }
   }
   schedule.close();
-  while (busy > 0 && !job.group.stopping()) await_room(os::now_ns(), now_ns, kTick);
-  job.counters.cpu.close();
-  engine.report(job.counters.engine);
+  while (busy > 0 && !task.group.stopping()) await_room(os::now_ns(), now_ns, kTick);
+  task.counters.cpu.close();
+  engine.report(task.counters.engine);
 }
 
 }  // namespace socklab

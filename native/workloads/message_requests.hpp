@@ -34,7 +34,7 @@ struct MessageFlow : RequestFlow {
 template <Engine E, bool kSingle = false>
 class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow, E, kSingle> {
   using Client = Requests<MessageRequests, MessageFlow, E, kSingle>;
-  using Client::job_, Client::counters_, Client::engine_, Client::states_, Client::outstanding_,
+  using Client::task_, Client::counters_, Client::engine_, Client::states_, Client::outstanding_,
       Client::index, Client::pending, Client::timeout_ns_, Client::tick_ns_, Client::waiting_since_ns_,
       Client::draining_;
   friend Client;
@@ -42,32 +42,32 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
  public:
   using Client::collect;
 
-  MessageRequests(const Job& job, std::uint32_t window, bool scheduled)
-      : Client(job, window, scheduled, sizes(job, window, scheduled)) {
-    if (learns_timeout_) timeout_ns_ = longest_timeout_ns(job.settings());
-    const std::size_t memory = std::max<std::size_t>(4 * (this->mask_ + 1), (1 << 20) / job.flows.size());
+  MessageRequests(const Task& task, std::uint32_t window, bool scheduled)
+      : Client(task, window, scheduled, sizes(task, window, scheduled)) {
+    if (learns_timeout_) timeout_ns_ = longest_timeout_ns(task.settings());
+    const std::size_t memory = std::max<std::size_t>(4 * (this->mask_ + 1), (1 << 20) / task.flows.size());
     for (std::size_t i = 0; i < states_.size(); ++i) {
-      const Flow& flow = *job.flows[i];
+      const Flow& flow = *task.flows[i];
       MessageFlow& state = states_[i];
       // An echo server returns a request as it is, so that must already look like a reply.
-      const std::uint8_t flags = job.settings().has_server() ? Header::kReply : 0;
-      state.header = {job.hop.token, flow.id, flow.sender, flags, kFirstSequence};
-      state.out = engine_.send_memory() + (i * send_stride(job, this->at_once_));
+      const std::uint8_t flags = task.settings().has_server() ? Header::kReply : 0;
+      state.header = {task.hop.token, flow.id, flow.sender, flags, kFirstSequence};
+      state.out = engine_.send_memory() + (i * send_stride(task, this->at_once_));
       state.buffer = {state.out, 0, flow.destination ? &*flow.destination : nullptr};
-      for (std::uint32_t r = 0; r < job.hop.receivers; ++r)
+      for (std::uint32_t r = 0; r < task.hop.receivers; ++r)
         state.answers.push_back({SequenceWindow(datagrams_ ? memory : 0, false)});
     }
   }
 
   // Waits for every reply, or for its timeout.
   [[gnu::noinline]] void settle() {
-    while ((outstanding_ > 0 || states_[0].busy) && !job_.group.stopping()) collect();
+    while ((outstanding_ > 0 || states_[0].busy) && !task_.group.stopping()) collect();
     waiting_since_ns_ = 0;
   }
 
   // Sends the last request of a turn, once all has settled. False if a receiver did not answer it.
   [[gnu::noinline]] bool end_turn(bool had_slice) {
-    if (job_.settings().has_server()) return false;
+    if (task_.settings().has_server()) return false;
     MessageFlow& state = states_[0];
     if (state.header.measured()) change_phase(state);
     const std::uint64_t progress = counters_.progress.get();
@@ -92,29 +92,29 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
       return answered < (counters_.output.sent - counters_.output.refused) * counters_.peers.size();
     };
     Nanos now_ns = os::now_ns();
-    const Nanos drained_ns = now_ns + job_.settings().drain_ns;
-    while (outstanding_ > 0 && !job_.group.stopping()) {
+    const Nanos drained_ns = now_ns + task_.settings().drain_ns;
+    while (outstanding_ > 0 && !task_.group.stopping()) {
       now_ns = collect();
       if (now_ns - waiting_since_ns_ > kMillisecond && datagrams_) counters_.cpu.idle();
     }
     counters_.cpu.close();
-    while (missing() && now_ns < drained_ns && !job_.group.stopping()) now_ns = collect(drained_ns - now_ns);
-    const bool finishes = !datagrams_ && outstanding_ == 0 && !job_.settings().has_server();
+    while (missing() && now_ns < drained_ns && !task_.group.stopping()) now_ns = collect(drained_ns - now_ns);
+    const bool finishes = !datagrams_ && outstanding_ == 0 && !task_.settings().has_server();
     for (std::uint32_t flow = 0; flow < states_.size() && finishes; ++flow) engine_.finish(flow);
     engine_.report(counters_.engine);
   }
 
  private:
-  static std::size_t send_stride(const Job& job, std::size_t at_once) {
-    return round_up(at_once * job.settings().size, kCacheLine);
+  static std::size_t send_stride(const Task& task, std::size_t at_once) {
+    return round_up(at_once * task.settings().size, kCacheLine);
   }
 
-  static RequestSizes sizes(const Job& job, std::uint32_t window, bool scheduled) {
-    const Settings& settings = job.settings();
+  static RequestSizes sizes(const Task& task, std::uint32_t window, bool scheduled) {
+    const Settings& settings = task.settings();
     const std::uint32_t at_once =
-        scheduled || settings.datagrams() ? 1 : messages_at_once(settings.size, window, job.flows.size());
+        scheduled || settings.datagrams() ? 1 : messages_at_once(settings.size, window, task.flows.size());
     // One byte more than a reply, so that a longer datagram shows.
-    return {at_once, job.flows.size() * send_stride(job, at_once),
+    return {at_once, task.flows.size() * send_stride(task, at_once),
             settings.datagrams() ? settings.response_size + 1
                                  : stream_receive_bytes(settings.response_size, window)};
   }
@@ -157,7 +157,7 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
     MessageFlow& state = states_[flow];
     state.framer.feed(reply_, bytes, [&](const Header& header) {
       if (header.sequence != state.oldest || header.token != state.header.token) [[unlikely]]
-        throw_error(job_.settings().has_server() ? "not_an_echo" : "out_of_order");
+        throw_error(task_.settings().has_server() ? "not_an_echo" : "out_of_order");
       if (header.measured()) [[likely]] {
         take(flow, state, header, 0, now_ns);
       } else {
@@ -209,7 +209,7 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
 
   // Allows three times the longest round trip of the warm-up, or of the first reply if there was none.
   [[gnu::noinline]] void learn_timeout(Nanos rtt_ns, bool measured) {
-    const Settings& settings = job_.settings();
+    const Settings& settings = task_.settings();
     longest_rtt_ns_ = std::max(longest_rtt_ns_, rtt_ns);
     timeout_ns_ = std::clamp(3 * longest_rtt_ns_, settings.timeout_ns, longest_timeout_ns(settings));
     learns_timeout_ = !measured;
@@ -260,11 +260,11 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
 
   [[nodiscard]] std::size_t stalled_flows() const { return draining_ ? this->waiting_flows() : 0; }
 
-  bool datagrams_ = job_.settings().datagrams();
-  Format request_{job_.settings().size, job_.settings().verify};
-  Format reply_{job_.settings().response_size, job_.settings().verify};
-  std::uint64_t all_receivers_ = ~std::uint64_t{0} >> (64 - job_.hop.receivers);
-  bool learns_timeout_ = datagrams_ && job_.settings().auto_timeout;
+  bool datagrams_ = task_.settings().datagrams();
+  Format request_{task_.settings().size, task_.settings().verify};
+  Format reply_{task_.settings().response_size, task_.settings().verify};
+  std::uint64_t all_receivers_ = ~std::uint64_t{0} >> (64 - task_.hop.receivers);
+  bool learns_timeout_ = datagrams_ && task_.settings().auto_timeout;
   Nanos longest_rtt_ns_ = 0;
 };
 

@@ -36,22 +36,22 @@ inline std::uint32_t paced_window(const Settings& settings, double path_seconds)
 
 // `Client` is `MessageRequests` or `ServerRequests`.
 template <class Client>
-void run_schedule(const Job& job) {
-  const Settings& settings = job.settings();
+void run_schedule(const Task& task) {
+  const Settings& settings = task.settings();
   const bool datagrams = settings.datagrams();
-  const auto flows = static_cast<std::uint32_t>(job.flows.size());
+  const auto flows = static_cast<std::uint32_t>(task.flows.size());
   const double path_seconds =
-      kRoundTripsInPath * static_cast<double>(PathDelay::of(job.flows).min_rtt_ns) / 1e9;
+      kRoundTripsInPath * static_cast<double>(PathDelay::of(task.flows).min_rtt_ns) / 1e9;
   const double in_path = path_seconds * settings.rate / settings.threads;
-  Client requests(job, paced_window(settings, path_seconds), true);
-  const Nanos start_ns = job.group.await_start();
-  Schedule schedule(job, start_ns);
+  Client requests(task, paced_window(settings, path_seconds), true);
+  const Nanos start_ns = task.group.await_start();
+  Schedule schedule(task, start_ns);
 
   std::uint32_t flow = 0;
   const auto find_room = [&](Nanos now_ns) {
     const double beyond_path = static_cast<double>(requests.outstanding()) - in_path;
-    if (!datagrams &&
-        !within_backlog(beyond_path, job.counters.progress.get(), now_ns - job.counters.paused_ns - start_ns))
+    if (!datagrams && !within_backlog(beyond_path, task.counters.progress.get(),
+                                      now_ns - task.counters.paused_ns - start_ns))
       return false;
     for (std::uint32_t tries = 0; tries < flows; ++tries) {
       flow = flow + 1 < flows ? flow + 1 : 0;
@@ -65,7 +65,7 @@ void run_schedule(const Job& job) {
     return requests.end_turn(had_slice);
   };
   do {
-    for (Nanos now_ns = os::now_ns(); schedule.running(now_ns) && !job.group.stopping();) {
+    for (Nanos now_ns = os::now_ns(); schedule.running(now_ns) && !task.group.stopping();) {
       Nanos max_wait_ns = schedule.idle_ns(now_ns);
       if (const Nanos due_ns = schedule.due_ns(); due_ns <= now_ns) {
         if (find_room(now_ns)) {
@@ -86,9 +86,9 @@ void run_schedule(const Job& job) {
 }
 
 template <Engine E>
-void run_open_loop(const Job& job) {
-  if (!job.settings().sends_text()) return run_schedule<MessageRequests<E>>(job);
-  run_against_server<E>(job, [&]<class Client> { run_schedule<Client>(job); });
+void run_open_loop(const Task& task) {
+  if (!task.settings().sends_text()) return run_schedule<MessageRequests<E>>(task);
+  run_against_server<E>(task, [&]<class Client> { run_schedule<Client>(task); });
 }
 
 }  // namespace socklab

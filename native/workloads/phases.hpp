@@ -3,7 +3,7 @@
 // trial with slices, each turn has both phases.
 #pragma once
 
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
@@ -11,11 +11,11 @@ class Phases {
  public:
   // The loop keeps `in_flight` requests under way. With `ends_itself` false, sending goes on past the clock,
   // for as long as the loop wants.
-  Phases(const Job& job, Nanos start_ns, std::uint64_t in_flight = 1, bool ends_itself = true)
-      : job_(job),
+  Phases(const Task& task, Nanos start_ns, std::uint64_t in_flight = 1, bool ends_itself = true)
+      : task_(task),
         in_flight_(in_flight),
         ends_itself_(ends_itself),
-        change_ns_(start_ns + job.settings().warmup_ns) {}
+        change_ns_(start_ns + task.settings().warmup_ns) {}
 
   // How many of `wanted` messages may go now.
   std::uint32_t take_quota(Nanos now_ns, std::uint32_t wanted) {
@@ -32,14 +32,14 @@ class Phases {
   // Notes when sending ended. A wait for a lost reply that ran past the end is no part of the phase.
   void close() const {
     const Nanos now_ns = os::now_ns();
-    Output& output = job_.counters.output;
+    Output& output = task_.counters.output;
     if (measured_)
-      output.end_ns = std::max(std::min(now_ns, end_ns_) - job_.counters.paused_ns, output.begin_ns);
+      output.end_ns = std::max(std::min(now_ns, end_ns_) - task_.counters.paused_ns, output.begin_ns);
   }
 
   // Whether the trial has more to measure than this turn's slice.
   [[nodiscard]] bool pauses() const {
-    return !job_.group.stopping() && (!measured_ || (slice_end_ns_ < end_ns_ && quota_left() > 0));
+    return !task_.group.stopping() && (!measured_ || (slice_end_ns_ < end_ns_ && quota_left() > 0));
   }
 
   // For a loop that has had all its replies: sleeps until the next turn, and begins its warm-up. False if the
@@ -47,9 +47,9 @@ class Phases {
   template <class Tell>
   [[gnu::noinline]] bool pause(Tell tell_receiver) {
     if (measured_) quota_ = quota_left();
-    job_.group.turns.note_windows(std::span(windows_).first(std::exchange(closed_windows_, 0)));
-    if (!job_.pause(os::now_ns(), tell_receiver)) return false;
-    const Turn turn = job_.group.turns.turn();
+    task_.group.turns.note_windows(std::span(windows_).first(std::exchange(closed_windows_, 0)));
+    if (!task_.pause(os::now_ns(), tell_receiver)) return false;
+    const Turn turn = task_.group.turns.turn();
     change_ns_ = turn.begin_ns + turn.warm_ns;
     window_begin_ns_ = 0;
     warm_requests_ = (turn.warm_cycles + 1) * in_flight_;
@@ -82,12 +82,12 @@ class Phases {
   // In the first turn, the controller says when the warm-up ends.
   bool has_warmed_up(Nanos now_ns) {
     if (warm_requests_ == 0) {
-      change_ns_ = job_.group.warm_until(now_ns);
+      change_ns_ = task_.group.warm_until(now_ns);
       return change_ns_ <= now_ns;
     }
     if (kUnlimited - left_ < warm_requests_) return false;
-    if (!std::exchange(warm_, true)) job_.group.turns.note_warm();
-    return job_.group.turns.all_warm();
+    if (!std::exchange(warm_, true)) task_.group.turns.note_warm();
+    return task_.group.turns.all_warm();
   }
 
   [[gnu::noinline]] void change() {
@@ -97,26 +97,26 @@ class Phases {
     }
     const Nanos now_ns = os::now_ns();
     if (!has_warmed_up(now_ns)) return;
-    const Turn turn = job_.group.turns.turn();
+    const Turn turn = task_.group.turns.turn();
     if (turn.slice_ns == 0) {
       next_window(turn, now_ns);
       return;
     }
     measured_ = true;
     left_ = quota_;
-    const bool first = job_.counters.output.begin_ns == 0;
-    first ? job_.begin_measuring(now_ns) : job_.counters.cpu.busy();
+    const bool first = task_.counters.output.begin_ns == 0;
+    first ? task_.begin_measuring(now_ns) : task_.counters.cpu.busy();
     const Nanos begin_ns = os::now_ns();
-    const Nanos slice_begin_ns = job_.group.turns.begin_slice(begin_ns);
+    const Nanos slice_begin_ns = task_.group.turns.begin_slice(begin_ns);
     const Nanos origin_ns = slice_begin_ns - turn.measured_ns;  // as if there had been no pause
-    if (first) job_.counters.output.begin_ns = begin_ns;
-    job_.counters.paused_ns = origin_ns - job_.group.sending_origin(slice_begin_ns);
-    end_ns_ = job_.settings().count == 0 ? origin_ns + job_.duration_ns() : kForever;
+    if (first) task_.counters.output.begin_ns = begin_ns;
+    task_.counters.paused_ns = origin_ns - task_.group.sending_origin(slice_begin_ns);
+    end_ns_ = task_.settings().count == 0 ? origin_ns + task_.duration_ns() : kForever;
     slice_end_ns_ = std::min(slice_begin_ns + turn.slice_ns, end_ns_);
     change_ns_ = ends_itself_ ? slice_end_ns_ : kForever;
   }
 
-  const Job& job_;
+  const Task& task_;
   std::uint64_t in_flight_;
   bool ends_itself_;
   Nanos change_ns_;
@@ -125,7 +125,7 @@ class Phases {
   bool measured_ = false;
   bool warm_ = false;
   std::uint64_t left_ = kUnlimited;
-  std::uint64_t quota_ = job_.quota();
+  std::uint64_t quota_ = task_.quota();
   std::uint64_t unused_ = 0;  // of the quota, when the slice's time ran out
   std::uint64_t warm_requests_ = 0;
   Nanos window_begin_ns_ = 0;

@@ -1,22 +1,22 @@
 // The server of every round-trip workload, and with a backend the front tier of `tiered`.
 #pragma once
 
-#include "workloads/job.hpp"
 #include "workloads/message.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
 // What serving a request costs, apart from the transport.
 class RequestHandler {
  public:
-  explicit RequestHandler(const Job& job)
-      : request(job.settings().size, job.settings().verify),
-        reply(job.settings().response_size, job.settings().verify),
-        counters_(job.counters),
-        turns_(job.group.turns),
-        polls_(job.settings().polls()),
-        work_ns_(job.settings().work_ns),
-        backend_(job.make_backend ? job.make_backend() : nullptr),
+  explicit RequestHandler(const Task& task)
+      : request(task.settings().size, task.settings().verify),
+        reply(task.settings().response_size, task.settings().verify),
+        counters_(task.counters),
+        turns_(task.group.turns),
+        polls_(task.settings().polls()),
+        work_ns_(task.settings().work_ns),
+        backend_(task.make_backend ? task.make_backend() : nullptr),
         slow_(work_ns_ > 0 || backend_) {}
 
   // Requests take long enough that each reply should leave before the next is served.
@@ -102,7 +102,7 @@ constexpr std::uint64_t kNoSequence = std::numeric_limits<std::uint64_t>::max();
 // Requests on a stream come in order, so the replies owed are a range of sequence numbers and need no
 // queue. The loop can therefore always go on reading, and two ends that both write cannot deadlock.
 template <Engine E>
-void run_stream_replies(const Job& job) {
+void run_stream_replies(const Task& task) {
   struct FlowState {
     Header next;  // of the next reply
     std::uint64_t served = kFirstSequence;
@@ -112,20 +112,21 @@ void run_stream_replies(const Job& job) {
     bool busy = false;
     Framer framer;
   };
-  RequestHandler handler(job);
+  RequestHandler handler(task);
   const std::uint32_t size = handler.reply.size();
-  const std::size_t waiting = pipelined(job.settings());
-  const std::uint32_t at_once = messages_at_once(size, waiting, job.flows.size());
+  const std::size_t waiting = pipelined(task.settings());
+  const std::uint32_t at_once = messages_at_once(size, waiting, task.flows.size());
   const std::size_t stride = round_up(std::size_t{at_once} * size, kCacheLine);
   EngineSetup setup =
-      job.engine_setup(job.flows.size() * stride, stream_receive_bytes(handler.request.size(), waiting));
+      task.engine_setup(task.flows.size() * stride, stream_receive_bytes(handler.request.size(), waiting));
   setup.lockstep = waiting == 1;
   E engine(setup);
-  std::vector<FlowState> own(job.shared_flows ? 0 : job.flows.size());
+  std::vector<FlowState> own(task.shared_flows ? 0 : task.flows.size());
   const std::span<FlowState> states =
-      job.shared_flows ? job.group.shared<std::vector<FlowState>>(job.flows.size()) : own;
-  for (std::size_t i = 0; i < states.size() && (!job.shared_flows || job.thread == 0); ++i) {
-    states[i].next = {job.hop.token, job.flows[i]->id, job.flows[i]->sender, Header::kReply, kFirstSequence};
+      task.shared_flows ? task.group.shared<std::vector<FlowState>>(task.flows.size()) : own;
+  for (std::size_t i = 0; i < states.size() && (!task.shared_flows || task.thread == 0); ++i) {
+    states[i].next = {task.hop.token, task.flows[i]->id, task.flows[i]->sender, Header::kReply,
+                      kFirstSequence};
     states[i].buffer.data = states[i].out = engine.send_memory() + (i * stride);
   }
 
@@ -143,8 +144,8 @@ void run_stream_replies(const Job& job) {
     }
   };
 
-  job.group.await_start();
-  for (std::size_t open = states.size(); open > 0 && !job.group.stopping();) {
+  task.group.await_start();
+  for (std::size_t open = states.size(); open > 0 && !task.group.stopping();) {
     std::uint64_t requests = 0;
     for (const Completion& done : engine.reap(kForever)) {
       FlowState& state = states[done.flow];
@@ -177,26 +178,26 @@ void run_stream_replies(const Job& job) {
       handler.rest();
   }
   handler.finish();
-  engine.report(job.counters.engine);
+  engine.report(task.counters.engine);
 }
 
 // A thread has one datagram socket, which other threads may share. Replies wait in a queue while a post is
 // under way; one that finds the queue full is refused, and the client sees it as lost.
 template <Engine E>
-void run_datagram_replies(const Job& job) {
+void run_datagram_replies(const Task& task) {
   struct PendingReply {
     Header header;
     Address to;
   };
   constexpr std::size_t kQueue = 4096;
-  const Settings& settings = job.settings();
-  RequestHandler handler(job);
+  const Settings& settings = task.settings();
+  RequestHandler handler(task);
   const std::uint32_t size = handler.reply.size();
   const std::uint32_t at_once = std::max(settings.batch, std::clamp((1U << 20) / size, 1U, 256U));
-  EngineSetup setup = job.engine_setup(std::size_t{at_once} * size, handler.request.size() + 1);
+  EngineSetup setup = task.engine_setup(std::size_t{at_once} * size, handler.request.size() + 1);
   setup.max_buffers = at_once;
   setup.sources = true;
-  setup.lockstep = !settings.traits.open_loop && settings.flows * job.hop.senders == 1 && !handler.slow();
+  setup.lockstep = !settings.traits.open_loop && settings.flows * task.hop.senders == 1 && !handler.slow();
   E engine(setup);
   std::vector<PendingReply> queue(kQueue);
   std::vector<Address> addresses(at_once);
@@ -219,22 +220,22 @@ void run_datagram_replies(const Job& job) {
     }
   };
 
-  job.group.await_start();
-  while (!job.group.stopping()) {
+  task.group.await_start();
+  while (!task.group.stopping()) {
     std::uint64_t requests = 0;
     for (const Completion& done : engine.reap(kForever)) {
       if (done.event != Event::kReceived) {
         busy = false;
         continue;
       }
-      const auto header = read_datagram(handler.request, job.hop.token, {done.data, done.size});
+      const auto header = read_datagram(handler.request, task.hop.token, {done.data, done.size});
       if (!header || header->reply()) [[unlikely]] {
-        ++job.counters.strays;
+        ++task.counters.strays;
       } else if (tail - head == kQueue) [[unlikely]] {
-        job.counters.output.refused += header->measured() ? 1 : 0;
+        task.counters.output.refused += header->measured() ? 1 : 0;
       } else {
         handler.serve(*header);
-        queue[tail++ % kQueue] = {header->reply_from(job.hop.index), *done.from};
+        queue[tail++ % kQueue] = {header->reply_from(task.hop.index), *done.from};
         ++requests;
         if (!handler.slow()) continue;
         answer();
@@ -247,12 +248,12 @@ void run_datagram_replies(const Job& job) {
       handler.rest();
   }
   handler.finish();
-  engine.report(job.counters.engine);
+  engine.report(task.counters.engine);
 }
 
 template <Engine E>
-void run_replies(const Job& job) {
-  (job.settings().datagrams() ? run_datagram_replies<E> : run_stream_replies<E>)(job);
+void run_replies(const Task& task) {
+  (task.settings().datagrams() ? run_datagram_replies<E> : run_stream_replies<E>)(task);
 }
 
 }  // namespace socklab

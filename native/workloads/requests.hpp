@@ -110,8 +110,8 @@ class Requests {
   friend Protocol;
 
   // Each flow may have `window` requests unanswered. `scheduled` says that they have a time to keep.
-  Requests(const Job& job, std::uint32_t window, bool scheduled, const RequestSizes& sizes)
-      : job_(job),
+  Requests(const Task& task, std::uint32_t window, bool scheduled, const RequestSizes& sizes)
+      : task_(task),
         window_(window),
         at_once_(sizes.at_once),
         engine_(engine_setup(sizes, !scheduled && window == 1)),
@@ -122,7 +122,7 @@ class Requests {
   }
 
   [[nodiscard]] EngineSetup engine_setup(const RequestSizes& sizes, bool lockstep) const {
-    EngineSetup setup = job_.engine_setup(sizes.send_bytes, sizes.receive_bytes);
+    EngineSetup setup = task_.engine_setup(sizes.send_bytes, sizes.receive_bytes);
     setup.lockstep = lockstep;
     setup.tick_ns = tick_ns_;
     setup.reconnects = sizes.reconnects;
@@ -163,26 +163,26 @@ class Requests {
 
   [[gnu::noinline]] void check_stall(Nanos now_ns) {
     if (outstanding_ == 0) return;
-    if (job_.stalled(stall_, now_ns, waiting_since_ns_, draining_ && states_.size() > 1))
-      job_.fail_stalled(protocol().stalled_flows());
+    if (task_.stalled(stall_, now_ns, waiting_since_ns_, draining_ && states_.size() > 1))
+      task_.fail_stalled(protocol().stalled_flows());
     counters_.stall_checks.add(1);
   }
   [[nodiscard]] std::size_t waiting_flows() const {
     return std::ranges::count_if(states_, &FlowState::waits);
   }
 
-  const Job& job_;
-  Counters& counters_ = job_.counters;
+  const Task& task_;
+  Counters& counters_ = task_.counters;
   std::uint32_t window_;
   std::uint64_t mask_ = std::bit_ceil(window_) - 1;
   std::uint32_t at_once_;
-  Nanos timeout_ns_ = job_.settings().datagrams() ? job_.settings().timeout_ns : kForever;
+  Nanos timeout_ns_ = task_.settings().datagrams() ? task_.settings().timeout_ns : kForever;
   Nanos tick_ns_ =
-      std::clamp(std::min(timeout_ns_, job_.settings().stall_timeout_ns) / 2, kMicrosecond, kTick);
+      std::clamp(std::min(timeout_ns_, task_.settings().stall_timeout_ns) / 2, kMicrosecond, kTick);
   E engine_;
-  std::vector<Pending> ring_ = std::vector<Pending>(job_.flows.size() * (mask_ + 1));
-  std::vector<FlowState> states_ = std::vector<FlowState>(job_.flows.size());
-  RoundTrips round_trips_{job_, states_.size(), !TakesTimestamps<E>};
+  std::vector<Pending> ring_ = std::vector<Pending>(task_.flows.size() * (mask_ + 1));
+  std::vector<FlowState> states_ = std::vector<FlowState>(task_.flows.size());
+  RoundTrips round_trips_{task_, states_.size(), !TakesTimestamps<E>};
   Histogram* service_;  // both are null without a schedule
   Histogram* send_lag_;
   std::uint64_t outstanding_ = 0;
@@ -190,7 +190,7 @@ class Requests {
   bool draining_ = false;
   Issued issued_;
   Nanos last_sent_ns_ = 0;
-  StallWatch stall_{job_.settings().stall_timeout_ns};
+  StallWatch stall_{task_.settings().stall_timeout_ns};
   Nanos next_check_ns_ = 0;
   Nanos max_wait_ns_ = tick_ns_;
 };

@@ -1,18 +1,18 @@
 // Records the replies that one thread gets, whatever carried them.
 #pragma once
 
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
 class RoundTrips {
  public:
   // The replies of each receiver on each flow have a jitter of their own.
-  RoundTrips(const Job& job, std::size_t flows, bool keeps_samples)
-      : counters_(job.counters), flows_(flows), jitters_(flows * job.hop.receivers) {
-    counters_.peers.resize(job.hop.receivers);
+  RoundTrips(const Task& task, std::size_t flows, bool keeps_samples)
+      : counters_(task.counters), flows_(flows), jitters_(flows * task.hop.receivers) {
+    counters_.peers.resize(task.hop.receivers);
     for (Delivery& peer : counters_.peers) peer.delay.enable();
-    if (keeps_samples) counters_.samples.enable(job.share_of(job.settings().max_samples), job.seed());
+    if (keeps_samples) counters_.samples.enable(task.share_of(task.settings().max_samples), task.seed());
   }
   RoundTrips(const RoundTrips&) = delete;
   RoundTrips& operator=(const RoundTrips&) = delete;

@@ -7,14 +7,15 @@
 #include <cmath>
 #include <random>
 
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
 class Schedule {
  public:
   // Without a rate, every message is due at once.
-  Schedule(const Job& job, Nanos start_ns) : job_(job), measure_ns_(start_ns + job.settings().warmup_ns) {
+  Schedule(const Task& task, Nanos start_ns)
+      : task_(task), measure_ns_(start_ns + task.settings().warmup_ns) {
     restart(start_ns);
   }
 
@@ -59,12 +60,12 @@ class Schedule {
   // Sleeps until the next turn if the slice has ended, and begins its warm-up. False if the trial is over.
   template <class Tell>
   bool pause(Tell tell_receiver) {
-    if (!paused_ || !job_.pause(due_ns_, tell_receiver)) return false;
+    if (!paused_ || !task_.pause(due_ns_, tell_receiver)) return false;
     constexpr Nanos kLongestQueue = 200 * kMillisecond;
-    const Turn turn = job_.group.turns.turn();
+    const Turn turn = task_.group.turns.turn();
     const Nanos now_ns = os::now_ns();
     stopped_at_ = {origin_ns_, gaps_, due_ns_, std::exchange(left_, kUnlimited)};
-    const double cycles_ns = turn.warm_cycles * gap_ns_ * static_cast<double>(job_.flows.size());
+    const double cycles_ns = turn.warm_cycles * gap_ns_ * static_cast<double>(task_.flows.size());
     change_ns_ = now_ns + std::max(turn.warm_ns, static_cast<Nanos>(cycles_ns));
     measure_ns_ = change_ns_ + kLongestQueue;
     measured_ = paused_ = false;
@@ -76,7 +77,7 @@ class Schedule {
   void close() {
     if (stopped_at_ && !measured_) return;  // it was stopped between two slices
     close_in_real_time();
-    job_.counters.output.end_ns -= job_.counters.paused_ns;
+    task_.counters.output.end_ns -= task_.counters.paused_ns;
   }
 
  private:
@@ -90,10 +91,10 @@ class Schedule {
   };
 
   void close_in_real_time() {
-    Output& output = job_.counters.output;
+    Output& output = task_.counters.output;
     const Nanos now_ns = os::now_ns();
     const bool paced = gap_ns_ > 0 && measured_;
-    const bool on_time = paced && due_ns_ >= end_ns_ && !job_.group.winding_down();
+    const bool on_time = paced && due_ns_ >= end_ns_ && !task_.group.winding_down();
     output.end_ns = on_time ? end_ns_ : std::min(now_ns, end_ns_);
     if (paced && left_ == 0) output.end_ns = std::max(now_ns, due_ns_);  // the last message's own gap
     if (!paced || left_ == 0 || due_ns_ >= output.end_ns) return;
@@ -111,15 +112,15 @@ class Schedule {
       begin_next_slice();
       return;
     }
-    measure_ns_ = std::max(measure_ns_, job_.group.warm_until(now_ns));
+    measure_ns_ = std::max(measure_ns_, task_.group.warm_until(now_ns));
     if (measure_ns_ > now_ns) return;
     // Overdue warm-up messages are dropped, so that the measured schedule starts clean.
     measured_ = true;
-    left_ = job_.quota();
-    if (job_.settings().count == 0) end_ns_ = measure_ns_ + job_.duration_ns();
+    left_ = task_.quota();
+    if (task_.settings().count == 0) end_ns_ = measure_ns_ + task_.duration_ns();
     restart(measure_ns_);
-    job_.counters.output.begin_ns = measure_ns_;
-    job_.begin_measuring(measure_ns_);
+    task_.counters.output.begin_ns = measure_ns_;
+    task_.begin_measuring(measure_ns_);
     begin_slice(measure_ns_);
   }
 
@@ -132,20 +133,20 @@ class Schedule {
     gaps_ = stopped_at.gaps;
     left_ = stopped_at.left;
     end_ns_ = std::min(end_ns_ + paused_ns, kForever);
-    job_.counters.paused_ns += paused_ns;
-    job_.counters.cpu.busy();
+    task_.counters.paused_ns += paused_ns;
+    task_.counters.cpu.busy();
     begin_slice(due_ns_);
   }
 
   void begin_slice(Nanos begin_ns) {
-    Turns& turns = job_.group.turns;
+    Turns& turns = task_.group.turns;
     change_ns_ = turns.begin_slice(begin_ns) + turns.turn().slice_ns;
   }
 
   void restart(Nanos origin_ns) {
     origin_ns_ = origin_ns;
     // Threads take turns, so that together they are evenly spaced too.
-    gaps_ = poisson_ ? 0 : (static_cast<double>(job_.thread) / job_.settings().threads) - 1;
+    gaps_ = poisson_ ? 0 : (static_cast<double>(task_.thread) / task_.settings().threads) - 1;
     advance();
   }
 
@@ -155,10 +156,10 @@ class Schedule {
     due_ns_ = origin_ns_ + static_cast<Nanos>(std::min((gaps_ * gap_ns_) + 0.5, 1e18));
   }
 
-  const Job& job_;
-  double gap_ns_ = job_.settings().rate > 0 ? 1e9 * job_.settings().threads / job_.settings().rate : 0;
-  bool poisson_ = job_.settings().arrivals == "poisson";
-  Random random_{job_.seed()};
+  const Task& task_;
+  double gap_ns_ = task_.settings().rate > 0 ? 1e9 * task_.settings().threads / task_.settings().rate : 0;
+  bool poisson_ = task_.settings().arrivals == "poisson";
+  Random random_{task_.seed()};
   Nanos measure_ns_;
   Nanos end_ns_ = kForever;
   bool measured_ = false;

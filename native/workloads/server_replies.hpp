@@ -2,7 +2,7 @@
 #pragma once
 
 #include "protocols/reply_reader.hpp"
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
@@ -33,7 +33,7 @@ using Unanswered = std::uint64_t ServerCounters::*;
 // `request`.
 class ServerReplies {
  public:
-  explicit ServerReplies(const Job& job) : settings_(job.settings()), counters_(job.counters.server) {
+  explicit ServerReplies(const Task& task) : settings_(task.settings()), counters_(task.counters.server) {
     if (settings_.sends_text()) counters_.replies.resize(Reply::kKinds);
     for (const int status : settings_.expect) expected_.set(status);
     for (const int status : settings_.expect_on_connect) expected_on_connect_.set(status);

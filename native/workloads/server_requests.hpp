@@ -36,23 +36,23 @@ struct ServerFlow : RequestFlow {
 template <Engine E>
 class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> {
   using Client = Requests<ServerRequests, ServerFlow, E, false>;
-  using Client::job_, Client::counters_, Client::engine_, Client::states_, Client::outstanding_,
+  using Client::task_, Client::counters_, Client::engine_, Client::states_, Client::outstanding_,
       Client::at_once_, Client::note_activity;
   friend Client;
 
  public:
   // Takes every flow through `on_connect`, before the trial starts. Meanwhile each counts as outstanding.
-  ServerRequests(const Job& job, std::uint32_t window, bool scheduled)
-      : Client(job, window, scheduled, sizes(job, window)) {
+  ServerRequests(const Task& task, std::uint32_t window, bool scheduled)
+      : Client(task, window, scheduled, sizes(task, window)) {
     std::byte* out = engine_.send_memory();
     const auto store = [&](std::string_view text) {
       std::memcpy(out, text.data(), text.size());
       return Buffer{std::exchange(out, out + text.size()), static_cast<std::uint32_t>(text.size())};
     };
     for (std::size_t i = 0; i < at_once_; ++i) store(request_);
-    for (const std::string& text : job.settings().on_connect) on_connect_.push_back(store(text));
+    for (const std::string& text : task.settings().on_connect) on_connect_.push_back(store(text));
     for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
-      states_[flow].reader = make_reply_reader(job.settings().protocol);
+      states_[flow].reader = make_reply_reader(task.settings().protocol);
       begin_connection(states_[flow]);
       post(flow);
     }
@@ -63,7 +63,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
   }
 
   [[gnu::noinline]] void settle() {
-    while (outstanding_ > 0 && !job_.group.stopping()) this->collect();
+    while (outstanding_ > 0 && !task_.group.stopping()) this->collect();
     this->waiting_since_ns_ = 0;
   }
 
@@ -80,17 +80,17 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
   }
 
  private:
-  static std::size_t on_connect_bytes(const Job& job) {
+  static std::size_t on_connect_bytes(const Task& task) {
     std::size_t bytes = 0;
-    for (const std::string& text : job.settings().on_connect) bytes += text.size();
+    for (const std::string& text : task.settings().on_connect) bytes += text.size();
     return bytes;
   }
 
-  static RequestSizes sizes(const Job& job, std::uint32_t window) {
-    const std::size_t size = job.settings().request.size();
+  static RequestSizes sizes(const Task& task, std::uint32_t window) {
+    const std::size_t size = task.settings().request.size();
     const std::uint32_t at_once = messages_at_once(size, window, 1);
-    return {at_once, (at_once * size) + on_connect_bytes(job),
-            std::clamp<std::size_t>((32 << 20) / job.flows.size(), 4096, 64 << 10), true};
+    return {at_once, (at_once * size) + on_connect_bytes(task),
+            std::clamp<std::size_t>((32 << 20) / task.flows.size(), 4096, 64 << 10), true};
   }
 
   static std::uint64_t prepare(ServerFlow& /*state*/, std::uint32_t /*count*/, bool measured) {
@@ -139,7 +139,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     if (state.connection == Connection::kClosed && state.posted < state.next) {
       begin_connection(state);
       ++counters_.server.reconnects;
-      if (dynamic_cast<StreamSockets&>(*job_.transport).reopen(*job_.flows[flow])) {
+      if (dynamic_cast<StreamSockets&>(*task_.transport).reopen(*task_.flows[flow])) {
         engine_.adopt(flow);
       } else {
         note_refused(state, state.opened_ns);
@@ -159,14 +159,14 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
       const std::optional<Reply> reply = state.reader->read(bytes);
       state.watch.add(before - bytes.size());
       if (!reply) {
-        state.watch.check(job_.settings(), now_ns);
+        state.watch.check(task_.settings(), now_ns);
         if (!state.waits() && !state.reader->inside()) state.watch.end();
         break;
       }
       if (!take(flow, *reply, now_ns)) [[unlikely]] {
         // The engine then reports the end at once, even if the server is slow to close.
         state.connection = Connection::kClosing;
-        job_.flows[flow]->socket.finish_both_ways();
+        task_.flows[flow]->socket.finish_both_ways();
       }
     }
     note_activity(now_ns);
@@ -190,7 +190,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     if (!reply.error) [[likely]] {
       this->record(flow, 0, request, now_ns, bytes).bytes += static_cast<std::int64_t>(bytes);
       this->round_trips_.keep(
-          [&] { return Client::sample_of(job_.flows[flow]->id, state.measured, request, now_ns); });
+          [&] { return Client::sample_of(task_.flows[flow]->id, state.measured, request, now_ns); });
     }
     ++state.measured;
     return !reply.closes;
@@ -229,11 +229,11 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     state.connection = Connection::kClosed;
     if (!announced && state.waits()) {
       // Linux counts the SYN as one byte.
-      const auto tcp = tcp_state(job_.flows[flow]->socket);
+      const auto tcp = tcp_state(task_.flows[flow]->socket);
       const bool never_opened = code == ECONNREFUSED || (tcp && tcp->bytes_acked == 0 && !inside &&
                                                          state.oldest == state.oldest_at_opening);
       const std::uint64_t owed_from =
-          1 + on_connect_bytes(job_) + ((state.oldest - state.oldest_at_opening) * request_.size());
+          1 + on_connect_bytes(task_) + ((state.oldest - state.oldest_at_opening) * request_.size());
       // The server closed an idle connection if its FIN left before any byte of the request had arrived.
       const bool crossed = state.was_idle && code == 0 && !inside && tcp && tcp->bytes_acked > 0 &&
                            tcp->bytes_acked <= owed_from;
@@ -253,7 +253,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
   void fail_unanswered(std::uint32_t flow, Unanswered cause) {
     ServerFlow& state = states_[flow];
     fail_oldest(flow, cause);
-    while (state.oldest < state.posted && job_.settings().protocol != "http")
+    while (state.oldest < state.posted && task_.settings().protocol != "http")
       fail_oldest(flow, &ServerCounters::closed);
     this->note_warmed(state);
   }
@@ -291,8 +291,8 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
 
   [[nodiscard]] std::size_t stalled_flows() const { return opening_ ? outstanding_ : this->waiting_flows(); }
 
-  std::string_view request_ = job_.settings().request;
-  ServerReplies replies_{job_};
+  std::string_view request_ = task_.settings().request;
+  ServerReplies replies_{task_};
   std::vector<Buffer> on_connect_;
   bool opening_ = true;  // some flows are still in their first `on_connect`
   bool any_refused_ = false;
@@ -300,11 +300,11 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
 
 // Calls `loop.template operator()<Client>()` with the client of an HTTP or a Redis server.
 template <Engine E, class Run>
-void run_against_server(const Job& job, Run loop) {
+void run_against_server(const Task& task, Run loop) {
   if constexpr (Reconnects<E> && !TakesTimestamps<E>) {
     loop.template operator()<ServerRequests<E>>();
   } else {
-    throw_error("server_engine", job.settings().engine);
+    throw_error("server_engine", task.settings().engine);
   }
 }
 

@@ -15,10 +15,10 @@ inline std::uint32_t stream_variants(const Settings& settings) { return settings
 // Counts the bytes of one thread's incoming streams.
 class StreamCounter {
  public:
-  explicit StreamCounter(const Job& job) : job_(job), states_(job.flows.size()) {
-    job.counters.peers.resize(job.hop.connects ? 1 : job.hop.senders);
-    job.counters.flow_bytes.resize(states_.size());
-    for (Delivery& peer : job.counters.peers) peer.arrivals.enable();
+  explicit StreamCounter(const Task& task) : task_(task), states_(task.flows.size()) {
+    task.counters.peers.resize(task.hop.connects ? 1 : task.hop.senders);
+    task.counters.flow_bytes.resize(states_.size());
+    for (Delivery& peer : task.counters.peers) peer.arrivals.enable();
   }
 
   // True once no header remains to be read, if copies are to be skipped.
@@ -27,22 +27,23 @@ class StreamCounter {
   void take(const Completion& done, Nanos now_ns) {
     FlowState& state = states_[done.flow];
     const std::uint64_t position = std::exchange(state.position, state.position + done.size);
-    job_.counters.progress.add(done.size);
+    task_.counters.progress.add(done.size);
     if (format_.verifies()) verify(state, {done.data, done.size});
     std::uint64_t bytes = done.size;
     if (!state.measured) bytes = find_measured(state, done.data, position, now_ns);
-    if (const Nanos work_ns = job_.settings().work_ns; work_ns > 0) {
+    if (const Nanos work_ns = task_.settings().work_ns; work_ns > 0) {
       do_work(work_ns * static_cast<Nanos>((state.position / format_.size()) - (position / format_.size())));
       now_ns = os::now_ns();
     }
     Delivery& peer = peer_of(done.flow);
     peer.arrivals.add(now_ns, done.size);
-    job_.counters.flow_bytes[done.flow] += static_cast<std::int64_t>(share_counted(now_ns, done.size, bytes));
-    if (!job_.counters.cpu.opened()) return;
-    Interval& interval = job_.counters.series.at(now_ns);
+    task_.counters.flow_bytes[done.flow] +=
+        static_cast<std::int64_t>(share_counted(now_ns, done.size, bytes));
+    if (!task_.counters.cpu.opened()) return;
+    Interval& interval = task_.counters.series.at(now_ns);
     interval.bytes += static_cast<std::int64_t>(bytes);
     interval.warm_bytes += static_cast<std::int64_t>(done.size - bytes);
-    job_.counters.warm_handled += done.size - bytes;
+    task_.counters.warm_handled += done.size - bytes;
     if (bytes == 0) return;
     if (peer.bytes == 0) peer.arrivals.keep_latest();
     peer.arrive(now_ns, bytes);
@@ -65,15 +66,16 @@ class StreamCounter {
   };
 
   [[nodiscard]] Delivery& peer_of(std::uint32_t flow) const {
-    return job_.counters.peers[job_.hop.connects ? 0 : job_.flows[flow]->sender];
+    return task_.counters.peers[task_.hop.connects ? 0 : task_.flows[flow]->sender];
   }
 
   // What a read adds to its flow's share. Flows are compared from the end of the warm-up until the first of
   // them ends, since each has another amount queued before and after. With `count`, by their measured bytes.
   std::uint64_t share_counted(Nanos now_ns, std::uint64_t bytes, std::uint64_t measured_bytes) {
-    if (job_.settings().count != 0) return measured_bytes;
-    if (shares_from_ns_ == 0) shares_from_ns_ = now_ns + job_.settings().warmup_ns;
-    if (measured_bytes == 0 && (now_ns < shares_from_ns_ || job_.group.warm_until(now_ns) > now_ns)) return 0;
+    if (task_.settings().count != 0) return measured_bytes;
+    if (shares_from_ns_ == 0) shares_from_ns_ = now_ns + task_.settings().warmup_ns;
+    if (measured_bytes == 0 && (now_ns < shares_from_ns_ || task_.group.warm_until(now_ns) > now_ns))
+      return 0;
     return any_closed_ ? 0 : bytes;
   }
 
@@ -84,8 +86,8 @@ class StreamCounter {
       if ((std::to_integer<int>(data[state.next_message + kFlags - position]) & Header::kMeasured) == 0)
         continue;
       state.measured = true;
-      if (!job_.counters.cpu.opened()) job_.begin_measuring(now_ns);
-      discard_ = --warm_ == 0 && job_.settings().skip_copy;
+      if (!task_.counters.cpu.opened()) task_.begin_measuring(now_ns);
+      discard_ = --warm_ == 0 && task_.settings().skip_copy;
       return state.position - state.next_message;
     }
     return 0;
@@ -93,13 +95,13 @@ class StreamCounter {
 
   void verify(FlowState& state, std::span<const std::byte> bytes) const {
     state.framer.feed(format_, bytes, [&](const Header& header) {
-      const std::uint64_t variant = state.verified++ % stream_variants(job_.settings());
-      if (header.token != job_.hop.token || header.sequence != variant) throw_error("out_of_order");
+      const std::uint64_t variant = state.verified++ % stream_variants(task_.settings());
+      if (header.token != task_.hop.token || header.sequence != variant) throw_error("out_of_order");
     });
   }
 
-  const Job& job_;
-  Format format_{job_.settings().size, job_.settings().verify};
+  const Task& task_;
+  Format format_{task_.settings().size, task_.settings().verify};
   std::vector<FlowState> states_;
   std::size_t warm_ = states_.size();
   bool discard_ = false;
@@ -110,7 +112,7 @@ class StreamCounter {
 // Follows the sending end's TCP state: the retransmits and limits of every flow, and their series.
 class TcpWatch {
  public:
-  explicit TcpWatch(const Job& job) : job_(job) {}
+  explicit TcpWatch(const Task& task) : task_(task) {}
 
   void sample(Nanos now_ns) {
     if (now_ns < next_ns_) [[likely]]
@@ -122,11 +124,11 @@ class TcpWatch {
     } else {
       first_ = sum_;
     }
-    job_.counters.series.at(now_ns).absorb(state);
+    task_.counters.series.at(now_ns).absorb(state);
     // Each flow takes a system call, so many flows are read less often.
     constexpr Nanos kFlowsPerInterval = 64;
     next_ns_ =
-        now_ns + (job_.counters.series.interval_ns() * (1 + (std::ssize(job_.flows) / kFlowsPerInterval)));
+        now_ns + (task_.counters.series.interval_ns() * (1 + (std::ssize(task_.flows) / kFlowsPerInterval)));
   }
 
   // Called when the last message has been posted: what limits the drain does not limit the stream.
@@ -135,22 +137,22 @@ class TcpWatch {
     const Interval gauges = read();
     if (!begun_ || gauges.gauged == 0) return;
     sum_.retransmits = sampled;
-    job_.counters.tcp_limits = {{"cwnd_bytes", gauges.cwnd_bytes},
-                                {"busy_ns", sum_.busy_ns - first_.busy_ns},
-                                {"receive_window_ns", sum_.receive_window_ns - first_.receive_window_ns},
-                                {"send_buffer_ns", sum_.send_buffer_ns - first_.send_buffer_ns}};
+    task_.counters.tcp_limits = {{"cwnd_bytes", gauges.cwnd_bytes},
+                                 {"busy_ns", sum_.busy_ns - first_.busy_ns},
+                                 {"receive_window_ns", sum_.receive_window_ns - first_.receive_window_ns},
+                                 {"send_buffer_ns", sum_.send_buffer_ns - first_.send_buffer_ns}};
   }
 
   void close() {
-    if (begun_ && read().gauged > 0) job_.counters.retransmits = sum_.retransmits - first_.retransmits;
+    if (begun_ && read().gauged > 0) task_.counters.retransmits = sum_.retransmits - first_.retransmits;
   }
 
  private:
   Interval read() {
     Interval gauges;
     sum_ = {};
-    for (const Flow* flow : job_.flows) {
-      const auto state = flow->socket && !job_.settings().fast_path ? tcp_state(flow->socket) : std::nullopt;
+    for (const Flow* flow : task_.flows) {
+      const auto state = flow->socket && !task_.settings().fast_path ? tcp_state(flow->socket) : std::nullopt;
       if (!state) break;
       ++gauges.gauged;
       gauges.cwnd_bytes += static_cast<std::int64_t>(state->cwnd_bytes);
@@ -163,7 +165,7 @@ class TcpWatch {
     return gauges;
   }
 
-  const Job& job_;
+  const Task& task_;
   bool begun_ = false;
   Nanos next_ns_ = 0;
   TcpState first_;
@@ -173,23 +175,23 @@ class TcpWatch {
 template <Engine E>
 class Stream {
  public:
-  explicit Stream(const Job& job)
-      : job_(job),
-        incoming_(job),
+  explicit Stream(const Task& task)
+      : task_(task),
+        incoming_(task),
         engine_(engine_setup()),
-        states_(job.flows.size(), {std::vector<Buffer>(settings_.depth)}) {
+        states_(task.flows.size(), {std::vector<Buffer>(settings_.depth)}) {
     const Format format(settings_.size, settings_.verify);
     for (std::uint32_t i = 0; sends_ && i < 2 * variants_; ++i) {
       const std::uint8_t flags = i < variants_ ? 0 : Header::kMeasured;
-      format.write(engine_.send_memory() + (i * stride_), Header{job.hop.token, 0, 0, flags, i % variants_});
+      format.write(engine_.send_memory() + (i * stride_), Header{task.hop.token, 0, 0, flags, i % variants_});
     }
   }
 
   void run() {
-    Nanos now_ns = received_ns_ = job_.group.await_start();
-    Phases phases(job_, now_ns);
-    TcpWatch watch(job_);
-    while (sends_ && !phases.over() && !job_.group.winding_down()) {
+    Nanos now_ns = received_ns_ = task_.group.await_start();
+    Phases phases(task_, now_ns);
+    TcpWatch watch(task_);
+    while (sends_ && !phases.over() && !task_.group.winding_down()) {
       bool may_send = false;
       bool wants_credit = false;
       for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
@@ -210,19 +212,19 @@ class Stream {
       phases.close();
       watch.note_limits();
       // Each flow ends as soon as it can, so that the first end to arrive tells when the path began to empty.
-      for (finish(); busy_ > 0 && !job_.group.stopping(); finish()) {
+      for (finish(); busy_ > 0 && !task_.group.stopping(); finish()) {
         now_ns = reap(kTick);
         if (phases.measured()) watch.sample(now_ns);
       }
     }
-    while (open_ > 0 && !job_.group.stopping()) {
+    while (open_ > 0 && !task_.group.stopping()) {
       now_ns = reap(kTick);
       if (sends_ && phases.measured()) watch.sample(now_ns);
     }
-    job_.counters.cpu.close();
+    task_.counters.cpu.close();
     if (!sends_) finish();
     watch.close();
-    engine_.report(job_.counters.engine);
+    engine_.report(task_.counters.engine);
   }
 
  private:
@@ -235,8 +237,8 @@ class Stream {
 
   [[nodiscard]] EngineSetup engine_setup() const {
     EngineSetup setup =
-        job_.engine_setup(sends_ ? 2 * stride_ * variants_ : 0,
-                          receives_ ? std::clamp(settings_.size, 128U << 10, 1U << 20) : kCacheLine);
+        task_.engine_setup(sends_ ? 2 * stride_ * variants_ : 0,
+                           receives_ ? std::clamp(settings_.size, 128U << 10, 1U << 20) : kCacheLine);
     setup.max_buffers = settings_.depth;
     setup.tick_ns = kTick;
     setup.discard = incoming_.discard();
@@ -246,7 +248,7 @@ class Stream {
 
   // The fast path queues whatever it is given, so its sender holds back by itself.
   [[nodiscard]] bool has_credit(std::uint32_t flow) const {
-    const auto* read = job_.flows[flow]->read_by_peer;
+    const auto* read = task_.flows[flow]->read_by_peer;
     if (read == nullptr) return true;
     const std::uint64_t window = std::min(1U << 20, (64U << 20) / settings_.flows);
     return (states_[flow].messages * settings_.size) - read->load(std::memory_order_relaxed) < window;
@@ -261,8 +263,8 @@ class Stream {
     for (std::uint32_t i = 0; i < count; ++i, ++state.messages) {
       state.buffers[i] = {messages + ((state.messages % variants_) * stride_), settings_.size};
     }
-    (phases.measured() ? job_.counters.output.sent : job_.counters.output.warm) += count;
-    job_.counters.progress.add(count);
+    (phases.measured() ? task_.counters.output.sent : task_.counters.output.warm) += count;
+    task_.counters.progress.add(count);
     state.busy = !engine_.send(flow, {state.buffers.data(), count}).done;
     busy_ += state.busy ? 1 : 0;
   }
@@ -275,7 +277,7 @@ class Stream {
       if (done.event == Event::kReceived) {
         incoming_.take(done, now_ns);
         received_ns_ = now_ns;
-        auto* read = job_.flows[done.flow]->read_here;
+        auto* read = task_.flows[done.flow]->read_here;
         if (read != nullptr) read->store(incoming_.position(done.flow), std::memory_order_relaxed);
       } else if (done.event == Event::kSent) {
         states_[done.flow].busy = false;
@@ -285,13 +287,13 @@ class Stream {
         --open_;
       }
     }
-    if (receives_ && open_ > 0 && job_.stalled(stall_, now_ns, received_ns_, open_ < states_.size()))
-      job_.fail_stalled();
+    if (receives_ && open_ > 0 && task_.stalled(stall_, now_ns, received_ns_, open_ < states_.size()))
+      task_.fail_stalled();
     return now_ns;
   }
 
   void finish() {
-    for (std::uint32_t flow = 0; flow < states_.size() && !job_.group.stopping(); ++flow) {
+    for (std::uint32_t flow = 0; flow < states_.size() && !task_.group.stopping(); ++flow) {
       if constexpr (requires { engine_.drain(flow); }) {
         if (!states_[flow].busy && !engine_.drain(flow).done) {
           states_[flow].busy = true;
@@ -302,10 +304,10 @@ class Stream {
     }
   }
 
-  const Job& job_;
-  const Settings& settings_ = job_.settings();
-  bool sends_ = settings_.direction != (job_.hop.connects ? "reverse" : "forward");
-  bool receives_ = settings_.direction != (job_.hop.connects ? "forward" : "reverse");
+  const Task& task_;
+  const Settings& settings_ = task_.settings();
+  bool sends_ = settings_.direction != (task_.hop.connects ? "reverse" : "forward");
+  bool receives_ = settings_.direction != (task_.hop.connects ? "forward" : "reverse");
   std::uint32_t variants_ = stream_variants(settings_);
   std::size_t stride_ = round_up(settings_.size, 4096);
   StreamCounter incoming_;
@@ -318,8 +320,8 @@ class Stream {
 };
 
 template <Engine E>
-void run_stream(const Job& job) {
-  Stream<E>(job).run();
+void run_stream(const Task& task) {
+  Stream<E>(task).run();
 }
 
 }  // namespace socklab

@@ -2,7 +2,7 @@
 
 namespace socklab {
 
-template void run_workload<SocketEngine>(const Job& job);
+template void run_workload<SocketEngine>(const Task& task);
 
 WorkloadTraits find_workload_traits(const std::string& name) {
   for (const Workload& row : workloads<SocketEngine>()) {

@@ -13,8 +13,8 @@
 namespace socklab {
 
 // In connect.cpp.
-void run_connects(const Job& job);
-void run_accepts(const Job& job);
+void run_connects(const Task& task);
+void run_accepts(const Task& task);
 
 struct Workload {
   std::string_view name;
@@ -38,7 +38,7 @@ constexpr auto workloads() {
 
 // Runs this thread's loop.
 template <Engine E>
-void run_workload(const Job& job) {
+void run_workload(const Task& task) {
   // The engine that takes timestamps needs no code for the workloads that cannot have them.
   static constexpr auto kRows = [] {
     auto rows = workloads<E>();
@@ -47,18 +47,18 @@ void run_workload(const Job& job) {
     }
     return rows;
   }();
-  const Workload& row = *std::ranges::find(kRows, job.settings().workload, &Workload::name);
-  (job.hop.connects ? row.sender : row.receiver)(job);
+  const Workload& row = *std::ranges::find(kRows, task.settings().workload, &Workload::name);
+  (task.hop.connects ? row.sender : row.receiver)(task);
 }
 
 template <Engine E>
-std::unique_ptr<Backend> make_backend(const Job& job) {
-  return std::make_unique<BackendCalls<E>>(job);
+std::unique_ptr<Backend> make_backend(const Task& task) {
+  return std::make_unique<BackendCalls<E>>(task);
 }
 
 // Every system has the socket engine, so table.cpp compiles its loops.
-extern template void run_workload<SocketEngine>(const Job& job);
+extern template void run_workload<SocketEngine>(const Task& task);
 // The same with the kernel's timestamps, on Linux. Throws for settings that cannot have them.
-void run_with_timestamps(const Job& job);
+void run_with_timestamps(const Task& task);
 
 }  // namespace socklab

@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "check.hpp"
-#include "jobs.hpp"
 #include "measure/counters.hpp"
 #include "measure/sequence.hpp"
+#include "tasks.hpp"
 #include "workloads/message.hpp"
 #include "workloads/round_trips.hpp"
 
@@ -70,9 +70,9 @@ TEST(buckets_rise_without_gaps_and_span_under_one_part_in_128) {
 
 TEST(five_billion_samples_and_a_five_second_round_trip_overflow_nothing) {
   constexpr std::uint64_t kSamples = 5'000'000'000;
-  TestJob test;
+  TestTask test;
   Counters& counters = test.counters;
-  RoundTrips round_trips(test.job, 1, false);
+  RoundTrips round_trips(test.task, 1, false);
   Delivery& peer = counters.peers[0];
   peer.delay.record(10'000, kSamples);
   peer.received = kSamples;

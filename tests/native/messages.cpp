@@ -1,7 +1,7 @@
 // What reads the data path: the framer, and a flood's counter. Both are also fuzzed.
 #include "check.hpp"
-#include "jobs.hpp"
 #include "mutate.hpp"
+#include "tasks.hpp"
 #include "workloads/flood_receiver.hpp"
 
 namespace socklab::tests {
@@ -35,7 +35,7 @@ std::vector<std::uint64_t> framed(const Format& format, std::span<const std::byt
   return found;
 }
 
-struct Sink : TestJob {
+struct Sink : TestTask {
   explicit Sink(bool verify) {
     spec.hop.token = kToken;
     spec.shared_clock = true;
@@ -74,7 +74,7 @@ TEST(every_sequence_number_inside_a_joined_buffer_is_read) {
     std::ranges::copy(messages(format, number, 1, 1000), std::back_inserter(joined));
   }
   joined.resize(joined.size() + 5);
-  FloodCounter(sink.job).take(joined, 32, 3000);
+  FloodCounter(sink.task).take(joined, 32, 3000);
   const Delivery& peer = sink.counters.peers[0];
   CHECK(peer.received == 7 && peer.duplicates == 1 && peer.reordered == 1 && sink.counters.strays == 1);
   CHECK(peer.bytes == 224 && peer.delay.min_ns == 2000 && peer.delay.max_ns == 2000);
@@ -96,7 +96,7 @@ TEST(fuzzing_the_flood_counter_accounts_for_every_datagram) {
     Random random(3);
     Sink sink(verify);
     const Format format(32, verify);
-    FloodCounter counter(sink.job);
+    FloodCounter counter(sink.task);
     const auto accounted = [&] {
       const Delivery& peer = sink.counters.peers[0];
       return peer.received + peer.duplicates + peer.late + sink.counters.strays;
@@ -119,7 +119,7 @@ TEST(a_send_time_that_no_clock_gives_overflows_nothing) {
   Sink sink(false);
   const Format format(32, false);
   {
-    FloodCounter counter(sink.job);
+    FloodCounter counter(sink.task);
     counter.take(messages(format, 0, 1, std::numeric_limits<Nanos>::min()), 0, 1000);
     for (Nanos i = 1; i <= 100; ++i) counter.take(messages(format, i, 1, 1 + ((i % 2) << 59)), 0, 1000);
   }

@@ -2,7 +2,7 @@
 #include "workloads/schedule.hpp"
 
 #include "check.hpp"
-#include "jobs.hpp"
+#include "tasks.hpp"
 
 namespace socklab::tests {
 namespace {
@@ -21,9 +21,9 @@ std::vector<Nanos> follow(Schedule& schedule, Nanos stop_ns = kForever) {
 }
 
 TEST(rounding_never_adds_up_in_a_schedule) {
-  TestJob test;
+  TestTask test;
   test.settings = {.rate = 300'000, .duration_ns = kSecond, .warmup_ns = 12'345};
-  Schedule schedule(test.job, kStart);
+  Schedule schedule(test.task, kStart);
   const std::vector<Nanos> times = follow(schedule);
   schedule.close();
   CHECK(times.size() == 300'000 && test.counters.output.unsent == 0);
@@ -31,9 +31,9 @@ TEST(rounding_never_adds_up_in_a_schedule) {
 }
 
 TEST(a_stall_moves_no_message_and_those_never_sent_are_counted) {
-  TestJob test;
+  TestTask test;
   test.settings = {.rate = 1000, .duration_ns = kSecond};
-  Schedule schedule(test.job, kStart);
+  Schedule schedule(test.task, kStart);
   CHECK(follow(schedule, kStart + (100 * kMillisecond)).size() == 100);
   CHECK(schedule.due_ns() == kStart + (100 * kMillisecond));
   CHECK(schedule.take(kStart + (300 * kMillisecond), 1024) == 201);
@@ -46,10 +46,10 @@ TEST(a_stall_moves_no_message_and_those_never_sent_are_counted) {
 TEST(threads_take_turns_and_divide_the_count) {
   std::vector<Nanos> times;
   for (std::uint32_t thread = 0; thread < 3; ++thread) {
-    TestJob test;
+    TestTask test;
     test.settings = {.rate = 1000, .threads = 3, .count = 100};
-    test.job.thread = thread;
-    Schedule schedule(test.job, kStart);
+    test.task.thread = thread;
+    Schedule schedule(test.task, kStart);
     std::ranges::copy(follow(schedule), std::back_inserter(times));
   }
   std::ranges::sort(times);
@@ -58,9 +58,9 @@ TEST(threads_take_turns_and_divide_the_count) {
 }
 
 TEST(poisson_arrivals_have_the_rate_and_exponential_gaps) {
-  TestJob test;
+  TestTask test;
   test.settings = {.rate = 100'000, .arrivals = "poisson", .duration_ns = kSecond};
-  Schedule schedule(test.job, kStart);
+  Schedule schedule(test.task, kStart);
   const std::vector<Nanos> times = follow(schedule);
   double long_gaps = 0;
   for (std::size_t i = 1; i < times.size(); ++i) long_gaps += times[i] - times[i - 1] > 20'000 ? 1 : 0;

@@ -154,10 +154,10 @@ class Program {
     note([&] { supervisor_ended_ = true; });
   }
 
-  template <class Change>
-  void note(Change change) {
+  template <class Update>
+  void note(Update update) {
     const std::scoped_lock lock(mutex_);
-    change();
+    update();
     changed_.notify_all();
   }
 

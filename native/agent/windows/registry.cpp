@@ -11,14 +11,15 @@ namespace socklab {
 namespace {
 
 // The threads of a role that answers, or takes a flood, all serve every flow, from one queue.
-void run_queued(const Job& own) {
-  Job job = own;
-  job.shared_flows = !job.hop.connects && job.settings().threads > 1 && !job.settings().traits.byte_stream;
-  if (job.shared_flows) {
-    job.flows.clear();
-    for (Flow& flow : job.transport->flows()) job.flows.push_back(&flow);
+void run_queued(const Task& own) {
+  Task task = own;
+  task.shared_flows =
+      !task.hop.connects && task.settings().threads > 1 && !task.settings().traits.byte_stream;
+  if (task.shared_flows) {
+    task.flows.clear();
+    for (Flow& flow : task.transport->flows()) task.flows.push_back(&flow);
   }
-  run_workload<QueuedEngine>(job);
+  run_workload<QueuedEngine>(task);
 }
 
 }  // namespace

@@ -155,7 +155,6 @@ class WallClock {
   std::uint64_t steps_ = 0;
 };
 
-// The recent messages of one socket, and which of them a transmit timestamp's id names.
 struct Arrival {
   Nanos kernel_ns = 0;
   Nanos nic_ns = 0;
@@ -181,6 +180,7 @@ struct MessageTimes {
   }
 };
 
+// The recent messages of one socket, and which of them a transmit timestamp's id names.
 // Messages are numbered in the order in which they are sent.
 class RecentMessages {
  public:

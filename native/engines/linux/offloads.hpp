@@ -2,7 +2,7 @@
 #pragma once
 
 #include "platform/sockets.hpp"
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
@@ -29,7 +29,7 @@ class ZeroCopyWaits {
   // All of a user's threads and processes share the locked memory, and no event says that another freed some.
   static constexpr Nanos kRetryAfter = 5 * kMillisecond;
 
-  explicit ZeroCopyWaits(const Job& job) : job_(job) {}
+  explicit ZeroCopyWaits(const Task& task) : task_(task) {}
 
   [[nodiscard]] bool waiting() const { return since_ns_ != 0; }
 
@@ -38,11 +38,11 @@ class ZeroCopyWaits {
     const Nanos now_ns = os::now_ns();
     if (!waiting()) {
       since_ns_ = now_ns;
-      measured_ = job_.counters.cpu.opened();
+      measured_ = task_.counters.cpu.opened();
     }
     if (any_sent) return;
     if (first_refusal_ns_ == 0) first_refusal_ns_ = now_ns;
-    if (now_ns - first_refusal_ns_ < std::min(kSecond, job_.settings().stall_timeout_ns / 2)) return;
+    if (now_ns - first_refusal_ns_ < std::min(kSecond, task_.settings().stall_timeout_ns / 2)) return;
     throw_error("zerocopy_memory");
   }
 
@@ -54,7 +54,7 @@ class ZeroCopyWaits {
   void report(EngineReport& report) const { report.counters["zerocopy_wait_ns"] = waited_ns_; }
 
  private:
-  const Job& job_;
+  const Task& task_;
   Nanos since_ns_ = 0;
   bool measured_ = false;
   Nanos first_refusal_ns_ = 0;

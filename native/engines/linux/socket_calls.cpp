@@ -180,7 +180,7 @@ class MultipleSender final : public SpecialSender {
 class ZeroCopySender final : public SpecialSender {
  public:
   explicit ZeroCopySender(const EngineSetup& setup)
-      : flows_(setup.flows), spins_(setup.settings->wait == "spin"), waits_(*setup.job) {
+      : flows_(setup.flows), spins_(setup.settings->wait == "spin"), waits_(*setup.task) {
     for (const Flow* flow : flows_) {
       watched_.push_back({flow->socket.handle(), POLLIN, 0});
       if (!flow->socket.set(SOL_SOCKET, SO_ZEROCOPY, 1)) throw_error("zerocopy_refused", Errno{});

@@ -9,22 +9,22 @@
 
 #include "engines/linux/kernel_timestamps.hpp"
 #include "engines/socket.hpp"
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
 class Timestamper final : public SpecialSender, public BatchReceiver {
  public:
-  Timestamper(const Job& job, const EngineSetup& setup, ReceiveSlots& slots)
-      : job_(job),
+  Timestamper(const Task& task, const EngineSetup& setup, ReceiveSlots& slots)
+      : task_(task),
         slots_(slots),
         hardware_(nic_takes_timestamps(setup.flows[0]->socket)),
         receive_bytes_(setup.receive_bytes) {
-    job_.counters.stages.enable(cap_for(job_));
+    task_.counters.stages.enable(cap_for(task_));
     for (const Flow* flow : setup.flows) {
       places_[flow] = states_.size();
       const std::uint32_t first_id = enable_timestamps(flow->socket, datagrams_, hardware_);
-      states_.push_back({flow, RecentMessages(depth_for(job_), datagrams_ ? 0 : sent_size_, first_id)});
+      states_.push_back({flow, RecentMessages(depth_for(task_), datagrams_ ? 0 : sent_size_, first_id)});
     }
     unread_.reserve(states_.size());
     replies_.reserve(slots.count);
@@ -65,7 +65,7 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
     const Arrival arrival = arrival_of(state, header);
     const std::span<const std::byte> bytes(slots_.at(slot), size);
     if (datagrams_) {
-      const auto message = read_datagram(incoming_, job_.hop.token, bytes);
+      const auto message = read_datagram(incoming_, task_.hop.token, bytes);
       if (message && message->reply() == is_client_) take(state, *message, arrival, received_ns);
       return 1;
     }
@@ -112,7 +112,7 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
             .flow = sample.flow,
             .sequence = sample.sequence,
             .lag_ns = sample.part_ns,
-            .paused_ns = job_.counters.paused_ns});
+            .paused_ns = task_.counters.paused_ns});
   }
 
   void report(EngineReport& report) override {
@@ -145,21 +145,21 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
   };
 
   // Two seconds' worth of messages for each flow, within 24 MiB. An older message's timestamps go missing.
-  static std::size_t depth_for(const Job& job) {
-    const auto flows = static_cast<double>(job.flows.size());
-    const double wanted = std::max(2 * job.settings().rate * job.hop.senders / flows, 64.0);
-    const double most = std::max((1 << 18) / flows / job.settings().threads, 8.0);
+  static std::size_t depth_for(const Task& task) {
+    const auto flows = static_cast<double>(task.flows.size());
+    const double wanted = std::max(2 * task.settings().rate * task.hop.senders / flows, 64.0);
+    const double most = std::max((1 << 18) / flows / task.settings().threads, 8.0);
     return std::bit_floor(static_cast<std::size_t>(std::min(2 * wanted, most)));
   }
 
   // The cap is the sender's. A receiver's threads may get unequal shares, so each has room to spare.
-  static std::size_t cap_for(const Job& job) {
-    const std::uint64_t cap = job.settings().max_samples;
-    return std::clamp<std::uint64_t>(job.share_of(cap) * (job.hop.connects ? 1 : 2), 1, cap);
+  static std::size_t cap_for(const Task& task) {
+    const std::uint64_t cap = task.settings().max_samples;
+    return std::clamp<std::uint64_t>(task.share_of(cap) * (task.hop.connects ? 1 : 2), 1, cap);
   }
 
-  static Histogram& stage(const Job& job, const std::string& name) {
-    return job.counters.part((job.hop.connects ? "stage_sender_" : "stage_receiver_") + name);
+  static Histogram& stage(const Task& task, const std::string& name) {
+    return task.counters.part((task.hop.connects ? "stage_sender_" : "stage_receiver_") + name);
   }
 
   static Nanos between(Nanos from_ns, Nanos to_ns) {
@@ -298,7 +298,7 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
       const MessageTimes& times = *state.messages.at(state.recorded);
       if (!times.header.measured()) continue;
       if (times.call_ns != 0) app_->record(times.call_ns - times.received_ns);
-      record(times, times.header.reply_from(job_.hop.index),
+      record(times, times.header.reply_from(task_.hop.index),
              {.nic_ns = between(times.arrival.nic_ns, times.nic_ns)});
     }
   }
@@ -318,21 +318,21 @@ class Timestamper final : public SpecialSender, public BatchReceiver {
     if (stages.rx_ns >= 0) rx_.record(stages.rx_ns);
     missing_tx_ += stages.tx_ns < 0 ? 1 : 0;
     missing_rx_ += stages.rx_ns < 0 ? 1 : 0;
-    job_.counters.stages.offer(stages);
+    task_.counters.stages.offer(stages);
   }
 
-  const Job& job_;
+  const Task& task_;
   ReceiveSlots& slots_;
-  bool is_client_ = job_.hop.connects;
-  bool datagrams_ = job_.settings().datagrams();
+  bool is_client_ = task_.hop.connects;
+  bool datagrams_ = task_.settings().datagrams();
   bool hardware_;
   std::uint32_t receive_bytes_;
-  std::uint32_t sent_size_ = is_client_ ? job_.settings().size : job_.settings().response_size;
-  Format incoming_{is_client_ ? job_.settings().response_size : job_.settings().size, false};
-  Histogram& tx_ = stage(job_, "tx");
-  Histogram& queue_ = stage(job_, "queue");
-  Histogram& rx_ = stage(job_, "rx");
-  Histogram* app_ = is_client_ ? nullptr : &stage(job_, "app");
+  std::uint32_t sent_size_ = is_client_ ? task_.settings().size : task_.settings().response_size;
+  Format incoming_{is_client_ ? task_.settings().response_size : task_.settings().size, false};
+  Histogram& tx_ = stage(task_, "tx");
+  Histogram& queue_ = stage(task_, "queue");
+  Histogram& rx_ = stage(task_, "rx");
+  Histogram* app_ = is_client_ ? nullptr : &stage(task_, "app");
   WallClock clock_;
   ErrorQueue errors_;
   std::vector<FlowState> states_;
@@ -349,7 +349,7 @@ class TimestampingEngine : public SocketEngine {
  public:
   explicit TimestampingEngine(const EngineSetup& setup)
       : SocketEngine(with_spare_byte(setup)),
-        calls_(std::make_shared<Timestamper>(*setup.job, with_spare_byte(setup), slots())) {
+        calls_(std::make_shared<Timestamper>(*setup.task, with_spare_byte(setup), slots())) {
     call_through(calls_, calls_);
   }
 

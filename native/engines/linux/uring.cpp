@@ -28,11 +28,11 @@ bool uses_multishot(const Settings& settings, bool polled) {
 }
 
 // The CPUs of the SQPOLL threads follow those of the threads and workers. A backend's hop has none.
-int sqpoll_cpu(const Job& job) {
-  const Settings& settings = job.settings();
-  const std::size_t place = std::size_t{settings.threads} + settings.workers + job.thread;
-  const bool named = settings.sqpoll && &job.hop == &job.spec.hop && place < job.spec.cpus.size();
-  return named ? job.spec.cpus[place] : -1;
+int sqpoll_cpu(const Task& task) {
+  const Settings& settings = task.settings();
+  const std::size_t place = std::size_t{settings.threads} + settings.workers + task.thread;
+  const bool named = settings.sqpoll && &task.hop == &task.spec.hop && place < task.spec.cpus.size();
+  return named ? task.spec.cpus[place] : -1;
 }
 
 std::uint32_t count_slots(const EngineSetup& setup, bool multishot, std::size_t stride) {
@@ -67,11 +67,11 @@ UringEngine::UringEngine(const EngineSetup& setup)
       states_(setup.flows.size()),
       addressed_(datagrams_ ? setup.flows.size() * setup.max_buffers : 0),
       sources_(uses_recvmsg_ ? slot_count_ : 0),
-      waits_(*setup.job),
+      waits_(*setup.task),
       done_(datagrams_ && setup.settings->batch > 1 ? setup.settings->batch : 1024),
       queues_(std::clamp<std::size_t>(setup.flows.size() * (setup.max_buffers + 1), 4, 2048),
               slot_count_ + (setup.flows.size() * ((2 * setup.max_buffers) + 1)), setup.settings->sqpoll,
-              sqpoll_cpu(*setup.job)) {
+              sqpoll_cpu(*setup.task)) {
   throw_if(!setup.flows[0]->socket.calls().kernel, "uring_sockets");
   throw_if((multishot_ || zerocopy_) && !has_multishot(), "uring_too_old");
   std::vector<int> files;
@@ -102,7 +102,7 @@ void UringEngine::adopt(std::uint32_t flow) {
   const Socket& socket = setup_.flows[flow]->socket;
   socket.set_blocking(true);
   const int file = socket.handle();
-  const FilesUpdate update{flow, 0, address_of(&file)};
+  const ResourceUpdate update{flow, 0, address_of(&file)};
   if (const int code = queues_.register_resource(kRegisterFilesUpdate, &update, 1))
     fail("registering files", code);
   unarmed_.push_back(flow);

@@ -99,11 +99,6 @@ struct BufferRingRegistration {
 };
 
 // struct io_uring_napi
-struct FilesUpdate {
-  std::uint32_t offset, reserved;
-  std::uint64_t files;
-};
-
 struct NapiRegistration {
   std::uint32_t busy_poll_us;
   std::array<std::uint32_t, 3> unused;

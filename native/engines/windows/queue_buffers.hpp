@@ -8,7 +8,7 @@
 
 #include "engines/ring_buffer.hpp"
 #include "engines/windows/queue.hpp"
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab {
 
@@ -51,7 +51,7 @@ inline std::uint32_t receives_a_flow(const EngineSetup& setup) {
   if (settings.traits.one_way && setup.flows[0]->connects) return 1;
   constexpr std::size_t kFew = 4;
   if (setup.lockstep) return kFew;
-  const std::size_t threads = setup.job->shared_flows ? settings.threads : 1;
+  const std::size_t threads = setup.task->shared_flows ? settings.threads : 1;
   const std::size_t wanted = std::clamp<std::size_t>(2 * threads * settings.batch, 1024, 32768);
   return std::max(std::min(wanted, kBudget / stride_for(setup.receive_bytes)) / flows, kFew);
 }
@@ -76,7 +76,7 @@ inline QueueShape shape_for(const EngineSetup& setup, bool pooled) {
   return {{setup.flows.begin(), setup.flows.end()},
           receives,
           static_cast<std::uint32_t>(sends),
-          setup.job->shared_flows || setup.settings->reposter};
+          setup.task->shared_flows || setup.settings->reposter};
 }
 
 inline os::Memory slots_for(std::size_t count, std::size_t bytes) {
@@ -95,7 +95,7 @@ class QueueBuffers {
     std::uint32_t sending = 0;
     std::uint32_t refused_bytes = 0;
     bool closed = false;
-    // With a window, `sends` is a ring, of which `sending` are in flight.
+    // `sends` is a ring, of which `sending` are in flight. Without a window it holds one post.
     std::uint32_t oldest_send = 0;
     std::uint32_t awaited_room = 0;  // how many sends must be free for the `kSent` that is owed, or 0
 
@@ -105,7 +105,7 @@ class QueueBuffers {
   };
 
   explicit QueueBuffers(const EngineSetup& setup)
-      : pooled_(setup.job->shared_flows && setup.settings->datagrams()),
+      : pooled_(setup.task->shared_flows && setup.settings->datagrams()),
         // While RIO sends from a registration, no part of it may be used for anything else. So each send
         // has a registration of its own.
         copies_(pooled_ || setup.settings->engine == "rio"),
@@ -124,7 +124,7 @@ class QueueBuffers {
     for (std::size_t flow = 0; flow < states_.size(); ++flow) {
       states_[flow].receives = std::span(receives_).subspan(flow * shape_.receives, shape_.receives);
       states_[flow].sends = std::span(sends_).subspan(flow * shape_.sends, shape_.sends);
-      states_[flow].lock.enable(setup.job->shared_flows);
+      states_[flow].lock.enable(setup.task->shared_flows);
     }
     pool_lock_.enable(pooled_);
     lay_out_sends();

@@ -36,10 +36,9 @@ QueuedEngine::QueuedEngine(const EngineSetup& setup)
     : setup_(setup),
       policy_(*setup.settings),
       datagrams_(setup.settings->datagrams()),
-      holds_(setup.job->shared_flows && !datagrams_),
-      windows_(keeps_window(setup)),
-      buffers_(setup.job->shared_flows ? setup.job->group.shared<QueueBuffers>(setup)
-                                       : setup.job->group.shared<PerThreadBuffers>().add(setup)),
+      holds_(setup.task->shared_flows && !datagrams_),
+      buffers_(setup.task->shared_flows ? setup.task->group.shared<QueueBuffers>(setup)
+                                        : setup.task->group.shared<PerThreadBuffers>().add(setup)),
       own_memory_(buffers_.pooled() ? setup.send_bytes : 0),
       posting_(setup.max_buffers),
       dequeued_(std::min<std::size_t>(setup.settings->batch, Queue::kMostDequeued)),
@@ -55,15 +54,6 @@ Posted QueuedEngine::send(std::uint32_t flow, std::span<const Buffer> buffers) {
     return {false};
   }
   QueueBuffers::FlowState& state = buffers_.flow_state(flow);
-  if (windows_) return send_in_window(state, buffers);
-  state.sending = buffers.size();
-  state.refused_bytes = 0;
-  for (std::size_t i = 0; i < buffers.size(); ++i) posting_[i] = &state.sends[i];
-  post(buffers);
-  return {false};
-}
-
-Posted QueuedEngine::send_in_window(QueueBuffers::FlowState& state, std::span<const Buffer> buffers) {
   for (std::size_t i = 0; i < buffers.size(); ++i, ++state.sending)
     posting_[i] = &state.sends[(state.oldest_send + state.sending) % state.sends.size()];
   post(buffers);
@@ -161,24 +151,16 @@ void QueuedEngine::on_send(Operation& send) {
     buffers_.return_send(send);
     return;
   }
-  if (windows_) {
-    on_send_in_window(send);
-    return;
-  }
   QueueBuffers::FlowState& state = buffers_.flow_state(send.flow);
   if (refused) state.refused_bytes += send.size;
-  if (--state.sending == 0) done_.sent(send.flow, state.refused_bytes);
-}
-
-// Sends need not be dequeued in the order of their posts, but the ring frees them in it.
-void QueuedEngine::on_send_in_window(Operation& send) {
-  QueueBuffers::FlowState& state = buffers_.flow_state(send.flow);
+  // Sends need not be dequeued in the order of their posts, but the ring frees them in it.
   send.finished = true;
   while (std::exchange(state.sends[state.oldest_send].finished, false)) {
     state.oldest_send = (state.oldest_send + 1) % state.sends.size();
     --state.sending;
   }
-  if (state.awaited_room != 0 && await_room(state, state.awaited_room).done) done_.sent(send.flow);
+  if (state.awaited_room != 0 && await_room(state, state.awaited_room).done)
+    done_.sent(send.flow, std::exchange(state.refused_bytes, 0));
 }
 
 void QueuedEngine::on_datagram(Operation& receive) {
@@ -212,12 +194,12 @@ void QueuedEngine::on_stream(Operation& receive) {
 
 void QueuedEngine::report(EngineReport& report) {
   buffers_.queue().report(report);
-  report.features["shared_queue"] = setup_.job->shared_flows;
+  report.features["shared_queue"] = setup_.task->shared_flows;
   report.features["reposter"] = setup_.settings->reposter;
   // The threads' counters are added up, so a shared queue is counted by one of them.
-  const bool counts = !setup_.job->shared_flows || setup_.job->thread == 0;
+  const bool counts = !setup_.task->shared_flows || setup_.task->thread == 0;
   report.counters["posted_receives"] = counts ? buffers_.receive_count() : 0;
-  if (windows_) report.counters["sends_in_flight"] = most_sending_;
+  if (keeps_window(setup_)) report.counters["sends_in_flight"] = most_sending_;
 }
 
 }  // namespace socklab

@@ -25,22 +25,19 @@ class QueuedEngine {
 
  private:
   bool send_from_pool(std::span<const Buffer> buffers);
-  Posted send_in_window(QueueBuffers::FlowState& state, std::span<const Buffer> buffers);
   void post(std::span<const Buffer> buffers);
   bool collect(std::size_t count);
   bool hold(Operation& operation);
   void release_streams();
   void take(Operation& operation);
   void on_send(Operation& send);
-  void on_send_in_window(Operation& send);
   void on_datagram(Operation& receive);
   void on_stream(Operation& receive);
 
   EngineSetup setup_;
   WaitPolicy policy_;
   bool datagrams_;
-  bool holds_;    // streams are shared
-  bool windows_;  // each flow has a window of sends
+  bool holds_;  // streams are shared
   std::uint32_t most_sending_ = 0;
   QueueBuffers& buffers_;
   os::Memory own_memory_;

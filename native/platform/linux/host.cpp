@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <sched.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <sstream>
 
 #include "platform/linux/interface.hpp"
@@ -62,25 +62,12 @@ std::vector<std::string> cgroups_with_cpu_quota() {
   return folders;
 }
 
-std::vector<int> allowed_cpus() {
-  std::vector<cpu_set_t> set(8);
-  const std::size_t bytes = set.size() * sizeof(cpu_set_t);
-  checked(sched_getaffinity(0, bytes, set.data()), "sched_getaffinity");
-  std::vector<int> cpus;
-  for (std::size_t cpu = 0; cpu < bytes * 8; ++cpu) {
-    if (CPU_ISSET_S(cpu, bytes, set.data())) cpus.push_back(static_cast<int>(cpu));
-  }
-  return cpus;
-}
-
 // The kernel cuts a request for every CPU down to the cpuset. A thread of its own asks, to keep our mask.
 std::vector<int> cpuset_cpus() {
-  std::vector<int> cpus;
+  std::vector<int> cpus(kMostCpus);
+  std::iota(cpus.begin(), cpus.end(), 0);
   std::thread([&] {
-    std::vector<cpu_set_t> set(8);
-    const std::size_t bytes = set.size() * sizeof(cpu_set_t);
-    std::memset(set.data(), 0xff, bytes);
-    sched_setaffinity(0, bytes, set.data());
+    set_allowed_cpus(cpus);
     cpus = allowed_cpus();
   }).join();
   return cpus;

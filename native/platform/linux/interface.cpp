@@ -77,6 +77,27 @@ Json describe_qdisc(const tcmsg& qdisc, std::span<const char> attributes) {
 
 }  // namespace
 
+NetlinkAnswer ask_netlink(int protocol, const void* request) {
+  const Descriptor kernel(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol));
+  if (kernel.get() < 0 ||
+      send(kernel.get(), request, static_cast<const nlmsghdr*>(request)->nlmsg_len, 0) < 0)
+    return {.error = errno};
+  NetlinkAnswer answer;
+  for (std::vector<char> buffer(1 << 16);;) {
+    ssize_t size = recv(kernel.get(), buffer.data(), buffer.size(), 0);
+    if (size < 0) return {.error = errno};
+    for (auto* head = reinterpret_cast<nlmsghdr*>(buffer.data()); size > 0; head = NLMSG_NEXT(head, size)) {
+      if (const bool whole = NLMSG_OK(head, size); !whole) return {.error = EBADMSG};
+      if (head->nlmsg_type == NLMSG_DONE || head->nlmsg_type == NLMSG_ERROR) {
+        const int code = head->nlmsg_len > sizeof *head ? -*static_cast<const int*>(NLMSG_DATA(head)) : 0;
+        return code > 0 ? NetlinkAnswer{.error = code} : answer;
+      }
+      answer.messages.emplace_back(reinterpret_cast<const char*>(head), NLMSG_ALIGN(head->nlmsg_len));
+      if ((head->nlmsg_flags & NLM_F_MULTI) == 0) return answer;
+    }
+  }
+}
+
 std::span<const char> find_attribute(std::span<const char> attributes, int type) {
   for (rtattr next{}; attributes.size() >= sizeof next;) {
     std::memcpy(&next, attributes.data(), sizeof next);
@@ -100,25 +121,16 @@ Json qdiscs() {
     nlmsghdr header{NLMSG_LENGTH(sizeof(tcmsg)), RTM_GETQDISC, NLM_F_REQUEST | NLM_F_DUMP};
     tcmsg any{};
   } request;
-  const Descriptor kernel(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
-  if (send(kernel.get(), &request, sizeof request, 0) < 0) return nullptr;
+  const NetlinkAnswer answer = ask_netlink(NETLINK_ROUTE, &request);
+  if (answer.error != 0) return nullptr;
   Json found = Json::array();
-  for (std::vector<char> buffer(1 << 15);;) {
-    const ssize_t size = recv(kernel.get(), buffer.data(), buffer.size(), 0);
-    if (size <= 0) return nullptr;
-    for (std::span<const char> rest(buffer.data(), size); rest.size() >= sizeof(nlmsghdr);) {
-      auto& [header, qdisc] = request;
-      std::memcpy(&header, rest.data(), sizeof header);
-      if (header.nlmsg_type == NLMSG_DONE) return found;
-      if (header.nlmsg_type != RTM_NEWQDISC || header.nlmsg_len < sizeof request ||
-          header.nlmsg_len > rest.size())
-        return nullptr;
-      std::memcpy(&qdisc, &rest[sizeof header], sizeof qdisc);
-      Json described = describe_qdisc(qdisc, rest.first(header.nlmsg_len).subspan(sizeof request));
-      if (!described.is_null()) found.push_back(std::move(described));
-      rest = rest.subspan(std::min<std::size_t>(NLMSG_ALIGN(header.nlmsg_len), rest.size()));
-    }
+  for (const std::string& message : answer.messages) {
+    if (message.size() < sizeof request) return nullptr;
+    std::memcpy(&request.any, &message[sizeof request.header], sizeof request.any);
+    Json described = describe_qdisc(request.any, std::span(message).subspan(sizeof request));
+    if (!described.is_null()) found.push_back(std::move(described));
   }
+  return found;
 }
 
 void refresh_nic_counters(std::string_view listing) {

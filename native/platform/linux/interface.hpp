@@ -16,6 +16,12 @@ Json qdiscs();
 // This asks the hardware among the interfaces in a text of /proc/net/dev.
 void refresh_nic_counters(std::string_view listing);
 
+// The kernel's answer to one netlink request, as far as the end of a dump. `error` is an errno, or 0.
+struct NetlinkAnswer {
+  std::vector<std::string> messages;  // each with its header
+  int error = 0;
+};
+NetlinkAnswer ask_netlink(int protocol, const void* request);
 // The value of a netlink attribute. Empty if it is absent.
 std::span<const char> find_attribute(std::span<const char> attributes, int type);
 std::string hexadecimal(std::span<const char> bytes);

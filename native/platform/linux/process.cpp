@@ -18,6 +18,7 @@ namespace socklab::os {
 namespace {
 
 constexpr int kInterruptSignal = SIGUSR1;
+using CpuSet = std::array<cpu_set_t, kMostCpus / CPU_SETSIZE>;
 
 void handle(int signal, void (*handler)(int)) {
   struct sigaction action{};  // without SA_RESTART, so that a wait returns EINTR
@@ -100,11 +101,23 @@ void reserve_descriptors(std::size_t count) {
 
 void enter_measuring_thread(int cpu) {
   prctl(PR_SET_TIMERSLACK, 1UL);  // the default lets each timer fire 50 us late
-  if (cpu < 0) return;
-  std::vector<cpu_set_t> set((cpu / CPU_SETSIZE) + 1);
-  const std::size_t bytes = set.size() * sizeof(cpu_set_t);
-  CPU_SET_S(cpu, bytes, set.data());
-  if (sched_setaffinity(0, bytes, set.data()) < 0) throw_error("cannot_pin", cpu, Errno{});
+  if (cpu >= 0 && !set_allowed_cpus({&cpu, 1})) throw_error("cannot_pin", cpu, Errno{});
+}
+
+std::vector<int> allowed_cpus() {
+  CpuSet set{};
+  checked(sched_getaffinity(0, sizeof set, set.data()), "sched_getaffinity");
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < kMostCpus; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof set, set.data())) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+bool set_allowed_cpus(std::span<const int> cpus) {
+  CpuSet set{};
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof set, set.data());
+  return sched_setaffinity(0, sizeof set, set.data()) == 0;
 }
 
 void interrupt(std::thread& thread) { pthread_kill(thread.native_handle(), kInterruptSignal); }

@@ -2,7 +2,6 @@
 
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
-#include <sys/ioctl.h>
 
 #include <nlohmann/json.hpp>
 
@@ -59,20 +58,19 @@ std::string address_on(const std::string& interface, const std::string& preferre
   return found;
 }
 
-// The kind of the interface's root qdisc, or empty if the kernel does not say.
-std::string qdisc_of(const Descriptor& kernel, unsigned index) {
+// The interface's MTU and the kind of its root qdisc. They are 0 and empty if the kernel does not say.
+std::pair<std::uint32_t, std::string> mtu_and_qdisc(unsigned index) {
   struct {
     nlmsghdr header{NLMSG_LENGTH(sizeof(ifinfomsg)), RTM_GETLINK, NLM_F_REQUEST};
     ifinfomsg link{};
-    std::array<char, 8192> attributes{};
-  } message;
-  message.link.ifi_index = static_cast<int>(index);
-  const std::size_t head = message.header.nlmsg_len;
-  if (send(kernel.get(), &message, head, 0) < 0) return "";
-  const ssize_t size = recv(kernel.get(), &message, sizeof message, 0);
-  if (size < 0 || message.header.nlmsg_type != RTM_NEWLINK) return "";
-  const std::span<const char> name = find_attribute({message.attributes.data(), size - head}, IFLA_QDISC);
-  return {name.begin(), std::ranges::find(name, 0)};
+  } request;
+  request.link.ifi_index = static_cast<int>(index);
+  const auto links = os::ask_netlink(NETLINK_ROUTE, &request).messages;
+  if (links.empty()) return {};
+  const auto attributes = std::span(links[0]).subspan(sizeof request);
+  const std::span<const char> name = find_attribute(attributes, IFLA_QDISC);
+  return {number(find_attribute(attributes, IFLA_MTU)),
+          std::string(name.begin(), std::ranges::find(name, 0))};
 }
 
 Json look_up(const std::optional<Address>& own, const Address& peer) {
@@ -86,11 +84,10 @@ Json look_up(const std::optional<Address>& own, const Address& peer) {
   }
   if (const std::uint32_t scope = peer.scope() != 0 || !own ? peer.scope() : own->scope(); scope != 0)
     message.add(RTA_OIF, {reinterpret_cast<const char*>(&scope), sizeof scope});
-  const Descriptor kernel(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
-  if (send(kernel.get(), &message, message.header.nlmsg_len, 0) < 0) return nullptr;
-  const ssize_t size = recv(kernel.get(), &message, sizeof message, 0);
-  if (size < 0 || message.header.nlmsg_type != RTM_NEWROUTE) return nullptr;
-  const std::span<const char> answer(message.attributes.data(), size - offsetof(RouteMessage, attributes));
+  const auto routes = os::ask_netlink(NETLINK_ROUTE, &message).messages;
+  if (routes.empty()) return nullptr;
+  std::memcpy(&message.route, &routes[0][sizeof message.header], sizeof message.route);
+  const auto answer = std::span(routes[0]).subspan(offsetof(RouteMessage, attributes));
 
   std::array<char, INET6_ADDRSTRLEN> source{};
   const auto octets = own ? own->octets() : find_attribute(answer, RTA_PREFSRC);
@@ -99,16 +96,16 @@ Json look_up(const std::optional<Address>& own, const Address& peer) {
   constexpr unsigned kLoopback = 1;
   const unsigned index =
       message.route.rtm_type == RTN_LOCAL ? kLoopback : number(find_attribute(answer, RTA_OIF));
-  ifreq request{};
-  if (if_indextoname(index, request.ifr_name) == nullptr) return nullptr;
-  std::uint32_t mtu = number(find_attribute(find_attribute(answer, RTA_METRICS), RTAX_MTU));
-  if (mtu == 0 && ioctl(kernel.get(), SIOCGIFMTU, &request) == 0) mtu = request.ifr_mtu;
+  const std::string interface = interface_name(index);
+  if (interface.empty()) return nullptr;
+  const auto [link_mtu, qdisc] = mtu_and_qdisc(index);
+  const std::uint32_t mtu = number(find_attribute(find_attribute(answer, RTA_METRICS), RTAX_MTU));
   return {
       {"source", source.data()},
-      {"interface", std::string(request.ifr_name)},
-      {"interface_address", address_on(request.ifr_name, source.data())},
-      {"mtu", mtu},
-      {"qdisc", qdisc_of(kernel, index)},
+      {"interface", interface},
+      {"interface_address", address_on(interface, source.data())},
+      {"mtu", mtu != 0 ? mtu : link_mtu},
+      {"qdisc", qdisc},
       {"gateway", !find_attribute(answer, RTA_GATEWAY).empty() || !find_attribute(answer, RTA_VIA).empty()}};
 }
 

@@ -1,7 +1,6 @@
 #include "platform/linux/supervisor.hpp"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -30,16 +29,10 @@ Pipe make_pipe() {
 
 // The kernel drops a CPU that it does not allow, so each is first tried alone.
 void pin_process(const std::vector<int>& cpus) {
-  if (cpus.empty()) return;
-  std::vector<cpu_set_t> all((std::ranges::max(cpus) / CPU_SETSIZE) + 1);
-  const std::size_t bytes = all.size() * sizeof(cpu_set_t);
-  for (const int cpu : cpus) {
-    std::vector<cpu_set_t> one(all.size());
-    CPU_SET_S(cpu, bytes, one.data());
-    CPU_SET_S(cpu, bytes, all.data());
-    if (sched_setaffinity(0, bytes, one.data()) < 0) throw_error("cannot_pin", cpu, Errno{});
+  for (const int& cpu : cpus) {
+    if (!set_allowed_cpus({&cpu, 1})) throw_error("cannot_pin", cpu, Errno{});
   }
-  checked(sched_setaffinity(0, bytes, all.data()), "sched_setaffinity");
+  if (!cpus.empty() && !set_allowed_cpus(cpus)) fail("sched_setaffinity", errno);
 }
 
 // Python, as the module's launcher, sets LC_CTYPE in place of the C locale. /proc has what it was given.
@@ -122,9 +115,7 @@ Supervised start_supervised(const std::string& command, const std::vector<int>& 
   throw_if(std::filesystem::read_symlink("/proc/self", ignored) != std::to_string(getpid()), "foreign_proc");
   restore_locale();
   // Only the command stays on these CPUs, so that reading its output takes no time from it.
-  std::vector<cpu_set_t> own_cpus(8);
-  const std::size_t own_bytes = own_cpus.size() * sizeof(cpu_set_t);
-  checked(sched_getaffinity(0, own_bytes, own_cpus.data()), "sched_getaffinity");
+  const std::vector<int> own_cpus = allowed_cpus();
   pin_process(cpus);
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "prctl");
@@ -139,7 +130,7 @@ Supervised start_supervised(const std::string& command, const std::vector<int>& 
     release.in = Descriptor();
     become_supervisor(command, scratch, std::move(output), news.in.get(), release.out.get());
   }
-  sched_setaffinity(0, own_bytes, own_cpus.data());
+  set_allowed_cpus(own_cpus);
   return {supervisor, std::move(output.out), std::move(news.out), std::move(release.in)};
 }
 

@@ -61,6 +61,12 @@ std::string interface_name(unsigned index);
 
 namespace os {
 
+// The CPUs that the calling thread may run on. The kernel drops those that it does not allow from a request,
+// and refuses it, with errno, only if none is left.
+constexpr int kMostCpus = 8192;
+std::vector<int> allowed_cpus();
+bool set_allowed_cpus(std::span<const int> cpus);
+
 // Reading /proc and /sys.
 constexpr std::size_t kMostFileBytes = 1 << 18;
 std::optional<std::string> read_text(const std::string& path, std::size_t limit = kMostFileBytes);

@@ -1,4 +1,4 @@
-// Windows keeps few of these counters for a thread, and socklab reads none of its network's.
+// socklab reads none of the counters of Windows' network, or of its hardware.
 #include "platform/counters.hpp"
 
 #include <nlohmann/json.hpp>
@@ -6,18 +6,6 @@
 #include "platform/windows/win32.hpp"
 
 namespace socklab::os {
-
-Totals thread_totals() {
-  FILETIME created;
-  FILETIME ended;
-  FILETIME system;
-  FILETIME user;
-  if (GetThreadTimes(GetCurrentThread(), &created, &ended, &system, &user) == 0) return {};
-  const auto ns = [](FILETIME time) {
-    return ((Nanos{time.dwHighDateTime} << 32) | Nanos{time.dwLowDateTime}) * 100;
-  };
-  return {{"user_ns", ns(user)}, {"system_ns", ns(system)}};
-}
 
 int thread_id() { return static_cast<int>(GetCurrentThreadId()); }
 

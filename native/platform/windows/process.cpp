@@ -1,6 +1,7 @@
 // Clock, threads, the standard streams and memory on Windows.
 #include <cstdio>
 
+#include "platform/counters.hpp"
 #include "platform/windows/win32.hpp"
 
 namespace socklab::os {
@@ -13,13 +14,13 @@ Nanos to_nanos(FILETIME time) {
 }
 
 template <class GetTimes>
-Nanos cpu_time(GetTimes get_times, HANDLE of) {
+std::pair<Nanos, Nanos> user_and_system_ns(GetTimes get_times, HANDLE of) {
   FILETIME created{};
   FILETIME ended{};
   FILETIME kernel{};
   FILETIME user{};
   if (get_times(of, &created, &ended, &kernel, &user) == 0) win32::fail("reading CPU times");
-  return to_nanos(kernel) + to_nanos(user);
+  return {to_nanos(user), to_nanos(kernel)};
 }
 
 // The documented way to this count lists every thread of the system, which would disturb the trial.
@@ -149,13 +150,20 @@ void enter_measuring_thread(int cpu) {
 // Every wait ends soon by itself: see win32::timeout_ms.
 void interrupt(std::thread& /*thread*/) {}
 
+Totals thread_totals() {
+  const auto [user_ns, system_ns] = user_and_system_ns(GetThreadTimes, GetCurrentThread());
+  return {{"user_ns", user_ns}, {"system_ns", system_ns}};
+}
+
 Usage usage() {
   PROCESSOR_NUMBER processor{};
   GetCurrentProcessorNumberEx(&processor);
   USHORT node = 0;
   const bool placed = GetNumaProcessorNodeEx(&processor, &node) != 0;
-  return {cpu_time(GetThreadTimes, GetCurrentThread()), cpu_time(GetProcessTimes, GetCurrentProcess()),
-          context_switches(), (processor.Group * win32::kGroupSize) + processor.Number, placed ? node : -1};
+  const auto thread = user_and_system_ns(GetThreadTimes, GetCurrentThread());
+  const auto process = user_and_system_ns(GetProcessTimes, GetCurrentProcess());
+  return {thread.first + thread.second, process.first + process.second, context_switches(),
+          (processor.Group * win32::kGroupSize) + processor.Number, placed ? node : -1};
 }
 
 // Only threads of one process, and only on one word: Windows has no `shm` transport.

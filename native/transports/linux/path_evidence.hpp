@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <set>
 
 #include "platform/linux/interface.hpp"
@@ -27,24 +28,9 @@ inline std::string dump_smc_sockets() {
   request.head = {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 1, 0};
   request.body.diag_family = AF_SMC;
   request.body.diag_ext = (1U << (SMC_DIAG_CONNINFO - 1)) | (1U << (SMC_DIAG_LGRINFO - 1));
-  const Descriptor netlink(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
-  if (netlink.get() < 0 || send(netlink.get(), &request, sizeof request, 0) < 0)
-    throw_error("no_smc_diag", Errno{});
-
-  std::string dump;
-  std::vector<char> buffer(1 << 16);
-  while (true) {
-    ssize_t size = checked(recv(netlink.get(), buffer.data(), buffer.size(), 0), "sock_diag");
-    dump.append(buffer.data(), size);
-    for (auto* head = reinterpret_cast<nlmsghdr*>(buffer.data()); size > 0; head = NLMSG_NEXT(head, size)) {
-      const bool whole = NLMSG_OK(head, size);
-      throw_if(!whole, "no_smc_diag", Errno{EBADMSG});
-      if (head->nlmsg_type != NLMSG_DONE && head->nlmsg_type != NLMSG_ERROR) continue;
-      const int code = head->nlmsg_len > sizeof *head ? -*static_cast<const int*>(NLMSG_DATA(head)) : 0;
-      throw_if(code > 0, "no_smc_diag", Errno{code});
-      return dump;
-    }
-  }
+  const os::NetlinkAnswer answer = os::ask_netlink(NETLINK_SOCK_DIAG, &request);
+  throw_if(answer.error != 0, "no_smc_diag", Errno{answer.error});
+  return std::accumulate(answer.messages.begin(), answer.messages.end(), std::string());
 }
 
 // The bytes, both ways, that the kernel's TCP moved on this process's connections to or from `port`. A

@@ -4,17 +4,17 @@
 
 namespace socklab {
 
-void run_with_timestamps(const Job& job) {
-  const Settings& settings = job.settings();
+void run_with_timestamps(const Task& task) {
+  const Settings& settings = task.settings();
   throw_if(!settings.traits.timestamps, "timestamps_workload");
   throw_if(settings.transport != "tcp" && !settings.datagrams(), "timestamps_transport");
   throw_if(settings.fast_path, "timestamps_fast_path");
   throw_if(settings.batch > 1, "timestamps_batch");
   const bool shared =
-      settings.datagrams() && !job.hop.connects && settings.threads > 1 && !settings.reuseport;
+      settings.datagrams() && !task.hop.connects && settings.threads > 1 && !settings.reuseport;
   throw_if(shared, "timestamps_shared_socket");
   throw_if(settings.max_samples == 0, "timestamps_samples");
-  run_workload<TimestampingEngine>(job);
+  run_workload<TimestampingEngine>(task);
 }
 
 }  // namespace socklab

@@ -155,7 +155,7 @@ class Backend {
 
 class Transport;
 
-struct Job {
+struct Task {
   const Spec& spec;
   const Hop& hop;
   ThreadGroup& group;
@@ -188,7 +188,7 @@ struct Job {
             .flows = flows,
             .send_bytes = send_bytes,
             .receive_bytes = static_cast<std::uint32_t>(receive_bytes),
-            .job = this};
+            .task = this};
   }
 
   // Opens this thread's CPU window and time series.
@@ -235,7 +235,7 @@ struct Job {
   }
 };
 
-using Loop = void (*)(const Job&);
+using Loop = void (*)(const Task&);
 
 // The longest that a thread with a deadline of its own sleeps at a time.
 constexpr Nanos kTick = 100 * kMillisecond;

@@ -1,16 +1,16 @@
-// A thread's job, without an agent around it.
+// A thread's task, without an agent around it.
 #pragma once
 
-#include "workloads/job.hpp"
+#include "workloads/task.hpp"
 
 namespace socklab::tests {
 
-struct TestJob {
+struct TestTask {
   Spec spec;
   ThreadGroup group;
   Counters counters;
   Settings& settings = spec.hop.settings;
-  Job job{spec, spec.hop, group, counters};
+  Task task{spec, spec.hop, group, counters};
 };
 
 }  // namespace socklab::tests
