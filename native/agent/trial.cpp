@@ -7,6 +7,7 @@
 #include "agent/frames.hpp"
 #include "agent/hops.hpp"
 #include "agent/result.hpp"
+#include "measure/slice_median.hpp"
 #include "workloads/flood_receiver.hpp"
 #include "workloads/message_requests.hpp"
 
@@ -34,6 +35,13 @@ struct Expected {
   std::uint64_t segments = 1;  // datagrams in each buffer that a socket drops
 };
 
+// What was sent one way up to the end of a turn, in the units of the receiver's progress.
+struct Settling {
+  std::uint64_t sent = 0;
+  std::uint64_t segments = 1;
+  bool had_slice = false;
+};
+
 Nanos time_in(const Json& frame, const char* key) {
   return std::clamp<Nanos>(frame.at(key).get<Nanos>(), 0, kForever / 8);
 }
@@ -51,7 +59,11 @@ class Trial {
         settings_(spec_.hop.settings),
         hardware_events_(frame.value("hardware_events", Json::object())) {
     group_.turns.on_pause = [this](const TurnReport& turn) {
+      for (const MeasuringThread& member : threads_) {
+        for (const Delivery& peer : member.counters.peers) slice_median_.add(peer.delay);
+      }
       write_frame({{"type", "paused"},
+                   {"median_ns", slice_median_.take()},
                    {"turn_ns", turn.turn_ns},
                    {"measured_ns", turn.measured_ns},
                    {"confirmed", turn.confirmed},
@@ -68,6 +80,12 @@ class Trial {
                          time_in(frame, "window_ns"), frame.at("windows")});
       return true;
     }
+    if (type == "announce") {
+      group_.turns.give({});
+      group_.turns.open();
+      write_frame({{"type", "counted"}});
+      return true;
+    }
     const std::scoped_lock lock(mutex_);
     if (type == "start") {
       started_ = true;
@@ -78,6 +96,8 @@ class Trial {
       measure_asked_ = true;
     } else if (type == "pause") {
       group_.turns.close(frame.at("had_slice"), settings_.polls());
+    } else if (type == "settle") {
+      settling_ = {frame.at("sent"), frame.at("segments"), frame.at("had_slice")};
     } else if (type == "wind_down") {
       group_.wind_down();
     } else if (type == "stop") {
@@ -226,13 +246,54 @@ class Trial {
 
   // Only a sender sends heartbeats, and only in a long turn: they would disturb the slices of other trials.
   void await_last_turn() {
-    for (std::uint64_t seen = 0; !await(spec_.heartbeat_ns, [&] { return over(); });) {
+    for (std::uint64_t seen = 0; !await(0, [&] { return over(); });) {
+      if (await(spec_.heartbeat_ns, [&] { return over() || settling_; })) {
+        settle();
+        continue;
+      }
       if (has_moved()) renew_lease(slack_ns_);
       const std::uint64_t turn = group_.turns.current();
       if (std::exchange(seen, turn) == turn && turn != 0 && spec_.hop.connects)
         write_frame({{"type", "heartbeat"}, {"progress", progress_}, {"overdue", false}});
     }
     heartbeat_ns_ = os::now_ns() + spec_.heartbeat_ns;
+  }
+
+  // The messages that have arrived, or that a socket is known to have dropped. For a stream, the bytes.
+  [[nodiscard]] std::uint64_t accounted(std::uint64_t segments) const {
+    std::uint64_t sum = total(&Counters::progress) + total(&Counters::warm_received);
+    if (!settings_.datagrams()) return sum;
+    for (const Flow* flow : hops_.flows()) sum += receive_drops(flow->socket).value_or(0) * segments;
+    return sum;
+  }
+
+  // After so long without a datagram, no thread is still working on one.
+  [[nodiscard]] Nanos quiet_ns() const { return (20 * kMillisecond) + (64 * settings_.work_ns); }
+
+  // Ends a turn of one-way traffic, once all of it has arrived or no further datagram comes.
+  void settle() {
+    constexpr Nanos kLook = 100 * kMicrosecond;
+    std::unique_lock lock(mutex_);
+    const std::optional<Settling> turn = std::exchange(settling_, std::nullopt);
+    lock.unlock();
+    if (!turn) return;
+    renew_lease(slack_ns_);
+    Nanos changed_ns = os::now_ns();
+    heartbeat_ns_ = changed_ns + spec_.heartbeat_ns;
+    for (std::uint64_t seen = accounted(turn->segments); seen < turn->sent;) {
+      if (await(std::min(heartbeat(), kLook), [&] { return over(); })) return;
+      if (const std::uint64_t before = std::exchange(seen, accounted(turn->segments)); before != seen) {
+        changed_ns = os::now_ns();
+      } else if (settings_.datagrams() && os::now_ns() - changed_ns > quiet_ns()) {
+        break;
+      }
+    }
+    std::uint64_t latest_ns = 0;
+    for (const MeasuringThread& member : threads_)
+      latest_ns = std::max(latest_ns, member.counters.latest_arrival_ns.get());
+    group_.turns.end_arrivals(static_cast<Nanos>(latest_ns));
+    group_.turns.close(turn->had_slice, settings_.polls());
+    write_frame({{"type", "counted"}});
   }
 
   void supervise() {
@@ -285,7 +346,6 @@ class Trial {
   // Ends when all has arrived, or when all that has not is known to have overflowed. A drain that the user
   // did not set also waits for the path's delay, and for as long as datagrams keep coming.
   void drain() {
-    constexpr Nanos kQuiet = 20 * kMillisecond;
     std::unique_lock lock(mutex_);
     if (!expected_) return;
     const Expected expected = *expected_;
@@ -297,15 +357,10 @@ class Trial {
     };
     std::uint64_t seen = 0;
     for (Nanos now_ns = begin_ns, changed_ns = now_ns; now_ns < end_ns(changed_ns); now_ns = os::now_ns()) {
-      const std::uint64_t received = total(&Counters::progress);
-      if (received >= expected.measured) return;
-      std::uint64_t accounted = received + total(&Counters::warm_received);
-      for (const Flow* flow : hops_.flows())
-        accounted += receive_drops(flow->socket).value_or(0) * expected.segments;
-      if (std::exchange(seen, accounted) != accounted) changed_ns = now_ns;
-      if (accounted == expected.measured + expected.warm &&
-          now_ns - changed_ns > kQuiet + (64 * settings_.work_ns))
-        return;
+      if (total(&Counters::progress) >= expected.measured) return;
+      const std::uint64_t before = std::exchange(seen, accounted(expected.segments));
+      if (before != seen) changed_ns = now_ns;
+      if (seen == expected.measured + expected.warm && now_ns - changed_ns > quiet_ns()) return;
       if (await(std::min(heartbeat(), 2 * kMillisecond), [&] { return failure_ != nullptr; })) return;
     }
   }
@@ -369,6 +424,7 @@ class Trial {
   const Nanos slack_ns_ = longest_silence_ns(settings_);
   Nanos heartbeat_ns_ = 0;
   std::uint64_t progress_ = 0;
+  SliceMedian slice_median_;
 
   std::mutex mutex_;  // guards what follows, and each thread's `ended`
   std::condition_variable changed_;
@@ -377,6 +433,7 @@ class Trial {
   bool sliced_ = false;
   bool stop_asked_ = false;
   std::optional<Expected> expected_;
+  std::optional<Settling> settling_;
   std::size_t ended_ = 0;
   std::exception_ptr failure_;
 };

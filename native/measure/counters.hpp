@@ -69,7 +69,8 @@ class CycleTimer {
 // A counter that its thread writes without a locked instruction, and that another may read.
 class LiveCounter {
  public:
-  void add(std::uint64_t amount) { value_.store(get() + amount, std::memory_order_relaxed); }
+  void set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }
+  void add(std::uint64_t amount) { set(get() + amount); }
   [[nodiscard]] std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
 
  private:
@@ -166,8 +167,9 @@ struct alignas(kCacheLine) Counters {
   LiveCounter
       stall_checks;  // rises while the thread awaits replies and finds no stall, though none may be whole yet
   LiveCounter flows_answered;
-  LiveCounter first_arrival_ns;  // of a flood, in either phase
-  // The time between the slices so far. The times that a sender reports leave it out, as if it had not
+  LiveCounter first_arrival_ns;   // of a flood, in either phase
+  LiveCounter latest_arrival_ns;  // of one-way traffic, in the first turn or in a slice
+  // The time between the slices so far. The times that a thread reports leave it out, as if it had not
   // passed.
   Nanos paused_ns = 0;
   Output output;

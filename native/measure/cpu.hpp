@@ -51,10 +51,13 @@ class CpuWindow {
     state_ = State::kClosed;
   }
 
-  // A slice has ended. What the thread spends until it is busy() again is left out.
-  void suspend() {
+  // A slice has ended, at that time if the thread has slept since. What it spends until it is busy() again is
+  // left out.
+  void suspend(Nanos ended_ns = kForever) {
     close();
-    if (state_ == State::kClosed) state_ = State::kSuspended;
+    if (state_ != State::kClosed) return;
+    span_ns_ = std::clamp<Nanos>(ended_ns - begin_ns_, 0, span_ns_);
+    state_ = State::kSuspended;
   }
 
   [[nodiscard]] bool opened() const { return state_ != State::kUnopened; }

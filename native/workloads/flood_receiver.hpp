@@ -9,8 +9,8 @@
 
 #include "engines/ring_buffer.hpp"
 #include "measure/sequence.hpp"
+#include "workloads/arrival_clock.hpp"
 #include "workloads/message.hpp"
-#include "workloads/task.hpp"
 
 namespace socklab {
 
@@ -87,18 +87,20 @@ class FloodCounter {
     const std::size_t index = (std::size_t{header.sender} * task_.settings().flows) + header.flow;
     const SequenceWindow::Marked marked = windows_[index].mark(header.sequence, count);
     const Nanos work_ns = task_.settings().work_ns * marked.fresh;
+    clock_.note_read(now_ns);
     if (!header.measured()) {
       note_arrival(now_ns);
-      do_work(work_ns);
-      if (counters_.cpu.opened()) counters_.warm_handled += marked.fresh;
-      if (Delivery& peer = counters_.peers[header.sender]; peer.received > 0)
+      clock_.work(work_ns);
+      if (counters_.cpu.counting()) counters_.warm_handled += marked.fresh;
+      if (Delivery& peer = counters_.peers[header.sender]; clock_.advance(false) && peer.received > 0)
         peer.warm_bytes += std::uint64_t{marked.fresh} * format_.size();
       counters_.warm_received.add(marked.fresh);
       return;
     }
     if (!counters_.cpu.opened()) [[unlikely]] {
       note_arrival(now_ns);
-      task_.begin_measuring(now_ns);
+      clock_.advance(true);
+      task_.begin_measuring(now_ns - counters_.paused_ns);
     }
     counters_.cpu.busy();
     Delivery& peer = counters_.peers[header.sender];
@@ -115,14 +117,12 @@ class FloodCounter {
     source.jitter.add(delay_ns, marked.fresh);
     if (task_.spec.shared_clock) peer.delay.record(std::max<Nanos>(delay_ns, 0), marked.fresh);
 
-    if (work_ns > 0) {  // a datagram is delivered once it has been worked on
-      do_work(work_ns);
-      now_ns = os::now_ns();
-    }
+    clock_.work(work_ns);
+    clock_.advance(true);
     peer.received += marked.fresh;
     peer.last_sent_ns = std::max(peer.last_sent_ns, header.sent_ns);
-    peer.arrive(now_ns, std::uint64_t{marked.fresh} * format_.size());
-    counters_.series.at(now_ns).messages += marked.fresh;
+    peer.arrive(clock_.now_ns(), std::uint64_t{marked.fresh} * format_.size());
+    counters_.series.at(clock_.now_ns()).messages += marked.fresh;
     counters_.progress.add(marked.fresh);
   }
 
@@ -131,6 +131,7 @@ class FloodCounter {
   Format format_{task_.settings().size, task_.settings().verify};
   std::vector<SequenceWindow>& windows_ = task_.group.shared<FloodWindows>(task_.hop).windows;
   std::vector<Source> sources_;
+  ArrivalClock clock_{task_};
 };
 
 // `workers`: a thread that only reads, and copies datagrams into the queues of threads that only work.
@@ -174,7 +175,8 @@ class Dispatcher {
   }
 
   // As FloodCounter::take.
-  std::uint32_t take(std::span<const std::byte> bytes, std::size_t segment, Nanos /*now_ns*/) {
+  std::uint32_t take(std::span<const std::byte> bytes, std::size_t segment, Nanos now_ns) {
+    clock_.note_read(now_ns);
     std::uint32_t measured = 0;
     do {
       const auto datagram = bytes.first(segment != 0 ? std::min(segment, bytes.size()) : bytes.size());
@@ -215,6 +217,7 @@ class Dispatcher {
   std::size_t size_ = task_.settings().size;
   std::vector<Target> targets_;
   std::size_t turn_ = 0;
+  ArrivalClock clock_{task_};
 };
 
 inline void run_worker(const Task& task) {
@@ -299,6 +302,7 @@ void run_flood_reader(const Task& task) {
     if (completions.empty()) {
       counters.cpu.idle();
       if (spare) awake->sleep();
+      task.rest_between_turns();
       continue;
     }
     const Nanos now_ns = os::now_ns();

@@ -77,29 +77,39 @@ void run_flood_sender(const Task& task) {
   Schedule schedule(task, task.group.await_start());
   std::uint32_t flow = 0;
   std::uint32_t sends = 0;
-  Nanos now_ns = os::now_ns();
-  for (Nanos moved_ns = now_ns; schedule.running(now_ns) && !task.group.winding_down();
-       now_ns = os::now_ns()) {
-    if (busy == flows) {
-      await_room(now_ns, moved_ns, schedule.phase_left_ns(now_ns));
-    } else if (schedule.due_ns() > now_ns) {
-      reap(schedule.idle_ns(now_ns));
-    } else {
-      do {
-        flow = flow + 1 < flows ? flow + 1 : 0;
-      } while (states[flow].busy);
-      const std::uint32_t count = schedule.take(now_ns, segments * settings.batch);
-      if (settings.work_ns > 0) {
-        do_work(settings.work_ns * count);
-        now_ns = os::now_ns();
+  const auto send_turn = [&] {
+    Nanos now_ns = os::now_ns();
+    for (Nanos moved_ns = now_ns; schedule.running(now_ns) && !task.group.winding_down();
+         now_ns = os::now_ns()) {
+      if (busy == flows) {
+        await_room(now_ns, moved_ns, schedule.phase_left_ns(now_ns));
+      } else if (schedule.due_ns() > now_ns) {
+        reap(schedule.idle_ns(now_ns));
+      } else {
+        do {
+          flow = flow + 1 < flows ? flow + 1 : 0;
+        } while (states[flow].busy);
+        const std::uint32_t count = schedule.take(now_ns, segments * settings.batch);
+        if (settings.work_ns > 0) {
+          do_work(settings.work_ns * count);
+          now_ns = os::now_ns();
+        }
+        send(flow, count, schedule.measured(), now_ns);
+        moved_ns = now_ns;
+        if (busy > 0 && busy < flows && ++sends % flows == 0) reap(0);  // frees flows that were held up
       }
-      send(flow, count, schedule.measured(), now_ns);
-      moved_ns = now_ns;
-      if (busy > 0 && busy < flows && ++sends % flows == 0) reap(0);  // frees flows that were held up
     }
-  }
+  };
+  const auto finish_sends = [&](bool /*had_slice*/ = false) {
+    for (const Nanos since_ns = os::now_ns(); busy > 0 && !task.group.stopping();)
+      await_room(os::now_ns(), since_ns, kTick);
+    return false;  // only the controller can tell the receiver that a turn has ended
+  };
+  do {
+    send_turn();
+  } while (schedule.pause(finish_sends));
   schedule.close();
-  while (busy > 0 && !task.group.stopping()) await_room(os::now_ns(), now_ns, kTick);
+  finish_sends();
   task.counters.cpu.close();
   engine.report(task.counters.engine);
 }

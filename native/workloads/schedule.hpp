@@ -23,6 +23,8 @@ class Schedule {
   bool running(Nanos now_ns) {
     if (!measured_ && now_ns >= measure_ns_) [[unlikely]]
       end_warm_up(now_ns);
+    if (gap_ns_ == 0 && now_ns >= change_ns_) [[unlikely]]
+      change_phase_at(now_ns);
     return !measured_ || (!paused_ && left_ > 0 && now_ns < end_ns_ && due_ns_ < end_ns_);
   }
 
@@ -50,11 +52,7 @@ class Schedule {
   void note_settled(Nanos now_ns) {
     if (due_ns_ < change_ns_ || due_ns_ <= now_ns) [[likely]]
       return;
-    if (measured_) {
-      paused_ = left_ > 0 && due_ns_ < end_ns_;
-    } else {
-      begin_next_slice();
-    }
+    change_phase_at(due_ns_);
   }
 
   // Sleeps until the next turn if the slice has ended, and begins its warm-up. False if the trial is over.
@@ -89,6 +87,16 @@ class Schedule {
     Nanos due_ns;
     std::uint64_t left;
   };
+
+  // Begins or ends a slice, with the message that is due then.
+  void change_phase_at(Nanos due_ns) {
+    due_ns_ = due_ns;
+    if (measured_) {
+      paused_ = left_ > 0 && due_ns_ < end_ns_;
+    } else {
+      begin_next_slice();
+    }
+  }
 
   void close_in_real_time() {
     Output& output = task_.counters.output;

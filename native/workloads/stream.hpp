@@ -5,6 +5,7 @@
 // other to do so, which drains the stream.
 #pragma once
 
+#include "workloads/arrival_clock.hpp"
 #include "workloads/closed_loop.hpp"
 
 namespace socklab {
@@ -25,32 +26,24 @@ class StreamCounter {
   [[nodiscard]] const bool* discard() const { return &discard_; }
 
   void take(const Completion& done, Nanos now_ns) {
+    if (clock_.note_read(now_ns)) [[unlikely]]
+      begin_turn();
     FlowState& state = states_[done.flow];
     const std::uint64_t position = std::exchange(state.position, state.position + done.size);
-    task_.counters.progress.add(done.size);
     if (format_.verifies()) verify(state, {done.data, done.size});
     std::uint64_t bytes = done.size;
     if (!state.measured) bytes = find_measured(state, done.data, position, now_ns);
-    if (const Nanos work_ns = task_.settings().work_ns; work_ns > 0) {
-      do_work(work_ns * static_cast<Nanos>((state.position / format_.size()) - (position / format_.size())));
-      now_ns = os::now_ns();
-    }
-    Delivery& peer = peer_of(done.flow);
-    peer.arrivals.add(now_ns, done.size);
-    task_.counters.flow_bytes[done.flow] +=
-        static_cast<std::int64_t>(share_counted(now_ns, done.size, bytes));
-    if (!task_.counters.cpu.opened()) return;
-    Interval& interval = task_.counters.series.at(now_ns);
-    interval.bytes += static_cast<std::int64_t>(bytes);
-    interval.warm_bytes += static_cast<std::int64_t>(done.size - bytes);
-    task_.counters.warm_handled += done.size - bytes;
-    if (bytes == 0) return;
-    if (peer.bytes == 0) peer.arrivals.keep_latest();
-    peer.arrive(now_ns, bytes);
+    if (const Nanos work_ns = task_.settings().work_ns; work_ns > 0)
+      clock_.work(work_ns *
+                  static_cast<Nanos>((state.position / format_.size()) - (position / format_.size())));
+    if (clock_.advance(bytes > 0)) record(done, bytes, clock_.now_ns());
+    task_.counters.progress.add(done.size);
   }
 
   void close(std::uint32_t flow, Nanos now_ns) {
-    if (peer_of(flow).closed_ns == 0) peer_of(flow).closed_ns = now_ns;
+    clock_.note_read(now_ns);
+    clock_.advance(false);
+    if (peer_of(flow).closed_ns == 0) peer_of(flow).closed_ns = clock_.now_ns();
     any_closed_ = true;
   }
 
@@ -67,6 +60,30 @@ class StreamCounter {
 
   [[nodiscard]] Delivery& peer_of(std::uint32_t flow) const {
     return task_.counters.peers[task_.hop.connects ? 0 : task_.flows[flow]->sender];
+  }
+
+  // All of the last turn has arrived, so each flow goes on with a whole message.
+  void begin_turn() {
+    for (FlowState& state : states_) {
+      state.measured = false;
+      state.next_message = state.position;
+    }
+  }
+
+  // `bytes` of the read are measured ones.
+  void record(const Completion& done, std::uint64_t bytes, Nanos now_ns) {
+    Delivery& peer = peer_of(done.flow);
+    peer.arrivals.add(now_ns, done.size);
+    task_.counters.flow_bytes[done.flow] +=
+        static_cast<std::int64_t>(share_counted(now_ns, done.size, bytes));
+    if (!task_.counters.cpu.counting()) return;
+    Interval& interval = task_.counters.series.at(now_ns);
+    interval.bytes += static_cast<std::int64_t>(bytes);
+    interval.warm_bytes += static_cast<std::int64_t>(done.size - bytes);
+    task_.counters.warm_handled += done.size - bytes;
+    if (bytes == 0) return;
+    if (peer.bytes == 0) peer.arrivals.keep_latest();
+    peer.arrive(now_ns, bytes);
   }
 
   // What a read adds to its flow's share. Flows are compared from the end of the warm-up until the first of
@@ -86,7 +103,9 @@ class StreamCounter {
       if ((std::to_integer<int>(data[state.next_message + kFlags - position]) & Header::kMeasured) == 0)
         continue;
       state.measured = true;
-      if (!task_.counters.cpu.opened()) task_.begin_measuring(now_ns);
+      clock_.advance(true);
+      if (!task_.counters.cpu.opened()) task_.begin_measuring(now_ns - task_.counters.paused_ns);
+      task_.counters.cpu.busy();
       discard_ = --warm_ == 0 && task_.settings().skip_copy;
       return state.position - state.next_message;
     }
@@ -107,6 +126,7 @@ class StreamCounter {
   bool discard_ = false;
   Nanos shares_from_ns_ = 0;
   bool any_closed_ = false;
+  ArrivalClock clock_{task_};
 };
 
 // Follows the sending end's TCP state: the retransmits and limits of every flow, and their series.
@@ -124,7 +144,7 @@ class TcpWatch {
     } else {
       first_ = sum_;
     }
-    task_.counters.series.at(now_ns).absorb(state);
+    task_.counters.series.at(now_ns - task_.counters.paused_ns).absorb(state);
     // Each flow takes a system call, so many flows are read less often.
     constexpr Nanos kFlowsPerInterval = 64;
     next_ns_ =
@@ -191,25 +211,10 @@ class Stream {
     Nanos now_ns = received_ns_ = task_.group.await_start();
     Phases phases(task_, now_ns);
     TcpWatch watch(task_);
-    while (sends_ && !phases.over() && !task_.group.winding_down()) {
-      bool may_send = false;
-      bool wants_credit = false;
-      for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
-        if (states_[flow].busy) continue;
-        if (!has_credit(flow)) {
-          wants_credit = true;
-          continue;
-        }
-        send(flow, phases, now_ns);
-        may_send = may_send || !states_[flow].busy;
-      }
-      if (phases.measured()) watch.sample(now_ns);
-      // No event announces credit, so that wait is short.
-      const Nanos max_wait_ns = wants_credit ? 20 * kMicrosecond : kTick;
-      now_ns = may_send && busy_ == 0 && !receives_ ? os::now_ns() : reap(may_send ? 0 : max_wait_ns);
-    }
     if (sends_) {
-      phases.close();
+      do {
+        send_turn(phases, watch);
+      } while (pause(phases));
       watch.note_limits();
       // Each flow ends as soon as it can, so that the first end to arrive tells when the path began to empty.
       for (finish(); busy_ > 0 && !task_.group.stopping(); finish()) {
@@ -254,6 +259,34 @@ class Stream {
     return (states_[flow].messages * settings_.size) - read->load(std::memory_order_relaxed) < window;
   }
 
+  void send_turn(Phases& phases, TcpWatch& watch) {
+    for (Nanos now_ns = os::now_ns(); !phases.over() && !task_.group.winding_down();) {
+      bool may_send = false;
+      bool wants_credit = false;
+      for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
+        if (states_[flow].busy) continue;
+        if (!has_credit(flow)) {
+          wants_credit = true;
+          continue;
+        }
+        send(flow, phases, now_ns);
+        may_send = may_send || !states_[flow].busy;
+      }
+      if (phases.measured()) watch.sample(now_ns);
+      // No event announces credit, so that wait is short.
+      const Nanos max_wait_ns = wants_credit ? 20 * kMicrosecond : kTick;
+      now_ns = may_send && busy_ == 0 && !receives_ ? os::now_ns() : reap(may_send ? 0 : max_wait_ns);
+    }
+    phases.close();
+  }
+
+  // Only the controller can tell the receiver that a turn has ended. False if no other follows.
+  bool pause(Phases& phases) {
+    if (task_.group.winding_down() || !phases.pauses()) return false;
+    while (busy_ > 0 && !task_.group.stopping()) reap(kTick);
+    return phases.pause([](bool /*had_slice*/) { return false; });
+  }
+
   void send(std::uint32_t flow, Phases& phases, Nanos now_ns) {
     FlowState& state = states_[flow];
     const std::uint32_t count = phases.take_quota(now_ns, settings_.depth);
@@ -287,9 +320,19 @@ class Stream {
         --open_;
       }
     }
-    if (receives_ && open_ > 0 && task_.stalled(stall_, now_ns, received_ns_, open_ < states_.size()))
+    if (completions.empty()) task_.rest_between_turns();
+    if (receives_ && task_.group.turns.current() != turn_) [[unlikely]]
+      note_turn();
+    if (receives_ && open_ > 0 && turn_ != 0 &&
+        task_.stalled(stall_, now_ns, received_ns_, open_ < states_.size()))
       task_.fail_stalled();
     return now_ns;
+  }
+
+  // Nothing arrives between two turns, and that is no stall.
+  void note_turn() {
+    turn_ = task_.group.turns.current();
+    received_ns_ = os::now_ns();
   }
 
   void finish() {
@@ -316,6 +359,7 @@ class Stream {
   std::size_t open_ = states_.size();
   std::size_t busy_ = 0;
   Nanos received_ns_ = 0;
+  std::uint64_t turn_ = 1;
   StallWatch stall_{settings_.stall_timeout_ns};
 };
 

@@ -210,6 +210,13 @@ struct Task {
     return group.turns.pause(end_ns, settings().count == 0 ? duration_ns() : kForever, tell_receiver);
   }
 
+  // For a receiver of one-way traffic that has found nothing. One that polls sleeps until the next turn.
+  void rest_between_turns() const {
+    if (!group.turns.resting()) return;
+    counters.cpu.suspend();
+    group.turns.rest();
+  }
+
   // A limit that the user did not set also allows for TCP's timeouts. They grow with the round trip, and the
   // last flows of a drain may have been backing off for as long as the trial has lasted.
   [[nodiscard]] bool stalled(StallWatch& watch, Nanos now_ns, Nanos received_ns,

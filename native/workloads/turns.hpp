@@ -4,10 +4,14 @@
 // request, which tells the receiver that the turn has ended, reports to the controller, and sleeps. A
 // receiver that blocks needs nothing else. One that polls sleeps too, until the controller gives it the next
 // turn.
+//
+// Where nothing is answered, the controller passes on how much was sent, and waits until the receiver has had
+// it all. It also announces each turn to the receiver.
 #pragma once
 
 #include <condition_variable>
 #include <functional>
+#include <optional>
 
 #include "measure/host_load.hpp"
 #include "measure/network_window.hpp"
@@ -102,6 +106,23 @@ class Turns {
     changed_.wait(lock, [&] { return !resting_ || stopped_; });
   }
 
+  // For a receiver of one-way traffic.
+
+  // All of a turn's traffic is there, and the last that was timed came at `latest_ns`.
+  void end_arrivals(Nanos latest_ns) {
+    const std::scoped_lock lock(mutex_);
+    if (slice_end_ns_ == 0) slice_end_ns_ = latest_ns;
+  }
+  // The time between the slices so far, once a slice has begun. The first thread to bring a `measured`
+  // message begins it, as of `since_ns`.
+  std::optional<Nanos> join_slice(bool measured, Nanos since_ns) {
+    if (slice_end_ns_ != 0 && !measured) return std::nullopt;
+    const std::scoped_lock lock(mutex_);
+    if (current_ == 0) return std::nullopt;
+    if (slice_end_ns_ != 0) paused_ns_ += since_ns - slice_end_ns_.exchange(0);
+    return paused_ns_;
+  }
+
   // For a sender's threads.
 
   [[nodiscard]] Turn turn() {
@@ -132,7 +153,7 @@ class Turns {
   bool pause(Nanos end_ns, Nanos duration_ns, Tell tell_receiver) {
     std::unique_lock lock(mutex_);
     const std::uint64_t given = given_;
-    slice_end_ns_ = std::max(slice_end_ns_, end_ns);
+    slice_end_ns_ = std::max(slice_end_ns_.load(), end_ns);
     if (paused_++ > 0) {
       changed_.notify_all();
     } else {
@@ -168,7 +189,8 @@ class Turns {
   std::uint64_t given_ = 0;
   std::uint64_t opened_ = 1;
   std::size_t paused_ = 0;
-  Nanos slice_end_ns_ = 0;
+  std::atomic<Nanos> slice_end_ns_ = 0;
+  Nanos paused_ns_ = 0;
   Nanos measured_ns_ = 0;
   std::atomic<bool> resting_ = false;
   std::atomic<std::uint64_t> current_ = 1;

@@ -71,8 +71,17 @@ def test_drift_stalls_and_a_limit_that_is_never_reached_keep_the_slices(path):
         {"share": 0.5, "burst": 4000},
         {"share": 0.8, "burst": 80, "period_ns": 10 * MS},
         {"share": 0.7, "burst": 700, "period_ns": 100 * MS},
+        {"share": 0.8, "burst": 8000, "period_ns": 1000 * MS},
     ],
-    ids=["far slower", "a little slower", "barely slower", "a huge burst", "a coarse timer", "a CPU quota"],
+    ids=[
+        "far slower",
+        "a little slower",
+        "barely slower",
+        "a huge burst",
+        "a coarse timer",
+        "a CPU quota",
+        "a limit for each second",
+    ],
 )
 def test_a_limit_that_saves_up_in_a_pause_is_found(path):
     assert passes(**path) == 0

@@ -47,8 +47,10 @@ def test_the_setting_is_stored_and_never_shapes_the_id(typed, stored):
         ({"slice": "100us"}, "outside the limits"),
         ({"slice": 5}, "unit"),
         ({"slice": "often"}, 'use "auto", false or a time'),
-        ({"slice": "2ms", "workload": "stream"}, "stream needs unbroken time"),
-        ({"slice": "2ms", "workload": "flood", "transport": "udp"}, "flood needs unbroken time"),
+        ({"slice": "2ms", "workload": "stream", "direction": "both"}, "runs forward"),
+        ({"slice": "2ms", "workload": "stream", "cork": True}, "hold back the end"),
+        ({"slice": "2ms", "workload": "stream", "skip_copy": True}, "cannot see where a slice begins"),
+        ({"slice": "2ms", "workload": "flood", "rate": 1000}, "would hide a slight overload"),
         ({"slice": "2ms", "background": {"workload": "stream"}}, "a background load"),
         ({"slice": "2ms", "engine": "uring", "sqpoll": True}, "SQPOLL"),
         ({"slice": "2ms", "workload": "paced", "rate": 100, "threads": 2}, "several sender threads"),
@@ -64,7 +66,7 @@ def test_a_slice_that_cannot_work_is_refused(settings, cause):
 
 
 def test_a_slice_as_long_as_the_trial_suits_any_workload():
-    assert not policy.may_be_sliced(case_of(workload="stream", slice="1s"))
+    assert not policy.may_be_sliced(case_of(workload="stream", direction="both", slice="1s"))
 
 
 def batches_of(placement, **settings):
@@ -79,11 +81,11 @@ def batches_of(placement, **settings):
         {"slice": False},
         {"warmup": 0},
         {"port": 5001},
-        {"workload": "stream"},
+        {"workload": "stream", "nodelay": False},
+        {"workload": "flood", "rate": 1000},
         {"engine": "uring", "sqpoll": True},
-        {"server": {"protocol": "echo", "command": "serve {port}"}},
         {"server": {"protocol": "echo", "address": "127.0.0.1:7"}},
-        {"proxy": {"command": "relay {port}"}},
+        {"proxy": {"address": "127.0.0.1:7"}, "server": {"protocol": "echo", "command": "serve {port}"}},
         {"preload": "libfast.so"},
     ],
     ids=str,

@@ -44,6 +44,7 @@ class AgentDriver(Driver):
         super().__init__(endpoint, context)
         self._agent: Agent | None = None
         self._listens = endpoint.role != "sender"
+        self._only_receives = self._listens and workload_of(self.group).one_way
         self._heartbeat_ns = int(min(1.0, context.silence_s / 4) * 1e9)
         self._has_counts = self._finished = False
 
@@ -85,15 +86,23 @@ class AgentDriver(Driver):
     def extend_deadline(self) -> None:
         self._send("renew", lease_ns=int((2 * self.context.silence_s + 3) * 1e9))
 
+    def announce_turn(self) -> bool:
+        if self._only_receives:
+            self._send("announce")
+        return self._only_receives
+
     def give_turn(self, turn: Turn) -> None:
         """A listener that blocks is woken by the first request."""
-        if not self._listens or self.endpoint.polls:
+        if not self._listens or (self.endpoint.polls and not self._only_receives):
             self._send("turn", **turn._asdict())
 
-    def end_turn(self, *, had_slice: bool, confirmed: bool) -> bool:
-        if not confirmed:  # the sender's word was lost
+    def end_turn(self, pause: events.Paused, *, had_slice: bool) -> bool:
+        if self._only_receives:
+            totals = workload_of(self.group).turn_totals(self.group, pause.progress)
+            self._send("settle", had_slice=had_slice, **totals)
+        elif not pause.confirmed:  # the sender's word was lost
             self._send("pause", had_slice=had_slice)
-        return False
+        return self._only_receives
 
     def stop_sending(self) -> None:
         self._send("wind_down")
@@ -135,7 +144,10 @@ class AgentDriver(Driver):
                     head["progress"],
                     head["confirmed"],
                     head["windows"],
+                    head["median_ns"],
                 )
+            case "counted":
+                return events.Counted(head.get("cpu_ns"))
             case "receiving":
                 return events.Transferring()
             case "result":

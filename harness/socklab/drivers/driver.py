@@ -98,8 +98,8 @@ class Driver:
     def give_turn(self, turn: Turn) -> None:
         """Has it warm up again and measure a slice. A sender then answers `Paused` or `Finished`."""
 
-    def end_turn(self, *, had_slice: bool, confirmed: bool) -> bool:
-        """`confirmed` is as in `Paused`. True if the next turn must wait until it has answered `Counted`."""
+    def end_turn(self, pause: events.Paused, *, had_slice: bool) -> bool:
+        """True if the next turn must wait until it has answered `Counted`."""
         return False
 
     # Ending

@@ -53,14 +53,15 @@ class Paused:
     """Whether the listeners are known to have seen the end of the turn."""
     windows: list[list[int]]
     """The length and the requests of each window, if the turn had no slice."""
+    median_ns: float
+    """Of the delays in its slice, or 0 without any."""
 
 
 @dataclass(frozen=True)
 class Counted:
-    """A program's CPU time has been read, at the start or the end of a turn. Only an end has the figure."""
+    """A listener is ready for the start or the end of a turn. A program says what CPU time it has used."""
 
-    cpu_ns: int
-    time_ns: int
+    cpu_ns: int | None
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class ProgramDriver(AgentDriver):
     def give_turn(self, turn: Turn) -> None:
         """The requests wake it."""
 
-    def end_turn(self, *, had_slice: bool, confirmed: bool) -> bool:
+    def end_turn(self, pause: events.Paused, *, had_slice: bool) -> bool:
         """It has no other word of the end of a turn."""
         self._send("pause", had_slice=had_slice)
         return True
@@ -85,8 +85,6 @@ class ProgramDriver(AgentDriver):
             case "heartbeat":  # it cannot see the traffic's progress
                 self.extend_deadline()
                 return None
-            case "counted":
-                return events.Counted(head["cpu_ns"], head["time_ns"])
         event = super().read(message)
         if not (isinstance(event, events.Finished) and event.result):
             return event

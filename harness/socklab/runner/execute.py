@@ -24,6 +24,7 @@ from socklab.runner.progress import Progress
 from socklab.runner.recovery import lost_with_its_host, reconnect
 from socklab.runner.schedule import Rounds, Schedule, Step, TrialLog
 from socklab.runner.search import CapacitySearch
+from socklab.runner.stop_signals import remembering_stops
 from socklab.scenario import Case
 from socklab.scenario.writing import to_toml
 from socklab.settings.quantities import SECOND_NS, parse_time
@@ -74,7 +75,7 @@ class Runner:
             self._progress.say(f"{resume} is already finished.")
             self._progress.close()
             return Path(resume)
-        with closing(self._progress):
+        with closing(self._progress), remembering_stops():
             require_controller()  # before a run that is to be resumed is touched
             require_permission(self._plan.scenario.cases(), self._plan.request.allow)
             try:

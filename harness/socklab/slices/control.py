@@ -7,7 +7,8 @@ never compares two distant moments. It multiplies two ratios, from each of which
 - The step: the rate just after a pause, over the rate just before it. This shows a limit that slows
   every message.
 - The stalls: what they take from unbroken traffic, over what they take from traffic with pauses. This shows a
-  limit that lets traffic run at full speed and then stops it.
+  limit that lets traffic run at full speed and then stops it. Every stall of a trial's length counts, because
+  one each second is enough to set the rate.
 """
 
 import math
@@ -24,8 +25,8 @@ _MOST_LOWERED = MATERIAL
 """Cold caches make the control's windows after a pause about 2% slower on any path."""
 _PLAINLY_CHANGED = 4 * TOLERANCE
 """The noise of a shared machine stays below this, so a further attempt would only take time."""
-_ATTEMPTS, _PAIRS, _BLOCKS_WITH_PAUSES = 3, 8, 5
-"""Each ratio is the median of so many pairs or blocks, which one disturbance of the machine cannot move."""
+_ATTEMPTS, _PAIRS = 3, 8
+"""The step is the median of so many pairs, which one disturbance of the machine cannot move."""
 SHORTEST_NS = 2_000_000
 """Of a window or a slice. A shorter one would mostly show single interrupts and wake-ups."""
 FEWEST_CYCLES = 10
@@ -63,11 +64,17 @@ class Control:
     """Those with which each turn begins. They spend a part of what the pause has saved."""
     in_flight: int
     """The requests of a cycle."""
+    warm_ns: int = 0
+    """The least time for which each turn warms up."""
 
     @property
     def fits(self) -> bool:
-        """Whether a stretch that spends what a pause has saved is still no longer than the trial."""
-        return self._spending_ns <= max(self.trial_ns, _SHORTEST_STRETCH_NS)
+        """Whether a stretch is no longer than the trial, and at best the pairs take no more than two."""
+        longest_ns = max(self.trial_ns, _SHORTEST_STRETCH_NS)
+        least_ns = self._pause_ns(self._window_ns, self.cycle_ns) / TOLERANCE
+        return self._spending_ns <= longest_ns and least_ns <= max(
+            2 * self.trial_ns / _PAIRS, _SHORTEST_STRETCH_NS
+        )
 
     def run(self, turn: Traffic) -> float:
         """The rate in slices over the unbroken rate."""
@@ -78,29 +85,36 @@ class Control:
         spare_ns = TOLERANCE * count * window_ns - self._pause_ns(0, self.cycle_ns) - 2 * self.handover_ns
         compared = max(int(spare_ns / _SAVED_SHARE / window_ns), 1)
         steps: list[float] = []
-        unbroken: list[float] = []
-        paused: list[float] = []
+        unbroken: list[Sequence[Window]] = []
+        paused: list[Sequence[Window]] = []
         for _ in range(_ATTEMPTS):
+            # The pairs follow a whole trial's traffic, which spends what a trial would spend.
+            unbroken += self._for_a_trial(lambda: turn(0, 0, window_ns, count))
             for pair in range(_PAIRS):
-                # The first stretch follows a whole trial's traffic, which spends what a trial would spend.
-                stretch = turn(0, 0 if pair else round(self.trial_ns), window_ns, count)
-                cycle_ns = self.in_flight / median(each.rate for each in stretch)
+                if pair:
+                    unbroken.append(turn(0, 0, window_ns, count))
+                cycle_ns = self.in_flight / median(each.rate for each in unbroken[-1])
                 rested = turn(round(self._pause_ns(compared * window_ns, cycle_ns)), 0, window_ns, compared)
-                steps.append(_joined(rested).rate / _joined(stretch[-compared:]).rate)
-                unbroken.append(_slowed_by_stalls(stretch))
-            ratio, stalls = median(steps), max(median(unbroken), 1)
+                steps.append(_joined(rested).rate / _joined(unbroken[-1][-compared:]).rate)
+            ratio, stalls = median(steps), max(_slowed_by_stalls(unbroken), 1)
             if is_unchanged(ratio) and not is_unchanged(max(ratio, 1) * stalls):
-                for _ in range(_BLOCKS_WITH_PAUSES):
-                    block = [turn(window_ns, 0, window_ns, 1)[0] for _ in range(count)]
-                    paused.append(_slowed_by_stalls(block))
-                ratio = max(ratio, 1) * max(stalls / median(paused), 1)
+                paused += self._for_a_trial(
+                    lambda: [turn(window_ns, 0, window_ns, 1)[0] for _ in range(count)]
+                )
+                ratio = max(ratio, 1) * max(stalls / _slowed_by_stalls(paused), 1)
             if is_unchanged(ratio) or abs(math.log(ratio)) > _PLAINLY_CHANGED:
                 break
         return ratio
 
+    def _for_a_trial(self, run_stretch: Callable[[], Sequence[Window]]) -> list[Sequence[Window]]:
+        stretches = [run_stretch()]
+        while sum(_joined(each).length_ns for each in stretches) < self.trial_ns:
+            stretches.append(run_stretch())
+        return stretches
+
     @property
     def _window_ns(self) -> float:
-        return max(SHORTEST_NS, FEWEST_CYCLES * self.cycle_ns)
+        return max(SHORTEST_NS, FEWEST_CYCLES * self.cycle_ns, _FEWEST_WINDOWS * self.warm_ns)
 
     @property
     def _spending_ns(self) -> float:
@@ -108,16 +122,17 @@ class Control:
         return (self._pause_ns(self._window_ns, self.cycle_ns) + 2 * self.handover_ns) / TOLERANCE
 
     def _pause_ns(self, window_ns: float, cycle_ns: float) -> float:
-        return self.warm_cycles * cycle_ns + _SAVED_SHARE * window_ns
+        return max(self.warm_cycles * cycle_ns, self.warm_ns) + _SAVED_SHARE * window_ns
 
 
 def is_unchanged(ratio: float) -> bool:
     return -_MOST_LOWERED <= ratio - 1 <= TOLERANCE
 
 
-def _slowed_by_stalls(windows: Sequence[Window]) -> float:
-    """The rate of the typical window over the rate of them all."""
-    return median(each.rate for each in windows) / _joined(windows).rate
+def _slowed_by_stalls(stretches: Sequence[Sequence[Window]]) -> float:
+    """The time that the requests took, over what they would have at the typical rate of their stretch."""
+    typical_ns = sum(_joined(each).requests / median(window.rate for window in each) for each in stretches)
+    return sum(_joined(each).length_ns for each in stretches) / typical_ns
 
 
 def _joined(windows: Sequence[Window]) -> Window:

@@ -6,10 +6,12 @@ last two, and gives a finding where they would have said no. Nothing here reache
 """
 
 import dataclasses
+import itertools
 import logging
 import math
 import random
-import time
+import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +21,7 @@ from socklab.results.findings import Finding, degraded, unsupported
 from socklab.settings import Settings
 from socklab.settings.quantities import format_time, parse_time
 from socklab.settings.scopes import View
-from socklab.slices.control import FEWEST_CYCLES, SHORTEST_NS, Control, Traffic, is_unchanged
+from socklab.slices.control import FEWEST_CYCLES, SHORTEST_NS, TOLERANCE, Control, Traffic, is_unchanged
 from socklab.workloads import WORKLOADS, workload_of
 
 # What the settings decide
@@ -28,8 +30,13 @@ MOST_CASES = 8
 """In one batch. This bounds the processes and the memory, and the time between two turns of one case."""
 _MOST_AGENTS_OVER_SSH = 8
 """On each host. sshd allows ten sessions on a connection, and the lock and the probes take two."""
-WARM_NS = 200_000
+_WARM_NS = 200_000
 """The least warm-up of each turn. A thread that polls for no longer sleeps before the next slice begins."""
+
+
+class _Program(Protocol):
+    @property
+    def command(self) -> str | None: ...
 
 
 class CaseInfo(Protocol):
@@ -44,9 +51,9 @@ class CaseInfo(Protocol):
     @property
     def background(self) -> object: ...
     @property
-    def server(self) -> object: ...
+    def server(self) -> _Program | None: ...
     @property
-    def proxy(self) -> object: ...
+    def proxy(self) -> _Program | None: ...
     @property
     def emulates_link(self) -> bool: ...
     @property
@@ -74,20 +81,23 @@ def why_unbroken(case: CaseInfo) -> str | None:
         if view["sqpoll"]:
             return "an SQPOLL thread would spin through the turns of other cases"
         polling = view["spin_time"] if view["wait"] == "hybrid" else view["busy_poll"]
-        if view["threads"] != 1 and parse_time(polling or "0s") > WARM_NS:
+        if view["threads"] != 1 and parse_time(polling or "0s") > _WARM_NS:
             return "threads that poll for so long would spin into the turns of other cases"
-    return WORKLOADS[case.workload].why_unbroken(case.view("sender"))
+        if why := WORKLOADS[case.workload].why_unbroken(view):
+            return why
+    return None
 
 
 def may_be_sliced(case: CaseInfo) -> bool:
-    """`auto` slices only our own agents, since what a pause means to another program cannot be known.
+    """`auto` slices only what we start and can watch, since it must do nothing in a pause.
 
     A `warmup` of 0 asks for a cold start and for no unmeasured traffic, which `auto` respects.
     """
     view = case.view()
     automatic = view["slice"] == "auto" and parse_time(view["warmup"]) > 0 and not why_unbroken(case)
     preloads = any(case.view(role)["preload"] for role in case.roles)
-    return (automatic and not (case.server or case.proxy or preloads)) or asks_for_slices(case)
+    running = any(program and not program.command for program in (case.server, case.proxy))
+    return (automatic and not (running or preloads)) or asks_for_slices(case)
 
 
 def can_take_turns(case: CaseInfo, senders: int) -> bool:
@@ -162,34 +172,24 @@ _FEWEST_SLICES = 4
 """Fewer would cancel too little of the drift to be worth the control."""
 _MOST_SLICES = 1000
 """More would not narrow the interval, and each costs a handover."""
-_SHORTEST_WITH_THREADS_NS = 200_000_000
-"""Threads that share a CPU wait milliseconds for it, and the waits at the two ends of a slice are missed."""
+_THREADS_WARM_NS = 3_000_000
+"""Threads that share a CPU have it for so long at a time. A slice must hold several of those waits."""
+_PROGRAM_WARM_NS = 200_000
 _SHORTEST_WARM_UP_NS, _TRIAL_OVER_WARM_UP = 20_000_000, 10
 """A case that has passed the control warms up again in every turn, so its first warm-up can be short."""
 _LAST_SLICE_SHARE = 0.1
 """Ending a trial takes longer than a slice, which would part the last slices. So they are kept short."""
 _HANDOVERS_TIMED = 10
 """The quickest of them counts, since a busy machine only ever slows one."""
-_IDLE_LOOKS, _IDLE_LOOK_S = 5, 0.02
-"""A program may still be finishing the last turn's work, so it is busy only if every look finds it so."""
-_MOST_IDLE_SHARE = 0.1
-"""A program that uses more of a CPU without a request would slow the turns of the other cases."""
 
 Controls = dict[str, str | None]
 """For each case that has had its first trial: why its slices would not give the unbroken figure, or None."""
 
 
-class CpuTime(NamedTuple):
-    """What a role has used, and when that was read."""
-
-    cpu_ns: int
-    time_ns: int
-
-
 class Slicing:
     """The decisions for one trial, from what is known of its pace.
 
-    A cycle answers each request that its loop keeps in flight.
+    A cycle answers each request that its loop keeps in flight, or empties the queues of one-way traffic.
     """
 
     def __init__(self, group: Group, case: str, controls: Controls, shaped: bool | None) -> None:
@@ -205,6 +205,13 @@ class Slicing:
         """The trial's measured time. With `count`, it is an estimate."""
         self._due_ns = 0.0
         """The measured time that it has been allotted and has not yet taken."""
+        self._ending_ns: list[int] = []
+        """For each turn, how long the listeners took to be done with it."""
+        self._cpu_at_end_ns: Mapping[Endpoint, int] = {}
+        self._cpu_in_pauses_ns: Counter[Endpoint] = Counter()
+        self._pass: int | None = None
+        self.medians_ns: dict[int, float] = {}
+        """The median delay of its slice in each pass."""
         self.measured_ns = 0
         self.ended = False
 
@@ -233,12 +240,10 @@ class Slicing:
         self.note_turn(latest["elapsed_ns"], latest["progress"], math.inf)
         if self._asked_ns:
             return bool(group.settings.count) or self._asked_ns < self._total_ns
-        if self._threaded:
-            return False
         if self._shaped or (self._workload.open_loop and self._shaped is None):
             return False  # a shaper could hide an overload, and only a closed loop can run the control
         # After a loss, and on a long path, the congestion window needs unbroken time.
-        lossy = reports.latest(group, "retransmits") > 0
+        lossy = self._shaped is None and reports.latest(group, "retransmits") > 0
         long_path = reports.latest(group, "min_rtt_ns") >= SHORT_PATH_NS
         return not (lossy or long_path) and _FEWEST_SLICES * self._slice_ns <= self._total_ns
 
@@ -249,60 +254,103 @@ class Slicing:
 
     @property
     def warm_cycles(self) -> int:
-        """TCP may have closed its window while the trial was paused."""
+        """TCP may have closed its window while the trial was paused. A stream's opens within one cycle."""
         settings = self._group.settings
-        segments = settings.depth * max(settings.size, settings.response_size) / SEGMENT_BYTES
-        return _WARM_CYCLES + math.ceil(2 * math.log2(max(segments / INITIAL_WINDOW_SEGMENTS, 1)))
+        in_flight = (
+            0 if self._workload.one_way else settings.depth * max(settings.size, settings.response_size)
+        )
+        doublings = math.log2(max(in_flight / SEGMENT_BYTES / INITIAL_WINDOW_SEGMENTS, 1))
+        return _WARM_CYCLES + math.ceil(2 * doublings)
+
+    @property
+    def warm_ns(self) -> int:
+        """The least warm-up of a turn. A sender counts its own cycles, unless nothing comes back."""
+        least_ns = (
+            _THREADS_WARM_NS if self._threaded else _PROGRAM_WARM_NS if self._group.programs else _WARM_NS
+        )
+        return round(max(least_ns, self._workload.one_way * self.warm_cycles * self._cycle_ns))
 
     @property
     def _unmeasured_cycles(self) -> int:
         """The agent also lets the first cycle of a turn and the last one pass."""
         return self.warm_cycles + 2
 
-    def note_turn(self, turn_ns: int, replies: int, handover_ns: float) -> None:
-        """`handover_ns` is the time that it took to give the sender its turn and to hear of its end."""
+    def note_start(self, cpu_ns: Mapping[Endpoint, int]) -> None:
+        """A turn begins, and the programs have used so much CPU time."""
+        self._cpu_in_pauses_ns.update({each: cpu_ns[each] - self._cpu_at_end_ns[each] for each in cpu_ns})
+
+    def note_end(
+        self, measured_ns: int, median_ns: float, ending_ns: int, cpu_ns: Mapping[Endpoint, int]
+    ) -> None:
+        """The sender has paused, and `ending_ns` later the listeners were done with its turn."""
+        self.measured_ns, self._cpu_at_end_ns = measured_ns, cpu_ns
+        if median_ns and self._pass is not None:
+            self.medians_ns[self._pass] = median_ns
+        if self._workload.one_way:
+            self._ending_ns.append(ending_ns)
+            self._fit_slices()
+
+    def note_turn(self, turn_ns: int, replies: int, wall_ns: float) -> None:
+        """`wall_ns` also has the time that it took to give the sender its turn and to hear of its end."""
         self._traffic_ns += turn_ns
         self._replies += replies
-        self._handover_ns = min(self._handover_ns, handover_ns)
+        self._handover_ns = min(self._handover_ns, wall_ns - turn_ns)
+        self._fit_slices()
+
+    def _fit_slices(self) -> None:
         settings, reply_ns = self._group.settings, self._traffic_ns / max(self._replies, 0.1)
-        self._cycle_ns = self._workload.cycle_ns(settings, reply_ns)
+        emptying_ns = statistics.fmean(self._ending_ns or [0])
+        self._cycle_ns = max(self._workload.cycle_ns(settings, reply_ns), emptying_ns)
         gap_ns = 1e9 / settings.rate if settings.rate else reply_ns
         self._total_ns = settings.count * gap_ns if settings.count else settings.duration_ns or 0
         self._slice_ns = self._asked_ns or max(
             SHORTEST_NS,
-            _SLICE_OVER_OVERHEAD * self._unmeasured_cycles * self._cycle_ns,
+            _SLICE_OVER_OVERHEAD * max(self.warm_ns, self._unmeasured_cycles * self._cycle_ns),
             _SLICE_OVER_OVERHEAD * self._handover_ns if self._handover_ns < math.inf else 0,
             self._total_ns / _MOST_SLICES,
         )
 
-    def run_control(self, traffic: Traffic, read_cpu: Callable[[], Mapping[Endpoint, CpuTime]]) -> None:
-        """Once for each case, in the first pause. `read_cpu` covers the roles that may work in a pause."""
+    def run_control(self, traffic: Traffic) -> None:
+        """Once for each case, in the first pause."""
         if self._case not in self._controls and not self._why_too_short():
-            self._controls[self._case] = self._why_pauses_matter(traffic, read_cpu)
+            self._controls[self._case] = self._why_pauses_matter(traffic)
 
-    def _why_pauses_matter(
-        self, traffic: Traffic, read_cpu: Callable[[], Mapping[Endpoint, CpuTime]]
-    ) -> str | None:
+    def _why_pauses_matter(self, traffic: Traffic) -> str | None:
         """None if it is known, or the control shows, that slices give the figure of unbroken traffic."""
         if self._shaped is False:
             return None
-        if busy := _busy_in_a_pause(read_cpu):
-            return f"the {busy[0]} is busy between its turns"
         if self._workload.open_loop:
             return "here a pause could hide an overload, and an open loop cannot test for that"
         for _ in range(_HANDOVERS_TIMED):
             traffic(0, 0, 0, 1)
         in_flight = round(self._workload.cycle_ns(self._group.settings, 1))
         control = Control(
-            self._total_ns, self._cycle_ns, self._handover_ns, self._unmeasured_cycles, in_flight
+            self._total_ns,
+            self._cycle_ns,
+            self._handover_ns,
+            self._unmeasured_cycles,
+            in_flight,
+            self.warm_ns,
         )
         if not (control.fits or self._asked_ns):
-            return "the control would take longer than the trial"
+            return "the control would take too long"
         ratio = control.run(traffic)
         logging.getLogger(__name__).info("%s: pauses change the rate by a factor of %.3f", self._case, ratio)
         if is_unchanged(ratio):
             return None
         return f"with pauses its rate is {ratio:.2f} times the unbroken one, as behind a shaper or a limit"
+
+    def judge_pauses(self) -> bool:
+        """For a trial that has taken its turns. True if its whole batch is to be measured again without it.
+
+        What a program does in a pause is missing from its own figures, and slows the other cases.
+        """
+        for endpoint, cpu_ns in self._cpu_in_pauses_ns.items():
+            if cpu_ns > TOLERANCE * self._traffic_ns and not self._controls.get(self._case):
+                self._controls[self._case] = f"the {endpoint} is busy between its turns"
+                logging.getLogger(__name__).info("%s: %s", self._case, self._controls[self._case])
+                return self.ruled_out
+        return False
 
     def findings(self) -> Iterator[Finding]:
         """For a trial that has ended: why the slices that the user asked for may have changed its figures."""
@@ -321,12 +369,13 @@ class Slicing:
             return None
         if self._shaped:
             return "a shaper on its interface saves up for a burst in each pause"
-        if self._threaded and self._asked_ns < _SHORTEST_WITH_THREADS_NS:
-            least = format_time(_SHORTEST_WITH_THREADS_NS)
+        if self._threaded and self._asked_ns < _SLICE_OVER_OVERHEAD * _THREADS_WARM_NS:
+            least = format_time(_SLICE_OVER_OVERHEAD * _THREADS_WARM_NS)
             return f"the {self._threaded.role} has several threads, which need {least} or more to share CPUs"
         if self._asked_ns < FEWEST_CYCLES * self._cycle_ns:
-            each = f"{self._cycle_ns / 1e6:,.3f} ms"
-            return f"a slice needs {FEWEST_CYCLES} round trips or more, and each takes {each}"
+            cycle = "emptying its queues" if self._workload.one_way else "a round trip"
+            takes = f"{self._cycle_ns / 1e6:,.3f} ms"
+            return f"a slice must be {FEWEST_CYCLES} times as long as {cycle}, which takes {takes}"
         return None
 
     @property
@@ -339,8 +388,9 @@ class Slicing:
         left_ns = self._total_ns - self.measured_ns - _LAST_SLICE_SHARE * self._slice_ns
         return max(left_ns, self._slice_ns if self._group.settings.count else 0)
 
-    def allot(self, passes: int) -> int | None:
-        """Its slice in the first of the passes that are left, unless too little is due for one yet."""
+    def allot(self, number: int, passes: int) -> int | None:
+        """Its slice in this pass, the first of `passes`, unless too little is due for one yet."""
+        self._pass = number
         if passes == 0:
             return UNBROKEN_NS
         self._due_ns += max(self._left_ns - self._due_ns, 0) / passes
@@ -355,27 +405,11 @@ def turns(trials: Sequence[Slicing], shuffler: random.Random) -> Iterator[tuple[
 
     Each pass allots every trial the same share of what it has left, so that all end together.
     """
+    numbers = itertools.count()
     while live := [each for each in trials if not each.ended]:
+        number = next(numbers)
         passes = round(max(each.slices_left for each in live))
         shuffler.shuffle(live)
         for each in live:
-            if slice_ns := each.allot(passes):
+            if slice_ns := each.allot(number, passes):
                 yield each, slice_ns
-
-
-def _busy_in_a_pause(read_cpu: Callable[[], Mapping[Endpoint, CpuTime]]) -> list[Endpoint]:
-    before = read_cpu()
-    busy = list(before)
-    for _ in range(_IDLE_LOOKS):
-        if not busy:
-            break
-        time.sleep(_IDLE_LOOK_S)
-        after = read_cpu()
-        busy = [
-            each
-            for each in busy
-            if after[each].cpu_ns - before[each].cpu_ns
-            > _MOST_IDLE_SHARE * (after[each].time_ns - before[each].time_ns)
-        ]
-        before = after
-    return busy

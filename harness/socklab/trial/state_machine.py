@@ -23,7 +23,7 @@ from socklab.results.findings import Finding, failed
 from socklab.scenario import Case
 from socklab.settings import Settings
 from socklab.slices.control import Window
-from socklab.slices.policy import UNBROKEN_NS, WARM_NS, CpuTime, Slicing
+from socklab.slices.policy import UNBROKEN_NS, Slicing
 from socklab.trial.dispatch import Dispatcher, Halt
 from socklab.trial.steady_state import WarmUp
 from socklab.workloads import workload_of
@@ -52,10 +52,10 @@ class StateMachine:
         self._warm_up: WarmUp | None = None
         """None once it is over, and if the agents time it by themselves."""
         self._slicing: Slicing | None = None
-        self._sliced = self.closed = False
+        self._sliced = self.has_started = self.closed = False
         self._pause: events.Paused | None = None
         self._paused_at, self._progress = time.monotonic(), 0
-        self._counted: dict[Endpoint, CpuTime] = {}
+        self._counted: dict[Endpoint, int | None] = {}
 
     @property
     def is_transparent(self) -> bool:
@@ -72,15 +72,16 @@ class StateMachine:
             self._warm_up = WarmUp(self._groups)
         with self._closing_on_failure():
             self._set_up()
+            self.has_started = True
             if self._await_pause() and slicing:
                 with contextlib.suppress(_Ended):
-                    slicing.run_control(self._unmeasured, self._read_cpu)
+                    slicing.run_control(self._unmeasured)
                     if slicing.ruled_out:
                         self._turn(UNBROKEN_NS, self._measured.settings.warmup_ns)
 
     def take_turn(self, slice_ns: int) -> None:
         with self._closing_on_failure():
-            self._turn(slice_ns, WARM_NS)
+            self._turn(slice_ns)
 
     def keep_alive(self) -> None:
         """Moves the hard deadline of agents that wait, and so make no progress. Any thread may call it."""
@@ -197,8 +198,9 @@ class StateMachine:
                         self._events.halt(stalled)
             case events.Paused():
                 self._pause = event
-            case events.Counted(cpu_ns, time_ns):
-                self._counted[endpoint] = CpuTime(cpu_ns, time_ns)
+                self._events.unwatch([driver])
+            case events.Counted(cpu_ns):
+                self._counted[endpoint] = cpu_ns
                 self._events.unwatch([driver])
             case events.Reached("ended"):
                 self._note_end()
@@ -228,19 +230,19 @@ class StateMachine:
 
     # Taking turns
 
-    def _turn(self, slice_ns: int, warm_ns: int, window_ns: int = 0, windows: int = 0) -> list[Window]:
-        assert self._slicing
+    def _turn(self, slice_ns: int, warm_ns: int = 0, window_ns: int = 0, windows: int = 0) -> list[Window]:
+        slicing = self._slicing
+        assert slicing
         told_ns, progress = time.monotonic_ns(), self._progress
-        turn = Turn(slice_ns, warm_ns, self._slicing.warm_cycles, window_ns, windows)
+        turn = Turn(slice_ns, max(warm_ns, slicing.warm_ns), slicing.warm_cycles, window_ns, windows)
         self._pause = None
-        self._await_counts(lambda driver: driver.announce_turn())
+        slicing.note_start(self._await_counts(lambda driver: driver.announce_turn()))
         for driver in reversed(self._drivers.values()):
             driver.give_turn(turn)
         self._events.watch(self._senders)
         if not (pause := self._await_pause()):
             return []
-        handover_ns = time.monotonic_ns() - told_ns - pause.turn_ns
-        self._slicing.note_turn(pause.turn_ns, pause.progress - progress, handover_ns)
+        slicing.note_turn(pause.turn_ns, pause.progress - progress, time.monotonic_ns() - told_ns)
         return [Window(*each) for each in pause.windows]
 
     def _await_pause(self) -> events.Paused | None:
@@ -249,26 +251,23 @@ class StateMachine:
         if not (self._slicing and (pause := self._pause)):
             self._finish()
             return None
-        had_slice = pause.measured_ns > self._slicing.measured_ns
-        self._await_counts(lambda driver: driver.end_turn(had_slice=had_slice, confirmed=pause.confirmed))
+        had_slice, asked_ns = pause.measured_ns > self._slicing.measured_ns, time.monotonic_ns()
+        cpu_ns = self._await_counts(lambda driver: driver.end_turn(pause, had_slice=had_slice))
+        self._slicing.note_end(pause.measured_ns, pause.median_ns, time.monotonic_ns() - asked_ns, cpu_ns)
         self._paused_at, self._progress = time.monotonic(), pause.progress
-        self._slicing.measured_ns = pause.measured_ns
         return pause
 
-    def _await_counts(self, ask: Callable[[Driver], bool]) -> dict[Endpoint, CpuTime]:
-        """Waits for the listeners that read their CPU time, so that the reading disturbs no slice."""
+    def _await_counts(self, ask: Callable[[Driver], bool]) -> dict[Endpoint, int]:
+        """Asks from the far end back, since a proxy is done only then. Returns the programs' CPU times."""
         self._counted = {}
-        asked = [driver for driver in self._listeners if ask(driver)]
-        self._events.watch(asked)
-        self._events.await_that(lambda: len(self._counted) == len(asked))
-        return self._counted
-
-    def _read_cpu(self) -> dict[Endpoint, CpuTime]:
-        return self._await_counts(lambda driver: driver.end_turn(had_slice=False, confirmed=True))
+        for driver in filter(ask, reversed(self._listeners)):
+            self._events.watch([driver])
+            self._events.await_that(lambda: driver.endpoint in self._counted)  # noqa: B023
+        return {endpoint: cpu_ns for endpoint, cpu_ns in self._counted.items() if cpu_ns is not None}
 
     def _unmeasured(self, pause_ns: int, warm_ns: int, window_ns: int, windows: int) -> list[Window]:
         time.sleep(pause_ns / 1e9)
-        found = [] if self.closed else self._turn(0, max(warm_ns, WARM_NS), window_ns, windows)
+        found = [] if self.closed else self._turn(0, warm_ns, window_ns, windows)
         if len(found) < windows:
             raise _Ended
         return found

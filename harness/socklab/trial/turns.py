@@ -16,7 +16,7 @@ from socklab.figures.hops import SAFE_PACKET, udp_headers
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
-from socklab.results.findings import Finding, failed
+from socklab.results.findings import Finding, failed, warning
 from socklab.results.trial import Trial
 from socklab.scenario.case import Case, read_settings
 from socklab.slices import policy
@@ -30,6 +30,11 @@ from socklab.workloads import workload_of
 SMALLEST_MESSAGE = 16
 _MOST_NARROWINGS = 6
 """Each exchange teaches a kernel one narrower link of the path."""
+_RAN_ALONE = warning(
+    "ran_alone",
+    "it did not start beside the program of another case, so it was started again alone",
+    "Give each copy its own files through {scratch}, so that the cases can take turns.",
+)
 
 
 @dataclass(eq=False)
@@ -45,7 +50,12 @@ class Member:
     """The time of its own turns, set-up included."""
 
     def __post_init__(self) -> None:
+        self.begin_anew()
+
+    def begin_anew(self) -> None:
         self.result = ResultBuilder(self.case.columns() | {"repetition": self.repetition})
+        self.slice_medians_ns: dict[int, float] = {}
+        """The median delay of its slice in each pass of the batch."""
 
 
 def run_trials(
@@ -57,6 +67,8 @@ def run_trials(
     """
     paused: dict[Slicing, tuple[Member, StateMachine]] = {}
     machines: list[StateMachine] = []
+    beside_paused: list[Member] = []
+    crowded_out: list[Member] = []
     with contextlib.ExitStack() as stack:
         stack.enter_context(_kept_alive(machines))
         for member in members:
@@ -71,16 +83,30 @@ def run_trials(
                     paused[slicing] = member, machine
                     continue
                 machine.hand_in(member.result)
-            yield [member]
+            if all(each.is_transparent for _, each in paused.values()):
+                yield [member]
+            else:
+                (crowded_out if slicing and not machine.has_started else beside_paused).append(member)
         for slicing, slice_ns in policy.turns(list(paused), shuffler):
             member, machine = paused[slicing]
             with _timed(member):
                 machine.take_turn(slice_ns)
-    for member, machine in paused.values():
+    together = [member for member, _ in paused.values()]
+    if [slicing for slicing in paused if slicing.judge_pauses()]:
+        again = [member for member in members if member in (*together, *beside_paused, *crowded_out)]
+        for member in again:
+            member.begin_anew()
+        yield from run_trials(again, shuffler, controls)
+        return
+    for slicing, (member, machine) in paused.items():
         with _timed(member):
             machine.hand_in(member.result)
-    if paused:
-        yield [member for member, _ in paused.values()]
+        member.slice_medians_ns = slicing.medians_ns
+    yield from filter(None, [*([member] for member in beside_paused), together])
+    for member in crowded_out:
+        member.begin_anew()
+        member.result.add(_RAN_ALONE)
+        yield from run_trials([member], shuffler, None)
 
 
 def run_trial(case: Case, placement: Placement, repetition: int) -> Trial:

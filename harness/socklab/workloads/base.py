@@ -88,8 +88,8 @@ class Workload(Presentation, ABC):
     # While a trial runs
 
     def why_unbroken(self, view: View) -> str | None:
-        """Why a case whose sender has these settings cannot be cut into slices, if it cannot."""
-        return f"{self.name} needs unbroken time, because buffers and queues outlast a slice"
+        """Why a case that has a role with these settings cannot be cut into slices, if it cannot."""
+        return None
 
     def cycle_ns(self, settings: Settings, reply_ns: float) -> float:
         """How long each flow takes to have all its requests answered once, given the time for each reply."""
@@ -113,6 +113,10 @@ class Workload(Presentation, ABC):
 
     def totals_sent(self, group: Group) -> dict[str, int]:
         """What a receiver is told when it is stopped, so that it knows what it may still wait for."""
+        return {}
+
+    def turn_totals(self, group: Group, messages: int) -> dict[str, int]:
+        """The same at the end of a turn of one-way traffic, in which the sender has come to `messages`."""
         return {}
 
     # Its figures and checks
@@ -156,6 +160,11 @@ class Workload(Presentation, ABC):
     def diagnosis(self, group: Group, row: TrafficRow, findings: list[Finding] | None) -> Row:
         """Columns that follow from the checks. `findings` is None if the trial broke off before them."""
         return {}
+
+
+def why_schedules_cannot_pause(view: View) -> str | None:
+    several = view["role"] == "sender" and view["threads"] != 1
+    return "the schedules of several sender threads cannot pause together" if several else None
 
 
 def reliable_loss(row: TrafficRow) -> Finding:

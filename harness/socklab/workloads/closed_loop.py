@@ -13,7 +13,6 @@ from socklab.measurement.traffic_row import TrafficRow
 from socklab.measurement.warmup import Report, Reports
 from socklab.results.findings import Finding, degraded
 from socklab.settings import Settings
-from socklab.settings.scopes import View
 from socklab.workloads.round_trips import RoundTrips
 
 _WARMUP_CYCLES = 3
@@ -26,9 +25,6 @@ class ClosedLoop(RoundTrips):
     def in_flight(self, settings: Settings) -> int:
         """How many requests a sender keeps in flight."""
         return settings.flows * settings.depth
-
-    def why_unbroken(self, view: View) -> str | None:
-        return None
 
     def cycle_ns(self, settings: Settings, reply_ns: float) -> float:
         return reply_ns * self.in_flight(settings)

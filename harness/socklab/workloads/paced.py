@@ -10,6 +10,7 @@ from socklab.measurement.traffic import Selection
 from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding
 from socklab.settings.scopes import View, over, role
+from socklab.workloads.base import why_schedules_cannot_pause
 from socklab.workloads.round_trips import RoundTrips
 
 
@@ -38,9 +39,7 @@ class Paced(RoundTrips):
             yield "rate", 'paced needs a rate; add one such as rate = "10k/s"'
 
     def why_unbroken(self, view: View) -> str | None:
-        return (
-            None if view["threads"] == 1 else "the schedules of several sender threads cannot pause together"
-        )
+        return why_schedules_cannot_pause(view)
 
     def elapsed_ns(self, selection: Selection) -> float | None:
         arrivals = (

@@ -240,24 +240,24 @@ class Program {
     return *last_;
   }
 
-  void open_window() {
+  os::TreeUsage open_window() {
     load_.open();
-    measured_.open(tree_.usage());
+    os::TreeUsage now = tree_.usage();
+    measured_.open(now);
     if (opened_ns_ == 0) opened_ns_ = os::now_ns();
+    return now;
   }
 
   void count_turn(bool begins, bool had_slice) {
     renew_lease();
-    if (begins || opened_ns_ == 0) open_window();
-    Nanos cpu_ns = 0;
+    if (!begins && opened_ns_ == 0) open_window();
+    const os::TreeUsage now = begins ? open_window() : tree_.usage();
     if (!begins) {
-      const os::TreeUsage now = tree_.usage();
       measured_.close(now);
       load_.close(had_slice);
       network_.close();
-      cpu_ns = now.cpu_ns;
     }
-    write_frame({{"type", "counted"}, {"cpu_ns", cpu_ns}, {"time_ns", os::now_ns()}});
+    write_frame({{"type", "counted"}, {"cpu_ns", now.cpu_ns}, {"time_ns", os::now_ns()}});
   }
 
   // Null where that cannot be known.

@@ -12,6 +12,7 @@ from socklab.results.findings import Finding, warning
 from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import View, role
+from socklab.workloads.base import why_schedules_cannot_pause
 from socklab.workloads.flood import loss
 from socklab.workloads.flood.watch import FloodWatch
 from socklab.workloads.one_way import OneWay
@@ -48,6 +49,11 @@ class Flood(OneWay):
     def bytes_per_send(self, settings: Settings, *, connects: bool) -> int:
         return settings.size if connects else 0
 
+    def why_unbroken(self, view: View) -> str | None:
+        if view["rate"]:
+            return "a pause empties the queues of a flood, and so would hide a slight overload at its rate"
+        return why_schedules_cannot_pause(view)
+
     def stall_watch(self, group: Group, stall_s: float) -> FloodWatch:
         return FloodWatch(group, stall_s)
 
@@ -55,8 +61,11 @@ class Flood(OneWay):
         return False
 
     def totals_sent(self, group: Group) -> dict[str, int]:
+        return self.turn_totals(group, loss.left(group)) | {"warm": output_of(group.senders, "warm")}
+
+    def turn_totals(self, group: Group, messages: int) -> dict[str, int]:
         joined = group.receivers[0].settings.gro and loss.gso_segments(group)
-        return {"sent": loss.left(group), "warm": output_of(group.senders, "warm"), "segments": joined or 1}
+        return {"sent": messages, "segments": joined or 1}
 
     def measure(self, selection: Selection) -> Traffic:
         traffic = Traffic(selection, selection.at_receivers())

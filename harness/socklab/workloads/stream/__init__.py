@@ -10,7 +10,7 @@ from socklab.measurement.warmup import LONGEST_NS, Reports
 from socklab.results.findings import Finding, warning
 from socklab.results.trial import Row
 from socklab.settings import Settings
-from socklab.settings.scopes import Scope, engine_is
+from socklab.settings.scopes import Scope, View, engine_is
 from socklab.workloads.base import RELIABLE_TRANSPORTS, reliable_loss
 from socklab.workloads.one_way import OneWay
 from socklab.workloads.stream import goodput, limits, steadiness
@@ -64,6 +64,16 @@ class Stream(OneWay):
 
     def bytes_per_send(self, settings: Settings, *, connects: bool) -> int:
         return 0 if settings.direction == ("reverse" if connects else "forward") else _LARGEST_SEGMENT
+
+    def why_unbroken(self, view: View) -> str | None:
+        if view["direction"] != "forward":
+            return "only a stream that runs forward can pause"
+        if view["cork"] or not view["nodelay"]:
+            return "TCP would hold back the end of each slice, with cork or without nodelay"
+        return "with skip_copy, the receiver cannot see where a slice begins" if view["skip_copy"] else None
+
+    def turn_totals(self, group: Group, messages: int) -> dict[str, int]:
+        return {"sent": messages * group.settings.size, "segments": 1}
 
     def is_steady(self, group: Group, reports: Reports) -> bool:
         return steadiness.is_steady(group, reports)
