@@ -14,6 +14,7 @@ GROUPS = (
     *(
         "verdicts",
         "other_verdicts",
+        "pairs",
         "between_runs",
         "slicing",
         "misbehaving",

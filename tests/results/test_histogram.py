@@ -32,6 +32,16 @@ def test_percentiles_are_within_half_a_percent_of_numpy(values):
             # The nudge keeps numpy's floating-point rank from stepping over an exact one.
             exact = np.percentile(values, percent - 1e-9, method="inverted_cdf")
             assert ours == pytest.approx(exact, rel=0.005)
+            assert histogram.percentile_ns(percent, interpolated=True) == pytest.approx(exact, rel=0.008)
+
+
+def test_interpolation_resolves_far_less_than_a_bucket():
+    values = np.random.default_rng(1).lognormal(np.log(8300), 0.03, 100_000)
+    for factor in np.linspace(1, 1.008, 9):
+        histogram, exact = Histogram.of(values * factor), np.median(values * factor)
+        assert histogram.percentile_ns(50, interpolated=True) == pytest.approx(exact, rel=0.0005)
+        assert histogram.share_below(exact) == pytest.approx(0.5, abs=0.003)
+    assert Histogram.of([8300] * 10).percentile_ns(50, interpolated=True) == 8300
 
 
 @settings(seeded, max_examples=15)

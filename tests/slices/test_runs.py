@@ -229,3 +229,24 @@ def test_a_rate_limit_is_not_outrun_beside_a_case_without_one(tmp_path):
     limited = run.trials.set_index("case").loc["1"]
     assert (limited["status"], limited["slices"]) == ("ok", 1)
     assert limited["messages_per_s"] <= 2000 + 200  # a slow warm-up may leave some of the burst
+
+
+def test_each_trial_is_paired_with_the_cases_that_it_took_turns_with(tmp_path, monkeypatch):
+    monkeypatch.setattr(policy, "known_shaper", lambda *_: False)
+    monkeypatch.setattr(policy, "MOST_CASES", 2)
+    noted = policy.Slicing.note_end
+
+    def note_end(slicing, *told):
+        noted(slicing, *told)
+        slicing.medians_ns = {0: 1000.0 * slicing._group.settings.size}  # whatever the machine's pace
+
+    monkeypatch.setattr(policy.Slicing, "note_end", note_end)
+    sweep = {"size": [64, 128, 256]}
+    run = socklab.run(sweep=sweep, repetitions=1, out=tmp_path, **SHORT | {"slice": "100ms"})
+    rows = {row["size"]: row for row in StoredRun.open(run.folder).rows}
+    ratios = {
+        size: {case: pair["ratio"] for case, pair in row["slice_pairs"].items()} for size, row in rows.items()
+    }
+    (beside,) = (size for size in (128, 256) if not rows[size].get("baseline_figures"))
+    baseline = rows[64]["case"]
+    assert ratios == {64: {rows[beside]["case"]: 64 / beside}, 128: {baseline: 2}, 256: {baseline: 4}}

@@ -7,6 +7,7 @@ one disturbed trial must not raise a nightly alarm: see `history.series.run_leve
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 from socklab.analysis.cases import valued
@@ -83,11 +84,13 @@ def _of_messages(
         merged = Histogram.merged(parts[row["trial"]] for row in trials if row.get("trial") in parts)
     if not merged.count:
         return None
+    # Cases that took turns are compared more finely than a bucket is wide.
+    percentile = partial(merged.percentile_ns, interpolated=any(row.get("slice_pairs") for row in trials))
     if isinstance(source.statistic, tuple):
-        low, high = map(merged.percentile_ns, source.statistic)
+        low, high = map(percentile, source.statistic)
         return None if low is None or high is None else high - low
     if source.statistic in PERCENTILES:
-        return merged.percentile_ns(PERCENTILES[source.statistic])
+        return percentile(PERCENTILES[source.statistic])
     # A histogram may hold only a sample of the messages, so an extreme comes from the trials' own columns.
     return merged.mean_ns if source.statistic == "mean" else None
 

@@ -66,13 +66,33 @@ class Histogram:
         low, high = self.bounds_ns()
         return np.clip(low + (high - low) // 2, self.min_ns, self.max_ns)
 
-    def percentile_ns(self, percent: float) -> int | None:
-        """The nearest-rank percentile, or None with fewer than 1/(1-p) values."""
+    def percentile_ns(self, percent: float, *, interpolated: bool = False) -> int | None:
+        """The nearest-rank percentile, or None with fewer than 1/(1-p) values.
+
+        If `interpolated`, a bucket's values are taken to be evenly spread. That is far closer for delays that
+        scatter over several buckets, and at worst a whole bucket off.
+        """
         below, whole = _share(percent)
         if self.count * (whole - below) < whole:
             return None
         rank = max(1, -(-below * self.count // whole))
-        return int(self.values_ns()[self.counts.cumsum().searchsorted(rank)])
+        ranks = self.counts.cumsum()
+        place = ranks.searchsorted(rank)
+        if not interpolated:
+            return int(self.values_ns()[place])
+        low, end = (int(each[place]) for each in self._spans_ns())
+        share_above = (ranks[place] - rank + 0.5) / self.counts[place]
+        return low + int((end - low) * (1 - share_above))
+
+    def share_below(self, limit_ns: float) -> float:
+        """The share of the values below the limit, if those of each bucket are evenly spread."""
+        low, end = self._spans_ns()
+        return float(np.average(np.clip((limit_ns - low) / (end - low), 0, 1), weights=self.counts))
+
+    def _spans_ns(self) -> tuple[Integers, Integers]:
+        """Where the values of each occupied bucket begin, and the first value after them."""
+        low, high = self.bounds_ns()
+        return np.maximum(low, self.min_ns), np.minimum(high, self.max_ns) + 1
 
 
 def buckets_of(values_ns: Integers) -> Integers:

@@ -30,6 +30,15 @@ class StoredFinding(TrialWarning):
     severity: Severity
 
 
+class SlicePair(TypedDict):
+    """An entry of a trial's `slice_pairs`, which has one for each case that it took turns with."""
+
+    ratio: float
+    """The median, over the passes, of its slice's median round trip divided by the other's."""
+    excess: float
+    """The share of its messages that are slower than `ratio` times the other's median, less the one half."""
+
+
 class TrialRow(TypedDict, total=False):
     """A trial's row as it is read back, with the columns that code looks up by name.
 
@@ -57,6 +66,7 @@ class TrialRow(TypedDict, total=False):
     late: int | None
     slices: int | None
     baseline_figures: dict[str, float] | None
+    slice_pairs: dict[str, SlicePair] | None
     limited_by: str | None
     stamp_source: str | None
     replies: dict[str, int] | None

@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 
+from socklab.analysis.compare.slice_pairs import SlicedTrial, pair_of
 from socklab.builder import ResultBuilder
 from socklab.hosts.tuning import SettingChange
 from socklab.results.metrics import BY_COLUMN
-from socklab.results.trial import Row
+from socklab.results.trial import Row, SlicePair
 from socklab.runner.preparation import Preparation
 from socklab.runner.schedule import Step
 from socklab.runner.stop_signals import DeferredStop
@@ -131,13 +133,31 @@ def _measure(
             beside = [each for each in again if each in together]
             own = [each for each in together if each in steps]
             baseline = beside[0].result.build() if beside else None
+            figures = _figures(baseline.row) if baseline and baseline.row["status"] == "ok" else None
+            pairs = _slice_pairs(together if figures else own)
             finished = []
             for ended in own:
-                if baseline and baseline.row["status"] == "ok":
-                    ended.result.add_columns({"baseline_figures": _figures(baseline.row)})
+                if figures:
+                    ended.result.add_columns({"baseline_figures": figures})
+                if pairs.get(ended):
+                    ended.result.add_columns({"slice_pairs": pairs[ended]})
                 wall_ns = ended.wall_ns + sum(each.wall_ns for each in beside) // len(own)
                 finished.append((steps[ended], ended.result, wall_ns))
             yield finished
+
+
+def _slice_pairs(members: Sequence[Member]) -> dict[Member, dict[str, SlicePair]]:
+    """What the slices of each member show beside those of every other, by the name of its case."""
+    sliced = {
+        each: SlicedTrial(each.slice_medians_ns, round_trips)
+        for each in members
+        if each.slice_medians_ns and (round_trips := each.result.build().histograms.get("rtt"))
+    }
+    pairs: dict[Member, dict[str, SlicePair]] = {each: {} for each in sliced}
+    for this, other in permutations(sliced, 2):
+        if pair := pair_of(sliced[this], sliced[other]):
+            pairs[this][other.case.name] = pair
+    return pairs
 
 
 def _figures(row: Row) -> Row:

@@ -59,7 +59,7 @@ _NAMES = {
     _TEXT: """run scenario case case_id started status reason path background host launcher role kind label
         stamp_source limited_by interface""",
     _JSON: """options features evidence baseline_figures host_settings commands own_counters shared_counters
-        replies expect""",
+        replies expect slice_pairs""",
     _WARNINGS: "warnings",
     _FINDINGS: "findings",
 }

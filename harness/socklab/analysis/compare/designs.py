@@ -79,6 +79,10 @@ class Paired(Evidence):
         return Evidence(*zip(*middle, strict=True)), Estimate.trimmed(self.differences())
 
 
+class PairedSlices(Paired):
+    """The ratio of the two observations at each place is that of their slices."""
+
+
 @dataclass(frozen=True)
 class OfRuns(Evidence):
     """A figure from each run. More trials cannot stand in for more runs."""

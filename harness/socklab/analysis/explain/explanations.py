@@ -21,7 +21,7 @@ from socklab.store import StoredRun
 _NO_SETTINGS = {
     *("run", "scenario", "trial", "case", "case_id", "repetition", "started", "status", "reason", "warnings"),
     *("path", "shared_kernel", "limited_by", "stamp_source", "baseline_figures", "order"),
-    *("findings", "replies", "search_step"),
+    *("findings", "replies", "search_step", "slice_pairs"),
 }
 _LACKS = (
     "system calls, wake-ups, user and system time, waits for a CPU, TCP's window limits and the kernel's "
