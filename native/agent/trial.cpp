@@ -40,6 +40,7 @@ struct Settling {
   std::uint64_t sent = 0;
   std::uint64_t segments = 1;
   bool had_slice = false;
+  Nanos asked_ns = 0;
 };
 
 Nanos time_in(const Json& frame, const char* key) {
@@ -97,7 +98,7 @@ class Trial {
     } else if (type == "pause") {
       group_.turns.close(frame.at("had_slice"), settings_.polls());
     } else if (type == "settle") {
-      settling_ = {frame.at("sent"), frame.at("segments"), frame.at("had_slice")};
+      settling_ = {frame.at("sent"), frame.at("segments"), frame.at("had_slice"), os::now_ns()};
     } else if (type == "wind_down") {
       group_.wind_down();
     } else if (type == "stop") {
@@ -288,12 +289,13 @@ class Trial {
         break;
       }
     }
-    std::uint64_t latest_ns = 0;
+    Nanos latest_ns = 0;
     for (const MeasuringThread& member : threads_)
-      latest_ns = std::max(latest_ns, member.counters.latest_arrival_ns.get());
-    group_.turns.end_arrivals(static_cast<Nanos>(latest_ns));
+      latest_ns = std::max(latest_ns, static_cast<Nanos>(member.counters.latest_arrival_ns.get()));
+    group_.turns.end_arrivals(latest_ns);
     group_.turns.close(turn->had_slice, settings_.polls());
-    write_frame({{"type", "counted"}});
+    write_frame(
+        {{"type", "counted"}, {"emptying_ns", std::max(latest_ns, changed_ns - kLook) - turn->asked_ns}});
   }
 
   void supervise() {

@@ -147,7 +147,9 @@ class AgentDriver(Driver):
                     head["median_ns"],
                 )
             case "counted":
-                return events.Counted(head.get("cpu_ns"))
+                return events.Counted(
+                    head.get("cpu_ns"), head.get("emptying_ns", 0), head.get("busy_threads", 0)
+                )
             case "receiving":
                 return events.Transferring()
             case "result":

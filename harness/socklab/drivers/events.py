@@ -59,9 +59,14 @@ class Paused:
 
 @dataclass(frozen=True)
 class Counted:
-    """A listener is ready for the start or the end of a turn. A program says what CPU time it has used."""
+    """A listener is ready for the start or the end of a turn."""
 
     cpu_ns: int | None
+    """What a program has used so far."""
+    emptying_ns: int
+    """For how long one-way traffic went on arriving after the word that the turn had ended."""
+    busy_threads: int
+    """How many of a program's threads worked in the warm-up, or 0 if that is not known."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class ProgramDriver(AgentDriver):
         Nobody knows how many it would use, and many choose their number of workers by their affinity mask.
         """
         if self.endpoint.settings.cpus == "auto":
-            self.endpoint.settings.cpus = "none"
+            self.endpoint.settings.cpus, self.endpoint.spare_cpus = "none", []
         yield from ()
 
     def prepare(self, settings: Settings, server: Driver | None) -> None:
@@ -45,6 +45,7 @@ class ProgramDriver(AgentDriver):
             "port": settings.port,
             "datagrams": settings.transport == "udp",
             "cpus": self.endpoint.cpus,
+            "spare_cpus": self.endpoint.spare_cpus or [],
             "may_end": self.endpoint.role == "proxy",
             "heartbeat_ns": self._heartbeat_ns,
             **{key: getattr(settings, key) for key in ("warmup_ns", "auto_warmup", "stall_timeout_ns")},

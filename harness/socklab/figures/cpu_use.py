@@ -54,8 +54,12 @@ def _agent_cpu_ns(endpoint: Endpoint) -> float | None:
     cpu_ns = total(spent(thread, "thread_cpu_ns") for thread in threads)
     if cpu_ns is None:
         return None
+    took_turns = bool(endpoint.result and endpoint.result.head["took_turns"])
+    # A thread that only receives learns of a pause when it is over, so the process's clock has the handover.
+    if took_turns and workload_of(endpoint).one_way and endpoint.role != "sender":
+        return cpu_ns
     # The process's clock also has io_uring's kernel threads, and threads that spun without a message.
-    if endpoint.result and endpoint.result.head["took_turns"]:  # each thread has left out its own pauses
+    if took_turns:  # each thread has left out its own pauses
         return float(max(cpu_ns, min(spent(t, "process_cpu_ns") or 0 for t in threads if "usage" in t)))
     begins, ends = zip(*(t["usage"] for t in threads if "usage" in t), strict=True)
     return float(

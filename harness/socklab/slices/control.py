@@ -78,20 +78,19 @@ class Control:
 
     def run(self, turn: Traffic) -> float:
         """The rate in slices over the unbroken rate."""
-        stretch_ns = min(max(_SHORTEST_STRETCH_NS, self._spending_ns), self.trial_ns)
+        stretch_ns = min(max(_SHORTEST_STRETCH_NS / 2, self._spending_ns), self.trial_ns)
         window_ns = round(max(self._window_ns, stretch_ns / MOST_WINDOWS))
         count = min(max(round(stretch_ns / window_ns), _FEWEST_WINDOWS), MOST_WINDOWS)
         # The more windows a step compares, the less noise it has, but the stretch must spend what they need.
         spare_ns = TOLERANCE * count * window_ns - self._pause_ns(0, self.cycle_ns) - 2 * self.handover_ns
         compared = max(int(spare_ns / _SAVED_SHARE / window_ns), 1)
         steps: list[float] = []
-        unbroken: list[Sequence[Window]] = []
+        # The pairs follow a whole trial's traffic, which spends what a trial would spend.
+        unbroken = self._for_a_trial(lambda: turn(0, 0, window_ns, count))
         paused: list[Sequence[Window]] = []
         for _ in range(_ATTEMPTS):
-            # The pairs follow a whole trial's traffic, which spends what a trial would spend.
-            unbroken += self._for_a_trial(lambda: turn(0, 0, window_ns, count))
-            for pair in range(_PAIRS):
-                if pair:
+            for _ in range(_PAIRS):
+                if steps:
                     unbroken.append(turn(0, 0, window_ns, count))
                 cycle_ns = self.in_flight / median(each.rate for each in unbroken[-1])
                 rested = turn(round(self._pause_ns(compared * window_ns, cycle_ns)), 0, window_ns, compared)

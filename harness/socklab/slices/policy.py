@@ -166,15 +166,17 @@ UNBROKEN_NS = 2**60
 _WARM_CYCLES = 3
 """After a pause, the first round trips find cold caches and sleeping CPUs."""
 _SLICE_OVER_OVERHEAD = 8
-"""A slice is so much longer than its unmeasured cycles, and than its handover, which is slower over SSH.
-Neither then takes much of the run, and the slice's end, where the loop runs empty, is a small part of it."""
+"""A slice is so much longer than its warm-up. Its end, where the loop runs empty, is then a small part."""
 _FEWEST_SLICES = 4
 """Fewer would cancel too little of the drift to be worth the control."""
 _MOST_SLICES = 1000
 """More would not narrow the interval, and each costs a handover."""
-_THREADS_WARM_NS = 3_000_000
-"""Threads that share a CPU have it for so long at a time. A slice must hold several of those waits."""
-_PROGRAM_WARM_NS = 200_000
+_SLICE_OVER_HANDOVER = 6
+"""A handover, which is slower over SSH, only takes time, and so may be a larger part."""
+_QUEUES_WARM_NS, _THREADS_WARM_NS = 500_000, 1_000_000
+"""Least warm-ups of a turn: for buffers to fill and a program's caches to warm, and for all threads to wake."""
+_SHORTEST_ON_SHARED_CPUS_NS = 200_000_000
+"""Threads that hold a shared CPU wait milliseconds for it, and after a pause they do so less often."""
 _SHORTEST_WARM_UP_NS, _TRIAL_OVER_WARM_UP = 20_000_000, 10
 """A case that has passed the control warms up again in every turn, so its first warm-up can be short."""
 _LAST_SLICE_SHARE = 0.1
@@ -197,7 +199,7 @@ class Slicing:
         self._group, self._workload, settings = group, workload_of(group), group.settings
         self._case, self._controls, self._shaped = case, controls, shaped
         self._asked_ns = None if settings.slice == "auto" else parse_time(settings.slice)
-        self._threaded: Endpoint | None = None
+        self._threads = {endpoint: endpoint.threads for endpoint in group.agents}
         self._traffic_ns = self._replies = 0
         self._handover_ns = math.inf
         self._cycle_ns = self._slice_ns = 0.0
@@ -205,8 +207,8 @@ class Slicing:
         """The trial's measured time. With `count`, it is an estimate."""
         self._due_ns = 0.0
         """The measured time that it has been allotted and has not yet taken."""
-        self._ending_ns: list[int] = []
-        """For each turn, how long the listeners took to be done with it."""
+        self._emptying_ns: list[int] = []
+        """For each turn, how long its queues took to empty."""
         self._cpu_at_end_ns: Mapping[Endpoint, int] = {}
         self._cpu_in_pauses_ns: Counter[Endpoint] = Counter()
         self._pass: int | None = None
@@ -219,7 +221,7 @@ class Slicing:
         """The agents report on their warm-up even if the user set it, since their pace decides the slices."""
         warmup_ns = settings.warmup_ns
         passed = self._case in self._controls and not self._controls[self._case]
-        if settings.auto_warmup and settings.duration_ns and passed:
+        if settings.auto_warmup and settings.duration_ns and passed and not self._group.programs:
             warmup_ns = min(warmup_ns, max(_SHORTEST_WARM_UP_NS, settings.duration_ns // _TRIAL_OVER_WARM_UP))
         return dataclasses.replace(settings, auto_warmup=True, warmup_ns=warmup_ns)
 
@@ -233,13 +235,13 @@ class Slicing:
         if self.ruled_out:
             return False
         group = self._group
-        reporting = [endpoint for endpoint in group.endpoints if reports.get(endpoint)]
-        self._threaded = next((endpoint for endpoint in reporting if endpoint.threads > 1), None)
         latest = reports[group.senders[0]][-1]
         self._traffic_ns = self._replies = 0
         self.note_turn(latest["elapsed_ns"], latest["progress"], math.inf)
         if self._asked_ns:
             return bool(group.settings.count) or self._asked_ns < self._total_ns
+        if self._crowded():
+            return False
         if self._shaped or (self._workload.open_loop and self._shaped is None):
             return False  # a shaper could hide an overload, and only a closed loop can run the control
         # After a loss, and on a long path, the congestion window needs unbroken time.
@@ -265,9 +267,9 @@ class Slicing:
     @property
     def warm_ns(self) -> int:
         """The least warm-up of a turn. A sender counts its own cycles, unless nothing comes back."""
-        least_ns = (
-            _THREADS_WARM_NS if self._threaded else _PROGRAM_WARM_NS if self._group.programs else _WARM_NS
-        )
+        least_ns = _QUEUES_WARM_NS if self._group.programs or self._workload.one_way else _WARM_NS
+        if max(self._threads.values()) > 1:
+            least_ns = _THREADS_WARM_NS
         return round(max(least_ns, self._workload.one_way * self.warm_cycles * self._cycle_ns))
 
     @property
@@ -280,14 +282,14 @@ class Slicing:
         self._cpu_in_pauses_ns.update({each: cpu_ns[each] - self._cpu_at_end_ns[each] for each in cpu_ns})
 
     def note_end(
-        self, measured_ns: int, median_ns: float, ending_ns: int, cpu_ns: Mapping[Endpoint, int]
+        self, measured_ns: int, median_ns: float, emptying_ns: int, cpu_ns: Mapping[Endpoint, int]
     ) -> None:
-        """The sender has paused, and `ending_ns` later the listeners were done with its turn."""
+        """The sender has paused, and `emptying_ns` later the last of its turn had arrived."""
         self.measured_ns, self._cpu_at_end_ns = measured_ns, cpu_ns
         if median_ns and self._pass is not None:
             self.medians_ns[self._pass] = median_ns
         if self._workload.one_way:
-            self._ending_ns.append(ending_ns)
+            self._emptying_ns.append(emptying_ns)
             self._fit_slices()
 
     def note_turn(self, turn_ns: int, replies: int, wall_ns: float) -> None:
@@ -299,24 +301,27 @@ class Slicing:
 
     def _fit_slices(self) -> None:
         settings, reply_ns = self._group.settings, self._traffic_ns / max(self._replies, 0.1)
-        emptying_ns = statistics.fmean(self._ending_ns or [0])
+        emptying_ns = statistics.fmean(self._emptying_ns or [0])
         self._cycle_ns = max(self._workload.cycle_ns(settings, reply_ns), emptying_ns)
         gap_ns = 1e9 / settings.rate if settings.rate else reply_ns
         self._total_ns = settings.count * gap_ns if settings.count else settings.duration_ns or 0
         self._slice_ns = self._asked_ns or max(
             SHORTEST_NS,
             _SLICE_OVER_OVERHEAD * max(self.warm_ns, self._unmeasured_cycles * self._cycle_ns),
-            _SLICE_OVER_OVERHEAD * self._handover_ns if self._handover_ns < math.inf else 0,
+            _SLICE_OVER_HANDOVER * self._handover_ns if self._handover_ns < math.inf else 0,
             self._total_ns / _MOST_SLICES,
         )
 
-    def run_control(self, traffic: Traffic) -> None:
-        """Once for each case, in the first pause."""
+    def run_control(self, traffic: Traffic, busy_threads: Mapping[Endpoint, int]) -> None:
+        """Once for each case, in the first pause. By then it is known how many threads its programs use."""
+        self._threads |= busy_threads
         if self._case not in self._controls and not self._why_too_short():
             self._controls[self._case] = self._why_pauses_matter(traffic)
 
     def _why_pauses_matter(self, traffic: Traffic) -> str | None:
         """None if it is known, or the control shows, that slices give the figure of unbroken traffic."""
+        if not self._asked_ns and (crowded := self._crowded()):
+            return f"the threads of the {crowded} wait for a CPU"
         if self._shaped is False:
             return None
         if self._workload.open_loop:
@@ -339,6 +344,21 @@ class Slicing:
         if is_unchanged(ratio):
             return None
         return f"with pauses its rate is {ratio:.2f} times the unbroken one, as behind a shaper or a limit"
+
+    def _crowded(self) -> Endpoint | None:
+        """An endpoint whose threads share CPUs and can hold them. One request for each thread cannot."""
+        closed = not (self._workload.one_way or self._workload.open_loop)
+        in_flight = self._workload.cycle_ns(self._group.settings, 1) if closed else math.inf
+        for endpoint, threads in self._threads.items():
+            cpus = endpoint.cpus_in_use
+            beside = sum(
+                count
+                for other, count in self._threads.items()
+                if other.host.kernel_id == endpoint.host.kernel_id and other.cpus_in_use & cpus
+            )
+            if threads > 1 and beside > len(cpus) and (endpoint.polls or in_flight > threads):
+                return endpoint
+        return None
 
     def judge_pauses(self) -> bool:
         """For a trial that has taken its turns. True if its whole batch is to be measured again without it.
@@ -369,9 +389,9 @@ class Slicing:
             return None
         if self._shaped:
             return "a shaper on its interface saves up for a burst in each pause"
-        if self._threaded and self._asked_ns < _SLICE_OVER_OVERHEAD * _THREADS_WARM_NS:
-            least = format_time(_SLICE_OVER_OVERHEAD * _THREADS_WARM_NS)
-            return f"the {self._threaded.role} has several threads, which need {least} or more to share CPUs"
+        if self._asked_ns < _SHORTEST_ON_SHARED_CPUS_NS and (crowded := self._crowded()):
+            least = format_time(_SHORTEST_ON_SHARED_CPUS_NS)
+            return f"the {crowded.role} has several threads, which need {least} or more to share CPUs"
         if self._asked_ns < FEWEST_CYCLES * self._cycle_ns:
             cycle = "emptying its queues" if self._workload.one_way else "a round trip"
             takes = f"{self._cycle_ns / 1e6:,.3f} ms"

@@ -15,10 +15,12 @@ PATH=$PATH:/usr/sbin:/sbin
 exec 2>/dev/null
 tc qdisc show dev lo | grep -qE '^qdisc (ingress|clsact) ' ||
     nft -t list ruleset | grep -qE 'limit rate|xt match "?(hashlimit|limit)|limit: ' ||
-    grep -qxE 'limit|hashlimit' /proc/net/ip_tables_matches /proc/net/ip6_tables_matches ||
+    { grep -q . /proc/net/ip_tables_names /proc/net/ip6_tables_names &&
+        grep -qxE 'limit|hashlimit' /proc/net/ip_tables_matches /proc/net/ip6_tables_matches; } ||
     grep -qE '^(nft_limit|xt_limit|xt_hashlimit) [0-9]+ [1-9]' /proc/modules
 """
-"""Only root may list a firewall's rules, but anyone may see that the module of a rate limit is in use."""
+"""Only root may list a firewall's rules, but anyone may see that the module of a rate limit is in use.
+A kernel lists the matches that are built into it even if it has no table that could use them."""
 _FIND_POLICERS_S = 10
 
 

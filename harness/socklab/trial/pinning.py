@@ -13,6 +13,20 @@ def pin(endpoints: list[Endpoint]) -> None:
             endpoint.cpus = endpoint.settings.cpus
     _pin_threads(endpoints)
     _pin_pollers(endpoints)
+    _share_spare_cpus(endpoints)
+
+
+def _share_spare_cpus(endpoints: list[Endpoint]) -> None:
+    """The scheduler puts a server beside its client now and then, and a round trip is then far shorter.
+
+    How long that lasts is luck, which would outweigh the difference between two servers.
+    """
+    taken = {cpu for endpoint in endpoints for cpu in endpoint.cpus}
+    unpinned = [endpoint for endpoint in endpoints if endpoint.spare_cpus is not None]
+    for place, endpoint in enumerate(unpinned if taken else []):
+        spare = [cpu for cpu in endpoint.host.cpus if cpu not in taken]
+        share = len(spare) // len(unpinned)
+        endpoint.spare_cpus = spare[place * share : (place + 1) * share]
 
 
 def _pin_threads(endpoints: list[Endpoint]) -> None:

@@ -55,7 +55,7 @@ class StateMachine:
         self._sliced = self.has_started = self.closed = False
         self._pause: events.Paused | None = None
         self._paused_at, self._progress = time.monotonic(), 0
-        self._counted: dict[Endpoint, int | None] = {}
+        self._counted: dict[Endpoint, events.Counted] = {}
 
     @property
     def is_transparent(self) -> bool:
@@ -75,7 +75,7 @@ class StateMachine:
             self.has_started = True
             if self._await_pause() and slicing:
                 with contextlib.suppress(_Ended):
-                    slicing.run_control(self._unmeasured)
+                    slicing.run_control(self._unmeasured, self._busy_threads())
                     if slicing.ruled_out:
                         self._turn(UNBROKEN_NS, self._measured.settings.warmup_ns)
 
@@ -199,8 +199,8 @@ class StateMachine:
             case events.Paused():
                 self._pause = event
                 self._events.unwatch([driver])
-            case events.Counted(cpu_ns):
-                self._counted[endpoint] = cpu_ns
+            case events.Counted():
+                self._counted[endpoint] = event
                 self._events.unwatch([driver])
             case events.Reached("ended"):
                 self._note_end()
@@ -251,9 +251,10 @@ class StateMachine:
         if not (self._slicing and (pause := self._pause)):
             self._finish()
             return None
-        had_slice, asked_ns = pause.measured_ns > self._slicing.measured_ns, time.monotonic_ns()
+        had_slice = pause.measured_ns > self._slicing.measured_ns
         cpu_ns = self._await_counts(lambda driver: driver.end_turn(pause, had_slice=had_slice))
-        self._slicing.note_end(pause.measured_ns, pause.median_ns, time.monotonic_ns() - asked_ns, cpu_ns)
+        emptying_ns = max([0, *(each.emptying_ns for each in self._counted.values())])
+        self._slicing.note_end(pause.measured_ns, pause.median_ns, emptying_ns, cpu_ns)
         self._paused_at, self._progress = time.monotonic(), pause.progress
         return pause
 
@@ -263,7 +264,10 @@ class StateMachine:
         for driver in filter(ask, reversed(self._listeners)):
             self._events.watch([driver])
             self._events.await_that(lambda: driver.endpoint in self._counted)  # noqa: B023
-        return {endpoint: cpu_ns for endpoint, cpu_ns in self._counted.items() if cpu_ns is not None}
+        return {endpoint: each.cpu_ns for endpoint, each in self._counted.items() if each.cpu_ns is not None}
+
+    def _busy_threads(self) -> dict[Endpoint, int]:
+        return {each: counted.busy_threads for each, counted in self._counted.items() if counted.busy_threads}
 
     def _unmeasured(self, pause_ns: int, warm_ns: int, window_ns: int, windows: int) -> list[Window]:
         time.sleep(pause_ns / 1e9)

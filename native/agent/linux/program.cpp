@@ -219,7 +219,8 @@ class Program {
     const bool automatic = frame_.at("auto_warmup");
     renew_lease();
     network_.open();
-    whole_.open(tree_.usage());
+    at_start_ = tree_.usage();
+    whole_.open(at_start_);
     if (warmup_ns == 0 && !automatic) open_window();
     start_ns_ = os::now_ns();
     write_frame({{"type", "started"}});
@@ -244,8 +245,20 @@ class Program {
     load_.open();
     os::TreeUsage now = tree_.usage();
     measured_.open(now);
-    if (opened_ns_ == 0) opened_ns_ = os::now_ns();
+    if (opened_ns_ != 0) return now;
+    if (const auto busy = os::busy_threads(at_start_, now)) keep_apart(*busy);
+    opened_ns_ = os::now_ns();
     return now;
+  }
+
+  // Only if that leaves a CPU for each. A thread that has chosen its own CPUs stays as it is.
+  void keep_apart(const std::vector<int>& threads) {
+    const std::vector<int> spare = frame_.at("spare_cpus");
+    busy_threads_ = threads.size();
+    for (const int id : threads) {
+      if (threads.size() <= spare.size() && os::allowed_cpus(id) == os::allowed_cpus())
+        os::set_allowed_cpus(spare, id);
+    }
   }
 
   void count_turn(bool begins, bool had_slice) {
@@ -257,7 +270,7 @@ class Program {
       load_.close(had_slice);
       network_.close();
     }
-    write_frame({{"type", "counted"}, {"cpu_ns", now.cpu_ns}, {"time_ns", os::now_ns()}});
+    write_frame({{"type", "counted"}, {"cpu_ns", now.cpu_ns}, {"busy_threads", busy_threads_}});
   }
 
   // Null where that cannot be known.
@@ -340,6 +353,8 @@ class Program {
   NetworkWindow network_;
   TreeCpu whole_;  // with the warm-up
   TreeCpu measured_;
+  os::TreeUsage at_start_;
+  std::size_t busy_threads_ = 0;  // in the warm-up, or 0 if that is not known
   std::optional<os::TreeUsage> last_;
   Nanos start_ns_ = 0;
   Nanos measure_ns_ = 0;

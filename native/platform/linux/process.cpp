@@ -104,9 +104,10 @@ void enter_measuring_thread(int cpu) {
   if (cpu >= 0 && !set_allowed_cpus({&cpu, 1})) throw_error("cannot_pin", cpu, Errno{});
 }
 
-std::vector<int> allowed_cpus() {
+std::vector<int> allowed_cpus(int thread) {
   CpuSet set{};
-  checked(sched_getaffinity(0, sizeof set, set.data()), "sched_getaffinity");
+  if (sched_getaffinity(thread, sizeof set, set.data()) < 0 && errno != ESRCH)
+    fail("sched_getaffinity", errno);
   std::vector<int> cpus;
   for (int cpu = 0; cpu < kMostCpus; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof set, set.data())) cpus.push_back(cpu);
@@ -114,10 +115,10 @@ std::vector<int> allowed_cpus() {
   return cpus;
 }
 
-bool set_allowed_cpus(std::span<const int> cpus) {
+bool set_allowed_cpus(std::span<const int> cpus, int thread) {
   CpuSet set{};
   for (const int cpu : cpus) CPU_SET_S(cpu, sizeof set, set.data());
-  return sched_setaffinity(0, sizeof set, set.data()) == 0;
+  return sched_setaffinity(thread, sizeof set, set.data()) == 0;
 }
 
 void interrupt(std::thread& thread) { pthread_kill(thread.native_handle(), kInterruptSignal); }

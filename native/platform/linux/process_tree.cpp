@@ -143,6 +143,19 @@ std::optional<bool> ProcessTree::holds_socket(std::uint64_t inode) {
   return unread ? std::nullopt : std::optional(false);
 }
 
+std::optional<std::vector<int>> busy_threads(const TreeUsage& before, const TreeUsage& after) {
+  // A thread with a smaller part of the work only keeps house.
+  const Nanos least_ns = (after.cpu_ns - before.cpu_ns) / 50;
+  Nanos elsewhere_ns = after.cpu_ns - before.cpu_ns;  // as in processes that have ended
+  std::vector<int> busy;
+  for (const auto& [id, ran_ns] : after.thread_cpu_ns) {
+    const Nanos worked_ns = ran_ns - (before.thread_cpu_ns.contains(id) ? before.thread_cpu_ns.at(id) : 0);
+    if (worked_ns > least_ns) busy.push_back(id);
+    elsewhere_ns -= worked_ns > least_ns ? worked_ns : 0;
+  }
+  return elsewhere_ns > 10 * least_ns ? std::nullopt : std::optional(busy);
+}
+
 std::vector<std::uint64_t> listeners(int port, bool datagrams) {
   std::vector<std::uint64_t> inodes;
   const std::string path = datagrams ? "/proc/self/net/udp" : "/proc/self/net/tcp";

@@ -35,6 +35,9 @@ class ProcessTree {
   std::map<int, Seen> seen_;
 };
 
+// The threads that did the work between the two readings, if that is known.
+std::optional<std::vector<int>> busy_threads(const TreeUsage& before, const TreeUsage& after);
+
 // The inodes of the sockets that listen on this port, in this network namespace.
 std::vector<std::uint64_t> listeners(int port, bool datagrams);
 

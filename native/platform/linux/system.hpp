@@ -64,8 +64,8 @@ namespace os {
 // The CPUs that the calling thread may run on. The kernel drops those that it does not allow from a request,
 // and refuses it, with errno, only if none is left.
 constexpr int kMostCpus = 8192;
-std::vector<int> allowed_cpus();
-bool set_allowed_cpus(std::span<const int> cpus);
+std::vector<int> allowed_cpus(int thread = 0);
+bool set_allowed_cpus(std::span<const int> cpus, int thread = 0);
 
 // Reading /proc and /sys.
 constexpr std::size_t kMostFileBytes = 1 << 18;
