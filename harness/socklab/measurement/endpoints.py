@@ -56,7 +56,7 @@ class Endpoint(Generic[H_co]):
     """Whether its number of threads was fitted to the host."""
     cpus: list[int] = field(default_factory=list)
     spare_cpus: list[int] | None = None
-    """For a program that is not pinned: those that no other role uses, to which its busy threads may be kept."""
+    """For a program that is not pinned: those of no other role, to which its busy threads may be kept."""
     options: dict[str, Any] = field(default_factory=dict)
     """For each socket option, what was requested and what is in effect."""
     result: AgentResult | None = None

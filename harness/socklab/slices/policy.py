@@ -6,10 +6,8 @@ last two, and gives a finding where they would have said no. Nothing here reache
 """
 
 import dataclasses
-import itertools
 import logging
 import math
-import random
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +20,7 @@ from socklab.settings import Settings
 from socklab.settings.quantities import format_time, parse_time
 from socklab.settings.scopes import View
 from socklab.slices.control import FEWEST_CYCLES, SHORTEST_NS, TOLERANCE, Control, Traffic, is_unchanged
+from socklab.slices.passes import Allotment
 from socklab.workloads import WORKLOADS, workload_of
 
 # What the settings decide
@@ -161,8 +160,6 @@ def known_shaper(group: Group, queues: set[Queue], may_police: Callable[[], bool
 
 # What the warm-up and the control decide
 
-UNBROKEN_NS = 2**60
-"""As the length of a slice, this lasts until the trial ends."""
 _WARM_CYCLES = 3
 """After a pause, the first round trips find cold caches and sleeping CPUs."""
 _SLICE_OVER_OVERHEAD = 8
@@ -174,13 +171,11 @@ _MOST_SLICES = 1000
 _SLICE_OVER_HANDOVER = 6
 """A handover, which is slower over SSH, only takes time, and so may be a larger part."""
 _QUEUES_WARM_NS, _THREADS_WARM_NS = 500_000, 1_000_000
-"""Least warm-ups of a turn: for buffers to fill and a program's caches to warm, and for all threads to wake."""
+"""Least warm-ups of a turn: for buffers and a program's caches to fill, and for all threads to wake."""
 _SHORTEST_ON_SHARED_CPUS_NS = 200_000_000
 """Threads that hold a shared CPU wait milliseconds for it, and after a pause they do so less often."""
 _SHORTEST_WARM_UP_NS, _TRIAL_OVER_WARM_UP = 20_000_000, 10
 """A case that has passed the control warms up again in every turn, so its first warm-up can be short."""
-_LAST_SLICE_SHARE = 0.1
-"""Ending a trial takes longer than a slice, which would part the last slices. So they are kept short."""
 _HANDOVERS_TIMED = 10
 """The quickest of them counts, since a busy machine only ever slows one."""
 
@@ -188,7 +183,7 @@ Controls = dict[str, str | None]
 """For each case that has had its first trial: why its slices would not give the unbroken figure, or None."""
 
 
-class Slicing:
+class Slicing(Allotment):
     """The decisions for one trial, from what is known of its pace.
 
     A cycle answers each request that its loop keeps in flight, or empties the queues of one-way traffic.
@@ -196,26 +191,18 @@ class Slicing:
 
     def __init__(self, group: Group, case: str, controls: Controls, shaped: bool | None) -> None:
         """`shaped` is as `known_shaper` gives it. A case's first trial adds to `controls`."""
+        super().__init__(ends_by_count=bool(group.settings.count))
         self._group, self._workload, settings = group, workload_of(group), group.settings
         self._case, self._controls, self._shaped = case, controls, shaped
         self._asked_ns = None if settings.slice == "auto" else parse_time(settings.slice)
         self._threads = {endpoint: endpoint.threads for endpoint in group.agents}
         self._traffic_ns = self._replies = 0
         self._handover_ns = math.inf
-        self._cycle_ns = self._slice_ns = 0.0
-        self._total_ns = 0.0
-        """The trial's measured time. With `count`, it is an estimate."""
-        self._due_ns = 0.0
-        """The measured time that it has been allotted and has not yet taken."""
+        self._cycle_ns = 0.0
         self._emptying_ns: list[int] = []
         """For each turn, how long its queues took to empty."""
         self._cpu_at_end_ns: Mapping[Endpoint, int] = {}
         self._cpu_in_pauses_ns: Counter[Endpoint] = Counter()
-        self._pass: int | None = None
-        self.medians_ns: dict[int, float] = {}
-        """The median delay of its slice in each pass."""
-        self.measured_ns = 0
-        self.ended = False
 
     def warm_up_settings(self, settings: Settings) -> Settings:
         """The agents report on their warm-up even if the user set it, since their pace decides the slices."""
@@ -281,13 +268,9 @@ class Slicing:
         """A turn begins, and the programs have used so much CPU time."""
         self._cpu_in_pauses_ns.update({each: cpu_ns[each] - self._cpu_at_end_ns[each] for each in cpu_ns})
 
-    def note_end(
-        self, measured_ns: int, median_ns: float, emptying_ns: int, cpu_ns: Mapping[Endpoint, int]
-    ) -> None:
+    def note_end(self, emptying_ns: int, cpu_ns: Mapping[Endpoint, int]) -> None:
         """The sender has paused, and `emptying_ns` later the last of its turn had arrived."""
-        self.measured_ns, self._cpu_at_end_ns = measured_ns, cpu_ns
-        if median_ns and self._pass is not None:
-            self.medians_ns[self._pass] = median_ns
+        self._cpu_at_end_ns = cpu_ns
         if self._workload.one_way:
             self._emptying_ns.append(emptying_ns)
             self._fit_slices()
@@ -397,39 +380,3 @@ class Slicing:
             takes = f"{self._cycle_ns / 1e6:,.3f} ms"
             return f"a slice must be {FEWEST_CYCLES} times as long as {cycle}, which takes {takes}"
         return None
-
-    @property
-    def slices_left(self) -> float:
-        return self._left_ns / self._slice_ns
-
-    @property
-    def _left_ns(self) -> float:
-        """Without its last slice. A trial that ends by `count` may outlast the estimate, and goes on."""
-        left_ns = self._total_ns - self.measured_ns - _LAST_SLICE_SHARE * self._slice_ns
-        return max(left_ns, self._slice_ns if self._group.settings.count else 0)
-
-    def allot(self, number: int, passes: int) -> int | None:
-        """Its slice in this pass, the first of `passes`, unless too little is due for one yet."""
-        self._pass = number
-        if passes == 0:
-            return UNBROKEN_NS
-        self._due_ns += max(self._left_ns - self._due_ns, 0) / passes
-        if self._due_ns < (1 if passes == 1 else self._slice_ns * 2 / 3):
-            return None
-        slice_ns, self._due_ns = round(self._due_ns), 0
-        return slice_ns
-
-
-def turns(trials: Sequence[Slicing], shuffler: random.Random) -> Iterator[tuple[Slicing, int]]:
-    """Whose turn it is, and the length of its slice. Take each turn before asking for the next.
-
-    Each pass allots every trial the same share of what it has left, so that all end together.
-    """
-    numbers = itertools.count()
-    while live := [each for each in trials if not each.ended]:
-        number = next(numbers)
-        passes = round(max(each.slices_left for each in live))
-        shuffler.shuffle(live)
-        for each in live:
-            if slice_ns := each.allot(number, passes):
-                yield each, slice_ns

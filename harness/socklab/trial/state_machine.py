@@ -23,7 +23,8 @@ from socklab.results.findings import Finding, failed
 from socklab.scenario import Case
 from socklab.settings import Settings
 from socklab.slices.control import Window
-from socklab.slices.policy import UNBROKEN_NS, Slicing
+from socklab.slices.passes import UNBROKEN_NS
+from socklab.slices.policy import Slicing
 from socklab.trial.dispatch import Dispatcher, Halt
 from socklab.trial.steady_state import WarmUp
 from socklab.workloads import workload_of
@@ -254,7 +255,8 @@ class StateMachine:
         had_slice = pause.measured_ns > self._slicing.measured_ns
         cpu_ns = self._await_counts(lambda driver: driver.end_turn(pause, had_slice=had_slice))
         emptying_ns = max([0, *(each.emptying_ns for each in self._counted.values())])
-        self._slicing.note_end(pause.measured_ns, pause.median_ns, emptying_ns, cpu_ns)
+        self._slicing.note_slice(pause.measured_ns, pause.median_ns)
+        self._slicing.note_end(emptying_ns, cpu_ns)
         self._paused_at, self._progress = time.monotonic(), pause.progress
         return pause
 

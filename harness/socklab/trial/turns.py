@@ -19,7 +19,7 @@ from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, failed, warning
 from socklab.results.trial import Trial
 from socklab.scenario.case import Case, read_settings
-from socklab.slices import policy
+from socklab.slices import passes, policy
 from socklab.slices.policy import Controls, Slicing
 from socklab.trial import path_probes
 from socklab.trial.pinning import pin
@@ -87,7 +87,7 @@ def run_trials(
                 yield [member]
             else:
                 (crowded_out if slicing and not machine.has_started else beside_paused).append(member)
-        for slicing, slice_ns in policy.turns(list(paused), shuffler):
+        for slicing, slice_ns in passes.turns(list(paused), shuffler):
             member, machine = paused[slicing]
             with _timed(member):
                 machine.take_turn(slice_ns)
