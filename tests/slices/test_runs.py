@@ -85,7 +85,7 @@ def batches_of(placement, **settings):
         {"workload": "flood", "rate": 1000},
         {"engine": "uring", "sqpoll": True},
         {"server": {"protocol": "echo", "address": "127.0.0.1:7"}},
-        {"proxy": {"address": "127.0.0.1:7"}, "server": {"protocol": "echo", "command": "serve {port}"}},
+        {"proxy": {"address": "127.0.0.1:7"}, "server": {"protocol": "echo", "address": "127.0.0.1:8"}},
         {"preload": "libfast.so"},
     ],
     ids=str,
