@@ -15,6 +15,7 @@ GROUPS = (
         "verdicts",
         "other_verdicts",
         "pairs",
+        "sysctls",
         "between_runs",
         "slicing",
         "misbehaving",

@@ -186,12 +186,8 @@ class UndoList:
         self, scripts: Scripts, command: Command, undo: Command, env: Mapping[str, str], timeout_s: float
     ) -> CommandResult:
         """Records `undo` on the host, then runs `command`."""
-        entry = f"{next(self._numbers):09}-{secrets.token_hex(12)}"
-        text = one_line(undo if isinstance(undo, str) else shlex.join(undo))[:200]
-        undoing = supervised(entry, to_argv(undo, env), timeout_s)
-        record = _script(_RECORD, list=self._id, entry=entry, text=text, script=undoing)
+        entry, record = self._new_entry(undo, env, timeout_s)
         change = f'{supervised(entry, ["sh", "-c", _IF_OPEN], timeout_s)} "$lists.$list"'
-        self._total_timeout_s += timeout_s
         self._entries.append(entry)
         return scripts.run(
             f"{record}attended=yes\n{change} {shlex.join(to_argv(command, env))}\n"
@@ -200,6 +196,22 @@ class UndoList:
             f"{{ echo {shlex.quote(LOST_CONTACT)} >&2; exit 1; }}",
             timeout_s,
         )
+
+    def resident(self, command: str, undo: Command) -> str:
+        """A script that records `undo`, and then becomes `command`, with its input and no deadline.
+
+        The command gets the list's folder as a further word, and must find `open` there before each change.
+        """
+        entry, record = self._new_entry(undo, {}, GRACE_S)
+        return f'{record}export SOCKLAB_COMMAND={entry}\nexec {command} "$lists.$list"'
+
+    def _new_entry(self, undo: Command, env: Mapping[str, str], timeout_s: float) -> tuple[str, str]:
+        """Its name, and the script that records it as running."""
+        entry = f"{next(self._numbers):09}-{secrets.token_hex(12)}"
+        text = one_line(undo if isinstance(undo, str) else shlex.join(undo))[:200]
+        undoing = supervised(entry, to_argv(undo, env), timeout_s)
+        self._total_timeout_s += timeout_s
+        return entry, _script(_RECORD, list=self._id, entry=entry, text=text, script=undoing)
 
     def drop_last(self, scripts: Scripts) -> None:
         """Removes the newest entry, whose command the controller has run itself."""

@@ -1,11 +1,12 @@
 """What one host has yet to undo. It has one undo list at a time, from its first change until `finish`."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from socklab.errors import HostError
 from socklab.hosts.access.step_log import host_step
 from socklab.hosts.commands import Command, CommandResult, Scripts, conceal
+from socklab.hosts.switch import Switch
 from socklab.hosts.undo import LOST_CONTACT, UndoList, finish_lists
 
 _log = logging.getLogger(__name__)
@@ -33,11 +34,20 @@ class Undoing:
         self, command: Command, undo: Command, env: Mapping[str, str], timeout_s: float
     ) -> CommandResult:
         scripts = self._scripts()
-        self.require_changes_in_place()
-        self._list = self._list or UndoList(self._host_name, scripts)
-        result = self._list.run(scripts, command, undo, env, timeout_s)
+        result = self._open_list(scripts).run(scripts, command, undo, env, timeout_s)
         self.require_changes_in_place()
         return result
+
+    def start_switch(self, positions: Sequence[str], undo: str) -> Switch:
+        """It works until the host begins to undo its changes."""
+        with host_step(_log, self._host_name, "starting the shell that switches its settings"):
+            scripts = self._scripts()
+            return Switch(scripts, self._open_list(scripts), positions, undo)
+
+    def _open_list(self, scripts: Scripts) -> UndoList:
+        self.require_changes_in_place()
+        self._list = self._list or UndoList(self._host_name, scripts)
+        return self._list
 
     def drop_last(self) -> None:
         """Takes the newest undo command off the host's list."""

@@ -14,6 +14,7 @@ from socklab.builder import ResultBuilder
 from socklab.hosts.tuning import SettingChange
 from socklab.results.metrics import BY_COLUMN
 from socklab.results.trial import Row, SlicePair
+from socklab.runner.host_turns import HostTurns
 from socklab.runner.preparation import Preparation
 from socklab.runner.schedule import Step
 from socklab.runner.stop_signals import DeferredStop
@@ -99,8 +100,12 @@ def run_batch(
     began_ns = time.monotonic_ns()
     with ExitStack() as stack:
         in_place: dict[object, SettingChange] = {}
+        hosts = (host for case in batch.cases for _, host in place(case).of_roles(case.host_roles))
+        turns = HostTurns(policy.differing_settings(batch.cases), hosts)
         for each in ready.values():
             stack.enter_context(each.active(in_place, warn))
+            turns.set_aside(each, in_place)
+        stack.callback(turns.close)
         preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.steps)
         for finished in stack.enter_context(closing(_measure(batch, ready, seed, controls))):
             with DeferredStop() as deferred:  # which lasts while the caller stores these trials
@@ -123,7 +128,10 @@ def _measure(
     first = batch.steps[0]
 
     def member(case: Case, *, only_beside_others: bool = False) -> Member:
-        return Member(ready[case.name].case, ready[case.name].placement, first.repetition, only_beside_others)
+        prepared = ready[case.name]
+        return Member(
+            prepared.case, prepared.placement, first.repetition, only_beside_others, prepared.take_hosts
+        )
 
     steps = {member(step.case): step for step in batch.steps}
     again = [member(batch.baseline, only_beside_others=True)] if batch.baseline else []

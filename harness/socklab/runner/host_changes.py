@@ -65,7 +65,7 @@ class HostChanges:
             for key, value in target.asked.items():
                 change = self._change(target, key, value)
                 role, first = claims.setdefault(
-                    _scope(change), (each.role, in_place.get(_scope(change), change))
+                    scope_of(change), (each.role, in_place.get(scope_of(change), change))
                 )
                 if first.asked != value:
                     raise Refused(
@@ -91,7 +91,7 @@ class HostChanges:
 
     def apply(self, warn: Callable[[str], None]) -> None:
         """Raises Refused or HostError. Call `undo` in any case."""
-        due = [change for change in self._changes if _scope(change) not in self._in_place]
+        due = [change for change in self._changes if scope_of(change) not in self._in_place]
         for change in due:
             change.inspect()
         for host, interface in dict.fromkeys((c.host, d.name) for c in self._changes for d in c.disturbed):
@@ -104,12 +104,17 @@ class HostChanges:
             change.reserve_undo()
         for change in due:
             change.apply()
-            self._in_place[_scope(change)] = change
+            self._in_place[scope_of(change)] = change
         self._settle(due)
         for change in self._changes:
             if change.effective is None:
                 change.read_back()
             change.require_in_effect()
+
+    @property
+    def made(self) -> list[SettingChange]:
+        """Those that may have changed a host, even if it refused them."""
+        return [change for change in self._changes if change.made]
 
     def read_back(self) -> None:
         """Reads the settings again, after a command that may have changed them."""
@@ -171,7 +176,7 @@ class HostChanges:
         ]
 
 
-def _scope(change: SettingChange) -> object:
+def scope_of(change: SettingChange) -> object:
     """Equal for changes of one and the same thing, even through two names of a host."""
     of_network = change.touches_interface or change.key.startswith("sysctl.net.")
     namespace = change.host.facts.get("network_namespace") if of_network else None

@@ -28,6 +28,8 @@ class Preparation:
         self.case, self.placement = case.for_trial(), placement
         self.stuck: HostError | None = None
         """Why a host that still answers could not be put back. The run must not go on then."""
+        self.take_hosts: Callable[[], None] = lambda: None
+        """As in `Member`."""
         self._seed = int.from_bytes(hashlib.sha256(f"{seed} {repetition}".encode()).digest()[:7])
         self._roles: list[RoleHost] = []
         self._link: PrivateLink | None = None
@@ -82,6 +84,10 @@ class Preparation:
         if self.case.runs_commands and not failures:
             self._changes.read_back()
         return failures
+
+    @property
+    def changes_made(self) -> list[SettingChange]:
+        return self._changes.made if self._changes else []
 
     def tear_down(self) -> None:
         for host in self._changed_hosts:

@@ -19,6 +19,7 @@ from socklab.results.findings import Finding, degraded, unsupported
 from socklab.settings import Settings
 from socklab.settings.quantities import format_time, parse_time
 from socklab.settings.scopes import View
+from socklab.settings.switchable_sysctls import SWITCHABLE
 from socklab.slices.control import FEWEST_CYCLES, SHORTEST_NS, TOLERANCE, Control, Traffic, is_unchanged
 from socklab.slices.passes import Allotment
 from socklab.workloads import WORKLOADS, workload_of
@@ -107,12 +108,22 @@ def can_take_turns(case: CaseInfo, senders: int) -> bool:
 
 
 def need_same_hosts(case: CaseInfo, baseline: CaseInfo | None) -> bool:
-    """Only such cases take turns: changing a host takes far longer than a slice, and may reset its link."""
+    """Only such cases take turns, apart from the sysctls that can be switched.
 
-    def changes(of: CaseInfo) -> dict[str, object]:
-        return {role: asked for role in of.host_roles if (asked := of.host_changes(role))}
+    Any other change takes far longer than a slice, may reset a link, or reaches the paused connections.
+    """
+    differing = _asked_of_hosts(case) ^ (_asked_of_hosts(baseline) if baseline else set())
+    return all(key in SWITCHABLE for _, key, _ in differing)
 
-    return changes(case) == (changes(baseline) if baseline else {})
+
+def differing_settings(batch: Sequence[CaseInfo]) -> set[str]:
+    """The keys of the host settings that must be switched between the turns of these cases."""
+    first, *others = map(_asked_of_hosts, batch)
+    return {key for other in others for _, key, _ in first ^ other}
+
+
+def _asked_of_hosts(case: CaseInfo) -> set[tuple[str, str, object]]:
+    return {(role, *asked) for role in case.host_roles for asked in case.host_changes(role).items()}
 
 
 def fit_into_a_batch(cases: int, agents_on_a_remote_host: int) -> bool:

@@ -37,8 +37,11 @@ class _Ended(Exception):
 class StateMachine:
     """`begin` takes the first turn. Unless that has left the trial `closed`, `take_turn` takes the others."""
 
-    def __init__(self, case: Case, groups: Sequence[Group[Host]]) -> None:
-        """The first group is measured, and any other is a background load."""
+    def __init__(
+        self, case: Case, groups: Sequence[Group[Host]], take_hosts: Callable[[], None] = lambda: None
+    ) -> None:
+        """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`."""
+        self._take_hosts = take_hosts
         self._groups, self._measured = groups, groups[0]
         stall_s = self._measured.settings.stall_timeout_ns / 1e9
         self._events = Dispatcher(stall_s, self._handle)
@@ -64,6 +67,7 @@ class StateMachine:
 
     def check(self) -> Finding | None:
         """The first thing that keeps a role from starting. Raises HostError."""
+        self._take_hosts()
         return next((finding for driver in self._drivers.values() for finding in driver.check()), None)
 
     def begin(self, slicing: Slicing | None) -> None:
@@ -102,6 +106,10 @@ class StateMachine:
 
     def hand_in(self, builder: ResultBuilder) -> None:
         """Gives the builder what went wrong and what was counted, while the hosts are still as they were."""
+        try:
+            self._take_hosts()
+        except HostError as error:
+            self._events.failures = self._events.failures or [failed("host_error", str(error))]
         builder.add(*self._events.failures)
         if self._slicing and not self._events.failures:
             builder.add(*self._slicing.findings())
@@ -235,6 +243,7 @@ class StateMachine:
         slicing = self._slicing
         assert slicing
         told_ns, progress = time.monotonic_ns(), self._progress
+        self._take_hosts()  # which is a part of the handover
         turn = Turn(slice_ns, max(warm_ns, slicing.warm_ns), slicing.warm_cycles, window_ns, windows)
         self._pause = None
         slicing.note_start(self._await_counts(lambda driver: driver.announce_turn()))

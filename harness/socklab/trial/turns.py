@@ -4,7 +4,7 @@ import contextlib
 import random
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -46,6 +46,8 @@ class Member:
     repetition: int
     only_beside_others: bool = False
     """Whether it is left out unless another member, before it, is really sliced."""
+    take_hosts: Callable[[], None] = lambda: None
+    """Gives the hosts this trial's settings, whenever another may have had them. Raises HostError."""
     wall_ns: int = 0
     """The time of its own turns, set-up included."""
 
@@ -76,7 +78,8 @@ def run_trials(
                 continue
             with _timed(member):
                 groups = assign_roles(member.case, member.placement)
-                machine = stack.enter_context(contextlib.closing(StateMachine(member.case, groups)))
+                machine = StateMachine(member.case, groups, member.take_hosts)
+                stack.callback(machine.close)
                 machines.append(machine)
                 slicing = _begin(member, machine, groups, controls)
                 if slicing and not machine.closed:

@@ -60,25 +60,25 @@ class Sysctl(SettingChange):
     remedy = "check the name and the value with `sysctl` on the host"
 
     def inspect(self) -> None:
-        self._path = _path_of(self._target, self.key)
+        self.path = _path_of(self._target, self.key)
         for patterns, (why, remedy) in _IDLE.items():
             if self._is_one_of(patterns) and not self._is_one_of(_NEIGHBOUR_TABLE):
                 raise self._refused(why, remedy)
         for why, patterns in _IRREVERSIBLE.items() if self._undoes or is_machine_wide(self.key) else ():
             if self._is_one_of(patterns):
                 raise self._refused(f"it could not be restored exactly, because {why}", BY_HAND)
-        path = shlex.quote(self._path)
+        path = shlex.quote(self.path)
         self._before = self._run(f"[ ! -e {path} ] || {{ echo found; cat {path}; }}").partition("found\n")[2]
         if not self._before:
             remedy = "check the name, load the module that has it, or set it outside the network namespace"
             raise self._refused("the kernel has no such sysctl here", remedy)
         if self._before.count("\n") > 1:
             raise self._refused("its value has several lines, which cannot be written back", "leave it out")
-        self._undo = restoring_sysctl(self._path, self._before)
+        self.undo = restoring_sysctl(self.path, self._before)
         if other := _RESET_TOGETHER.get(self.name):
             # The kernel takes no 0 for the one of a pair that is not in use, so both are checked at the end.
             second = restoring_sysctl(sysctl_path(other), self._run(f"cat {sysctl_path(other)}"))
-            self._undo = f"({self._undo}) 2>/dev/null; ({second}) && ({self._undo})"
+            self.undo = f"({self.undo}) 2>/dev/null; ({second}) && ({self.undo})"
 
     def _is_one_of(self, patterns: str) -> bool:
         return any(fnmatchcase(self.name, pattern) for pattern in patterns.split())
@@ -86,18 +86,27 @@ class Sysctl(SettingChange):
     def reserve_undo(self) -> None:
         """If a write in a private link does reach the whole machine, the machine puts its own value back."""
         if (machine := self._target.machine) and is_machine_wide(self.key):
-            outside = run_script(machine, f"cat {shlex.quote(self._path)}")
+            outside = run_script(machine, f"cat {shlex.quote(self.path)}")
             if outside.status == 0:
-                run_script(machine, ":", restoring_sysctl(self._path, outside.output))
+                run_script(machine, ":", restoring_sysctl(self.path, outside.output))
 
     def apply(self) -> None:
         """The value is read again, since an earlier change may have reset it."""
-        path, text = shlex.quote(self._path), spelled(self.asked)
+        path, text = shlex.quote(self.path), spelled(self.asked)
         unchanged = f'set -f; set -- $(cat {path}); [ "$*" = {shlex.quote(text)} ]'
-        self._run(f"{unchanged} || {_writing(self._path, text)}", self._undo)
+        self._run(f"{unchanged} || {_writing(self.path, text)}", self.undo)
+
+    @property
+    def original(self) -> str:
+        """The value that `inspect` found."""
+        return " ".join(self._before.split())
+
+    def put_back(self) -> None:
+        """Undoes the change now, and leaves the host's other changes in place. Raises Refused."""
+        self._run(self.undo, self.undo)
 
     def read_back(self) -> None:
-        found = " ".join(self._run(f"cat {shlex.quote(self._path)}").split())
+        found = " ".join(self._run(f"cat {shlex.quote(self.path)}").split())
         self.effective = (
             self.asked if found == spelled(self.asked) else int(found) if found.isdecimal() else found
         )
