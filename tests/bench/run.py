@@ -17,6 +17,7 @@ GROUPS = (
         "pairs",
         "sysctls",
         "between_runs",
+        "gates",
         "slicing",
         "misbehaving",
         "explaining",

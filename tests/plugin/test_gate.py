@@ -67,7 +67,11 @@ def test_a_gate_that_requires_a_verdict_fails_without_one(passes, inner, script_
 
 
 @pytest.mark.parametrize(
-    "call", ["socklab_run().require(rtt_p50='< 21us')", "socklab_run(budget={'rtt_p50': '< 21us'})"]
+    "call",
+    [
+        "socklab_run().require(rtt_p50='< 21us')",
+        "socklab_run(budget={'rtt_p50': '< 21us'}, time_budget='1ms')",
+    ],
 )
 def test_it_fails_on_a_budget_that_is_met_inconclusively_too(call, inner, script_trials):
     script_trials(lambda row: {"rtt_p50_ns": (16_000, 25_000)[row["repetition"] % 2]})
@@ -75,6 +79,20 @@ def test_it_fails_on_a_budget_that_is_met_inconclusively_too(call, inner, script
     result = inner("--socklab-require-verdict", budget=call)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*inconclusive*"])
+
+
+def test_a_test_that_is_given_its_budget_runs_until_it_is_decided(inner, script_trials):
+    script_trials(lambda row: {"rtt_p50_ns": (19_000, 21_000)[row["repetition"] % 2]})
+    result = inner(
+        "--socklab-require-verdict",
+        within="assert len(socklab_run(budget={'rtt_p50': '< 21us'}).require(rtt_p50='< 21us').trials) > 7",
+        beyond="socklab_run(budget={'rtt_p50': '< 18.9us'})",
+    )
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*which breaks the budget < 18.9us"])
+    result = inner(fixed="socklab_run(budget={'rtt_p50': '< 20.2us'}, repetitions=7)")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*= socklab =*", "test_fixed: *< 20.2us undecided*", "test * case *"])
 
 
 def test_a_failed_gate_says_what_was_observed(inner, script_trials):

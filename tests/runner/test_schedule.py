@@ -6,8 +6,9 @@ import pytest
 
 from known_runs import trial
 from socklab import Scenario
-from socklab.runner.schedule import Rounds, TrialLog
+from socklab.runner.schedule import Rounds
 from socklab.runner.search import CapacitySearch
+from socklab.runner.trial_log import TrialLog
 from socklab.store import RunWriter
 
 SIZES = {"size": [64, 128, 256, 512]}

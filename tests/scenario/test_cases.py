@@ -129,6 +129,7 @@ def test_a_background_lasts_as_long_as_its_probe_and_can_be_switched_off():
         ({"exclude": [{"size": 64}]}, "every case"),
         ({"baseline": {"transport": "udp"}}, "fits no case"),
         ({"time_budget": "1min"}, "only with precision"),
+        ({"time_budget": "1min", "budget": {"lost": "< 1"}, "repetitions": 3}, "neither repetitions"),
         ({"plots": ["pie"]}, "plots"),
         ({"search": {}, "budget": {"lost": "== 0"}}, "only paced and flood"),
         ({"workload": "flood", "search": {}}, "needs a .budget."),

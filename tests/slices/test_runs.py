@@ -12,7 +12,8 @@ from lab import servers
 from lab.taps import Tap, counts, went_well
 from socklab.drivers.agent import AgentDriver
 from socklab.runner.batches import batches
-from socklab.runner.schedule import TrialLog, one_round
+from socklab.runner.schedule import one_round
+from socklab.runner.trial_log import TrialLog
 from socklab.slices import policy
 from socklab.slices.policy import MOST_CASES
 from socklab.store import StoredRun

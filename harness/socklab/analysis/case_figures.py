@@ -11,7 +11,7 @@ from functools import partial
 from statistics import fmean
 
 from socklab.analysis.cases import valued
-from socklab.analysis.statistics import Estimate, Interval, logs, typical
+from socklab.analysis.statistics import ALPHA, Estimate, Interval, logs, typical
 from socklab.results.histogram import Histogram
 from socklab.results.metrics import PERCENTILES, Metric
 from socklab.results.trial import TrialRow, number
@@ -51,7 +51,9 @@ def case_value(
     return Figure(combine(values, metric, weights), basis=basis)
 
 
-def case_figure(trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None) -> Figure:
+def case_figure(
+    trials: Sequence[TrialRow], metric: Metric, run: StoredRun | None, alpha: float = ALPHA
+) -> Figure:
     """`case_value` with the 95% interval that the trials' own values give. An extreme has none."""
     figure, values = case_value(trials, metric, run), [value for _, value in valued(trials, metric)]
     if figure.value is None or metric.extreme or len(values) < 2:
@@ -60,12 +62,12 @@ def case_figure(trials: Sequence[TrialRow], metric: Metric, run: StoredRun | Non
         interval = Interval.around(values[0], 0)
     elif metric.combine != "mean" and min(values) > 0:
         estimate = Estimate.of(logs(values))
-        interval = Interval.around(estimate.mean, estimate.margin()).exp()
+        interval = Interval.around(estimate.mean, estimate.margin(alpha)).exp()
     elif metric.combine != "mean" and metric.direction == "higher":
         return figure  # one rate of zero has made the figure zero
     else:
         centre = figure.value if metric.combine == "mean" else fmean(values)
-        margin = Estimate.of(values).margin() or 0
+        margin = Estimate.of(values).margin(alpha) or 0
         interval = Interval(
             centre, centre - (margin if min(values) < 0 else min(margin, centre)), centre + margin
         )

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from socklab.analysis.case_figures import case_value
 from socklab.analysis.cases import baselines, by_case, measured
-from socklab.analysis.compare.budgets import BudgetCheck, check_run
+from socklab.analysis.compare.bounds import BudgetCheck
+from socklab.analysis.compare.budgets import check_run
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
 from socklab.analysis.stages import Breakdown, of_samples

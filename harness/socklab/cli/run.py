@@ -94,7 +94,7 @@ class _RunCommand(click.Command):
 @click.option(
     "--strict",
     is_flag=True,
-    help="Also exit with status 1 if a trial is degraded or unsupported, or a budget is inconclusive.",
+    help="Also exit with status 1 if a trial is degraded or unsupported, or a budget is undecided.",
 )
 @options.as_json("Print the trials as one JSON object, even after an error, and draw no plots.")
 def run(dry_run: bool, strict: bool, as_json: bool, **given: Any) -> None:

@@ -53,7 +53,9 @@ class Assessment:
         parts = [counted(count, what) for what, count in counts.items() if count]
         if upgraded := sum(bool(point.versions) for point in self.alarms):
             parts[0] += f" ({upgraded} at a change of socklab's version)"
-        return ", ".join(parts) or "no regression, no failure"
+        text = ", ".join(parts) or "no regression, no failure"
+        undecided = sum(len(job.undecided) for job in self.jobs)
+        return f"{text}, {counted(undecided, 'undecided budget check')}" if undecided else text
 
     @property
     def answer(self) -> list[str]:
@@ -67,6 +69,8 @@ class Assessment:
             found += f"{doubt}." if short else "."
         else:
             found = "No trend could be checked for a regression."
+        if undecided := [job.name for job in self.jobs if job.undecided]:
+            found = f"{found.removesuffix('.')}; a budget is undecided in {some_of(undecided, 'scenario')}."
         if failed := [job.name for job in self.jobs if job.failures]:
             trouble = f"{len(failed):,} of {counted(len(self.jobs), 'scenario')} failed"
             trouble += f": {some_of(failed, 'scenario')}." if len(failed) <= 2 else "."
@@ -105,6 +109,7 @@ class Assessment:
                     "hosts": j.hosts,
                     "run": j.folder and j.folder.name,
                     "failures": j.failures,
+                    "undecided": j.undecided,
                 }
                 for j in self.jobs
             ],
@@ -119,6 +124,8 @@ class Assessment:
         rows: Rows = []
         for job in self.jobs:
             outcome = Cell(f"failed: {'; '.join(job.failures)}", "bad") if job.failures else Cell("ran")
+            if job.undecided and not job.failures:
+                outcome = Cell(f"undecided: {'; '.join(job.undecided)}", "warn")
             rows.append([job.name, outcome, tally(job.statuses), job.hosts])
         return Table("Scenarios", text_columns("scenario", "outcome", "trials", "hosts"), rows, self._notes())
 

@@ -34,6 +34,7 @@ class Job:
     plan: Plan | None = None
     folder: Path | None = None
     failures: list[str] = field(default_factory=list)
+    undecided: list[str] = field(default_factory=list)
     statuses: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -86,6 +87,7 @@ def judge_job(job: Job, definition: Definition) -> None:
         job.statuses.update(row["status"] for row in run.rows)
         job.failures += [*failures(run, strict=bool(definition.strict)), *shortfalls.failures(run.rows)]
         job.failures += [line for line in budgets.error_failures(run, run.rows) if line not in job.failures]
+        job.undecided = budgets.undecided(run)
     except StoreError as problem:
         job.failures.append(str(problem))
         return

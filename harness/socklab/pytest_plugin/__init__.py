@@ -53,10 +53,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--socklab-strict",
         action="store_true",
-        help="fail on degraded and unsupported trials, and on inconclusive budgets",
+        help="fail on degraded and unsupported trials, and on undecided budgets",
     )
     group.addoption(
-        "--socklab-require-verdict", action="store_true", help="fail on an inconclusive comparison or budget"
+        "--socklab-require-verdict", action="store_true", help="fail on an undecided comparison or budget"
     )
     group.addoption("--socklab-collect", action="store_true", help="run scenario files (*.toml) as tests")
     parser.addini("socklab_scenarios", "patterns of scenario files to run as tests", type="args")
@@ -95,7 +95,8 @@ def socklab_run(request: pytest.FixtureRequest) -> Callable[..., Run]:
     """`socklab.run` on the hosts of this test session.
 
     The test is skipped if no case is supported. It fails if a trial fails, the scenario's budget is broken,
-    or the run is worse than its baseline run. Add your own budgets with `.require(rtt_p99="< 50us")`.
+    or the run is worse than its baseline run. With `budget={"rtt_p99": "< 50us"}`, the run goes on until
+    that is decided. `.require(rtt_p99="< 50us")` judges the rounds that have run, and adds none.
     """
     from socklab.pytest_plugin.measuring import Measurer
 

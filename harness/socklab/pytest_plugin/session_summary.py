@@ -7,11 +7,12 @@ from typing import Any
 import pytest
 
 from socklab.analysis.case_figures import case_figure
-from socklab.analysis.cases import by_case
-from socklab.analysis.compare.budgets import error_failures
+from socklab.analysis.cases import by_case, valued
+from socklab.analysis.compare.budgets import error_failures, undecided
 from socklab.analysis.compare.changes import Change, Comparison
+from socklab.analysis.compare.looks import alpha_of_look, looks_at_budgets
 from socklab.analysis.shortfalls import with_errors
-from socklab.analysis.statistics import Interval
+from socklab.analysis.statistics import ALPHA, Interval
 from socklab.pytest_plugin.options import Options
 from socklab.report.ratio_text import interval_text, ratio_text
 from socklab.report.table import Column, Table, printable, text_columns
@@ -79,6 +80,9 @@ def record(item: pytest.Item, run: StoredRun, options: Options, found: Compariso
     notes += dict.fromkeys(f"{c.case}: {c.note}" for c in changes.values() if c.note and c.trials > 1)
     shared = [*found.notes, *found.failures] if found else []
     entry: dict[str, Any] = {"rows": rows, "notes": notes, "shared": shared, "out": str(run.folder.parent)}
+    entry["undecided"] = undecided(run)
+    if entry["undecided"]:
+        item.user_properties.append((f"{prefix}.undecided", "\n".join(entry["undecided"])))
     compared = any(change.trials for change in changes.values()) if options.baselines else None
     item.stash.setdefault(_RECORDS, []).append(entry | {"compared": compared})
     if with_errors(run.rows):
@@ -86,17 +90,20 @@ def record(item: pytest.Item, run: StoredRun, options: Options, found: Compariso
 
 
 def write_summary(terminal: pytest.TerminalReporter, reports: Sequence[Any]) -> None:
-    rows, notes, shared, folders = [], [], [], []
+    rows, doubts, notes, shared, folders = [], [], [], [], []
     for report in sorted(reports, key=lambda report: report.nodeid):
         test = report.nodeid.partition("::")[2]
         for entry in report.socklab:
             rows += [[test, *row] for row in entry["rows"]]
+            doubts += [f"{test}: {line}" for line in entry["undecided"]]
             notes += [f"{test}: {note}" for note in entry["notes"]]
             shared += entry["shared"]
             folders.append(f"Runs: {entry['out']}")
     columns = [*text_columns("test", "case", "metric"), Column("measured")]
     columns += [Column("95% interval"), Column("vs baseline run", text=True)]
     terminal.section("socklab")
+    for line in doubts:
+        terminal.write_line(printable(line), yellow=True)
     if rows:
         terminal.write_line(Table("", columns[: len(rows[0])], rows, keys=3).terminal(_WIDTH))
     for line in dict.fromkeys([*notes, *shared, *folders]):
@@ -107,7 +114,8 @@ def _figures(run: StoredRun, metrics: Sequence[Metric]) -> Iterator[tuple[str, M
     cases = by_case(run.rows)
     for case in (case for case in run.cases if case in cases):
         for metric in metrics or headline_metrics(cases[case][0]["workload"]):
-            if (figure := case_figure(cases[case], metric, run)).value is not None:
+            alpha = alpha_of_look(len(valued(cases[case], metric))) if looks_at_budgets(run) else ALPHA
+            if (figure := case_figure(cases[case], metric, run, alpha)).value is not None:
                 yield case, metric, figure
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from socklab.analysis.compare.bounds import BudgetCheck
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.ranking import Ranking, gain, rankings
 from socklab.analysis.statistics import SMALLEST_EFFECT
@@ -32,7 +33,28 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
         trouble += [f"in addition, {doubts}"] if failures and doubts else []
     else:
         trouble = [_all_well(summary)] if summary.run.rows and not gates else []
-    return [f"{capital(text)}." for text in [*gates, *found, *trouble]]
+    return [f"{capital(text)}." for text in [*_undecided_budgets(summary), *gates, *found, *trouble]]
+
+
+def _undecided_budgets(summary: Summary) -> list[str]:
+    if not (checks := [check for check in summary.budget_checks if check.undecided]):
+        return []
+    failing = sum(check.broken for check in checks)
+    if len(checks) == 1:
+        by_figure = f"it {'fails' if failing else 'passes'} by its figure alone"
+    elif failing in (0, len(checks)):
+        by_figure = f"the checks {'fail' if failing else 'pass'} by their figures alone"
+    else:
+        by_figure = (
+            f"{failing:,} of those {len(checks):,} checks {'fails' if failing == 1 else 'fail'} by the figure"
+        )
+    cases = some_of(list(dict.fromkeys(check.case for check in checks)), "case")
+    return [f"{_budgets_are(checks)} undecided for {cases}, and {by_figure}"]
+
+
+def _budgets_are(checks: Sequence[BudgetCheck]) -> str:
+    budgets = list(dict.fromkeys(f"{check.metric} {check.budget}" for check in checks))
+    return f"the budget {budgets[0]} is" if len(budgets) == 1 else f"{len(budgets)} budgets are"
 
 
 def _failed_gates(summary: Summary) -> list[str]:
@@ -215,11 +237,9 @@ def _failures(summary: Summary) -> Iterable[str]:
     elif manifest["state"] != "finished":
         yield "the run was interrupted" if manifest["state"] == "interrupted" else "the run is unfinished"
     yield from _trials(summary, "failed", "failed", "failed")
-    if broken := [check for check in summary.budget_checks if check.broken]:
+    if broken := [check for check in summary.budget_checks if check.broken and not check.undecided]:
         cases = list(dict.fromkeys(check.case for check in broken))
-        budgets = list(dict.fromkeys(f"{check.metric} {check.budget}" for check in broken))
-        which = f"the budget {budgets[0]} is" if len(budgets) == 1 else f"{len(budgets)} budgets are"
-        yield f"{which} broken by {some_of(cases, 'case')}"
+        yield f"{_budgets_are(broken)} broken by {some_of(cases, 'case')}"
 
 
 def _doubts(summary: Summary, warnings: Sequence[Notice]) -> Iterable[str]:
@@ -232,8 +252,6 @@ def _doubts(summary: Summary, warnings: Sequence[Notice]) -> Iterable[str]:
         yield f"some trials of {some_of(partly, 'case')} are unsupported"
     if cases := [case.name for case in summary.cases if not case.rows]:
         yield f"{some_of(cases, 'case')} did not run"
-    if unsure := sum(c.outcome == "inconclusive" and not c.broken for c in summary.budget_checks):
-        yield f"{counted(unsure, 'budget check')} passed only inconclusively"
     bearing = [notice for notice in warnings if notice.bears]
     yield from dict.fromkeys(NOISE[notice.code] for notice in bearing if notice.code in NOISE)
     if count := sum(notice.code not in NOISE for notice in bearing):
@@ -253,5 +271,5 @@ def _trials(summary: Summary, status: str, one: str, several: str) -> Iterable[s
 def _all_well(summary: Summary) -> str:
     count, tool = len(summary.run.rows), (summary.run.manifest.get("imported") or {}).get("tool")
     trials = ("the trial" if count == 1 else f"all {count:,} trials") + (f" from {tool}" if tool else "")
-    met = ", and every budget is met" if summary.budget_checks else ""
+    met = ", and every budget is met" if {c.outcome for c in summary.budget_checks} == {"met"} else ""
     return f"{trials} {'is' if count == 1 else 'are'} ok{met}"

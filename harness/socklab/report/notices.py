@@ -65,6 +65,7 @@ def count_trials(summary: Summary) -> str:
 
 def status_notices(summary: Summary) -> list[Notice]:
     """The most serious come first."""
+    checks = sorted(summary.budget_checks, key=lambda check: not check.broken)
     return [
         *(
             Notice("check failed", gate_name(check), _sentence(problem), "bad")
@@ -73,7 +74,12 @@ def status_notices(summary: Summary) -> list[Notice]:
         ),
         *_unfinished(summary),
         *_statuses(summary, "failed"),
-        *(Notice("budget broken", "", str(check), "bad") for check in summary.budget_checks if check.broken),
+        *(Notice("budget broken", "", str(c), "bad") for c in checks if c.broken and not c.undecided),
+        *(
+            Notice("budget undecided", "", str(c), "bad" if c.broken else "warn")
+            for c in checks
+            if c.undecided
+        ),
         *_statuses(summary, "degraded"),
         *_statuses(summary, "unsupported"),
     ]

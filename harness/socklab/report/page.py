@@ -81,15 +81,18 @@ def draw_images(summary: Summary) -> list[tuple[str, str]]:
 def _lead(chapters: Sequence[Chapter]) -> list[str]:
     """The answer of a report that has more than one run's answer to give."""
     bad = [chapter.name for chapter in chapters if chapter.outcome.tone == "bad"]
-    doubtful = sum(chapter.outcome.tone in ("warn", "quiet") for chapter in chapters)
+    undecided = [c for c in chapters if any(check.undecided for check in c.summary.budget_checks)]
+    doubtful = sum(c.outcome.tone in ("warn", "quiet") and c not in undecided for c in chapters)
     trouble = "failed, broke a budget or measured nothing"
     first = f"Of the {counted(len(chapters), 'run')} shown in full, {len(bad) or 'none'} {trouble}"
-    sentences = [f"{first} ({some_of(bad, 'run')})." if 0 < len(bad) <= 2 else f"{first}."]
+    first += f" ({some_of(bad, 'run')})" if 0 < len(bad) <= 2 else ""
+    if undecided:
+        first += f", and a budget is undecided in {some_of([c.name for c in undecided], 'run')}"
+    sentences = [f"{first}."]
     if doubtful:
         are = "is unfinished or has" if doubtful == 1 else "are unfinished or have"
-        sentences.append(
-            f"{counted(doubtful, 'other run' if bad else 'run')} {are} degraded or unsupported trials."
-        )
+        runs = counted(doubtful, "other run" if bad or undecided else "run")
+        sentences.append(f"{runs} {are} degraded or unsupported trials.")
     return sentences
 
 

@@ -106,8 +106,9 @@ def budgets(summary: Summary) -> Iterable[Table]:
     rows: Rows = []
     for check in summary.budget_checks:
         value, interval = show_mean(check.value, check.unit), check.interval or MISSING
-        word = "broken" if check.broken else "met"
-        outcome = Cell(word + ", inconclusive" * (check.outcome == "inconclusive"), outcome_cell(word).tone)
+        outcome = outcome_cell("broken" if check.broken else "met")
+        if check.undecided:
+            outcome = Cell("undecided, fails", "bad") if check.broken else Cell("undecided, passes", "warn")
         basis = MISSING if check.value is None else check.basis
         rows.append([check.case, f"{check.metric} {check.budget}", value, basis, interval, outcome])
     if rows:

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from socklab.analysis.compare.budgets import undecided
 from socklab.analysis.summary import Summary
 from socklab.report.chapter import Chapter
 from socklab.report.short import short_text
@@ -32,7 +33,8 @@ def render(run: StoredRun, format: str = "table", *, short: bool = False) -> str
 
 def run_document(run: StoredRun) -> dict[str, Any]:
     checks = {"checks": stored} if (stored := run.manifest.get("checks")) else {}
-    return {"format": FORMAT, "run": str(run.folder), **checks, "trials": run.rows}
+    doubts = {"undecided": lines} if (lines := undecided(run)) else {}
+    return {"format": FORMAT, "run": str(run.folder), **checks, **doubts, "trials": run.rows}
 
 
 def _csv(run: StoredRun) -> str:

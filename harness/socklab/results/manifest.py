@@ -81,6 +81,13 @@ class PrecisionResult(TypedDict):
     without_figures: NotRequired[list[str]]
 
 
+class UntilDecided(TypedDict):
+    """Marks a run that looks at its budgets after every round. `prolonged` says whether they added one."""
+
+    time_budget: str
+    prolonged: bool
+
+
 class Origin(TypedDict, total=False):
     """Where an imported run came from. `digest` is the same whenever the same result is imported."""
 
@@ -129,6 +136,7 @@ class Manifest(TypedDict, total=False):
     error: str | None
     search: list[SearchResult]
     precision: PrecisionResult
+    until_decided: UntilDecided
     failed_against: str
     checks: list[GateCheck]
     imported: Origin

@@ -16,15 +16,17 @@ from socklab.hosts import Host, lock_hosts, open_hosts
 from socklab.hosts.agent.launchers import require_controller
 from socklab.results.findings import Finding, warning
 from socklab.results.manifest import Manifest, Resumption, Retry
+from socklab.results.metrics import metric
 from socklab.results.trial import Trial, TrialRow
 from socklab.runner.batches import Batch, batches, run_batch
 from socklab.runner.permission import require_permission
 from socklab.runner.plan import SCENARIO_COPY, Plan
 from socklab.runner.progress import Progress
 from socklab.runner.recovery import lost_with_its_host, reconnect
-from socklab.runner.schedule import Rounds, Schedule, Step, TrialLog
+from socklab.runner.schedule import Rounds, Schedule, Step
 from socklab.runner.search import CapacitySearch
 from socklab.runner.stop_signals import remembering_stops
+from socklab.runner.trial_log import TrialLog
 from socklab.scenario import Case
 from socklab.scenario.writing import to_toml
 from socklab.settings.quantities import SECOND_NS, parse_time
@@ -45,7 +47,9 @@ def planned_seconds(case: Case) -> float | None:
 
 def schedule_for(plan: Plan) -> tuple[Schedule, TrialLog]:
     scenario = plan.scenario
-    log = TrialLog(keep_rows=bool(scenario.search or scenario.precision))
+    watched = [metric(name) for name in scenario.budget or {}] if scenario.runs_until_decided else []
+    delays = {each.histogram.delay for each in watched if each.histogram}
+    log = TrialLog(keep_rows=bool(scenario.search or scenario.precision or watched), delays=delays)
     if scenario.search:
         return CapacitySearch(scenario, scenario.search, plan.seed, log), log
     return Rounds(scenario, plan.seed, log), log
@@ -107,12 +111,11 @@ class Runner:
 
     def _reopen(self, folder: Path) -> None:
         self._writer = RunWriter.reopen(folder)
-        self.folder = self._log.folder = folder
+        self.folder = folder
         self._writer.update(error=None)
         stored = StoredRun.open(folder)
         self._lost = lost_with_its_host(stored)
-        for row in stored.rows[:-1] if self._lost else stored.rows:
-            self._log.add(row)
+        self._log.restore(stored, stored.rows[:-1] if self._lost else stored.rows)
 
     def _begin(self) -> None:
         plan, receiver = self._plan, self._hosts[self._plan.receivers[0]]
@@ -179,6 +182,11 @@ class Runner:
         if (keys := self._schedule.manifest_keys()) != self._manifest_keys:
             self._writer.update(**keys)
             self._manifest_keys = keys
+            if "precision" not in keys and (until := keys.get("until_decided")) and until["prolonged"]:
+                self._progress.say(
+                    "A budget is still undecided, so the run goes on for the cases in doubt, "
+                    f"within a time_budget of {until['time_budget']}."
+                )
 
     def _batches(self, steps: list[Step]) -> list[Batch]:
         runnable = {name: case for name, case in self._baselines.items() if name not in self._log.unsupported}
@@ -263,7 +271,7 @@ class Runner:
 
     def _store(self, step: Step, trial: Trial) -> None:
         row = trial.row
-        self._log.add(self._writer.add(trial))
+        self._log.add(self._writer.add(trial), trial.histograms)
         if row["status"] == "failed":
             self._progress.say(f"{step.case.name}: failed: {row['reason']}")
 

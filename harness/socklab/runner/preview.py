@@ -17,22 +17,24 @@ def preview(plan: Plan) -> str:
     schedule, log = schedule_for(plan)
     if plan.request.resume:
         stored = StoredRun.open(plan.request.resume)
-        log.folder = stored.folder
-        for row in stored.rows[:-1] if lost_with_its_host(stored) else stored.rows:
-            log.add(row)
+        log.restore(stored, stored.rows[:-1] if lost_with_its_host(stored) else stored.rows)
     next(filter(None, schedule.rounds()), None)  # replays a resumed search
     trials = schedule.remaining()
     lengths = [planned_seconds(case) for case in cases for _ in range(case.repetitions)]
     known = [length for length in lengths if length is not None]
     time = f", about {clock(trials * sum(known) / len(known))}" if len(known) == len(lengths) else ""
-    bound = "about " if scenario.search else "at least " if scenario.precision else ""
+    open_ended = scenario.precision or scenario.runs_until_decided
+    bound = "about " if scenario.search else "at least " if open_ended else ""
     lines = [
         f"{plan.name}: {_counted(len(cases), 'case')}, {bound}{_counted(trials, 'trial')} to run{time}",
         f"sender {', '.join(plan.senders)}; receiver {', '.join(plan.receivers)}"
         + (f"; backend {plan.backend}" if plan.backend else "")
         + (f"; proxy {plan.proxy}" if plan.proxy else ""),
-        "",
     ]
+    if scenario.runs_until_decided:
+        limit = scenario.value("time_budget")
+        lines.append(f"rounds are added while a budget is undecided, within a time_budget of {limit}")
+    lines.append("")
     for case in cases:
         compared = case.is_baseline and len(cases) > 1 and not scenario.search
         lines.append(f"{case.id}  {case.name}{'  (baseline)' if compared else ''}")

@@ -4,14 +4,17 @@ A schedule depends only on the seed and on the trials so far. Resuming replays i
 """
 
 import hashlib
-from collections import Counter, defaultdict
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
-from socklab.analysis.compare.stopping import FEWEST_ROUNDS, too_wide, without_figures
-from socklab.results.trial import Row, TrialRow
+from socklab.analysis.compare.looks import alpha_of_look
+from socklab.analysis.compare.stopping import FEWEST_ROUNDS, in_doubt, too_wide, without_figures
+from socklab.analysis.statistics import ALPHA
+from socklab.results.manifest import Manifest, UntilDecided
+from socklab.results.trial import Row
+from socklab.runner.trial_log import TrialLog
 from socklab.scenario import Case, Scenario
 from socklab.settings.quantities import parse_time
 
@@ -25,35 +28,6 @@ class Step:
     case: Case
     repetition: int
     columns: Row = field(default_factory=dict)
-
-
-class TrialLog:
-    """The trials so far. Whole rows are kept only for a schedule that reads them."""
-
-    def __init__(self, *, keep_rows: bool) -> None:
-        self.done: defaultdict[str, set[int]] = defaultdict(set)
-        self.rows: defaultdict[str, list[TrialRow]] = defaultdict(list)
-        self.unsupported: set[str] = set()
-        self.statuses: Counter[str] = Counter()
-        self.wall_ns = 0
-        self.folder: Path | None = None  # where they are stored, with their histograms
-        self._keep_rows = keep_rows
-
-    def add(self, row: TrialRow) -> None:
-        self.done[row["case"]].add(row["repetition"])
-        self.statuses[row["status"]] += 1
-        self.wall_ns += row.get("wall_ns") or 0
-        if row["status"] == "unsupported":
-            self.unsupported.add(row["case"])
-        if self._keep_rows:
-            self.rows[row["case"]].append(row)
-
-    def still_due(self, case: Case, repetitions: int) -> int:
-        return 0 if case.name in self.unsupported else max(0, repetitions - len(self.done[case.name]))
-
-    def wants(self, case: Case, repetition: int) -> bool:
-        """What cannot run on these hosts is tried only once."""
-        return case.name not in self.unsupported and repetition not in self.done[case.name]
 
 
 class Schedule(Protocol):
@@ -83,34 +57,45 @@ def one_round(cases: Iterable[Case], seed: int, repetition: int, log: TrialLog, 
 
 
 class Rounds:
-    """`repetitions` rounds; with `precision`, more for the cases whose intervals are still too wide."""
+    """`repetitions` rounds, and then more for as long as `time_budget` allows.
+
+    Those are for the cases with an interval that is wider than `precision`, or with an undecided budget.
+    """
 
     def __init__(self, scenario: Scenario, seed: int, log: TrialLog) -> None:
         self._cases, self._seed, self._log = scenario.cases(), seed, log
         self._precision: float | None = scenario.precision
-        self._time_budget_ns = parse_time(scenario.value("time_budget"))
+        self._budget = scenario.budget if scenario.runs_until_decided else None
+        self._time_budget: str = scenario.value("time_budget")
         self._baselines = {case.name: case.baseline or case.name for case in self._cases}
         self._added: list[Step] | None = None
-        self._manifest_keys: dict[str, Any] = {}
+        self._prolonged = False
+        self._precision_keys: dict[str, Any] = {}
 
     def rounds(self) -> Iterator[list[Step]]:
         rounds = max(map(self._repetitions, self._cases))
         for repetition in range(rounds):
             due = [case for case in self._cases if repetition < self._repetitions(case)]
             yield one_round(due, self._seed, repetition, self._log)
-        if self._precision is None:
-            return
         while self._begun(rounds + 1):  # when resuming
+            if not self._prolonged and (doubtful := self._doubtful(rounds)):
+                self._prolonged = not doubtful <= self._wide(rounds)
             rounds += 1
-        while (due := self._unsettled(self._precision, rounds)) and (
-            self._begun(rounds) or not self._spent(rounds)
-        ):
+        while True:
+            began_ns = time.monotonic_ns()
+            wide, doubtful = self._wide(rounds), self._doubtful(rounds)
+            self._log.wall_ns += time.monotonic_ns() - began_ns  # judging is in no trial's row
+            if not (names := wide | doubtful) or (self._spent(rounds) and not self._begun(rounds)):
+                break
+            self._prolonged |= names != wide
+            due = [case for case in self._cases if case.name in names]
             self._added = one_round(due, self._seed, rounds, self._log)
             yield self._added
             rounds += 1
-        lacking = without_figures([row for case in self._cases for row in self._log.rows[case.name]])
-        found = {"asked": self._precision, "reached": not due and not lacking, "rounds": rounds}
-        self._manifest_keys = {"precision": found | ({"without_figures": lacking} if lacking else {})}
+        if self._precision is not None:
+            lacking = without_figures([row for case in self._cases for row in self._log.rows[case.name]])
+            found = {"asked": self._precision, "reached": not wide and not lacking, "rounds": rounds}
+            self._precision_keys = {"precision": found | ({"without_figures": lacking} if lacking else {})}
 
     def remaining(self) -> int:
         if self._added is not None:
@@ -118,21 +103,35 @@ class Rounds:
         return sum(self._log.still_due(case, self._repetitions(case)) for case in self._cases)
 
     def manifest_keys(self) -> dict[str, Any]:
-        return self._manifest_keys
+        return self._precision_keys | ({"until_decided": self._until_decided()} if self._budget else {})
+
+    def _until_decided(self) -> UntilDecided:
+        return {"time_budget": self._time_budget, "prolonged": self._prolonged}
 
     def _begun(self, repetition: int) -> bool:
         return any(repetition in self._log.done[case.name] for case in self._cases)
 
     def _spent(self, rounds: int) -> bool:
-        return self._log.wall_ns >= self._time_budget_ns or rounds >= MAX_ROUNDS
+        return self._log.wall_ns >= parse_time(self._time_budget) or rounds >= MAX_ROUNDS
 
     def _repetitions(self, case: Case) -> int:
         return FEWEST_ROUNDS if self._precision and "repetitions" not in case.given else case.repetitions
 
-    def _unsettled(self, precision: float, rounds: int) -> list[Case]:
+    def _wide(self, rounds: int) -> set[str]:
         """The cases that share a baseline with one whose interval is too wide after so many rounds."""
+        if self._precision is None:
+            return set()
         rows = [
             row for case in self._cases for row in self._log.rows[case.name] if row["repetition"] < rounds
         ]
-        wide = {self._baselines[name] for name in too_wide(rows, self._baselines, precision)}
-        return [case for case in self._cases if self._baselines[case.name] in wide]
+        alpha = alpha_of_look(rounds) if self._prolonged else ALPHA  # as the run's verdicts will have it
+        wide = {self._baselines[name] for name in too_wide(rows, self._baselines, self._precision, alpha)}
+        return {name for name, baseline in self._baselines.items() if baseline in wide}
+
+    def _doubtful(self, rounds: int) -> set[str]:
+        """The cases with a budget that is undecided after so many rounds, and their baselines."""
+        if not self._budget:
+            return set()
+        manifest: Manifest = {"budget": self._budget, "until_decided": self._until_decided()}
+        names = in_doubt(self._log.before(rounds, manifest), self._baselines)
+        return names | {self._baselines[name] for name in names}

@@ -15,13 +15,14 @@ from typing import Any
 
 from socklab.analysis import bad_trials, shortfalls
 from socklab.analysis.case_figures import case_value
-from socklab.analysis.compare.budgets import overdue
+from socklab.analysis.compare.bounds import overdue
 from socklab.results.findings import codes_of
 from socklab.results.metrics import METRICS
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
 from socklab.runner.plan import describe
-from socklab.runner.schedule import Step, TrialLog, one_round
+from socklab.runner.schedule import Step, one_round
+from socklab.runner.trial_log import TrialLog
 from socklab.scenario import Case, Scenario
 from socklab.scenario.budget import Budget, parse_budgets
 from socklab.scenario.model import Search

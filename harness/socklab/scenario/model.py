@@ -160,7 +160,8 @@ class Scenario(CaseTable):
         kinds.Kind("a label, or a table of settings", _baseline),
     )
     budget: dict[str, str] | None = setting(
-        "Bounds that every case must meet", kinds.Kind("a table of metrics", _budget)
+        "Bounds that every case must meet. Without `repetitions`, rounds are added until they are decided",
+        kinds.Kind("a table of metrics", _budget),
     )
     seed: int | None = setting(
         "Fixes the order of trials. By default it is random. The run stores it", kinds.count(0, 2**53)
@@ -170,7 +171,9 @@ class Scenario(CaseTable):
         kinds.share("0.01%", "100%"),
     )
     time_budget: str | None = setting(
-        "With `precision`: start no further round after this long", kinds.time("1ms", "7d"), "600s"
+        "With `precision` or a `budget`: add no further round after this long",
+        kinds.time("1ms", "7d"),
+        "600s",
     )
     reconnect_timeout: str | None = setting(
         "How long to keep trying to reach a host that was lost", kinds.time("0s", "24h"), "60s"
@@ -205,10 +208,14 @@ class Scenario(CaseTable):
         """Every case, in the order written."""
         return list(self._cases)
 
+    @property
+    def runs_until_decided(self) -> bool:
+        """Whether rounds are added while a budget is undecided. Whoever sets `repetitions` gets that many."""
+        fixed = any("repetitions" in case.given for case in self._cases)
+        return bool(self.budget) and not self.search and not fixed
+
     @model_validator(mode="after")
     def _expand(self) -> Self:
-        if self.time_budget is not None and self.precision is None:
-            raise BadKeyError("time_budget", 'acts only with precision; add one such as precision = "5%"')
         keys, secrets = take_out(self.model_dump(exclude_none=True))
         shared = flatten({key: value for key, value in keys.items() if key in CaseTable.model_fields})
         sweep = keys.get("sweep") or {}
@@ -226,6 +233,12 @@ class Scenario(CaseTable):
         self._cases = with_baselines(
             expand(shared, rows, sweep, keys.get("exclude") or [], secrets), keys.get("baseline")
         )
+        if self.time_budget is not None and self.precision is None and not self.runs_until_decided:
+            raise BadKeyError(
+                "time_budget",
+                "acts only with precision, or with a [budget] and neither repetitions nor [search]; "
+                'remove it, or add a precision such as "5%"',
+            )
         if self.search and any(low >= high for low, high in map(self.search.bounds, self._cases)):
             raise BadKeyError("search.min_rate", "is not below max_rate; lower it")
         return self

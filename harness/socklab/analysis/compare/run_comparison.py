@@ -20,11 +20,12 @@ from socklab.analysis.compare.comparison_notes import (
 from socklab.analysis.compare.contrasts import GAPS, BaselineContrast, CaseContrast, Side, sides_of
 from socklab.analysis.compare.designs import Evidence, Paired
 from socklab.analysis.compare.drift import Drift
+from socklab.analysis.compare.looks import verdict_alpha
 from socklab.analysis.compare.repeats import Sources, are_copies
 from socklab.analysis.compare.verdicts import Operands, of_figures, ratio_of
 from socklab.analysis.differences import differences, version_note, version_of
 from socklab.analysis.shortfalls import failures, unfinished
-from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval, Rules
+from socklab.analysis.statistics import SMALLEST_EFFECT, Interval, Rules
 from socklab.errors import InputError
 from socklab.results.metrics import Metric, metric
 from socklab.results.trial import number
@@ -145,7 +146,7 @@ def _rules(contrasts: Sequence[CaseContrast], effect: float, *runs: StoredRun) -
     """Widens the intervals for the number of comparisons (Bonferroni, 95%)."""
     comparisons = sum(all(rounds(trials, each.metric) for trials in each.trials) for each in contrasts)
     adaptive = any((run.manifest.get("scenario") or {}).get("precision") for run in runs)
-    return Rules(ALPHA / max(comparisons, 1), effect, adaptive)
+    return Rules(min(map(verdict_alpha, runs)) / max(comparisons, 1), effect, adaptive)
 
 
 def _unjudged(contrasts: Sequence[CaseContrast]) -> list[str]:

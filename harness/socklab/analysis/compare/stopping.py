@@ -1,7 +1,8 @@
-"""Decides when a run with `precision` has repeated enough.
+"""Decides when a run with `precision` or a budget has repeated enough.
 
-The rule looks only at the widths of the intervals and never at whether a difference has shown, so that
-repeating cannot turn noise into a verdict.
+The rule for `precision` looks only at the widths of the intervals and never at whether a difference has
+shown, so that repeating cannot turn noise into a verdict. The rule for budgets does look, and `looks` widens
+their intervals for that.
 """
 
 import math
@@ -9,16 +10,26 @@ from collections.abc import Sequence
 
 from socklab.analysis.bad_trials import has_gaps
 from socklab.analysis.cases import Baseline, baseline_of, by_case, rounds
+from socklab.analysis.compare.budgets import check_budgets
 from socklab.analysis.compare.designs import Paired
 from socklab.analysis.compare.pairing import against_baseline
 from socklab.analysis.statistics import ALPHA, Estimate, Rules, logs
 from socklab.results.trial import TrialRow
+from socklab.store import StoredRun
 from socklab.workloads import headline_metrics
 
 FEWEST_ROUNDS = 5  # fewer rounds too often agree by luck
 
 
-def too_wide(rows: Sequence[TrialRow], baseline: Baseline, precision: float) -> set[str]:
+def in_doubt(run: StoredRun, baseline: Baseline) -> set[str]:
+    """The cases with a check of the run's budget that is undecided, and that more rounds can decide."""
+    checks = check_budgets(run.rows, baseline, run.manifest["budget"], run)
+    return {check.case for check in checks if check.wants_rounds}
+
+
+def too_wide(
+    rows: Sequence[TrialRow], baseline: Baseline, precision: float, alpha: float = ALPHA
+) -> set[str]:
     """The cases whose ratio to the baseline is not yet known to within `precision` (0.02 is 2% either way).
 
     The interval is that of the rounds in `compare`, for the workload's first headline metric. Where there
@@ -39,7 +50,7 @@ def too_wide(rows: Sequence[TrialRow], baseline: Baseline, precision: float) -> 
         paired = evidence.logs().differences() if case != against and isinstance(evidence, Paired) else []
         if not (values := paired or logs(value for value in own.values() if value > 0)):
             continue
-        rules = Rules(ALPHA / comparisons if paired else ALPHA, adaptive=True)
+        rules = Rules(alpha / comparisons if paired else ALPHA, adaptive=True)
         if len(values) < FEWEST_ROUNDS or (rules.margin(Estimate.of(values)) or 0) > math.log1p(precision):
             wide.add(case)
     return wide
