@@ -14,6 +14,7 @@ from socklab.scenario.parsing import CaseTable, flatten, grouped
 from socklab.scenario.toml_files import MAX_NESTING, check_nesting, read_toml
 from socklab.secrecy import errors_without_secrets
 from socklab.settings.kinds import nearest, word
+from socklab.settings.paths import relative_to
 
 Source = Scenario | str | os.PathLike[str] | None
 
@@ -37,7 +38,8 @@ def load_scenario(source: Source, overrides: Mapping[str, Any] | None = None) ->
     try:
         check_nesting(dict(overrides or {}))
         with errors_without_secrets(written, overrides or {}):
-            data = Scenario._read_table(written)
+            with relative_to(origin.parent if origin else Path()):
+                data = Scenario._read_table(written)
             if origin:
                 data.setdefault("name", origin.stem.strip()[:120] or "scenario")
             data = _overridden(data, overrides or {})
