@@ -14,8 +14,7 @@ GROUPS = (
     *(
         "verdicts",
         "other_verdicts",
-        "pairs",
-        "sysctls",
+        "pairing",
         "between_runs",
         "gates",
         "slicing",

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 
 import socklab
+from bench import pairing
 from bench.result import Result, median_interval
 from socklab.store import StoredRun
 
@@ -16,22 +17,23 @@ ROUNDS = 60
 TOLERANCE = 0.02
 TRIAL = {"duration": "200ms", "max_samples": 0}
 """The warm-up is the default one. In a virtual machine, the first 150 ms of traffic are not typical."""
+CALLS = ("rtt_p50_ns", "messages_per_s")
 WORKLOADS = {
-    "pingpong": ({}, ("rtt_p50_ns", "messages_per_s")),
-    "rpc": ({}, ("rtt_p50_ns", "messages_per_s")),
-    "tiered": ({}, ("rtt_p50_ns", "messages_per_s")),
-    "connect": ({}, ("rtt_p50_ns", "messages_per_s")),
-    "paced": ({"rate": "5k/s"}, ("rtt_p50_ns",)),
+    **{name: ({"workload": name}, CALLS) for name in ("pingpong", "rpc", "tiered", "connect")},
+    "paced": ({"workload": "paced", "rate": "5k/s"}, ("rtt_p50_ns",)),
+    **{
+        name: (row.settings, CALLS if row.settings["workload"] == "rpc" else (row.column,))
+        for name, row in pairing.rows().items()
+        if row.settings["workload"] != "pingpong"
+    },
 }
 
 
-def paired_rows(workload: str, settings: dict) -> list[tuple[dict, dict]]:
+def paired_rows(settings: dict) -> list[tuple[dict, dict]]:
     """The sliced case takes turns with a twin, as it would in a real run."""
     cases = [{"label": "sliced"}, {"label": "twin"}, {"label": "unbroken", "slice": False}]
     with tempfile.TemporaryDirectory() as out:
-        run = socklab.run(
-            workload=workload, case=cases, repetitions=ROUNDS, out=out, progress=False, **TRIAL | settings
-        )
+        run = socklab.run(case=cases, repetitions=ROUNDS, out=out, progress=False, **TRIAL | settings)
         rows = {(row["case"], row["repetition"]): row for row in StoredRun.open(run.folder).rows}
     pairs = [(rows["sliced", number], rows["unbroken", number]) for number in range(ROUNDS)]
     return [pair for pair in pairs if pair[0]["slices"] > 1 and all(row["rtt_p50_ns"] for row in pair)]
@@ -39,7 +41,9 @@ def paired_rows(workload: str, settings: dict) -> list[tuple[dict, dict]]:
 
 def measure() -> Iterator[Result]:
     for workload, (settings, columns) in WORKLOADS.items():
-        pairs = paired_rows(workload, settings)
+        if not pairing.is_chosen(workload):
+            continue
+        pairs = paired_rows(settings)
         if len(pairs) < ROUNDS / 2:
             raise RuntimeError(f"only {len(pairs)} of {ROUNDS} trials of {workload} were sliced")
         slices = statistics.median(sliced["slices"] for sliced, _ in pairs)

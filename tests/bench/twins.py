@@ -20,7 +20,6 @@ class Twins:
 
     changes: dict[str, Change]
     wall_s: float
-    rtt_p50_ns: float
     slices: float
     precise: bool
 
@@ -40,7 +39,6 @@ def run_twins(
                 for change in socklab.compare(run, metrics=metrics, effect=effect).changes
             },
             wall_s,
-            run.trials["rtt_p50_ns"].astype(float).median(),
             run.trials["slices"].median(),
             bool((run.manifest.get("precision") or {}).get("reached")),
         )

@@ -15,7 +15,7 @@ def measure() -> Iterator[Result]:
     for _ in range(RUNS):
         alike.append(run_twins())
         # The machine drifts, so the work is sized by the latest round trips.
-        work_ns = round(SLOWDOWN * alike[-1].rtt_p50_ns)
+        work_ns = round(SLOWDOWN * alike[-1].changes["rtt_p50"].against_value)
         slower.append(run_twins({"work": f"{work_ns}ns"}, effect="1%"))
     yield from identical("identical cases", alike)
     found = statistics.median(run.changes["rtt_p50"].ratio for run in slower)
