@@ -87,7 +87,7 @@ AGENT_DIR ?= build/agent-$(ARCH)
 agent: $(VENV)/.tools
 	@command -v "$(CROSS_CXX)" >/dev/null || { echo "$(CROSS_CXX) is missing: install it (on Debian, g++-$(subst _,-,$(ARCH))-linux-gnu), or set CROSS_CXX" >&2; exit 1; }
 	$(CMAKE) -B $(AGENT_DIR) --toolchain cmake/cross-linux.cmake -DSOCKLAB_ARCH=$(ARCH) -DSOCKLAB_CXX="$(CROSS_CXX)"
-	$(BIN)/cmake --build $(AGENT_DIR) --target socklab-agent socklab-link
+	$(BIN)/cmake --build $(AGENT_DIR) --target socklab-agent socklab-agent-dynamic socklab-link
 	@echo "Built $(AGENT_DIR)/socklab-agent"
 
 # Cross-builds the agent, and runs it under qemu-user.

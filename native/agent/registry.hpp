@@ -60,8 +60,20 @@ inline const EngineRow& find_engine(const Settings& settings) {
   return row;
 }
 
+// TLS is a table of socket calls. Whatever goes round that table would send or count the wrong bytes.
+inline void require_plain_calls(const Settings& settings) {
+  throw_if(settings.transport != "tcp", "tls_transport", settings.transport);
+  throw_if(settings.engine != "socket", "tls_engine", settings.engine);
+  throw_if(settings.fast_path, "tls_option", "fast_path");
+  throw_if(settings.zerocopy != "off", "tls_option", "zerocopy");
+  throw_if(settings.skip_copy, "tls_option", "skip_copy");
+  throw_if(settings.timestamps, "tls_option", "timestamps");
+  throw_if(!settings.preload.empty(), "tls_option", "preload");
+}
+
 inline std::unique_ptr<Transport> make_transport(const Hop& hop) {
   const Settings& settings = hop.settings;
+  if (hop.tls) require_plain_calls(settings);
   const auto make = [&](const std::string& name) {
     return find_row(transport_rows(), "transport", name).make(hop);
   };

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/frames.hpp"
+#include "agent/held_file.hpp"
 #include "agent/program.hpp"
 #include "agent/registry.hpp"
 #include "agent/trial.hpp"
@@ -83,6 +84,11 @@ void handle_frame(const Json& frame) {
     constexpr int kAnyPort = 9;  // nothing is sent
     const Address peer = Address::parse(text_of(frame, "peer"), kAnyPort);
     answer("route", {{"route", find_route(text_of(frame, "address"), peer)}});
+  } else if (type == "hold") {
+    Json paths = Json::object();
+    for (const auto& [name, text] : frame.at("files").items())
+      paths[name] = hold_file(text.get<std::string>());
+    answer("held", {{"paths", paths}});
   } else if (type == "lock") {
     ask_for_lock(frame);
   } else if (type == "unlock") {

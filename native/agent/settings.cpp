@@ -60,6 +60,19 @@ Settings parse_settings(const Json& object) {
   return s;
 }
 
+TlsSettings parse_tls(const Json& object) {
+  TlsSettings tls;
+  read(object, "version", tls.version);
+  read(object, "cipher", tls.cipher);
+  read(object, "resume", tls.resume);
+  read(object, "verify", tls.verify);
+  read(object, "server_name", tls.server_name);
+  read(object, "ca", tls.ca);
+  read(object, "cert", tls.cert);
+  read(object, "key", tls.key);
+  return tls;
+}
+
 Hop parse_hop(const Json& object) {
   Hop hop;
   hop.settings = parse_settings(object.at("settings"));
@@ -68,6 +81,7 @@ Hop parse_hop(const Json& object) {
   read(object, "senders", hop.senders);
   read(object, "receivers", hop.receivers);
   read(object, "address", hop.address);
+  if (object.contains("tls")) hop.tls = parse_tls(object["tls"]);
   hop.connects = object.contains("peer");
   if (hop.connects) {
     const Json& peer = object["peer"];

@@ -115,6 +115,18 @@ struct ListenAddress {
   std::vector<int> handles;  // descriptors that the agent shares with its peers
 };
 
+// The certificates and the key are PEM texts, so no file is needed on the host.
+struct TlsSettings {
+  std::string version;  // "1.2", "1.3", or empty for either
+  std::string cipher;   // of that version
+  bool resume = false;
+  bool verify = true;  // the peer's certificate; a listener then asks for one
+  std::string server_name;
+  std::string ca;  // empty for those that the host trusts
+  std::string cert;
+  std::string key;
+};
+
 // This agent's end of one hop.
 struct Hop {
   Settings settings;
@@ -125,6 +137,7 @@ struct Hop {
   bool connects = false;
   std::string address;  // this host's data address
   ListenAddress peer;   // if it connects
+  std::optional<TlsSettings> tls;
 };
 
 struct Spec {

@@ -1,5 +1,7 @@
 #include "engines/socket.hpp"
 
+#include "engines/layered_readiness.hpp"
+
 namespace socklab {
 namespace {
 
@@ -72,6 +74,8 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
   const bool scalable = calls.kernel && (!single_ || busy_poll_ns > 0);
   if (scalable) readiness_ = make_scalable_readiness(setup.flows);
   if (!readiness_) readiness_ = std::make_unique<Poll>(setup.flows);
+  if (calls.layer != nullptr)
+    readiness_ = std::make_unique<LayeredReadiness>(std::move(readiness_), setup.flows);
   busy_polls_ = busy_poll_ns > 0 && readiness_->busy_poll(busy_poll_ns);
   if (slots_per_call_ > 1 || (setup.settings->gro && !setup.flows[0]->connects)) {
     batch_ = make_batch_receiver(setup_, slots_);

@@ -32,6 +32,16 @@ unsigned interface_of(const Address& address);
 // From <rdma/rsocket.h>, which the build does not need.
 constexpr int kSolRdma = 0x10000, kRdmaSendQueue = 0, kRdmaReceiveQueue = 1, kRdmaInline = 2;
 
+// What a layer between the calls and the kernel's socket, such as TLS, knows and the kernel does not.
+struct SocketLayer {
+  // A receive may have something to give, even if the kernel has nothing.
+  bool (*holds_input)(int);
+  // A send that would block goes on when input comes, and not when there is room.
+  bool (*send_awaits_input)(int);
+  // TCP's `bytes_acked`, without the layer's own bytes.
+  std::uint64_t (*payload_acked)(int, std::uint64_t);
+};
+
 // POSIX's socket calls: -1 and errno on failure.
 struct SocketCalls {
   int (*socket)(int, int, int);
@@ -52,7 +62,8 @@ struct SocketCalls {
   int (*set_receive_timeout)(int, Nanos);
   // The handles are the kernel's own, so that epoll, io_uring and the batched calls take them.
   bool kernel;
-  bool rsockets = false;  // they are meant to be rsockets, which have options of their own
+  bool rsockets = false;               // they are meant to be rsockets, which have options of their own
+  const SocketLayer* layer = nullptr;  // with one, all bytes must go through `sendto` and `recvfrom`
 };
 
 const SocketCalls& system_calls();
@@ -75,6 +86,7 @@ class Socket {
 
   [[nodiscard]] int handle() const { return handle_; }
   [[nodiscard]] const SocketCalls& calls() const { return *calls_; }
+  void call_through(const SocketCalls& calls) { calls_ = &calls; }
   explicit operator bool() const { return handle_ >= 0; }
 
   ssize_t send(const void* data, std::size_t size, int flags, const Address* to = nullptr) const {
@@ -149,6 +161,13 @@ struct TcpState {
 };
 // What the kernel's TCP knows of this socket; nothing for another kind.
 std::optional<TcpState> tcp_state(const Socket& socket);
+// The same, with `bytes_acked` in the bytes that were given to send().
+inline std::optional<TcpState> payload_tcp_state(const Socket& socket) {
+  std::optional<TcpState> state = tcp_state(socket);
+  if (const SocketLayer* layer = socket.calls().layer; state && layer != nullptr)
+    state->bytes_acked = layer->payload_acked(socket.handle(), state->bytes_acked);
+  return state;
+}
 // How many buffers the kernel has dropped for want of room in this socket, where it says.
 std::optional<std::uint64_t> receive_drops(const Socket& socket);
 // The memory of the packets that this socket has sent and that have not left the host, where the kernel says.

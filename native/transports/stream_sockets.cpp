@@ -122,6 +122,10 @@ void StreamSockets::connect() {
 int StreamSockets::open_flow(Flow& flow) const {
   flow.socket = open_client();
   if (const int code = reach(flow.socket)) return code;
+  if (tls_) {
+    tls_->secure(flow.socket);
+    throw_if(!tls_->shake_hands(flow.socket), "tls_closed");
+  }
   const Header opening{hop().token, flow.id, flow.sender, 0, 0};
   if (!hop().settings.has_server() && flow.socket.send(&opening, sizeof opening, 0) != sizeof opening)
     return errno != 0 ? errno : EIO;
@@ -140,6 +144,7 @@ bool StreamSockets::reopen(Flow& flow) const {
   if (code == ECONNREFUSED) return false;
   if (code != 0) fail_to_reach(code);
   set_options(socket, peer().family(), hop().settings, SetWhen::kAfterOpening);
+  if (tls_) tls_->secure(socket);
   const std::scoped_lock lock(replacing_sockets);
   flow.socket = std::move(socket);
   return true;
@@ -184,6 +189,7 @@ Json StreamSockets::options() const {
 Json StreamSockets::evidence() const {
   Json evidence = Transport::evidence();
   evidence["strays"] = strays_;
+  if (tls_) evidence["tls"] = tls_->evidence();
   TcpState sum;
   for (const Flow& flow : flows()) {
     const auto state = tcp_state(flow.socket);
@@ -235,6 +241,7 @@ std::optional<Acceptor::Connection> Acceptor::accept_next(Nanos max_wait_ns) {
     if (!would_block(errno) && errno != ECONNABORTED) fail("accept", errno);
     return std::nullopt;
   }
+  if (Tls* tls = transport_.tls()) tls->secure(connection.socket);
   if (read_header(connection)) return connection;
   if (waiting_.size() == most_waiting) {
     waiting_.erase(waiting_.begin());

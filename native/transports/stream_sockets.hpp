@@ -4,6 +4,7 @@
 // is a stray: it is counted and closed, and never answered. Another server gets no such header.
 #pragma once
 
+#include "transports/tls.hpp"
 #include "transports/transport.hpp"
 #include "workloads/message.hpp"
 
@@ -28,6 +29,8 @@ class StreamSockets : public Transport {
   // False if it is known at once that the peer has refused it.
   [[nodiscard]] bool reopen(Flow& flow) const;
   [[nodiscard]] const Socket& listener() const { return listener_; }
+  // Null without TLS.
+  [[nodiscard]] Tls* tls() const { return tls_.get(); }
 
  protected:
   // A socket that does not block, with its options set.
@@ -42,6 +45,7 @@ class StreamSockets : public Transport {
   // Connects the flow and sends its opening header. Returns 0 or the errno.
   int open_flow(Flow& flow) const;
 
+  std::unique_ptr<Tls> tls_ = hop().tls ? make_tls(hop()) : nullptr;
   Socket listener_;
   std::optional<Address> source_;
   std::uint64_t strays_ = 0;

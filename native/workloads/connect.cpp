@@ -87,16 +87,16 @@ class Connector {
     header_.flags = flags;
     const bool measured = header_.measured();
     if (!reader_) request_.write(out_.data(), header_);
-    const Socket socket = transport_.open_client();
+    Socket socket = transport_.open_client();
 
     const Nanos began_ns = os::now_ns();
     const int code = transport_.reach(socket);
     if (code == EADDRNOTAVAIL || code == EADDRINUSE) return false;
     // A server that has been reached before may be restarting.
-    const bool refused =
-        reader_ && (was_reset(code) || (code == ECONNREFUSED && counters.progress.get() > 0));
+    bool refused = reader_ && (was_reset(code) || (code == ECONNREFUSED && counters.progress.get() > 0));
     if (code != 0 && !refused) transport_.fail_to_reach(code);
     const Nanos connect_ns = os::now_ns() - began_ns;
+    if (tls_ != nullptr && !refused) refused = !shake_hands(socket);
     ++(measured ? counters.output.sent : counters.output.warm);
     Answer answer{.unanswered = &ServerCounters::refused};
     if (!refused) answer = reader_ ? ask_server(socket) : ask_for_message(socket);
@@ -128,6 +128,25 @@ class Connector {
     Nanos on_connect_ns = 0;
   };
 
+  // False if a server that has been reached before closed the connection.
+  bool shake_hands(Socket& socket) {
+    const Nanos began_ns = os::now_ns();
+    tls_->secure(socket);
+    const bool done = tls_->shake_hands(socket);
+    handshake_ns_ = os::now_ns() - began_ns;
+    throw_if(!done && (!reader_ || task_.counters.progress.get() == 0), "tls_closed");
+    resumed_ = done && tls_->was_resumed(socket);
+    return done;
+  }
+
+  void await_close(const Socket& socket) const {
+    if (tls_ != nullptr) {
+      tls_->await_close(socket, kTick);
+    } else {
+      static_cast<void>(socket.await(POLLIN, kTick));
+    }
+  }
+
   void record(const Answer& answer, Nanos began_ns, Nanos connect_ns) {
     const Nanos rtt_ns = answer.time_ns - began_ns - answer.on_connect_ns;
     const auto number = static_cast<std::int64_t>(task_.counters.peers[0].received);
@@ -135,6 +154,9 @@ class Connector {
     round_trips_.record(0, 0, answer.time_ns, rtt_ns, answer.bytes).bytes +=
         static_cast<std::int64_t>(answer.bytes);
     connect_.record(connect_ns);
+    if (tls_ == nullptr) return;
+    handshake_->record(handshake_ns_);
+    *resumptions_ += resumed_ ? 1 : 0;
   }
 
   Answer ask_for_message(const Socket& socket) {
@@ -151,6 +173,7 @@ class Connector {
     const auto header = read_datagram(reply_, header_.token, in_);
     if (!header || header->sequence != header_.sequence++ || (!echoed && peer.receive({in_.data(), 1})))
       throw_error(echoed ? "not_an_echo" : "out_of_order");
+    if (!echoed && tls_ != nullptr) await_close(socket);
     return {now_ns, in_.size()};
   }
 
@@ -186,7 +209,7 @@ class Connector {
       watch.add(size - bytes.size());
       if (reply) {
         throw_if(!bytes.empty() && !reply->closes, "unasked_reply");
-        if (reply->closes) static_cast<void>(socket.await(POLLIN, kTick));
+        if (reply->closes) await_close(socket);
         return {now_ns, watch.end(), *reply};
       }
       watch.check(task_.settings(), now_ns);
@@ -204,6 +227,11 @@ class Connector {
   std::vector<std::byte> out_;
   std::vector<std::byte> in_;
   Histogram& connect_ = task_.counters.part("connect");
+  Tls* tls_ = transport_.tls();
+  Histogram* handshake_ = tls_ != nullptr ? &task_.counters.part("handshake") : nullptr;
+  std::uint64_t* resumptions_ = tls_ != nullptr ? &task_.counters.engine.counters["tls_resumed"] : nullptr;
+  Nanos handshake_ns_ = 0;  // of the present connection
+  bool resumed_ = false;
   Header header_;
 };
 

@@ -229,7 +229,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     state.connection = Connection::kClosed;
     if (!announced && state.waits()) {
       // Linux counts the SYN as one byte.
-      const auto tcp = tcp_state(task_.flows[flow]->socket);
+      const auto tcp = payload_tcp_state(task_.flows[flow]->socket);
       const bool never_opened = code == ECONNREFUSED || (tcp && tcp->bytes_acked == 0 && !inside &&
                                                          state.oldest == state.oldest_at_opening);
       const std::uint64_t owed_from =

@@ -35,6 +35,7 @@ def test_the_wheel_holds_all_that_a_run_needs_and_nothing_else(clone, dist):
         "socklab/_native",
         "socklab/agents/build-id",
         f"{PROGRAMS}/socklab-agent",
+        f"{PROGRAMS}/socklab-agent-dynamic",
         f"{PROGRAMS}/socklab-link",
     ]
     assert [name.partition(".")[0] for name in rest] == built

@@ -52,6 +52,8 @@ KEYS = """
     link.rtt link.jitter link.loss link.rate link.queue proxy.command proxy.address proxy.port proxy.cpus
     server.protocol server.request server.headers server.body server.command server.address server.on_connect
     server.expect search.min_rate search.max_rate search.resolution
+    tls.enabled tls.version tls.cipher tls.resume tls.server_name tls.ca tls.cert tls.key tls.verify
+    tls.behind_proxy tls.backend
 """
 COMMANDS = {
     "run": "--hosts --sender --receiver --backend --proxy --set --out --tag --resume --allow --dry-run "

@@ -16,7 +16,12 @@ PORTABLE = {
     "receiver_engine": (None,),
     "transport": ("tcp", "udp", "unix", "shm"),
 }
-NEEDS = {"redis": servers.redis, "nginx": servers.nginx, "proxy": servers.socat_proxy}
+NEEDS = {
+    "redis": servers.redis,
+    "nginx": servers.nginx,
+    "proxy": servers.socat_proxy,
+    "tls-cost": servers.nginx,
+}
 
 
 def portable(row):

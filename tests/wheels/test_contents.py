@@ -15,8 +15,10 @@ _X86_64, _ARM64 = b"\x3e\0", b"\xb7\0"
 #: Where each program's header names its kind, and what it says there.
 PROGRAMS = {
     "socklab/agents/linux-x86_64/socklab-agent": (18, _X86_64),
+    "socklab/agents/linux-x86_64/socklab-agent-dynamic": (18, _X86_64),
     "socklab/agents/linux-x86_64/socklab-link": (18, _X86_64),
     "socklab/agents/linux-aarch64/socklab-agent": (18, _ARM64),
+    "socklab/agents/linux-aarch64/socklab-agent-dynamic": (18, _ARM64),
     "socklab/agents/linux-aarch64/socklab-link": (18, _ARM64),
     "socklab/agents/windows-x86_64/socklab-agent.exe": (0, b"MZ"),
 }
@@ -40,7 +42,8 @@ def test_a_wheel_has_static_programs_of_this_build_for_every_system(wheel, reque
         for name, (offset, kind) in PROGRAMS.items():
             program = archive.read(name)
             assert program[offset : offset + 2] == kind, name
-            assert b"/ld-linux" not in program[:4096] and b"libstdc++-6.dll" not in program, name
+            assert (b"/ld-linux" in program[:4096]) == name.endswith("-dynamic"), name
+            assert b"libstdc++-6.dll" not in program and b"libstdc++.so" not in program, name
             assert name.endswith("link") or build_id().encode() in program, name
             assert archive.getinfo(name).external_attr >> 16 & 0o111, name
 

@@ -27,6 +27,7 @@ CHECKS = (
     "cpu_time",
     "delivery",
     "socket_options",
+    "resumption",
     "stamps",
     "cpu_layout",
     "agent_warnings",

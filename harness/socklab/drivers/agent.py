@@ -4,17 +4,18 @@ import contextlib
 import dataclasses
 import queue
 import secrets
+from collections.abc import Iterator
 from typing import Any, cast
 
-from socklab.drivers import events, routing
+from socklab.drivers import events, routing, tls
 from socklab.drivers.driver import Context, Driver, Turn
-from socklab.errors import HostError
+from socklab.errors import HostError, InputError
 from socklab.hosts import Frame, Host
 from socklab.hosts.agent.channel import Agent
 from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint
 from socklab.measurement.warmup import Report
-from socklab.results.findings import Finding, unsupported
+from socklab.results.findings import Finding, failed, unsupported
 from socklab.scenario.variables import real_text
 from socklab.settings import Settings
 from socklab.workloads import workload_of
@@ -47,13 +48,35 @@ class AgentDriver(Driver):
         self._only_receives = self._listens and workload_of(self.group).one_way
         self._heartbeat_ns = int(min(1.0, context.silence_s / 4) * 1e9)
         self._has_counts = self._finished = False
+        self._argv: list[str] | None = None
+        """That of another agent than the host's usual one."""
+
+    def check(self) -> Iterator[Finding]:
+        """TLS needs its files, and an agent that can load a library."""
+        host, case = self.endpoint.host, self.context.case
+        if not tls.speaks_tls(case, self.group, self.endpoint):
+            return
+        try:
+            tls.of_hop(case, self.group, self.endpoint, self.group.receivers[0])
+        except InputError as problem:
+            yield failed("tls_file", str(problem))
+        if host.launcher == "standalone" and host.platform == "linux":
+            try:
+                self._argv = host.agents.dynamic_argv(host.entry)
+            except HostError as error:
+                if not host.connected():
+                    raise
+                yield unsupported(
+                    f"{self.endpoint}: the agent that can load OpenSSL does not start: {error}",
+                    "use a host with glibc 2.34 or newer, or install socklab from source on one like this",
+                )
 
     def launch(self) -> None:
         endpoint, inbox = self.endpoint, _Forwarder()
         inbox.driver = self
         preload = real_text(endpoint.settings.preload or "", {}, endpoint.secrets)
         env = {"LD_PRELOAD": preload} if preload and endpoint.host.launcher == "module" else {}
-        self._agent = endpoint.host.start_agent(endpoint.title, inbox, {**endpoint.env, **env})
+        self._agent = endpoint.host.start_agent(endpoint.title, inbox, {**endpoint.env, **env}, self._argv)
 
     def prepare(self, settings: Settings, server: Driver | None) -> None:
         """A front tier has two hops: it listens on the first, and calls its backend on the second."""
@@ -157,7 +180,7 @@ class AgentDriver(Driver):
                 for thread in head.get("threads", ()):
                     thread["server"]["first_error"] = scrub(thread["server"]["first_error"])
                 if "program" in head:
-                    head["program"]["output"] = scrub(head["program"]["output"])
+                    head["program"]["output"] = scrub(tls.without_keys(head["program"]["output"]))
                 failure = self._failure(head["failure"]) if "failure" in head else None
                 return events.Finished(AgentResult(head, message.blob), failure)
             case "error":
@@ -178,7 +201,9 @@ class AgentDriver(Driver):
         values = dataclasses.asdict(settings)
         if self.endpoint.background:
             values["duration_ns"] = _UNTIL_STOPPED_NS
+        secured = tls.of_hop(self.context.case, self.group, self.endpoint, listener)
         return {
+            **({"tls": secured} if secured else {}),
             "settings": values,
             "controller_settings": CONTROLLER_SETTINGS,
             "token": self.group.token,

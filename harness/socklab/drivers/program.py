@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from socklab.drivers import events, routing
+from socklab.drivers import events, routing, tls
 from socklab.drivers.agent import AgentDriver
 from socklab.drivers.driver import Driver, Turn
 from socklab.errors import HostError
@@ -50,6 +50,9 @@ class ProgramDriver(AgentDriver):
             "heartbeat_ns": self._heartbeat_ns,
             **{key: getattr(settings, key) for key in ("warmup_ns", "auto_warmup", "stall_timeout_ns")},
         }
+        self._values["tls"] = bool(self.context.case.tls)
+        if files := tls.files_for(self.context.case, self.endpoint):
+            self._send("hold", files=files)
         self._send("reserve", **self._launch)
 
     def announce_turn(self) -> bool:
@@ -77,6 +80,9 @@ class ProgramDriver(AgentDriver):
     def read(self, message: Frame | HostError) -> events.Event | None:
         head = message.head if isinstance(message, Frame) else {}
         match head.get("type"):
+            case "held":
+                self._values |= head["paths"]
+                return None
             case "reserved":
                 self._start_command(head["port"])
                 return None

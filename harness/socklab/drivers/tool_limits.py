@@ -33,6 +33,8 @@ def unsupported_settings(
     if (transport := case.value("transport")) not in _TRANSPORTS:
         usable = listed(_TRANSPORTS)
         yield unsupported(f"{tool} cannot run over {transport}", f"Choose {usable}, {_ELSE}.")
+    if case.tls:
+        yield unsupported(f"{tool} cannot speak TLS", f"Set tls = false, {_ELSE}.")
     if case.background:
         yield unsupported(f"{tool} cannot run beside a background", f"Set background = false, {_ELSE}.")
     if keys := _unhonoured(case, {*_ALWAYS, *workloads[case.workload]}):

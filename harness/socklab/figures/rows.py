@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from socklab.figures import cost, counters, kernel_share, link_speed, samples, timestamps
+from socklab.figures import cost, counters, kernel_share, link_speed, samples, timestamps, tls
 from socklab.figures.cpu_use import cpu_uses
 from socklab.figures.hops import ends, path_mtu
 from socklab.figures.interfaces import interface_of, interfaces_in_use
@@ -46,6 +46,7 @@ def figures_of(group: Group[Host]) -> Trial:
     if "link_share" in row:
         row["link_share"] = link_speed.link_share(group, row["messages_per_s"])
     row |= kernel_share.columns(group)
+    row |= tls.columns(group, row)
     uses = cpu_uses(group, typed(row))
     costs: dict[Endpoint, Row] = {
         endpoint: cost.endpoint_cost(group, endpoint, typed(row), uses) for endpoint in group.endpoints

@@ -45,6 +45,22 @@ UNSUPPORTED: dict[str, tuple[str, str]] = {
         "/proc belongs to another PID namespace, so the command's processes could not be found",
         "mount /proc in the host's prefix",
     ),
+    # TLS.
+    "tls_on_windows": ("the Windows agent has no TLS", "put this role on a Linux host, or set tls = false"),
+    "tls_no_library": (
+        "the host has no usable OpenSSL 3 or 1.1.1: {0}",
+        "install the library there (libssl3 or openssl-libs), or name its folder in env.LD_LIBRARY_PATH",
+    ),
+    "tls_transport": (
+        "TLS cannot run over {0}",
+        'set transport = "tcp" or tls = false; tls.backend = false leaves only a backend\'s hop without TLS',
+    ),
+    "tls_engine": ("the {0} engine cannot carry TLS", _SOCKET_ENGINE),
+    "tls_option": ("TLS cannot run with `{0}`", "leave `{0}` unset, or set tls = false"),
+    "tls_cipher": (
+        "{0} has no cipher suite {1}",
+        "set tls.cipher to one that `openssl ciphers` lists on that host",
+    ),
     # Sockets.
     "no_address_family": ("this kernel lacks the address family", "choose another `family` or `transport`"),
     "epoll_sockets": ("epoll cannot watch these sockets", 'set wait = "block", "spin" or "hybrid"'),
@@ -237,6 +253,19 @@ FAILED = {
     "preload_not_loaded": f"the preload library did not load: {{0}} {_PRELOAD_PATH}",
     "preload_not_passed": "the preload library did not load: LD_PRELOAD did not reach the agent "
     + _PRELOAD_PATH,
+    # TLS.
+    "tls_certificate": "the server's certificate was refused: {0} (tls.ca names the certificates to trust)",
+    "tls_name": "the server's certificate was refused: {0}, as it is not for {1} (tls.server_name gives the "
+    "name to expect)",
+    "tls_client_certificate": "the client's certificate was refused: {0}",
+    "tls_handshake": "the TLS handshake failed: {0} (check that the server speaks TLS at this port, takes "
+    "tls.version and tls.cipher, and needs no other tls.cert)",
+    "tls_closed": "the connection was closed during the TLS handshake (check that the server speaks TLS at "
+    "this port)",
+    "tls_silent": "the TLS handshake had not ended after {0} ms (stall_timeout; check that the server speaks "
+    "TLS at this port, and serves this many connections at once)",
+    "tls_failed": "the TLS connection failed: {0}",
+    "tls_file": "the host's OpenSSL refused a certificate or a key: {0}",
     # Traffic.
     "stalled": "nothing was delivered for {0} ms (stall_timeout) while messages were due",
     "flows_stalled": "nothing was delivered for {0} ms (stall_timeout) on {1} of a thread's {2} flows, "

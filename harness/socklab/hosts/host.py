@@ -92,6 +92,7 @@ class Host:
                 failures.append(f"{launcher}: {str(error).removeprefix(f'probe on {self.name}: ')}")
                 continue
             self.launcher, self.agents.installed = launcher, True
+            self.agents.forget_dynamic()
             self.facts |= self.access.facts
             self.facts |= {"launcher": launcher, "launcher_reason": "; ".join(failures) or None}
             return
@@ -139,9 +140,11 @@ class Host:
                 kept = {key: value for key, value in self.facts.items() if key not in former}
                 self.facts = facts | kept | {"address": own or route["source"]}
 
-    def start_agent(self, role: str, inbox: Inbox, env: Mapping[str, str] | None = None) -> Agent:
+    def start_agent(
+        self, role: str, inbox: Inbox, env: Mapping[str, str] | None = None, argv: list[str] | None = None
+    ) -> Agent:
         """Starts an agent without waiting for its hello. A failure arrives on the inbox."""
-        return self.agents.start(role, inbox, env or {}, self._require_lock_and_changes)
+        return self.agents.start(role, inbox, env or {}, self._require_lock_and_changes, argv)
 
     def start_helper(self, role: str, inbox: Inbox) -> Agent:
         """Starts an agent that measures nothing, and so needs no lock."""

@@ -10,6 +10,7 @@ from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
 from socklab.report.notices import NOISE, Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
+from socklab.report.tls_cost import tls_cost
 from socklab.report.wording import capital, counted, listed, quoted, some_of
 from socklab.results.manifest import SearchResult
 from socklab.results.metrics import METRICS
@@ -33,7 +34,10 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
         trouble += [f"in addition, {doubts}"] if failures and doubts else []
     else:
         trouble = [_all_well(summary)] if summary.run.rows and not gates else []
-    return [f"{capital(text)}." for text in [*_undecided_budgets(summary), *gates, *found, *trouble]]
+    return [
+        f"{capital(text)}."
+        for text in [*_undecided_budgets(summary), *gates, *tls_cost(summary), *found, *trouble]
+    ]
 
 
 def _undecided_budgets(summary: Summary) -> list[str]:

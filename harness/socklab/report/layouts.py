@@ -257,7 +257,8 @@ _CONNECT: Layout = {
     "A new connection for each request": [
         figure(_RATE, "connections/s"),
         *_headline(_RATE),
-        *_delays("connect_p50", "connect_p99", "rtt_p50", "rtt_p99"),
+        *_delays("connect_p50", "connect_p99", "handshake_p50", "rtt_p50", "rtt_p99"),
+        unless_zero("resumed_share"),
         _FAIRNESS,
         *_REPLIES,
         _SATURATED,

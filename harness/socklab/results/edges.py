@@ -15,7 +15,7 @@ _FIGURES = (
     *("goodput_bps", "forward_goodput_bps", "reverse_goodput_bps"),
     *(
         f"{delay}_{each}_ns"
-        for delay in ("rtt", "service", "send_lag", "connect", "one_way")
+        for delay in ("rtt", "service", "send_lag", "connect", "handshake", "one_way")
         for each in STATISTICS
     ),
     *(f"jitter_{each}_ns" for each in ("stddev", "iqr", "p99_p50", "ipdv", "rfc3550")),

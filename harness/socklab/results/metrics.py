@@ -131,6 +131,9 @@ _ROWS = [
             "In `paced`, the time from the scheduled moment until just before the send call."),
     *_delay("connect", "connect time",
             "In `connect`, the time from just before the connect call until the connection is established."),
+    *_delay("handshake", "handshake",
+            "In `connect` with [TLS](tls.md), the time from the established connection until the client has "
+            "finished the handshake."),
     *_delay("one_way", "one-way delay",
             "The time from just before the send call until the receiver has the message. It is measured in "
             "`flood` and with `timestamps`, and only where both ends read the same clock."),
@@ -152,6 +155,13 @@ _ROWS = [
 
     _row("messages_per_s", "per_s", "higher", "geometric", "messages a second",
          "`received` divided by `elapsed_ns`. It counts round trips, calls, pages, datagrams or messages."),
+    _row("handshakes_per_s", "per_s", "higher", "geometric", "handshakes a second",
+         "In `connect` with [TLS](tls.md), `handshakes` divided by `elapsed_ns`."),
+    _counter("handshakes", "lower", "handshakes",
+             "With [TLS](tls.md), in `connect` the handshakes of the connections in `received`. In other "
+             "workloads, all that the senders made."),
+    _row("resumed_share", "ratio", "higher", "mean", "resumed",
+         "The share of `handshakes` that resumed a session.", weight="handshakes"),
     _row("offered_per_s", "per_s", "higher", "geometric", "messages sent a second",
          "In `paced` and `flood`, the messages sent, divided by the longest time that a sender took."),
     _row("goodput", "bps", "higher", "geometric", "goodput",

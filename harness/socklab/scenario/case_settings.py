@@ -12,11 +12,13 @@ from socklab.scenario.program_tables import PROXY, SERVER
 from socklab.scenario.request_texts import first_requests, measured_request
 from socklab.scenario.resolve import Resolution, resolve, view_of, wire_values, workload_in
 from socklab.scenario.section import Given, OptionalTable, Section, Values
+from socklab.scenario.tls_table import TLS
 from socklab.scenario.variables import fill_text
 from socklab.secrecy import Secrets
 from socklab.settings.host_and_link import HostSettings, LinkSettings
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import View
+from socklab.settings.tls import TlsSettings
 from socklab.workloads import DEFAULT_LOAD, WORKLOADS
 
 BACKGROUND = "background."
@@ -173,6 +175,10 @@ class CaseSettings:
     @property
     def proxy(self) -> ProxySettings | None:
         return self.table(PROXY)
+
+    @property
+    def tls(self) -> TlsSettings | None:
+        return self.table(TLS)
 
     @property
     def request(self) -> str:

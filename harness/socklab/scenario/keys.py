@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from socklab.scenario.link_table import LINK
 from socklab.scenario.program_tables import PROXY, SERVER
 from socklab.scenario.section import OptionalTable, Section
+from socklab.scenario.tls_table import TLS
 from socklab.settings import ROLES, agents, kinds
 from socklab.settings.declaration import Setting, declared
 from socklab.settings.host_and_link import HostSettings
@@ -20,7 +21,7 @@ from socklab.settings.needs import NOTHING
 from socklab.settings.scopes import EVERYWHERE, Scope, workload_is
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS
 
-OPTIONAL_TABLES: tuple[OptionalTable[Any], ...] = (LINK, SERVER, PROXY)
+OPTIONAL_TABLES: tuple[OptionalTable[Any], ...] = (LINK, SERVER, PROXY, TLS)
 
 
 class Key(NamedTuple):

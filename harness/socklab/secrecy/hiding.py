@@ -20,7 +20,16 @@ _SYNTAX: dict[str, Syntax] = {
     **dict.fromkeys(("name", "description", "label", "baseline"), "prose"),
 }
 _HOLDS_SETTINGS = re.compile(r"^(?:(?:sweep|case|exclude|baseline|reference|when)\.)+")
-_SUPPLIED = ("address", "port", "interface", "target_address", "target_port", "scratch", PASSWORD)
+_SUPPLIED: tuple[str, ...] = (
+    "address",
+    "port",
+    "interface",
+    "target_address",
+    "target_port",
+    "scratch",
+    PASSWORD,
+)
+_SUPPLIED += ("tls", "tls_cert", "tls_key")
 _PLACE = re.compile(r"(?<!\$)\{((?:secret:)?\w+)\}")
 _BESIDE_A_PLACE = re.compile(r"^[\s;:,]*(?:[A-Za-z][\w-]* +$)?|[\s;,]*(?:(?<![\w-])[\w-]+[=:])?\s*$")
 _PROGRAM = re.compile(r"(?:^|&& |[;|] )(?:exec )?(?:[\w./-]{0,256}/)?([a-z]++)(?=[ -]|$)")

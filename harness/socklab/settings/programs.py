@@ -32,9 +32,7 @@ def _address(value: object) -> bool | str:
         return False
     text = str(value).strip()
     if re.match(r"(https|rediss)://", text, re.IGNORECASE):
-        raise ValueError(
-            "socklab does not speak TLS; give the HOST:PORT at which the server works without it"
-        )
+        raise ValueError("takes no URL; give HOST:PORT, and set tls = true")
     found = re.fullmatch(r"(\[(?P<six>[^]]+)\]|\w[\w.-]{0,252}):(?P<port>\d{1,5})", text, re.ASCII)
     if not found or not 0 < int(found["port"]) < 65536:
         raise ValueError(f'{shown(value)} is not HOST:PORT; write one such as "10.0.0.2:80" or "[::1]:80"')

@@ -81,7 +81,7 @@ def _request_line(line: str, fill: Fill) -> tuple[str, str]:
     if len(words) == 1 and words[0].startswith("/"):
         words.insert(0, "GET")
     if any(word.lower().startswith("https://") for word in words):
-        raise ValueError("socklab does not speak TLS; use a port at which the server works without it")
+        raise ValueError("takes no https URL; give its path alone, and set tls = true")
     if len(words) != 2 or not re.fullmatch(TOKEN, words[0]) or not re.match(r"/|\*$|http://", words[1]):
         raise ValueError(f'{shown(line)} is not an HTTP/1.1 request; write one such as "GET /index.html"')
     if not re.fullmatch(r"[!-~]+", words[1]):

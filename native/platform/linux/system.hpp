@@ -82,7 +82,7 @@ void read_files(Files& files, const std::string& prefix, const std::string& patt
 constexpr std::string_view kRdmaClass = "/sys/class/infiniband/";
 Files rdma_device_files();
 
-// Shared libraries. Only the module can load them: a static executable has no dynamic loader to ask.
+// Shared libraries. A static executable cannot load them, since it has no dynamic loader to ask.
 // A library stays loaded until the agent ends.
 struct Loader {
   // Null on failure, and error() then says why.

@@ -15,6 +15,8 @@ from socklab.hosts.access.process import Process
 from socklab.hosts.agent import launchers
 from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, Agent, Inbox, next_frame
 from socklab.hosts.agent.frames import PROTOCOL
+from socklab.hosts.facts.host_facts import facts_request
+from socklab.scenario.inventory import HostEntry
 
 
 class Agents:
@@ -24,19 +26,40 @@ class Agents:
         self._host_name, self._access = host_name, access
         self._abandoned: set[str] = set()
         self._reapers: list[threading.Thread] = []
+        self._dynamic_argv: list[str] | None = None
+
+    def dynamic_argv(self, entry: HostEntry) -> list[str]:
+        """That of the standalone agent that can load libraries. The first call sends it, and tries it."""
+        if self._dynamic_argv is None:
+            if self._access.shell is None:
+                raise HostError("the host is not connected")
+            argv = launchers.install_dynamic(entry, self._access.shell)
+            self.ask(facts_request(None), argv=argv)
+            self._dynamic_argv = argv
+        return self._dynamic_argv
+
+    def forget_dynamic(self) -> None:
+        """After a new login, since its file may be gone."""
+        self._dynamic_argv = None
 
     def start(
-        self, role: str, inbox: Inbox, env: Mapping[str, str], may_measure: Callable[[], None] | None = None
+        self,
+        role: str,
+        inbox: Inbox,
+        env: Mapping[str, str],
+        may_measure: Callable[[], None] | None = None,
+        argv: list[str] | None = None,
     ) -> Agent:
         """An agent that measures has `may_measure`, which raises HostError to keep it from starting."""
-        token, shell, argv = f"--id={role}-{secrets.token_hex(12)}", self._access.shell, self.argv
+        token, shell = f"--id={role}-{secrets.token_hex(12)}", self._access.shell
+        command = [*(argv or self.argv), token]
 
         def spawn() -> Process:
             if shell is None:
                 raise HostError("the host is not connected")
             if may_measure:
                 may_measure()
-            return shell.spawn([*argv, token], env)
+            return shell.spawn(command, env)
 
         def abandon(agent: Agent) -> None:
             if may_measure and agent.ended and not agent.sent_a_frame and self._access.connection:
@@ -48,10 +71,12 @@ class Agents:
 
         return Agent(self._host_name, role, inbox, spawn, abandon)
 
-    def ask(self, question: dict[str, Any], answer_type: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
+    def ask(
+        self, question: dict[str, Any], answer_type: str = "", argv: list[str] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Sends one frame to a fresh agent, and returns its hello and its answer."""
         inbox: Inbox = queue.SimpleQueue()
-        with contextlib.closing(self.start("probe", inbox, {})) as agent:
+        with contextlib.closing(self.start("probe", inbox, {}, argv=argv)) as agent:
             hello = next_frame(inbox, agent, "hello", timeout_s=HELLO_TIMEOUT_S).head
             if hello.get("protocol") != PROTOCOL:
                 raise HostError(

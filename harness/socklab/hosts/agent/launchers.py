@@ -39,6 +39,16 @@ def install(launcher: str, entry: HostEntry, shell: Shell) -> list[str]:
     return [shell.place(entry.agent or _standalone_for(entry, shell))]
 
 
+def install_dynamic(entry: HostEntry, shell: Shell) -> list[str]:
+    """The same for the standalone agent's dynamically linked twin, which is built beside it.
+
+    An agent without one stands in for it, and says itself whether it can load a library.
+    """
+    usual = entry.agent or _standalone_for(entry, shell)
+    twin = usual.with_name(f"{usual.name}-dynamic")
+    return [shell.place(twin if twin.is_file() else usual)]
+
+
 def require_controller() -> None:
     """Raises HostError if this installation can drive no host at all."""
     if sys.platform == "win32":
