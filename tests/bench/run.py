@@ -21,6 +21,7 @@ GROUPS = (
         "slicing",
         "misbehaving",
         "explaining",
+        "clients",
         "history",
         "large_runs",
     ),

@@ -181,3 +181,18 @@ def test_the_example_suite_passes(inner, pytester, script_trials):
     assert len(statuses) == 8 and "failed" not in statuses and statuses.count("unsupported") <= 1  # io_uring
     script_trials(scripted)
     inner("perf").assert_outcomes(passed=6)
+
+
+def test_the_metrics_of_a_client_are_recorded_and_gated(inner, pytester):
+    rate = pytester.path / "rate"
+    client = {"command": f"cat {rate}", "metrics.rate": {"better": "higher", "regex": r"(\d+)"}}
+    line = f"socklab_run(client={client}, repetitions=3, stall_timeout='60s').require(client_rate='> 1')"
+    options = ("--socklab-allow=commands", "--socklab-metric=client_rate")
+    rate.write_text("400")
+    first = inner(*options, "--socklab-out=old", client=line)
+    first.assert_outcomes(passed=1)
+    first.stdout.fnmatch_lines(["*client_rate*400*"])
+    rate.write_text("100")
+    second = inner(*options, "--socklab-baseline=old")
+    second.assert_outcomes(failed=1)
+    second.stdout.fnmatch_lines(["*client_rate*worse: 4.00× lower*"])

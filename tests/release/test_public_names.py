@@ -51,6 +51,7 @@ KEYS = """
     sender.threads receiver.threads backend.calls backend.local background.enabled
     link.rtt link.jitter link.loss link.rate link.queue proxy.command proxy.address proxy.port proxy.cpus
     server.protocol server.request server.headers server.body server.command server.address server.on_connect
+    client.command client.metrics
     server.expect search.min_rate search.max_rate search.resolution
     tls.enabled tls.version tls.cipher tls.resume tls.server_name tls.ca tls.cert tls.key tls.verify
     tls.behind_proxy tls.backend

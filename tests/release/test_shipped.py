@@ -3,7 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
-from lab import servers
+from lab import servers, tool
 from socklab.cli import cli
 from socklab.scenario.loading import load_scenario, shipped
 from socklab.store import StoredRun
@@ -21,6 +21,7 @@ NEEDS = {
     "nginx": servers.nginx,
     "proxy": servers.socat_proxy,
     "tls-cost": servers.nginx,
+    "http2": lambda: (servers.nginx(), tool("h2load", "nghttp2-client")),
 }
 
 
@@ -45,7 +46,8 @@ def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path):
     assert [
         (row["case"], row["reason"]) for row in others if portable(row) or row["status"] == "failed"
     ] == []
-    assert all(row["reason"] for row in others) and all(row["received"] > 0 for row in measured)
+    assert all(row["reason"] for row in others)
+    assert all(row["client_rate" if row.get("client") else "received"] > 0 for row in measured)
     if name.startswith("windows"):
         assert (done.exit_code, measured) == (1, [])
         return

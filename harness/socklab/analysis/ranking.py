@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.summary import CaseSummary, Summary
-from socklab.results.metrics import METRICS, Metric
-from socklab.workloads import headline_metrics
+from socklab.results.metrics import Metric, metric
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ def rankings(summary: Summary, *metrics: str) -> list[list[Ranking]]:
     for case in summary.cases:
         if case.measured:
             cases.setdefault(case.workload, []).append(case)
+    chosen = [metric(name, summary.run.client_metrics) for name in metrics]
     changes: dict[tuple[str, str], list[Change]] = {}
     for change in summary.changes(*metrics).values():
         workload, base = summary.by_name[change.case].workload, summary.by_name.get(change.against)
@@ -52,7 +52,7 @@ def rankings(summary: Summary, *metrics: str) -> list[list[Ranking]]:
     return [
         [
             Ranking(workload, one, own, sorted(changes.get((workload, one.name), []), key=gain, reverse=True))
-            for one in [METRICS[name] for name in metrics] or headline_metrics(workload)
+            for one in chosen or dict.fromkeys(each for case in own for each in case.headline)
         ]
         for workload, own in cases.items()
     ]
@@ -75,4 +75,4 @@ def gain_bounds(change: Change) -> tuple[float, float]:
 
 def _turned(ratio: float, change: Change) -> float:
     log = math.log(ratio) if ratio > 0 else -math.inf
-    return log if METRICS[change.metric].direction == "higher" else -log
+    return log if change.definition.direction == "higher" else -log

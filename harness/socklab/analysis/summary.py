@@ -23,7 +23,7 @@ from socklab.results.manifest import CaseEntry, SearchResult
 from socklab.results.metrics import BY_COLUMN, METRICS, Metric
 from socklab.results.trial import Row, TrialRow, cell, number
 from socklab.store import StoredRun
-from socklab.workloads import headline_metrics
+from socklab.workloads import headline_of
 
 if TYPE_CHECKING:
     import pandas as pd  # it is slow to load, and most tables do without it
@@ -87,6 +87,11 @@ class CaseSummary:
         return str(self.setting("workload") or "")
 
     @cached_property
+    def headline(self) -> tuple[Metric, ...]:
+        """What it is judged by when nobody names a metric, the most telling first."""
+        return headline_of(self.rows or [{"workload": self.workload}])
+
+    @cached_property
     def stages(self) -> Breakdown | None:
         """None for a case without timestamps, or whose samples were pruned."""
         return of_samples(self.run.samples(self.name)) if self.setting("timestamps") else None
@@ -109,7 +114,7 @@ class CaseSummary:
         return self._figures[column]
 
     def _figure(self, column: str) -> float | None:
-        metric = BY_COLUMN.get(column)
+        metric = self.summary.by_column.get(column)
         if metric and not metric.totalled:
             return case_value(self.measured, metric, self.run).value
         values = self.values(column)
@@ -126,7 +131,7 @@ class CaseSummary:
         """The ratio of `change`, which for a baseline is 1."""
         if self.baseline is self:
             return ratio(self.figure(column), self.figure(column))
-        change = self.change(BY_COLUMN[column])
+        change = self.change(self.summary.by_column[column])
         return change.ratio if change else None
 
     def mean_by(self, table: str, keys: list[str], columns: list[str]) -> "pd.DataFrame":
@@ -162,6 +167,8 @@ class Summary:
 
     def __init__(self, run: StoredRun) -> None:
         self.run = run
+        self.client_columns = {metric.column: metric for metric in run.client_metrics}
+        self.by_column = BY_COLUMN | self.client_columns
         rows, planned = by_case(run.rows), {case["case"]: case for case in run.manifest["cases"]}
         self.by_name: dict[str, CaseSummary] = {}
         for name in run.cases:
@@ -207,7 +214,9 @@ class Summary:
 
         swept = {column for case in self.cases for column in case.swept}
         stored = set(self.run.rows[0] if self.run.rows else ()) - swept
-        columns = [column for column in dict.fromkeys(["sent", *BY_COLUMN]) if column in stored]
+        columns = [
+            column for column in dict.fromkeys([*self.client_columns, "sent", *BY_COLUMN]) if column in stored
+        ]
         records = [self._record(case, columns) for case in self.cases]
         frame = pd.DataFrame(records, columns=None if records else ["case", "status"])
         return frame.drop(columns=[c for c in columns if frame[c].isna().all()])
@@ -228,7 +237,7 @@ class Summary:
         if case.histogram().count:
             record["latency_cut"] = cut(case.ratio(LATENCY.column))
             record["jitter_cut"] = cut(case.ratio(JITTER.column))
-        for metric in headline_metrics(case.workload):
+        for metric in case.headline:
             if change := self.changes().get((case.name, metric.name)):
                 keys = ("ratio", "ci_low", "ci_high", "verdict")
                 record |= {f"{metric.name}_{key}": getattr(change, key) for key in keys}

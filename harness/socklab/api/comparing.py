@@ -16,6 +16,8 @@ from socklab.analysis.compare.run_comparison import (
 )
 from socklab.errors import InputError
 from socklab.report.comparison import comparison_tables
+from socklab.results.client_metrics import resolved
+from socklab.results.metrics import Metric, metric
 from socklab.store import StoredRun
 
 if TYPE_CHECKING:
@@ -69,15 +71,24 @@ def compare(
     elif not isinstance(old, str | os.PathLike):
         raise InputError('To compare a list of runs, name the tag that groups them, as in by="kernel".')
     elif new is None:
-        found = compare_within(StoredRun.open(old), chosen, share)
+        run = StoredRun.open(old)
+        found = compare_within(run, _declared_in(chosen, run), share)
     else:
         earlier = None if history is None else _listed(history)
-        found = compare_between(StoredRun.open(old), StoredRun.open(new), chosen, share, earlier)
+        before, after = StoredRun.open(old), StoredRun.open(new)
+        found = compare_between(before, after, _declared_in(chosen, after, before), share, earlier)
     compared = {change.metric for change in found.changes if change.trials}
+    chosen = resolved(chosen, [change.definition for change in found.changes])
     for name in (each.name for each in chosen if compared and each.name not in compared):
         lacking = found.unjudged if found.old is None else found.failures
         lacking.append(f"{name} was not compared, because no case has a figure for it on both sides.")
     return Comparison(**vars(found))
+
+
+def _declared_in(chosen: list[Metric], *runs: StoredRun) -> list[Metric]:
+    """Raises InputError for a client's metric that none of the runs has."""
+    declared = [each for run in runs for each in run.client_metrics]
+    return [metric(each.name, declared) if each.of_client else each for each in chosen]
 
 
 def _listed(runs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str | os.PathLike[str]]:

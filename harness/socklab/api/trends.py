@@ -15,6 +15,7 @@ from socklab.analysis.history.changepoints import find_change_points
 from socklab.analysis.history.saved_trends import read_history
 from socklab.analysis.history.series import History, basis_of, list_nights, run_level
 from socklab.errors import InputError, StoreError
+from socklab.results import client_metrics
 from socklab.results.metrics import Metric
 from socklab.results.metrics import metric as find_metric
 from socklab.results.trial import TrialRow
@@ -53,6 +54,8 @@ def history(folder: str | os.PathLike[str] = "results", columns: Iterable[str] |
     found = _checked(list_nights(folder), folder)
     keys = ["run", "scenario", "case", "case_id", "repetition", "status"]
     wanted = None if columns is None else [*keys, *([columns] if isinstance(columns, str) else columns)]
+    if wanted and any(map(client_metrics.is_of_client, wanted)):
+        wanted.append(client_metrics.COLUMN)
     frames = []
     for night in found.nights:
         try:
@@ -95,8 +98,8 @@ def plot_trend(trials: pd.DataFrame, case: str, metric: str, ax: "Axes | None" =
 
     from socklab.report.plots import Plot
 
-    wanted = find_metric(metric)
     own = trials[(trials["case"] == case) & (trials["status"] != "unsupported")]
+    wanted = find_metric(metric, _declared(own) or _declared(trials))
     if wanted.column in own:
         own = own.assign(**{wanted.column: own[wanted.column].where(own["status"].isin(MEASURED))})
     if wanted.column not in own or own[wanted.column].isna().all():
@@ -128,6 +131,13 @@ def plot_trend(trials: pd.DataFrame, case: str, metric: str, ax: "Axes | None" =
     ax.set_ylim(bottom=0)
     ax.grid(alpha=0.3)
     return ax.figure.figure
+
+
+def _declared(trials: pd.DataFrame) -> tuple[Metric, ...]:
+    """The metrics of their clients, each as the latest run has it."""
+    column = client_metrics.COLUMN
+    entries = trials[column].dropna().tolist() if column in trials else []
+    return client_metrics.declared_by({column: each} for each in reversed(entries))
 
 
 def _trends_on(ax: "Axes", metric: Metric) -> list[_Trend]:

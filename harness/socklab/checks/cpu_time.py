@@ -19,7 +19,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
     if not traffic.is_measured:
         return
     for endpoint in group.endpoints:
-        yield from _quota_reached(endpoint)
+        yield from quota_reached(endpoint)
     yield from _not_counted(group, row)
     if not workload_of(group).is_probe:
         yield from _cost_notes(group, row)
@@ -42,11 +42,10 @@ def _not_counted(group: Group, row: TrafficRow) -> Iterator[Finding]:
         if not (endpoint.result and row.get("elapsed_ns")):
             continue
         if found := program_cpu.why_uncounted(group, endpoint, workload_of(group).observed_ns(group, row)):
-            cause, remedy = found
-            yield warning("cpu_not_counted", f"the CPU time of the {endpoint} is unknown: {cause}", remedy)
+            yield program_cpu.not_counted(endpoint, *found)
 
 
-def _quota_reached(endpoint: Endpoint) -> Iterator[Finding]:
+def quota_reached(endpoint: Endpoint) -> Iterator[Finding]:
     found = host_load.throttled(*endpoint.result.head["host_load"]) if endpoint.result else None
     throttled_ns, cgroup = found or (0, "")
     if throttled_ns:

@@ -15,8 +15,10 @@ __all__ = ["Context", "Driver", "Turn", "driver_for"]
 
 def driver_for(endpoint: Endpoint[Host], context: Context) -> Driver:
     """Nothing is started yet."""
-    if endpoint.program:
-        kind = "program" if endpoint.program.command else "external"
+    if endpoint.program and endpoint.program.command:
+        kind = "client" if endpoint.role == "sender" else "program"
+    elif endpoint.program:
+        kind = "external" if endpoint.program.address else "absent"
     else:
         kind = "agent" if endpoint.settings.tool == "socklab" else endpoint.settings.tool
     driver: Driver = import_module(f"{__name__}.{kind}").DRIVER(endpoint, context)

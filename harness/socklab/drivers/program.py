@@ -1,8 +1,8 @@
 """Drives somebody else's server or proxy, by the protocol that native/agent/program.hpp describes."""
 
 import secrets
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from socklab.drivers import events, routing, tls
 from socklab.drivers.agent import AgentDriver
@@ -12,12 +12,31 @@ from socklab.hosts import Frame
 from socklab.hosts.access.process import describe_signal, one_line
 from socklab.hosts.commands import conceal
 from socklab.measurement.agent_result import AgentResult, ProgramReport
+from socklab.measurement.endpoints import Endpoint
 from socklab.results.findings import Finding, failed
 from socklab.scenario.variables import fill_command, names_in, real_command
 from socklab.settings import Settings
 from socklab.settings.host_and_link import Value
 
 _SHOWN_CHARACTERS = 300
+
+
+class Launch(NamedTuple):
+    shown: str
+    """The command without its secrets."""
+    keys: dict[str, Any]
+    """What tells an agent to run it."""
+
+
+def launch_of(endpoint: Endpoint, supplied: Mapping[str, Value]) -> Launch:
+    """Its command, with its own variables, `{scratch}` and those that are `supplied`."""
+    assert endpoint.program and endpoint.program.command
+    command = endpoint.program.command
+    scratch = f"/tmp/socklab-scratch.{secrets.token_hex(12)}" if "scratch" in names_in(command) else ""
+    values = {**supplied, "scratch": f"{scratch}/files", **endpoint.program.vars}
+    shown, real = fill_command(command, values), real_command(command, values, endpoint.secrets)
+    line, env = (real, {}) if real == shown else conceal(real)
+    return Launch(shown, {"command": line, "env": env, "scratch": scratch})
 
 
 class ProgramDriver(AgentDriver):
@@ -98,15 +117,9 @@ class ProgramDriver(AgentDriver):
         return self._ended(event.result)
 
     def _start_command(self, port: int) -> None:
-        assert self.endpoint.program and self.endpoint.program.command
-        command = self.endpoint.program.command
-        scratch = f"/tmp/socklab-scratch.{secrets.token_hex(12)}" if "scratch" in names_in(command) else ""
-        supplied: dict[str, Value] = self._values | {"port": port, "scratch": f"{scratch}/files"}
-        values = {**supplied, **self.endpoint.program.vars}
-        shown, real = fill_command(command, values), real_command(command, values, self.endpoint.secrets)
-        line, env = (real, {}) if real == shown else conceal(real)
-        self._launch |= {"port": port, "command": shown, "scratch": scratch}
-        self._send("launch", **self._launch | {"command": line, "env": env})
+        launch = launch_of(self.endpoint, self._values | {"port": port})
+        self._launch |= {"port": port, "command": launch.shown}
+        self._send("launch", **self._launch | launch.keys)
 
     def _ended(self, result: AgentResult) -> events.Finished:
         report = result.head["program"]
@@ -121,7 +134,7 @@ class ProgramDriver(AgentDriver):
         if report["left_running"]:
             return "could not be ended, and still runs; put sudo into the host's prefix, not into the command"
         if report["died"]:
-            return f"{_ending(report['status'])} {when}"
+            return f"{ending(report['status'])} {when}"
         if not report["listened"] and not report["stopped"]:
             protocol = "UDP" if self._launch["datagrams"] else "TCP"
             return (
@@ -135,7 +148,7 @@ class ProgramDriver(AgentDriver):
 DRIVER = ProgramDriver
 
 
-def _ending(status: int | None) -> str:
+def ending(status: int | None) -> str:
     if status is None:
         return "was killed"
     if status < 0:

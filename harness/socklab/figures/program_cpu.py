@@ -5,10 +5,11 @@ just after it. The requests of the warm-up that lie between the two readings get
 """
 
 from socklab.measurement import spans
-from socklab.measurement.agent_result import CpuReading
+from socklab.measurement.agent_result import CpuReading, ProgramReport
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
 from socklab.measurement.tolerances import MATERIAL, MOST, READING_ERROR_NS, TICK_NS
 from socklab.measurement.traffic_row import TrafficRow
+from socklab.results.findings import Finding, warning
 from socklab.workloads import workload_of
 
 
@@ -58,17 +59,26 @@ def _measured_share(group: Group, row: TrafficRow, span_ns: int, lead_ns: int) -
 def why_uncounted(group: Group, endpoint: Endpoint, span_ns: int) -> tuple[str, str] | None:
     """The cause and the remedy, for a program that reported but whose CPU time cannot be known."""
     assert endpoint.result
-    report, (reading, _) = endpoint.result.head["program"], _reading(group, endpoint, span_ns)
+    reconnects = any(thread["server"]["reconnects"] for thread in threads_of(group.senders))
+    workload, (reading, _) = workload_of(group), _reading(group, endpoint, span_ns)
+    connections_end = reconnects or workload.ends_by_itself or not workload.keeps_connections
+    return why_unknown(endpoint.result.head["program"], reading, connections_end=connections_end)
+
+
+def not_counted(endpoint: Endpoint, cause: str, remedy: str) -> Finding:
+    return warning("cpu_not_counted", f"the CPU time of the {endpoint} is unknown: {cause}", remedy)
+
+
+def why_unknown(
+    report: ProgramReport, reading: CpuReading, *, connections_end: bool
+) -> tuple[str, str] | None:
+    """As `why_uncounted`, for one reading. A server may have a process for each connection."""
     if report["holds_port"] is False:
         return (
             "its port is held by a process that the command did not start, as with a container",
             "Start the program itself in the command, or take its CPU time from its own statistics.",
         )
-    reconnects = any(thread["server"]["reconnects"] for thread in threads_of(group.senders))
-    workload = workload_of(group)
-    if report["discards_children"] and (
-        reconnects or workload.ends_by_itself or not workload.keeps_connections
-    ):
+    if report["discards_children"] and connections_end:
         return (
             "it ignores SIGCHLD, so the kernel forgets the time of its processes that end",
             "Let it wait for its children, or use a workload that keeps its connections.",

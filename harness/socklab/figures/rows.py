@@ -24,7 +24,7 @@ _OF_BACKGROUND = [name.removeprefix("background_") for name in BY_COLUMN if name
 def figures_of(group: Group[Host]) -> Trial:
     kernels = [endpoint.host.kernel_id for endpoint in group.endpoints]
     traffic = workload_of(group).measure(Selection(group))
-    row = _placed(group) | {"shared_kernel": len(set(kernels)) < len(kernels)} | traffic.row
+    row = placed(group) | {"shared_kernel": len(set(kernels)) < len(kernels)} | traffic.row
     if group.receivers[0].is_running and not row["shared_kernel"]:
         row["shared_kernel"] = None
     for sender in group.senders if group.settings.request and row["received"] else ():
@@ -38,7 +38,7 @@ def figures_of(group: Group[Host]) -> Trial:
         row["strays"] = sum(_strays(endpoint) or 0 for endpoint in group.endpoints)
         row |= cost.dequeue_columns(threads_of(group.receivers))
     own = {each: _of_agent(group, each, traffic.row) for each in group.agents}
-    own |= {each: _of_program(each) for each in group.programs}
+    own |= {each: of_program(each) for each in group.programs}
     if len(group.senders) > 1:
         counts = [own[each]["received"] for each in group.senders]
         row["fairness"] = None if None in counts else fairness(counts)
@@ -88,7 +88,7 @@ def with_background(trial: Trial, *loads: Trial) -> Trial:
 
 def link_columns(reports: Sequence[DirectionReport], row: Row) -> Row:
     """The link knows a measured datagram by socklab's own header, and after an overflow not at all."""
-    foreign = row["tool"] != "socklab" and row["transport"] == "udp"
+    foreign = (row["tool"] != "socklab" or row.get("client")) and row["transport"] == "udp"
     known = not foreign and not any(report["overflowed"] for report in reports)
     return {
         "link_dropped": sum(report["dropped"] for report in reports) if known else None,
@@ -96,7 +96,7 @@ def link_columns(reports: Sequence[DirectionReport], row: Row) -> Row:
     }
 
 
-def _placed(group: Group[Host]) -> Row:
+def placed(group: Group[Host]) -> Row:
     row: Row = {}
     for role in dict.fromkeys(endpoint.role for endpoint in group.endpoints):
         endpoints = [endpoint for endpoint in group.endpoints if endpoint.role == role]
@@ -167,7 +167,7 @@ def _of_edge(group: Group[Host], edge: Edge, total: Row) -> Row:
     return edge_row(edge.label, client, server, _part(group, total, edge.client, edge.server))
 
 
-def _of_program(endpoint: Endpoint[Host]) -> Row:
+def of_program(endpoint: Endpoint[Host]) -> Row:
     if endpoint.result is None:
         return {}
     report = endpoint.result.head["program"]

@@ -41,6 +41,7 @@ UNSUPPORTED: dict[str, tuple[str, str]] = {
         "socklab cannot start a server or a proxy on Windows",
         "start it yourself, and give its `address`",
     ),
+    "client_on_windows": ("socklab cannot start a client on Windows", "use a Linux host as the sender"),
     "foreign_proc": (
         "/proc belongs to another PID namespace, so the command's processes could not be found",
         "mount /proc in the host's prefix",

@@ -4,7 +4,7 @@ A host may have neither `sleep` nor `timeout`. An idle agent serves as the timer
 SIGALRM when its lease expires.
 
 This supervisor is a shell script because an undo command must also run when the agent's file is gone. Only a
-server or a proxy has the agent's own, since counting the CPU time of its processes takes a subreaper.
+client, a server or a proxy has the agent's own, since counting its CPU time takes a subreaper.
 """
 
 from __future__ import annotations

@@ -151,6 +151,24 @@ class ProgramReport(TypedDict):
     discards_children: bool
 
 
+class ClientReport(TypedDict):
+    """What became of the command of a client."""
+
+    command: str
+    status: int | None
+    """How it had ended by itself. A negative number is a signal."""
+    timed_out: bool
+    flooded: bool
+    stopped: bool
+    left_running: bool
+    elapsed_ns: int
+    cpu_ns: int | None
+    """Of all its processes, from their start to their end."""
+    stdout: str
+    stderr: str
+    truncated: bool
+
+
 class Thread(TypedDict):
     output: Output
     server: ServerCounters
@@ -203,6 +221,7 @@ class Head(TypedDict):
     """What its transport can show of the path that the messages took."""
     backend_evidence: NotRequired[dict[str, Any]]
     program: NotRequired[ProgramReport]
+    client: NotRequired[ClientReport]
 
 
 class AgentResult:

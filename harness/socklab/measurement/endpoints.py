@@ -31,7 +31,10 @@ H_co = TypeVar("H_co", bound=HostInfo, default=HostInfo, covariant=True)
 
 @dataclass(frozen=True)
 class Program:
-    """Somebody else's server or proxy. It has a command, or it is running already and has an address."""
+    """Somebody else's client, server or proxy. It has a command, or it is running already and has an address.
+
+    It has neither in the receiver's place behind a client that has no [server].
+    """
 
     command: str | None
     address: tuple[str, int] | None
@@ -68,12 +71,13 @@ class Endpoint(Generic[H_co]):
 
     @property
     def title(self) -> str:
-        return "server" if self.program and self.role == "receiver" else self.role
+        titles = {"sender": "client", "receiver": "server"} if self.program else {}
+        return titles.get(self.role, self.role)
 
     @property
     def is_running(self) -> bool:
         """Whether it is a program that socklab did not start. Its `host` then says nothing about it."""
-        return bool(self.program and self.program.address)
+        return bool(self.program and not self.program.command)
 
     @property
     def clock(self) -> tuple[str, object]:

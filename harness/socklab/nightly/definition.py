@@ -11,7 +11,8 @@ from socklab.analysis.history.changepoints import Acceptance
 from socklab.analysis.history.series import DERIVED
 from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.errors import BadKeyError, InputError
-from socklab.results.metrics import COSTED_ROLES, metric
+from socklab.results.client_metrics import named
+from socklab.results.metrics import COSTED_ROLES
 from socklab.runner.permission import read_permissions
 from socklab.scenario.keys import NAMED_TABLES
 from socklab.scenario.parsing import Table, as_table, canonical_key, setting
@@ -57,7 +58,7 @@ def _retention(value: object) -> bool | int:
 
 
 def _watched(value: object) -> str:
-    return metric(_NAME.parse(value)).name
+    return named(_NAME.parse(value)).name
 
 
 def _accepted_metric(value: object) -> str:

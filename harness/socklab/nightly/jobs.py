@@ -15,6 +15,7 @@ from socklab.analysis.differences import host_pair
 from socklab.analysis.history.series import JOB_TAG, list_nights
 from socklab.errors import Error, InputError, StoreError
 from socklab.nightly.definition import Definition, Entry
+from socklab.results.metrics import metric
 from socklab.runner.execute import Runner
 from socklab.runner.outcome import failures
 from socklab.runner.permission import require_permission
@@ -59,6 +60,10 @@ def plan_jobs(definition: Definition, tags: Mapping[str, str]) -> list[Job]:
                 f'give one its own name, as in set = {{ name = "{job.name}-2" }}'
             )
         jobs.append(job)
+    if all(plans := [job.plan for job in jobs]):
+        declared = [each for plan in plans if plan for each in plan.scenario.client_metrics]
+        for name in definition.metrics or ():
+            metric(name, declared)  # a misspelt metric of a client would never be watched
     return jobs
 
 

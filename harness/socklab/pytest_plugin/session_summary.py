@@ -16,12 +16,13 @@ from socklab.analysis.statistics import ALPHA, Interval
 from socklab.pytest_plugin.options import Options
 from socklab.report.ratio_text import interval_text, ratio_text
 from socklab.report.table import Column, Table, printable, text_columns
+from socklab.results.client_metrics import resolved
 from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, show_mean
 from socklab.store import StoredRun
 from socklab.store.gates import record_check
-from socklab.workloads import headline_metrics
+from socklab.workloads import headline_of
 
 _RECORDS = pytest.StashKey[list[dict[str, Any]]]()
 _RUNS = pytest.StashKey[list[StoredRun]]()
@@ -113,7 +114,7 @@ def write_summary(terminal: pytest.TerminalReporter, reports: Sequence[Any]) -> 
 def _figures(run: StoredRun, metrics: Sequence[Metric]) -> Iterator[tuple[str, Metric, Interval]]:
     cases = by_case(run.rows)
     for case in (case for case in run.cases if case in cases):
-        for metric in metrics or headline_metrics(cases[case][0]["workload"]):
+        for metric in resolved(metrics, run.client_metrics) or headline_of(cases[case]):
             alpha = alpha_of_look(len(valued(cases[case], metric))) if looks_at_budgets(run) else ALPHA
             if (figure := case_figure(cases[case], metric, run, alpha)).value is not None:
                 yield case, metric, figure

@@ -13,7 +13,7 @@ from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
 from socklab.report.tls_cost import tls_cost
 from socklab.report.wording import capital, counted, listed, quoted, some_of
 from socklab.results.manifest import SearchResult
-from socklab.results.metrics import METRICS
+from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, digits, show
 from socklab.store.gates import failed_checks
 
@@ -115,7 +115,7 @@ def _leader(main: Ranking, others: Sequence[Ranking]) -> str:
         text = f"{name} is {best}: {size} ({_sureness(leader)})"
     for change in (change for other in others for change in other.judged("worse")):
         if change.case == leader.case:
-            text += f"; in {METRICS[change.metric].title} it is {change_text(change)} ({_sureness(change)})"
+            text += f"; in {change.definition.title} it is {change_text(change)} ({_sureness(change)})"
     return text
 
 
@@ -176,7 +176,7 @@ def _figures(group: Sequence[Ranking]) -> str:
     cases, metric = group[0].cases, group[0].metric
     if len(cases) == 1:
         figures = [(one.metric, cases[0].figure(one.metric.column)) for one in group]
-        parts = [_figure(value, one.unit, one.title) for one, value in figures if value is not None]
+        parts = [_figure(value, one) for one, value in figures if value is not None]
         trials = counted(len(cases[0].measured), "trial")
         return f"{quoted(cases[0].name)} measured {listed(parts) or f'no {metric.title}'} in {trials}"
     known = sorted((value, c.name) for c in cases if (value := c.figure(metric.column)) is not None)
@@ -187,9 +187,11 @@ def _figures(group: Sequence[Ranking]) -> str:
     return f"no case could be compared with a baseline; {metric.title} {span}"
 
 
-def _figure(value: float, unit: str, title: str) -> str:
-    """The title of a rate is its unit."""
-    return f"{digits(value)} {title}" if unit == "per_s" else f"a {title} of {show(value, unit)}"
+def _figure(value: float, metric: Metric) -> str:
+    """The title of one of socklab's own rates is its unit."""
+    if metric.unit == "per_s" and not metric.of_client:
+        return f"{digits(value)} {metric.title}"
+    return f"a {metric.title} of {show(value, metric.unit)}"
 
 
 def _capacities(searches: Sequence[SearchResult]) -> str:

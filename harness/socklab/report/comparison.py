@@ -11,7 +11,7 @@ from socklab.analysis.history.series import CAPACITY, basis_of
 from socklab.report.ratio_text import INTERVAL_NOTE, interval_text, ratio_text
 from socklab.report.table import Cell, Column, Row, Rows, Table, Tone, outcome_cell, text_columns
 from socklab.report.wording import counted
-from socklab.results.metrics import METRICS, Metric
+from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, show_mean
 
 _MOST_DIFFERENCES = 8
@@ -108,7 +108,7 @@ def changes_table(
     advises = in_runs or any(change.rounds_needed for change in changes)
 
     def row(change: Change) -> Row:
-        metric = METRICS[change.metric]
+        metric = change.definition
         return [
             change.case,
             change.metric,

@@ -10,7 +10,6 @@ from socklab.report.ratio_text import UNSURE, UNSURE_NOTE, change_text, ratio_te
 from socklab.report.table import Cell, Column, Table, outcome_cell, text_of
 from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import MISSING, Scale, digits, scale_for, show
-from socklab.workloads import headline_metrics
 
 Cases = Sequence[CaseSummary]
 Getter = Callable[[CaseSummary], float | None]
@@ -106,14 +105,15 @@ def words(heading: str, get: Callable[[CaseSummary], str | None], *, note: str =
 
 def headline_change(case: CaseSummary) -> Change | None:
     """The case against its baseline in its workload's first headline metric, as the answer has it."""
-    return _change(case, headline_metrics(case.workload)[0])
+    return _change(case, case.headline[0])
 
 
 def headline_ratio(_: Summary, cases: Cases) -> Filled | None:
     """The ratios that the answer and the picture show."""
-    (metric, *others) = dict.fromkeys(headline_metrics(case.workload)[0] for case in cases)
-    delay = metric.unit == "ns" and not others  # a table has several delays, and the rate stands beside this
-    heading = f"{statistic_of(metric)}\nvs baseline" if delay else "vs baseline"
+    (metric, *others) = dict.fromkeys(case.headline[0] for case in cases)
+    # A table has several delays or metrics of a client, and the rate stands beside this.
+    named = (metric.unit == "ns" or metric.of_client) and not others
+    heading = f"{statistic_of(metric)}\nvs baseline" if named else "vs baseline"
     return _ratios(heading, cases, [headline_change(case) for case in cases])
 
 
@@ -123,7 +123,7 @@ def headline_operands(summary: Summary, cases: Cases) -> Filled | None:
     def get(case: CaseSummary) -> str | None:
         if (change := headline_change(case)) is None or change.own_figures:
             return None
-        unit = METRICS[change.metric].unit
+        unit = change.definition.unit
         return f"{show(change.value, unit)} vs {show(change.against_value, unit)}"
 
     return words("ratio of", get, note=_OPERANDS_NOTE)(summary, cases)

@@ -24,7 +24,7 @@ from socklab.report.fields import (
 )
 from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Column
-from socklab.results.metrics import COSTED_ROLES, METRICS
+from socklab.results.metrics import COSTED_ROLES, METRICS, Metric
 from socklab.results.units import MISSING
 from socklab.workloads import stored_workload
 
@@ -310,12 +310,24 @@ def layouts_of(summary: Summary) -> list[tuple[Layout, list[CaseSummary]]]:
     for case in summary.cases:
         suitable = stored_workload(case.workload or usual).tables
         groups.setdefault(str(asked) if asked in suitable else suitable[0], []).append(case)
-    return [(LAYOUTS[name], cases) for name, cases in groups.items()]
+    return [(LAYOUTS.get(name) or _of_clients(cases), cases) for name, cases in groups.items()]
 
 
-def cpu_cost(cases: Cases, per: str) -> list[Field]:
-    """Each role's CPU time per "message" or per "byte", and the load of each host once."""
-    own = [figure(f"{role}_cpu_per_{per}", role, like=f"sender_cpu_per_{per}") for role in COSTED_ROLES]
+def _of_clients(cases: Cases) -> Layout:
+    """The one table whose columns the scenario declares."""
+
+    def column(metric: Metric) -> Field:
+        return computed(metric.name, lambda case: case.figure(metric.column), metric.unit)
+
+    declared = dict.fromkeys(metric for case in cases for metric in case.headline)
+    cpu = _cpu(sender="client", proxy="proxy", receiver="server")
+    return {"What the client measured": [*map(column, declared), *_RATIO, *cpu, _SATURATED]}
+
+
+def cpu_cost(cases: Cases, per: str | None) -> list[Field]:
+    """Each role's CPU time per "message" or per "byte" or else in all, and the load of each host once."""
+    name = f"cpu_per_{per}" if per else "cpu"
+    own = [figure(f"{role}_{name}", role, like=f"sender_{name}") for role in COSTED_ROLES]
     roles = ["sender"]
     for role in COSTED_ROLES[1:]:
         if any(_hosts(case, role).difference(*(_hosts(case, before) for before in roles)) for case in cases):

@@ -33,7 +33,7 @@ def change_text(change: Change) -> str:
     """The ratio of a case that was measured beside its baseline, even if that baseline is zero."""
     if change.ratio is None:
         return "up from zero" if change.value else "equal"
-    return ratio_text(change.ratio, METRICS[change.metric])
+    return ratio_text(change.ratio, change.definition)
 
 
 def interval_text(ratio: float | None, low: float | None, high: float | None) -> str:
@@ -47,6 +47,7 @@ def interval_text(ratio: float | None, low: float | None, high: float | None) ->
 
 def ratio_words(metric: Metric) -> tuple[str, str]:
     """The words for a ratio above one and below one. Only delays and rates are fast or slow."""
-    if metric.unit in ("per_s", "bps") or metric.name.rpartition("_")[0] in DELAYS:
+    is_delay = metric.unit == "ns" if metric.of_client else metric.name.rpartition("_")[0] in DELAYS
+    if metric.unit in ("per_s", "bps") or is_delay:
         return ("faster", "slower") if metric.direction == "higher" else ("slower", "faster")
     return "higher", "lower"

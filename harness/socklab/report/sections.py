@@ -142,7 +142,8 @@ def cost(summary: Summary) -> Iterable[Table | None]:
     groups = by_workload(case for case in summary.cases if case.measured)
     for workload, cases in groups.items():
         per = stored_workload(workload).cost_per
-        title = f"CPU time per {per} of each role, and the load of the whole host"
+        spent = f"per {per} of each role" if per else "of each role, summed over its trials"
+        title = f"CPU time {spent}, and the load of the whole host"
         title += f" ({workload})" if len(groups) > 1 else ""
         table = case_table(title, cpu_cost(cases, per), summary, cases, main=False)
         warned = {warning["code"] for case in cases for warning in case.measured[0]["warnings"] or []}

@@ -7,6 +7,8 @@ from functools import cache
 from types import UnionType
 from typing import Any, NotRequired, Required, TypedDict, get_args, get_origin, get_type_hints, is_typeddict
 
+from socklab.results.client_metrics import Declaration, is_declaration
+
 #: What socklab found out about one host, such as its kernel and its sysctls.
 HostFacts = dict[str, Any]
 
@@ -125,6 +127,7 @@ class Manifest(TypedDict, total=False):
     cases: list[CaseEntry]
     baseline: str | None
     budget: dict[str, str]
+    client_metrics: list[Declaration]
     table: str | None
     plots: list[str] | None
     placement: Placement
@@ -152,6 +155,8 @@ def problem_with(manifest: dict[str, Any]) -> str | None:
     for check in manifest.get("checks") or []:
         if key := _bad_key(check if isinstance(check, dict) else {}, GateCheck, ("gate", "problems")):
             return f"the {key!r} of one of its checks is missing or of the wrong type"
+    if not all(map(is_declaration, manifest.get("client_metrics") or [])):
+        return "one of its 'client_metrics' lacks a name, a known unit or a direction"
     return None
 
 

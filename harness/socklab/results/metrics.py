@@ -4,6 +4,7 @@ Tables, verdicts, budgets, trends, the type of the stored column and the list in
 row. To add a metric, add its row here and put its column into the trial's result row.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,8 @@ Combine = Literal["merge", "geometric", "mean", "min", "max"]
 - "min" and "max": the least or the greatest of them.
 """
 
+CLIENT_PREFIX = "client_"
+"""Begins the name of each metric that a scenario declares, and of no other. See `client_metrics`."""
 ROLES = ("sender", "receiver", "backend")
 COSTED_ROLES = ("sender", "proxy", "receiver", "backend")
 """Those that have CPU figures, in the order in which a request reaches them."""
@@ -62,6 +65,10 @@ class Metric:
     """Whether the column is stored as a 64-bit integer and not as a double. A released type never changes."""
     family: str | None = None
     """The name under which the docs list it with its siblings, such as `<role>_cpu_ns`."""
+
+    @property
+    def of_client(self) -> bool:
+        return self.name.startswith(CLIENT_PREFIX)
 
     @property
     def extreme(self) -> Literal["min", "max"] | None:
@@ -310,12 +317,19 @@ BY_COLUMN: dict[str, Metric] = {row.column: row for row in _ROWS}
 _ALIASES = {"loss": "loss_ratio", "messages": "messages_per_s"}
 
 
-def metric(name: str) -> Metric:
-    """The metric with this name (`rtt_p50`) or column (`rtt_p50_ns`), in upper or lower case."""
+def metric(name: str, declared: Sequence[Metric] = ()) -> Metric:
+    """The metric with this name (`rtt_p50`) or column (`rtt_p50_ns`), in upper or lower case.
+
+    `declared` are those of the clients of the scenario or the runs in question.
+    """
     key = name.strip().lower()
     found = METRICS.get(_ALIASES.get(key, key)) or BY_COLUMN.get(key)
-    if found:
+    if found := found or next((each for each in declared if key in (each.name, each.column)), None):
         return found
+    if key.startswith(CLIENT_PREFIX) or any(each.name == CLIENT_PREFIX + key for each in declared):
+        names = ", ".join(dict.fromkeys(each.name for each in declared))
+        remedy = f"The [client] has {names}." if names else "No [client] declares any."
+        raise InputError(f"There is no metric {name!r}. {remedy}")
     near = [n for n in METRICS if n.startswith(f"{key}_")] or [*filter(None, [near_miss(key, METRICS)])]
     remedy = f"Did you mean {' or '.join(near)}?" if near else "docs/metrics.md lists them."
     raise InputError(f"There is no metric {name!r}. {remedy}")

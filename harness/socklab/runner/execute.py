@@ -14,9 +14,9 @@ from socklab.errors import HostError, StoreError
 from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import Host, lock_hosts, open_hosts
 from socklab.hosts.agent.launchers import require_controller
+from socklab.results.client_metrics import named
 from socklab.results.findings import Finding, warning
 from socklab.results.manifest import Manifest, Resumption, Retry
-from socklab.results.metrics import metric
 from socklab.results.trial import Trial, TrialRow
 from socklab.runner.batches import Batch, batches, run_batch
 from socklab.runner.permission import require_permission
@@ -47,7 +47,7 @@ def planned_seconds(case: Case) -> float | None:
 
 def schedule_for(plan: Plan) -> tuple[Schedule, TrialLog]:
     scenario = plan.scenario
-    watched = [metric(name) for name in scenario.budget or {}] if scenario.runs_until_decided else []
+    watched = [named(name) for name in scenario.budget or {}] if scenario.runs_until_decided else []
     delays = {each.histogram.delay for each in watched if each.histogram}
     log = TrialLog(keep_rows=bool(scenario.search or scenario.precision or watched), delays=delays)
     if scenario.search:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from socklab.errors import InputError, StoreError
+from socklab.results.client_metrics import declaration_of
 from socklab.results.manifest import CaseEntry, Manifest, Placement
 from socklab.runner.host_changes import check_agreement
 from socklab.runner.permission import require_secrets
@@ -70,7 +71,8 @@ class Plan:
 
     def receivers_of(self, case: Case) -> list[str]:
         """A running server needs no host, so this machine is not drawn in just because it is the default."""
-        running = case.server and case.server.address and self.receivers == [LOCAL]
+        stand_in = case.stand_in("receiver")
+        running = stand_in and not stand_in.command and self.receivers == [LOCAL]
         return self.senders[:1] if running else self.receivers
 
     def backend_of(self, case: Case) -> str | None:
@@ -83,7 +85,7 @@ class Plan:
         placement = Placement(senders=self.senders, receivers=self.receivers, backend=self.backend)
         if self.proxy:
             placement["proxy"] = self.proxy
-        return {
+        manifest: Manifest = {
             "description": keys.get("description"),
             "seed": self.seed,
             "tags": {key: self._hidden({"label": text})["label"] for key, text in self.tags.items()},
@@ -98,6 +100,9 @@ class Plan:
             "inventory": str(self.inventory.path) if self.inventory.path else None,
             "retries": [],
         }
+        if declared := scenario.client_metrics:
+            manifest["client_metrics"] = [*map(declaration_of, declared)]
+        return manifest
 
     def command(self, folder: Path) -> str:
         """The command line that runs this again."""

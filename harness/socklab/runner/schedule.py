@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from socklab.analysis.compare.looks import alpha_of_look
 from socklab.analysis.compare.stopping import FEWEST_ROUNDS, in_doubt, too_wide, without_figures
 from socklab.analysis.statistics import ALPHA
+from socklab.results.client_metrics import declaration_of
 from socklab.results.manifest import Manifest, UntilDecided
 from socklab.results.trial import Row
 from socklab.runner.trial_log import TrialLog
@@ -66,6 +67,7 @@ class Rounds:
         self._cases, self._seed, self._log = scenario.cases(), seed, log
         self._precision: float | None = scenario.precision
         self._budget = scenario.budget if scenario.runs_until_decided else None
+        self._client_metrics = [*map(declaration_of, scenario.client_metrics)]
         self._time_budget: str = scenario.value("time_budget")
         self._baselines = {case.name: case.baseline or case.name for case in self._cases}
         self._added: list[Step] | None = None
@@ -133,5 +135,6 @@ class Rounds:
         if not self._budget:
             return set()
         manifest: Manifest = {"budget": self._budget, "until_decided": self._until_decided()}
+        manifest["client_metrics"] = self._client_metrics
         names = in_doubt(self._log.before(rounds, manifest), self._baselines)
         return names | {self._baselines[name] for name in names}

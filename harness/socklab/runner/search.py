@@ -17,7 +17,6 @@ from socklab.analysis import bad_trials, shortfalls
 from socklab.analysis.case_figures import case_value
 from socklab.analysis.compare.bounds import overdue
 from socklab.results.findings import codes_of
-from socklab.results.metrics import METRICS
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
 from socklab.runner.plan import describe
@@ -37,7 +36,7 @@ def why_not_sustained(row: TrialRow, budgets: Sequence[Budget]) -> str | None:
     if "warmup_too_short" in codes_of(row):
         return "the warm-up was too short for this path, so leave warmup unset"
     for budget in budgets:
-        value = number(row, METRICS[budget.metric].column)
+        value = number(row, budget.definition.column)
         if value is None:
             return f"{budget.metric} has no value: too few samples, or not a metric of this workload"
         if not budget.allows(value) or overdue(row, budget):
@@ -53,7 +52,7 @@ def why_not_sustained(row: TrialRow, budgets: Sequence[Budget]) -> str | None:
 def _breaks_strict_bound(row: TrialRow, budgets: Sequence[Budget]) -> bool:
     """Whether the trial fails a bound that must hold for every trial."""
     strict = [budget for budget in budgets if budget.for_every_trial]
-    values = [(budget, number(row, METRICS[budget.metric].column)) for budget in strict]
+    values = [(budget, number(row, budget.definition.column)) for budget in strict]
     return any(
         row["status"] not in MEASURED or value is None or not budget.allows(value) or overdue(row, budget)
         for budget, value in values
@@ -65,7 +64,7 @@ def _why_figures_fail(
 ) -> str | None:
     """Which of the case's figures breaks the budget. As in any budget, a count is that of the mean trial."""
     for budget in budgets:
-        metric = METRICS[budget.metric]
+        metric = budget.definition
         value = case_value(rows, metric, run).value
         if value is not None and not budget.allows(value):
             basis = "in the mean trial" if metric.totalled else "over all trials"

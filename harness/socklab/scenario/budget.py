@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,11 +28,15 @@ _RELATIVE = re.compile(r"(?:([^x×*%]+)([x×*%])\s*(?:of\s+)?(?:the\s+)?)?baseli
 class Budget:
     """A bound on a metric. `limit` is in the unit of the metric's column, or a factor if `relative`."""
 
-    metric: str
+    definition: metrics.Metric
     operator: str
     limit: float
     relative: bool
     text: str
+
+    @property
+    def metric(self) -> str:
+        return self.definition.name
 
     def allows(self, value: float) -> bool:
         """Whether a figure, or its ratio to the baseline if `relative`, is within the bound."""
@@ -42,22 +46,22 @@ class Budget:
     def for_every_trial(self) -> bool:
         """Whether one trial alone breaks it, as with a bound on an extreme or one that allows no loss."""
         exact = self.operator == "==" or (self.operator == "<=" and self.limit == 0)
-        return metrics.METRICS[self.metric].extreme is not None or (exact and not self.relative)
+        return self.definition.extreme is not None or (exact and not self.relative)
 
 
-def parse_budget(metric: str, expression: object) -> Budget:
-    """Raises InputError, which names the metric."""
+def parse_budget(metric: str, expression: object, declared: Sequence[metrics.Metric] = ()) -> Budget:
+    """Raises InputError, which names the metric. `declared` are the metrics of the clients."""
     try:
-        return _parse(metrics.metric(metric), expression)
+        return _parse(metrics.metric(metric, declared), expression)
     except (ValueError, InputError) as problem:
         raise BadKeyError(metric, problem) from None
 
 
-def parse_budgets(table: Mapping[str, Any]) -> list[Budget]:
+def parse_budgets(table: Mapping[str, Any], declared: Sequence[metrics.Metric] = ()) -> list[Budget]:
     """Every bound of a [budget] table, or of the arguments of `require()`."""
     budgets: dict[str, Budget] = {}
     for metric, expression in flatten(table).items():
-        budget = parse_budget(metric, expression)
+        budget = parse_budget(metric, expression, declared)
         if budgets.setdefault(budget.metric, budget) is not budget:
             raise BadKeyError(metric, f"is {budget.metric}, which already has a bound; keep one")
     return list(budgets.values())
@@ -80,8 +84,11 @@ def _parse(metric: metrics.Metric, expression: object) -> Budget:
         factor, unit = quantities.split(relative[1] or relative[3] or 1, '"1.1x baseline"')
         if unit or not factor:
             raise ValueError(f'{shown(expression)} has no factor; write one such as "< 1.1x baseline"')
-        return Budget(metric.name, sign, float(factor / (100 if relative[2] == "%" else 1)), True, text)
-    return Budget(metric.name, sign, _limit(metric.unit, found[2]), False, text)
+        return Budget(metric, sign, float(factor / (100 if relative[2] == "%" else 1)), True, text)
+    if metric.of_client and metric.unit == "number" and re.search(r"(?:[kKMG]|/s)$", found[2]):
+        # A rate may be declared without a unit.
+        return Budget(metric, sign, _limit("per_s", found[2]), False, text)
+    return Budget(metric, sign, _limit(metric.unit, found[2]), False, text)
 
 
 def _limit(unit: metrics.Unit, text: str) -> float:

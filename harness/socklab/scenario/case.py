@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from socklab.errors import BadKeyError
+from socklab.measurement.endpoints import Program
 from socklab.scenario.case_settings import CaseSettings
 from socklab.scenario.identity import case_id
 from socklab.scenario.keys import PER_ROLE, column_of, spelled_in_names
@@ -17,7 +18,9 @@ from socklab.scenario.unapplied import idle_keys, warnings_of
 from socklab.scenario.validation import validate
 from socklab.settings import Settings
 from socklab.settings.host_and_link import Value, is_machine_wide
+from socklab.settings.programs import split_address
 from socklab.slices import policy
+from socklab.workloads import EVERY_WORKLOAD
 
 
 def read_settings(settings: Mapping[Any, Any]) -> dict[str, Any]:
@@ -107,7 +110,17 @@ class Case(CaseSettings):
         values |= {
             f"auto_{key}": key not in self.given for key in ("warmup", "timeout", "drain", "stall_timeout")
         }
+        values["auto_warmup"] &= not EVERY_WORKLOAD[self.workload].times_itself
         return Settings(**values, auto_duration=not self.given.keys() & {"duration", "count"})
+
+    def stand_in(self, role: str) -> Program | None:
+        """What plays the role, unless socklab's agent does. A client without a server has no receiver."""
+        variables = self.host_settings(role).vars
+        if role == "sender":
+            return Program(self.client.command, None, variables) if self.client else None
+        if asked := {"receiver": self.server, "proxy": self.proxy}.get(role):
+            return Program(asked.command, split_address(asked.address) if asked.address else None, variables)
+        return Program(None, None, variables) if self.client else None
 
     def _proxy_settings(self) -> Settings:
         """The hop's settings, and none of those with which an agent would be tuned."""

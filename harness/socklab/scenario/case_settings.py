@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from socklab.errors import BadKeyError
+from socklab.scenario.client_table import CLIENT
 from socklab.scenario.keys import AGENT_SECTIONS, HOSTS, KEYS, OPTIONAL_TABLES, Key, key_at
 from socklab.scenario.link_table import LINK
 from socklab.scenario.program_tables import PROXY, SERVER
@@ -15,11 +16,12 @@ from socklab.scenario.section import Given, OptionalTable, Section, Values
 from socklab.scenario.tls_table import TLS
 from socklab.scenario.variables import fill_text
 from socklab.secrecy import Secrets
+from socklab.settings.client import ClientSettings
 from socklab.settings.host_and_link import HostSettings, LinkSettings
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import View
 from socklab.settings.tls import TlsSettings
-from socklab.workloads import DEFAULT_LOAD, WORKLOADS
+from socklab.workloads import CLIENT_WORKLOAD, DEFAULT_LOAD, WORKLOADS
 
 BACKGROUND = "background."
 PROBES = [name for name, each in WORKLOADS.items() if each.is_probe]
@@ -95,17 +97,18 @@ class CaseSettings:
 
     @property
     def workload(self) -> str:
-        return workload_in(self.given).name
+        return workload_in(self.agent_keys).name
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return workload_in(self.given).roles
+        return workload_in(self.agent_keys).roles
 
     @cached_property
     def agent_keys(self) -> dict[str, Any]:
-        """The given keys that are for the case's own agents."""
+        """The given keys that are for the case's own agents. A [client] is a workload of its own."""
         own = (path for path in self.given if key_at(path).section in AGENT_SECTIONS)
-        return {path: self.given[path] for path in own if not key_at(path).table}
+        keys = {path: self.given[path] for path in own if not key_at(path).table}
+        return keys | {"workload": CLIENT_WORKLOAD} if self.has_client else keys
 
     def view(self, role: str | None = None) -> View:
         """Every setting of a role in its canonical spelling. Without a role, those that all share."""
@@ -179,6 +182,15 @@ class CaseSettings:
     @property
     def tls(self) -> TlsSettings | None:
         return self.table(TLS)
+
+    @property
+    def client(self) -> ClientSettings | None:
+        return self.table(CLIENT)
+
+    @cached_property
+    def has_client(self) -> bool:
+        """Works on a case that cannot run, too."""
+        return bool(self.value(CLIENT.name))
 
     @property
     def request(self) -> str:

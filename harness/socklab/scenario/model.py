@@ -7,9 +7,12 @@ from typing import Any, Self
 from pydantic import PrivateAttr, model_validator
 
 from socklab.errors import BadKeyError
+from socklab.results.client_metrics import is_of_client
+from socklab.results.metrics import Metric
 from socklab.results.plot_kinds import PLOTS
 from socklab.scenario.budget import parse_budgets
 from socklab.scenario.case import Case, read_settings
+from socklab.scenario.client_table import metrics_of
 from socklab.scenario.expand import MAX_CASES, Row, expand, with_baselines
 from socklab.scenario.parsing import CaseTable, Table, as_table, flatten, grouped, setting
 from socklab.scenario.resolve import messages_per_second
@@ -95,7 +98,11 @@ def _baseline(value: object) -> str | dict[str, Any]:
 
 
 def _budget(value: object) -> dict[str, str]:
-    return {budget.metric: budget.text for budget in parse_budgets(as_table(value))}
+    """A bound on a client's metric is checked later, once the cases say what its unit is."""
+    table = flatten(as_table(value))
+    later = {name: text for name, text in table.items() if is_of_client(name)}
+    known = parse_budgets({name: text for name, text in table.items() if name not in later})
+    return {budget.metric: budget.text for budget in known} | later
 
 
 def _one_of(names: tuple[str, ...]) -> Callable[[object], str]:
@@ -209,6 +216,11 @@ class Scenario(CaseTable):
         return list(self._cases)
 
     @property
+    def client_metrics(self) -> tuple[Metric, ...]:
+        """Those that the clients of its cases declare."""
+        return metrics_of(case.client for case in self._cases if case.client)
+
+    @property
     def runs_until_decided(self) -> bool:
         """Whether rounds are added while a budget is undecided. Whoever sets `repetitions` gets that many."""
         fixed = any("repetitions" in case.given for case in self._cases)
@@ -233,6 +245,11 @@ class Scenario(CaseTable):
         self._cases = with_baselines(
             expand(shared, rows, sweep, keys.get("exclude") or [], secrets), keys.get("baseline")
         )
+        declared = self.client_metrics
+        try:
+            parse_budgets(self.budget or {}, declared)
+        except BadKeyError as problem:
+            raise BadKeyError("budget", problem) from None
         if self.time_budget is not None and self.precision is None and not self.runs_until_decided:
             raise BadKeyError(
                 "time_budget",

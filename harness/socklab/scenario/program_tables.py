@@ -3,12 +3,13 @@
 from typing import Any
 
 from socklab.errors import BadKeyError
+from socklab.scenario.client_table import SERVER_KEYS
 from socklab.scenario.section import OptionalTable, RestOfCase, Values
 from socklab.settings.agents import RoleSettings
 from socklab.settings.declaration import declared
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import listed
-from socklab.workloads import WORKLOADS
+from socklab.workloads import EVERY_WORKLOAD, WORKLOADS
 
 _PER_ROLE = declared(RoleSettings)
 
@@ -42,6 +43,9 @@ class _ProgramTable(OptionalTable[Values]):
 
 class _ServerTable(_ProgramTable[ServerSettings]):
     def build(self, fields: dict[str, Any], case: RestOfCase) -> ServerSettings:
+        if case.has_client:  # which sends its own requests
+            unset = {each.field(key): each.resolve(each.default) for key, each in self.settings.items()}
+            return super().build(unset | {key: fields[key] for key in SERVER_KEYS}, case)
         server = super().build(fields, case)
         if not server.protocol:
             raise BadKeyError("server", 'needs a protocol; add protocol = "echo", "http" or "redis"')
@@ -49,10 +53,10 @@ class _ServerTable(_ProgramTable[ServerSettings]):
 
     def check(self, values: ServerSettings, case: RestOfCase) -> None:
         sender = case.view("sender")
-        if not WORKLOADS[sender["workload"]].takes_server:
+        if not EVERY_WORKLOAD[sender["workload"]].takes_server:
             usable = listed([name for name, each in WORKLOADS.items() if each.takes_server])
             raise BadKeyError("server", f"{sender['workload']} needs socklab's own receiver; use {usable}")
-        if values.protocol != "echo" and sender["transport"] == "udp":
+        if values.protocol not in ("echo", None) and sender["transport"] == "udp":
             raise BadKeyError("transport", f"{values.protocol} runs over tcp; use that")
         super().check(values, case)
 
@@ -66,7 +70,8 @@ class _ServerTable(_ProgramTable[ServerSettings]):
         return roles
 
     def described(self, values: ServerSettings) -> str:
-        return f"{'a running' if values.address else 'this'} {values.protocol} server"
+        which = "a running" if values.address else "this"
+        return " ".join(filter(None, (which, values.protocol, "server")))
 
 
 class _ProxyTable(_ProgramTable[ProxySettings]):
@@ -74,7 +79,8 @@ class _ProxyTable(_ProgramTable[ProxySettings]):
 
     def check(self, values: ProxySettings, case: RestOfCase) -> None:
         super().check(values, case)
-        if values.address and not (case.view("sender")["port"] or (case.server and case.server.address)):
+        fixed = case.view("sender")["port"] or (case.server.address if case.server else case.has_client)
+        if values.address and not fixed:
             raise BadKeyError(
                 "proxy.address", "a running proxy has a fixed target; set port to that target's port"
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from socklab.errors import InputError
 from socklab.scenario.case import Case
 from socklab.settings.scopes import listed
-from socklab.workloads import WORKLOADS
+from socklab.workloads import EVERY_WORKLOAD, WORKLOADS
 
 _SMALL_CHANGES: dict[str, tuple[str, ...]] = {
     "wait": ("hybrid",),
@@ -28,9 +28,11 @@ def remedy(case: Case, path: str) -> str:
     if path.startswith("background.") and case.background:
         return f"in [background], {remedy(case.background, path.removeprefix('background.'))}"
     key = path.rpartition(".")[2]
+    if case.client:
+        return "remove it, or give the client's command an option to that effect"
     if case.server and key in _WITH_A_SERVER and path == key:
         return _WITH_A_SERVER[key]
-    if instead := WORKLOADS[case.workload].instead.get(key):
+    if instead := EVERY_WORKLOAD[case.workload].instead.get(key):
         return instead
     return f"{way}, or remove it" if (way := next(_ways(case, path), None)) else "remove it"
 

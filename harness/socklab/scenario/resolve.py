@@ -11,7 +11,7 @@ from socklab.settings import ROLES
 from socklab.settings.declaration import Derived
 from socklab.settings.quantities import parse_rate
 from socklab.settings.scopes import View, workload_is
-from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS, Workload
+from socklab.workloads import DEFAULT_WORKLOAD, EVERY_WORKLOAD, WORKLOADS, Workload
 
 MAX_DATAGRAM_BYTES = 65507
 
@@ -31,7 +31,7 @@ class Resolution:
 
 
 def workload_in(given: Mapping[str, Any]) -> Workload:
-    return WORKLOADS[given.get("workload", DEFAULT_WORKLOAD)]
+    return EVERY_WORKLOAD[given.get("workload", DEFAULT_WORKLOAD)]
 
 
 def default_of(key: str, view: View) -> Any:

@@ -27,7 +27,10 @@ class Section:
 
 
 class RestOfCase(Protocol):
-    """What a table may ask about its case. `OptionalTable.build` can use only `given` and `host_settings`."""
+    """What a table may ask about its case.
+
+    `OptionalTable.build` can use only `given`, `has_client` and `host_settings`.
+    """
 
     @property
     def given(self) -> Given: ...
@@ -41,6 +44,8 @@ class RestOfCase(Protocol):
     def server(self) -> ServerSettings | None: ...
     @property
     def proxy(self) -> ProxySettings | None: ...
+    @property
+    def has_client(self) -> bool: ...
     def view(self, role: str | None = None) -> View: ...
     def host_settings(self, role: str) -> HostSettings: ...
 
@@ -73,6 +78,10 @@ class OptionalTable(Section, Generic[Values]):
     def roles_left(self, values: Values, key: str, roles: list[str]) -> list[str]:
         """For a program that takes an agent's place: those of the roles on which that key still acts."""
         return roles
+
+    def further_columns(self, values: Values) -> dict[str, Any]:
+        """What a row stores of it besides its keys."""
+        return {}
 
     def described(self, values: Values) -> str:
         """Completes "it does not act on", for a key that `roles_left` leaves no role."""

@@ -36,7 +36,7 @@ def setting_columns(case: CaseSettings) -> dict[str, Any]:
     for table in (table for table in OPTIONAL_TABLES if case.given_in(table)):
         columns[table.name] = table in case.tables
         if table in case.tables:
-            columns |= _of_table(case, table)
+            columns |= _of_table(case, table) | table.further_columns(case.table(table))
     return columns
 
 

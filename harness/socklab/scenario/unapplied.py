@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from socklab.scenario.case_settings import BACKGROUND, PROBES, CaseSettings
+from socklab.scenario.client_table import SERVER_KEYS
 from socklab.scenario.keys import HOSTS, key_at, spelled_in_names
+from socklab.scenario.program_tables import SERVER
 from socklab.scenario.resolve import view_of
 from socklab.scenario.section import Given
 from socklab.scenario.variables import names_in, why_unnamed
@@ -27,6 +29,10 @@ def idle_keys(case: CaseSettings) -> dict[str, str]:
                 idle[path] = f"this workload has no {key.owner}"
             elif not key.setting.scope.holds(asked):
                 idle[path] = f"it acts only {key.setting.scope.text}"
+    if case.client:
+        idle |= dict.fromkeys(_of_our_sender(case), "the client makes its own traffic")
+        if not case.server and "receiver.cpus" in case.given:
+            idle["receiver.cpus"] = "a client without a [server] has no receiver"
     if case.server and "receiver.threads" in case.given:
         idle["receiver.threads"] = "a server chooses its own threads; limit its CPUs with receiver.cpus"
     if case.background:
@@ -36,6 +42,14 @@ def idle_keys(case: CaseSettings) -> dict[str, str]:
         why = f"a background runs only beside {' or '.join(PROBES)}"
         idle |= {path: why for path in case.given if path.startswith(BACKGROUND)}
     return idle
+
+
+def _of_our_sender(case: CaseSettings) -> Iterator[str]:
+    """A server's `protocol` is not among them, since it stays true of the server whoever calls it."""
+    for path in case.given:
+        key = key_at(path)
+        if path == "workload" or (key.section is SERVER and key.name not in ("", "protocol", *SERVER_KEYS)):
+            yield path
 
 
 def warnings_of(case: CaseSettings, swept: Given, idle: Mapping[str, str]) -> list[dict[str, str]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 SECOND_NS = 10**9
 
-_TIME_UNITS = {
+TIME_UNITS = {
     spelling: factor
     for factor, spellings in {
         1: "ns nsec nsecs nanosecond nanoseconds",
@@ -133,9 +133,9 @@ def exact_time(value: object, *, bare_seconds: bool = False) -> Decimal:
         raise ValueError(f'{shown(value)} needs a unit: write "{number}us", "{number}ms" or "{number}s"')
     if unit == "m":
         raise ValueError(f'{shown(value)} is ambiguous: write "{number}ms" or "{number}min"')
-    if unit not in _TIME_UNITS:
+    if unit not in TIME_UNITS:
         raise ValueError(f"{shown(value)} has no unit of time; use ns, us, ms, s, min or h")
-    return number * _TIME_UNITS[unit]
+    return number * TIME_UNITS[unit]
 
 
 def parse_rate(value: object) -> Rate:
@@ -192,8 +192,8 @@ def parse_truth(value: object) -> bool:
 
 def format_time(nanoseconds: int) -> str:
     """The shortest exact spelling, which `parse_time` reads back."""
-    unit = next(unit for unit in ("s", "ms", "us", "ns") if nanoseconds % _TIME_UNITS[unit] == 0)
-    return f"{nanoseconds // _TIME_UNITS[unit]}{unit}"
+    unit = next(unit for unit in ("s", "ms", "us", "ns") if nanoseconds % TIME_UNITS[unit] == 0)
+    return f"{nanoseconds // TIME_UNITS[unit]}{unit}"
 
 
 def format_size(size: int) -> str:

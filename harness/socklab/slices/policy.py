@@ -22,7 +22,7 @@ from socklab.settings.scopes import View
 from socklab.settings.switchable_sysctls import SWITCHABLE
 from socklab.slices.control import FEWEST_CYCLES, SHORTEST_NS, TOLERANCE, Control, Traffic, is_unchanged
 from socklab.slices.passes import Allotment
-from socklab.workloads import WORKLOADS, workload_of
+from socklab.workloads import EVERY_WORKLOAD, workload_of
 
 # What the settings decide
 
@@ -83,7 +83,7 @@ def why_unbroken(case: CaseInfo) -> str | None:
         polling = view["spin_time"] if view["wait"] == "hybrid" else view["busy_poll"]
         if view["threads"] != 1 and parse_time(polling or "0s") > _WARM_NS:
             return "threads that poll for so long would spin into the turns of other cases"
-        if why := WORKLOADS[case.workload].why_unbroken(view):
+        if why := EVERY_WORKLOAD[case.workload].why_unbroken(view):
             return why
     return None
 

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from socklab.results.findings import STORED_FIELDS
-from socklab.results.metrics import BY_COLUMN, ROLES, STATISTICS
+from socklab.results.metrics import BY_COLUMN, CLIENT_PREFIX, ROLES, STATISTICS
 from socklab.results.trial import Row, TrialWarning
 
 EXACT = "exact"
@@ -59,7 +59,7 @@ _NAMES = {
     _TEXT: """run scenario case case_id started status reason path background host launcher role kind label
         stamp_source limited_by interface tls_library""",
     _JSON: """options features evidence baseline_figures host_settings commands own_counters shared_counters
-        replies expect slice_pairs""",
+        client_metrics replies expect slice_pairs""",
     _WARNINGS: "warnings",
     _FINDINGS: "findings",
 }
@@ -69,6 +69,7 @@ _PREFIXES = (*ROLES, "background", "server", "proxy")
 _NUMBER_SUFFIXES = ("_ns", "_per_s", "_bps", "_percent", "_ratio", "_share")
 _USERS_NAME = re.compile(rf"(({'|'.join(ROLES)})_)?(sysctl|vars|env|offload)_|server_headers_")
 """The type of such a column follows from its values."""
+_CLIENT_SETTING = re.compile(rf"{CLIENT_PREFIX}(command|metrics(_.*)?)")
 
 KEY_COLUMNS = ("trial", "case", "case_id", "repetition")
 #: Every run has these columns, whatever its workload, so that a query can rely on them.
@@ -108,6 +109,8 @@ def _declared(name: str) -> _ColumnType | None:
     if found := BY_COLUMN.get(name) or BY_COLUMN.get(f"{ROLES[0]}_{name}"):
         return _INTEGER if found.integer else _NUMBER
     if name.endswith(_NUMBER_SUFFIXES) and not _USERS_NAME.match(name):
+        return _NUMBER
+    if name.startswith(CLIENT_PREFIX) and not _CLIENT_SETTING.fullmatch(name):
         return _NUMBER
     prefix, _, rest = name.partition("_")
     if name not in _DECLARED and prefix in _PREFIXES:

@@ -12,9 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from socklab.errors import InputError
+from socklab.results.client_metrics import declared_by
 from socklab.results.edges import EDGE_COLUMNS, derived_edges
 from socklab.results.histogram import Histogram, Integers, buckets_of
 from socklab.results.manifest import CaseEntry, Manifest
+from socklab.results.metrics import Metric
 from socklab.results.trial import Row, TrialRow
 from socklab.store import folder as files
 from socklab.store import schema
@@ -58,6 +60,11 @@ class StoredRun:
     @property
     def name(self) -> str:
         return self.manifest["name"]
+
+    @cached_property
+    def client_metrics(self) -> tuple[Metric, ...]:
+        """Those that its scenario declared."""
+        return declared_by([self.manifest])
 
     def table(self, name: str = "trials", columns: Sequence[str] | None = None) -> pa.Table:
         """One of `TABLES` as it is stored, with the journal's trials included. All else is made from this.

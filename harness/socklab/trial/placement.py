@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from socklab.errors import InputError
 from socklab.hosts import Host
-from socklab.measurement.endpoints import Endpoint, Group, Program, by_kernel
+from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, unsupported
 from socklab.scenario.case import Case
-from socklab.settings.programs import split_address
 from socklab.workloads import workload_of
 
 MAX_SENDERS = 255
@@ -90,6 +89,7 @@ def _group(case: Case, placement: Placement, background: bool) -> Group[Host]:
                 background,
                 placement.env.get((role, host.name), {}),
                 case.secrets,
+                case.stand_in(role),
             )
             for i, host in enumerate(hosts)
         ]
@@ -104,10 +104,6 @@ def _group(case: Case, placement: Placement, background: bool) -> Group[Host]:
     group = Group(senders, endpoints("receiver", placement.receivers), backend)
     if case.proxy:
         (group.proxy,) = endpoints("proxy", [placement.proxy or placement.receivers[0]])
-    for endpoint, asked in ((group.receivers[0], case.server), (group.proxy, case.proxy)):
-        if endpoint and asked:
-            address = split_address(asked.address) if asked.address else None
-            endpoint.program = Program(asked.command, address, case.host_settings(endpoint.role).vars)
     return group
 
 

@@ -30,8 +30,8 @@ class Presentation:
     """The metrics that it is judged by when nobody names one, the most telling first."""
     throughput = "messages_per_s"
     """The metric that plots of throughput show."""
-    cost_per: Literal["message", "byte"] = "message"
-    """What CPU time is divided by in tables."""
+    cost_per: Literal["message", "byte"] | None = "message"
+    """What CPU time is divided by in tables, unless socklab counts neither."""
     tables: tuple[str, ...] = ("latency",)
     """The tables that can show its cases. The first is its own."""
     plots: tuple[str, ...] = ()
@@ -77,6 +77,8 @@ class Workload(Presentation, ABC):
     """Whether a [server] can take its receiver's place."""
     ends_by_itself = False
     """Whether its receivers see the end of the traffic, and so need not be told to stop."""
+    times_itself = False
+    """Whether its sender begins and ends as it likes, and so has no warm-up that socklab could watch."""
     sample_component: str | None = None
     """The column of the part of each round trip that its raw samples also hold."""
     least_auto_receiver_threads = 1

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <random>
 
+#include "agent/linux/client.hpp"
 #include "agent/result.hpp"
 #include "measure/host_load.hpp"
 #include "measure/network_window.hpp"
@@ -377,6 +378,7 @@ bool handle_program_frame(const std::string& type, const Json& frame) {
   static std::optional<Program>
       program;  // never destroyed: serve() ends the process with its threads running
   if (program) return program->handle(type, frame);
+  if (handle_client_frame(type, frame)) return true;
   if (type == "reserve") write_frame({{"type", "reserved"}, {"port", reserve_port(frame)}});
   if (type == "launch") {
     for (const auto& [name, value] :

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -53,7 +54,7 @@ void rename_process(std::string_view name) {
   name.copy(program_invocation_name, size - 1);
 }
 
-[[noreturn]] void become_command(const std::string& command, int output) {
+[[noreturn]] void become_command(const std::string& command, int output, int errors) {
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (int number = 1; number < NSIG; ++number) static_cast<void>(std::signal(number, SIG_DFL));
@@ -61,7 +62,7 @@ void rename_process(std::string_view name) {
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
   dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
+  dup2(errors, STDERR_FILENO);
   execlp("sh", "sh", "-c", "--", command.c_str(), nullptr);
   std::_Exit(127);
 }
@@ -81,9 +82,18 @@ void report_until_released(int command, int news, int release, const sigset_t& b
   }
 }
 
+// The kernel adds up the time of every process that was waited for, in microseconds. /proc has only ticks.
+bool report_cpu_time(int pipe) {
+  rusage used{};
+  getrusage(RUSAGE_CHILDREN, &used);
+  const Nanos cpu_ns = ((used.ru_utime.tv_sec + used.ru_stime.tv_sec) * kSecond) +
+                       ((used.ru_utime.tv_usec + used.ru_stime.tv_usec) * (kMillisecond / 1000));
+  return write(pipe, &cpu_ns, sizeof cpu_ns) > 0;
+}
+
 // It keeps the agent's stdout open, so that the controller sees the agent's end only after the command's.
 [[noreturn]] void become_supervisor(const std::string& command, const std::string& scratch, Pipe output,
-                                    int news, int release) {
+                                    Pipe errors, int news, int release, int cpu_ns) {
   bool failed = false;
   try {
     sigset_t blocked;
@@ -95,13 +105,16 @@ void report_until_released(int command, int news, int release, const sigset_t& b
     rename_process("socklab-supervisor");
     dup2(Descriptor(checked(open("/dev/null", O_RDONLY), "open")).get(), STDIN_FILENO);
     const pid_t child = checked(fork(), "fork");
-    if (child == 0) become_command(command, output.in.get());
+    if (child == 0)
+      become_command(command, output.in.get(), (errors.in.get() < 0 ? output : errors).in.get());
     output = Pipe();
+    errors = Pipe();
     report_until_released(child, news, release, blocked);
   } catch (const std::exception&) {
     failed = true;
   }
   const bool ended = ProcessTree().kill_all(5 * kSecond);
+  failed = !report_cpu_time(cpu_ns) || failed;
   std::error_code ignored;
   if (!scratch.empty()) std::filesystem::remove_all(scratch, ignored);
   std::_Exit(ended && !failed ? EXIT_SUCCESS : EXIT_FAILURE);
@@ -110,7 +123,7 @@ void report_until_released(int command, int news, int release, const sigset_t& b
 }  // namespace
 
 Supervised start_supervised(const std::string& command, const std::vector<int>& cpus,
-                            const std::string& scratch) {
+                            const std::string& scratch, Streams streams) {
   std::error_code ignored;
   throw_if(std::filesystem::read_symlink("/proc/self", ignored) != std::to_string(getpid()), "foreign_proc");
   restore_locale();
@@ -121,6 +134,8 @@ Supervised start_supervised(const std::string& command, const std::vector<int>& 
   checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "prctl");
   Pipe output = make_pipe();
   fcntl(output.in.get(), F_SETPIPE_SZ, 1 << 20);  // the most that any user may ask for, by default
+  Pipe errors = streams == Streams::kApart ? make_pipe() : Pipe();
+  Pipe cpu_ns = make_pipe();
   Pipe news = make_pipe();
   Pipe release = make_pipe();
   const Descriptor in_use =
@@ -128,10 +143,12 @@ Supervised start_supervised(const std::string& command, const std::vector<int>& 
   const pid_t supervisor = checked(fork(), "fork");
   if (supervisor == 0) {
     release.in = Descriptor();
-    become_supervisor(command, scratch, std::move(output), news.in.get(), release.out.get());
+    become_supervisor(command, scratch, std::move(output), std::move(errors), news.in.get(),
+                      release.out.get(), cpu_ns.in.get());
   }
   set_allowed_cpus(own_cpus);
-  return {supervisor, std::move(output.out), std::move(news.out), std::move(release.in)};
+  return {supervisor,          std::move(output.out), std::move(errors.out), std::move(cpu_ns.out),
+          std::move(news.out), std::move(release.in)};
 }
 
 }  // namespace socklab::os

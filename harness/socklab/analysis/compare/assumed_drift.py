@@ -6,6 +6,7 @@ error rates that the values below give.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -22,6 +23,7 @@ _FACTOR, _TAIL_FACTOR = 1.5, 1.8
 # A message that finds its CPU taken waits for the other program's time slice, which ends at a clock tick.
 # The slowest tick of Linux is 100 Hz. Whether enough messages wait to reach a percentile is a matter of luck.
 _TIME_SLICE_NS = 10e6
+_TAIL_NAME = re.compile(r"p9\d|_9\d|max|tail|worst|jitter|stdd?ev|error|fail|timeout|lost|loss")
 _CONTENTION = ("other_load", "steal")
 _CONTENDED_SHARE = 1 / 3  # fewer such trials show as scatter between the trials
 
@@ -30,6 +32,8 @@ def is_tail(metric: Metric) -> bool:
     """Whether a few messages or rare events decide the figure. Such a figure varies the most."""
     if metric.histogram:
         return metric.histogram.statistic not in ("min", "p50", "mean")
+    if metric.of_client:  # only its name can tell
+        return bool(_TAIL_NAME.search(metric.name))
     rare_events = metric.totalled and metric.combine == "mean" and metric.direction == "lower"
     return rare_events or bool(metric.weight) or metric.extreme == "max" or metric.name.startswith("jitter")
 

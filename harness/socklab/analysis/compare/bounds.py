@@ -19,7 +19,7 @@ from socklab.analysis.compare.pairing import against_baseline, figures_beside
 from socklab.analysis.compare.verdicts import ratio_of
 from socklab.analysis.statistics import ALPHA, Interval, Rules
 from socklab.results.findings import codes_of
-from socklab.results.metrics import Metric, metric
+from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow
 from socklab.results.units import show_mean
 from socklab.store import StoredRun
@@ -110,7 +110,7 @@ class Checker:
 
     @property
     def metric(self) -> Metric:
-        return metric(self.bound.metric)
+        return self.bound.definition
 
     def alpha(self, count: int) -> float:
         return alpha_of_look(count) if self.looking else ALPHA

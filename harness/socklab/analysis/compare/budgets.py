@@ -12,6 +12,7 @@ from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case
 from socklab.analysis.compare.bounds import BudgetCheck, Checker
 from socklab.analysis.compare.looks import looks_at_budgets
 from socklab.errors import BudgetError, InputError
+from socklab.results.client_metrics import declared_by
 from socklab.results.manifest import GateCheck
 from socklab.results.trial import TrialRow, number
 from socklab.store import StoredRun
@@ -25,7 +26,7 @@ def check_budgets(
     # Importing `scenario` loads pydantic, which would add a fifth of a second to each reading of a run.
     from socklab.scenario.budget import parse_budgets
 
-    bounds, checks = parse_budgets(budget), []
+    bounds, checks = parse_budgets(budget, run.client_metrics if run else declared_by(rows)), []
     cases = by_case(rows)
     possible = [case for case, trials in cases.items() if any(t["status"] != "unsupported" for t in trials)]
     compared = [case for case in possible if baseline_of(case, baseline) != case]
@@ -94,7 +95,7 @@ def require(
     from socklab.scenario.budget import parse_budgets
 
     __tracebackhide__ = True
-    if not (bounds := parse_budgets(budget)):
+    if not (bounds := parse_budgets(budget, run.client_metrics)):
         raise InputError('require() needs a budget, such as rtt_p99="< 50us".')
     named = None if case is None else run.case_name(case)
     wanted = set(run.cases if named is None else [named])

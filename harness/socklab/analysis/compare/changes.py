@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from socklab.analysis.differences import Difference
 from socklab.analysis.statistics import Verdict
+from socklab.results.metrics import METRICS, Metric
 from socklab.store.folder import FORMAT
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ class Change:
     doubt: str = field(default="", metadata=_UNLISTED)
     """Why it is not called better or the same, although its interval says so."""
     own_figures: bool = field(default=True, metadata=_UNLISTED)
+    declared: Metric | None = field(default=None, metadata=_UNLISTED, repr=False)
+    """The metric, if the registry may lack it."""
+
+    @property
+    def definition(self) -> Metric:
+        return self.declared or METRICS[self.metric]
 
     @classmethod
     def columns(cls) -> list[str]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 from socklab.analysis import bad_trials
@@ -16,11 +16,15 @@ from socklab.analysis.compare.pairing import against_baseline, figures_beside
 from socklab.analysis.compare.verdicts import Operands, Ratio, of_figures, ratio_of
 from socklab.analysis.shortfalls import bounded_metrics
 from socklab.analysis.statistics import Rules
+from socklab.errors import InputError
+from socklab.results.client_metrics import declared_by, resolved
 from socklab.results.metrics import Metric
 from socklab.store import StoredRun
-from socklab.workloads import headline_metrics
+from socklab.workloads import headline_of
 
 GAPS = "some trials have no figure"
+_ALIKE = {"number", "per_s"}
+"""A rate is the same number whether or not its `unit` is given."""
 
 
 class Side(NamedTuple):
@@ -99,7 +103,7 @@ class Contrast(ABC):
             return "no trial was measured"
         if rounds(both, self.metric):
             return None
-        own, source = headline_metrics(both[0]["workload"]), self.metric.histogram
+        own, source = headline_of(both), self.metric.histogram
         delays = {each.histogram.delay for each in own if each.histogram}
         expected = self.metric in own or (source and source.delay in delays)
         return f"no trial has a value for {self.metric.name}" if expected else None
@@ -163,6 +167,22 @@ class BaselineContrast(CaseContrast):
         return figures_beside(*self.trials, self.metric, self.this.run)
 
 
+def metrics_for(chosen: Sequence[Metric], these: Trials, others: Trials) -> Sequence[Metric]:
+    """What two sides are compared in: the `chosen` metrics, or else the headline of the judged side.
+
+    Raises InputError if their clients give one name to figures of different kinds.
+    """
+    new, old = declared_by(these[:1]), declared_by(others[:1])
+    wanted = resolved(chosen, [*old, *new]) or headline_of([*these[:1], *others[:1]])
+    for metric, other in product(wanted, old):
+        if metric.name == other.name and {metric.unit, other.unit} not in ({metric.unit}, _ALIKE):
+            raise InputError(
+                f"{metric.name} is stored in {metric.unit} on one side and in {other.unit} on the other, so "
+                "it cannot be compared. Choose other metrics, or measure both with the same `unit`."
+            )
+    return wanted
+
+
 def sides_of(run: StoredRun) -> dict[str, Side]:
     """Every case of the run, also those that never ran or that are only named as a baseline."""
     trials, names = by_case(run.rows), [*run.cases, *baselines(run.manifest).values()]
@@ -191,4 +211,5 @@ def change_of(ratio: Ratio, metric: Metric, case: str, against: str, named: Sequ
         remark="; ".join(remarks),
         doubt=ratio.doubt,
         own_figures=ratio.operands.own,
+        declared=metric,
     )

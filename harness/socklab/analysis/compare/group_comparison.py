@@ -10,7 +10,7 @@ from socklab.analysis.cases import Trials
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison, GroupChange, RunGroup
 from socklab.analysis.compare.comparison_notes import lost_capacities, noise_notes
-from socklab.analysis.compare.contrasts import Contrast, change_of
+from socklab.analysis.compare.contrasts import Contrast, change_of, metrics_for
 from socklab.analysis.compare.designs import Evidence, OfRuns
 from socklab.analysis.compare.group_cases import GroupCase, cases_of, counterparts
 from socklab.analysis.compare.group_notes import group_differences, group_notes
@@ -20,7 +20,6 @@ from socklab.analysis.compare.verdicts import Operands, Ratio
 from socklab.analysis.shortfalls import failed, unfinished
 from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Rules, typical
 from socklab.results.metrics import Metric
-from socklab.workloads import headline_metrics
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +71,9 @@ def compare_by_tag(
     for value in others:
         matches, label = counterparts(cases[value], cases[first]), grouping.label(value)
         own = [
-            _GroupContrast(value, m, *both) for both in matches.items() for m in chosen or _headline(*both)
+            _GroupContrast(value, metric, this, other)
+            for this, other in matches.items()
+            for metric in metrics_for(chosen, this.trials, other.trials)
         ]
         contrasts += own
         if lacking := [title(case) for case in cases[first] if case not in matches.values()]:
@@ -122,10 +123,6 @@ def _failures(
         yield from error_failures(side.run, side.trials)[:1]
     if not any(min(each.runs) for each in contrasts):
         yield "nothing was compared, because no case has a figure in both groups."
-
-
-def _headline(*cases: GroupCase) -> Sequence[Metric]:
-    return headline_metrics(next((row["workload"] for case in cases for row in case.trials), None))
 
 
 def _change(contrast: _GroupContrast, ratio: Ratio, grouping: Grouping) -> GroupChange:

@@ -17,7 +17,14 @@ from socklab.analysis.compare.comparison_notes import (
     lost_capacities,
     noise_notes,
 )
-from socklab.analysis.compare.contrasts import GAPS, BaselineContrast, CaseContrast, Side, sides_of
+from socklab.analysis.compare.contrasts import (
+    GAPS,
+    BaselineContrast,
+    CaseContrast,
+    Side,
+    metrics_for,
+    sides_of,
+)
 from socklab.analysis.compare.designs import Evidence, Paired
 from socklab.analysis.compare.drift import Drift
 from socklab.analysis.compare.looks import verdict_alpha
@@ -27,11 +34,11 @@ from socklab.analysis.differences import differences, version_note, version_of
 from socklab.analysis.shortfalls import failures, unfinished
 from socklab.analysis.statistics import SMALLEST_EFFECT, Interval, Rules
 from socklab.errors import InputError
-from socklab.results.metrics import Metric, metric
+from socklab.results.client_metrics import named
+from socklab.results.metrics import Metric
 from socklab.results.trial import number
 from socklab.settings.quantities import parse_share
 from socklab.store import StoredRun
-from socklab.workloads import headline_metrics
 
 Metrics = Iterable[str | Metric] | str | None
 
@@ -129,7 +136,7 @@ def smallest_effect(value: float | str) -> float:
 
 def chosen_metrics(metrics: Metrics) -> list[Metric]:
     names = [metrics] if isinstance(metrics, str) else metrics or []
-    return list(dict.fromkeys(name if isinstance(name, Metric) else metric(name) for name in names))
+    return list(dict.fromkeys(name if isinstance(name, Metric) else named(name) for name in names))
 
 
 def _matched(
@@ -138,8 +145,7 @@ def _matched(
     """`against` maps each case of `new` to the case of `old` that it is compared with."""
     for case, other_case in against.items():
         this, other = new[case], old[other_case]
-        workload = next((row["workload"] for row in [*this.trials, *other.trials]), None)
-        yield from ((each, this, other) for each in chosen or headline_metrics(workload))
+        yield from ((each, this, other) for each in metrics_for(chosen, this.trials, other.trials))
 
 
 def _rules(contrasts: Sequence[CaseContrast], effect: float, *runs: StoredRun) -> Rules:

@@ -16,7 +16,7 @@ from socklab.analysis.compare.pairing import against_baseline
 from socklab.analysis.statistics import ALPHA, Estimate, Rules, logs
 from socklab.results.trial import TrialRow
 from socklab.store import StoredRun
-from socklab.workloads import headline_metrics
+from socklab.workloads import headline_of
 
 FEWEST_ROUNDS = 5  # fewer rounds too often agree by luck
 
@@ -37,7 +37,7 @@ def too_wide(
     A case that has measured nothing does not keep the run going.
     """
     cases = by_case(rows)
-    metrics = {case: headline_metrics(trials[0]["workload"]) for case, trials in cases.items()}
+    metrics = {case: headline_of(trials) for case, trials in cases.items()}
     measured = {case: own for case in cases if (own := rounds(cases[case], metrics[case][0]))}
     comparisons = sum(len(metrics[case]) for case in measured if case != baseline_of(case, baseline))
     compared = {baseline_of(case, baseline) for case in measured if case != baseline_of(case, baseline)}
@@ -63,7 +63,7 @@ def without_figures(rows: Sequence[TrialRow]) -> list[str]:
     """
     found = []
     for case, trials in by_case(rows).items():
-        first = headline_metrics(trials[0]["workload"])[0]
+        first = headline_of(trials)[0]
         zero = any(value <= 0 for value in rounds(trials, first).values())
         if zero or has_gaps(trials, first):
             found.append(case)

@@ -12,8 +12,7 @@ from socklab.analysis.differences import Difference, differences
 from socklab.analysis.explain.causes import Cause, Outcome, find_causes
 from socklab.analysis.explain.observations import Observations, observations
 from socklab.analysis.explain.stage_causes import stage_causes
-from socklab.analysis.history.series import DERIVED
-from socklab.results.metrics import BY_COLUMN, COSTED_ROLES, METRICS
+from socklab.results.metrics import BY_COLUMN, COSTED_ROLES
 from socklab.results.units import show_mean
 from socklab.scenario.stored_keys import keys_by_column
 from socklab.store import StoredRun
@@ -21,7 +20,7 @@ from socklab.store import StoredRun
 _NO_SETTINGS = {
     *("run", "scenario", "trial", "case", "case_id", "repetition", "started", "status", "reason", "warnings"),
     *("path", "shared_kernel", "limited_by", "stamp_source", "baseline_figures", "order"),
-    *("findings", "replies", "search_step", "slice_pairs"),
+    *("findings", "replies", "search_step", "client_metrics", "slice_pairs"),
 }
 _LACKS = (
     "system calls, wake-ups, user and system time, waits for a CPU, TCP's window limits and the kernel's "
@@ -139,10 +138,11 @@ def _has(names: list[str]) -> str:
 
 def _settings_in(side: Side) -> Mapping[str, Any]:
     row: Mapping[str, Any] = side.trials[0] if side.trials else {}
+    others = {*_NO_SETTINGS, *(metric.column for metric in side.run.client_metrics)}
     return {
         name: value
         for name, value in row.items()
-        if name not in _NO_SETTINGS and (name not in BY_COLUMN or name.endswith("_threads"))
+        if name not in others and (name not in BY_COLUMN or name.endswith("_threads"))
     }
 
 
@@ -170,16 +170,18 @@ def _without_repeats(causes: Sequence[Cause]) -> list[Cause]:
 
 
 def _figures(change: Change) -> str:
-    unit = (METRICS.get(change.metric) or DERIVED[change.metric]).unit
+    unit = change.definition.unit
     return f"{show_mean(change.value, unit)}, against {show_mean(change.against_value, unit)}"
 
 
 def _cpu_cause(change: Change) -> Cause | None:
     """A verdict on CPU time is itself the observation, however small it is beside the time of a message."""
     role, _, name = change.metric.partition("_")
-    if name not in _CPU_METRICS or change.value is None or change.against_value is None:
+    if role not in COSTED_ROLES or name not in _CPU_METRICS:
         return None
-    text = f"The {role}'s {METRICS[change.metric].title.removeprefix(f'{role} ')} was {_figures(change)}."
+    if change.value is None or change.against_value is None:
+        return None
+    text = f"The {role}'s {change.definition.title.removeprefix(f'{role} ')} was {_figures(change)}."
     return Cause(f"{role}_cpu_time", change.value, change.against_value, text)
 
 

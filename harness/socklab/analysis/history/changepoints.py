@@ -36,7 +36,7 @@ class Acceptance:
         if not (
             self.scenario in (None, series.key.scenario)
             and self.case in (None, series.case, series.key.case_id)
-            and self.metric in (None, series.key.metric.name)
+            and self.metric in (None, series.key.metric.name, series.key.metric.column)
         ):
             return None
         places = [(shift, shift.first) for shift in regressions] + [

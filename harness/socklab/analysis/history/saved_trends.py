@@ -19,6 +19,7 @@ from socklab.analysis.history.series import (
     list_nights,
 )
 from socklab.errors import StoreError
+from socklab.results.client_metrics import COLUMN, declaration_of, declared_by, resolved
 from socklab.results.metrics import METRICS, Metric
 from socklab.store.folder import FORMAT, MANIFEST, cannot_write, replacing
 
@@ -42,8 +43,11 @@ def with_saved(
     run that was deleted from among the others is taken for one that should not count.
     """
     wanted = {*DERIVED.values(), *(metrics or every_headline_metric())}
+    every = _read(root).values()
+    declared = [saved.key.metric for saved in every if saved.key.metric.of_client]
+    wanted.update(each for each in declared if not metrics or each in resolved(metrics, [each]))
     points: dict[Night, list[tuple[Series, NightFigures]]] = {}
-    for saved in _read(root).values():
+    for saved in every:
         for night, figures in saved.points() if saved.key.metric in wanted else ():
             points.setdefault(night, []).append((saved, figures))
     present = set(nights)
@@ -83,6 +87,7 @@ def save_trends(history: History, root: Path) -> None:
             {
                 "key": [*series.key[:-1], series.key.metric.name],
                 "case": series.case,
+                **_declaration(series.key.metric),
                 "points": [[places[night], *figures] for night, figures in series.points()],
             }
             for series in every
@@ -93,6 +98,11 @@ def save_trends(history: History, root: Path) -> None:
             file.write(json.dumps(record, separators=(",", ":")).encode())
     except OSError as error:
         raise StoreError(cannot_write(root / FILE, error)) from error
+
+
+def _declaration(metric: Metric) -> dict[str, Any]:
+    """The runs that declared a client's metric may be gone."""
+    return {COLUMN: [declaration_of(metric)]} if metric.of_client else {}
 
 
 def _read(root: Path) -> dict[SeriesKey, Series]:
@@ -112,7 +122,8 @@ def _read(root: Path) -> dict[SeriesKey, Series]:
 
 def _series(saved: dict[str, Any], nights: list[Night]) -> Series:
     scenario, hosts, case_id, occurrence, name = saved["key"]
-    key = SeriesKey(scenario, hosts, case_id, occurrence, DERIVED.get(name) or METRICS[name])
+    (metric,) = declared_by([saved]) or [DERIVED.get(name) or METRICS[name]]
+    key = SeriesKey(scenario, hosts, case_id, occurrence, metric)
     series = Series(key, str(saved["case"]))
     for place, value, error, degraded, served in saved["points"]:
         if not all(0 <= figure < math.inf for figure in (value, error, served)):

@@ -14,12 +14,13 @@ from socklab.analysis.cases import by_case, identities, valued
 from socklab.analysis.differences import host_pair, version_of
 from socklab.analysis.statistics import MEDIAN_TO_MEAN, logs, robust_deviation
 from socklab.errors import StoreError
+from socklab.results import client_metrics
 from socklab.results.manifest import Manifest
 from socklab.results.metrics import Metric
 from socklab.results.trial import TrialRow, cell, number
 from socklab.store import StoredRun
 from socklab.store.folder import read_manifest, run_folders
-from socklab.workloads import WORKLOADS, headline_metrics
+from socklab.workloads import WORKLOADS, headline_metrics, headline_of
 
 #: The tag that marks the runs of a nightly job with its name.
 JOB_TAG = "nightly"
@@ -161,8 +162,9 @@ def every_headline_metric() -> list[Metric]:
 
 def trend_rows(run: StoredRun, metrics: Sequence[Metric] = ()) -> list[TrialRow]:
     """The run's trials, with only the columns that `add_run` needs."""
-    wanted = metrics or every_headline_metric()
-    columns = (name for one in wanted for name in (one.column, one.weight) if name)
+    wanted = [*(metrics or every_headline_metric()), *run.client_metrics]
+    columns = [name for one in wanted for name in (one.column, one.weight) if name]
+    columns += [client_metrics.COLUMN] if run.client_metrics else []
     return run.read_rows(["workload", "reason", "rtt_mean_ns", "lost", *bad_trials.REPLY_COLUMNS, *columns])
 
 
@@ -251,7 +253,7 @@ def _levels(
     for case, identity in identities(run.manifest["cases"]).items():
         if not (tried := cases.get(case)):
             continue
-        wanted = metrics or headline_metrics(tried[0]["workload"])
+        wanted = client_metrics.resolved(metrics, run.client_metrics) or headline_of(tried)
         if not (trials := [row for row in tried if row["status"] != "unsupported"]):
             reason = tried[0].get("reason") or "no reason was stored"
             yield from (_Point(case, identity, metric, None, unsupported=reason) for metric in wanted)

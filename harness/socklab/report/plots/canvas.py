@@ -26,7 +26,7 @@ from socklab.errors import InputError
 from socklab.report.plots.sheet import sheet_of
 from socklab.report.table import printable
 from socklab.report.wording import shortened
-from socklab.results.metrics import METRICS, Metric
+from socklab.results.metrics import METRICS, Metric, metric
 from socklab.results.units import Scale, scale_for
 
 #: Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
@@ -54,6 +54,11 @@ class Request:
     cases: Sequence[CaseSummary]
     metric: str | None = None
     x: str | None = None
+
+    def chosen(self, otherwise: Metric) -> Metric:
+        """The metric that was asked for, which may be that of a client in one of the runs."""
+        declared = [each for summary in self.summaries for each in summary.run.client_metrics]
+        return metric(self.metric, declared) if self.metric else otherwise
 
 
 def one_workload(request: Request, ax: Axes) -> Sequence[CaseSummary]:

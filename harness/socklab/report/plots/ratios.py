@@ -11,7 +11,6 @@ from socklab.analysis.summary import of_run
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import GREY, Request, key, style
 from socklab.report.ratio_chart import Mark, Span, axis_words
-from socklab.results.metrics import metric
 
 #: The share of the axes that is kept free for the ratios in words.
 _TEXT_ROOM = 0.26
@@ -19,7 +18,7 @@ _TEXT_ROOM = 0.26
 
 def ratios(request: Request, ax: Axes) -> str:
     """x is the factor by which a case is better than its baseline, so right is better for every metric."""
-    chosen = [metric(request.metric).name] if request.metric else []
+    chosen = [request.chosen(request.cases[0].headline[0]).name] if request.metric else []
     found = {
         (summary.run, change.case, change.metric): (ranking, Mark.of(change))
         for summary in request.summaries

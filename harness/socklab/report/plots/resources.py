@@ -35,7 +35,8 @@ def thread_shares(request: Request, ax: Axes) -> str:
 
 
 def throughput_vs_cpu(request: Request, ax: Axes) -> str:
-    chosen = metric(request.metric or stored_workload(request.cases[0].workload).throughput)
+    headline, workload = request.cases[0].headline[0], stored_workload(request.cases[0].workload)
+    chosen = request.chosen(headline if headline.of_client else metric(workload.throughput))
     found = []
     for case in canvas.one_workload(request, ax):
         loads = {
@@ -61,4 +62,4 @@ def throughput_vs_cpu(request: Request, ax: Axes) -> str:
     roles = dict.fromkeys(role for _, _, loads in points for role in loads)
     canvas.legend(ax, [*entries, *((key(marker=_ROLE_MARKERS[role]), role) for role in roles)])
     canvas.remark(ax, f"{capital(chosen.direction)} and further left is better.")
-    return "Throughput against CPU"
+    return f"{capital(chosen.title) if chosen.of_client else 'Throughput'} against CPU"

@@ -14,10 +14,9 @@ from socklab.errors import InputError
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import COLOURS, NothingToDrawError, Request, first, key, marker, style
 from socklab.report.wording import capital
-from socklab.results.metrics import METRICS, Metric, metric
+from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import known, scale_for, show
 from socklab.scenario.stored_keys import setting_unit
-from socklab.workloads import headline_metrics
 
 Lines = Sequence[tuple[str, list[CaseSummary]]]
 
@@ -28,7 +27,7 @@ _HOLLOW = "A hollow mark is a case with degraded or failed trials."
 
 def sweep(request: Request, ax: Axes) -> str:
     """Lines where a number was swept, and otherwise a row for each case."""
-    chosen = metric(request.metric) if request.metric else headline_metrics(request.cases[0].workload)[0]
+    chosen = request.chosen(request.cases[0].headline[0])
     cases = [case for case in canvas.one_workload(request, ax) if case.figure(chosen.column) is not None]
     if not cases:
         raise NothingToDrawError(f"a measured {chosen.name}")
@@ -51,7 +50,7 @@ def rate_vs_work(request: Request, ax: Axes) -> str:
 
 
 def latency_vs_load(request: Request, ax: Axes) -> str:
-    chosen = [metric(request.metric)] if request.metric else [METRICS["rtt_p99"], METRICS["rtt_p50"]]
+    chosen = [request.chosen(METRICS["rtt_p99"]), *([] if request.metric else [METRICS["rtt_p50"]])]
     cases = [c for c in request.cases if c.setting("rate") and c.figure(chosen[-1].column) is not None]
     if len({case.setting("rate") for case in cases}) < 2:
         raise NothingToDrawError("latency measured at two rates or more")
