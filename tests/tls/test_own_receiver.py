@@ -7,6 +7,7 @@ from lab import servers
 from lab.trials import run_in_turns
 from socklab.trial import Placement
 
+REFUSES_DYNAMIC = 'case $1 in *-dynamic) echo GLIBC_2.34 not found >&2; exit 1 ;; esac; exec "$@"'
 TIGHT = {"send_buffer": "8KiB", "recv_buffer": "64KiB"}
 TRAFFIC = {
     "pingpong": {},
@@ -107,6 +108,13 @@ def test_cases_with_and_without_tls_take_turns(local, workload):
 def test_what_cannot_have_tls_is_unsupported(trial, settings, words):
     row = trial(tls=True, duration=1, **settings).row
     assert row["status"] == "unsupported" and words in row["reason"] and not row.get("received")
+
+
+def test_a_host_on_which_the_dynamic_agent_cannot_start_is_unsupported(trial, local_with):
+    host = local_with(launcher="standalone", prefix=["sh", "-c", REFUSES_DYNAMIC, "sh"])
+    row = trial(on=host, tls=True, count=5).row
+    assert row["status"] == "unsupported" and "GLIBC_2.34 not found" in row["reason"]
+    assert trial(on=host, count=5).row["received"] == 5
 
 
 def test_a_host_without_openssl_is_unsupported(trial, local_with, tmp_path):

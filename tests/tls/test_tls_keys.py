@@ -6,7 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
 import socklab
-from lab import servers
+from lab import tool
 from lab.certificates import tls_nginx
 from socklab.drivers.tls import without_keys
 from socklab.scenario.loading import load_scenario
@@ -117,9 +117,13 @@ def test_the_dynamic_agent_is_sent_over_ssh_only_for_tls(lab, tmp_path):
         assert len([file for file in lab.b.home.rglob("*") if file.is_file()]) == agents
 
 
-def test_the_answer_of_tls_cost_names_a_request_and_a_connection(tmp_path):
-    servers.nginx()
-    run = socklab.run("tls-cost", allow="commands", out=tmp_path, **QUICK)
+def test_the_manuals_example_says_what_a_request_and_a_connection_cost(tmp_path):
+    example = (Path(__file__).parents[2] / "docs/tls.md").read_text().split("```")[1].removeprefix("toml\n")
+    assert len(example.splitlines()) <= 15
+    (tmp_path / "a.toml").write_text(example.replace("exec nginx", f"exec {tool('nginx', 'nginx-light')}"))
+    run = socklab.run(tmp_path / "a.toml", allow="commands", out=tmp_path, **QUICK)
+    assert list(run.trials["received"]) == [20] * 4
+    assert sorted(run.trials["tls_version"].dropna()) == ["1.3"] * 2
     answer = " ".join(str(run).split())
     assert "With TLS, the server's CPU time is" in answer
     assert "for each request" in answer and "for each connection" in answer

@@ -1,5 +1,6 @@
 """Our client against nginx, openssl s_server, a proxy, and servers that misbehave."""
 
+import socket
 import threading
 from collections import Counter
 
@@ -160,6 +161,17 @@ def test_a_server_that_awaits_close_notify_gets_it(measured, tmp_path):
         server = {"protocol": "http", "address": address}
         measured(workload="connect", count=5, tls={"verify": False}, server=server)
         assert all(answered.acquire(timeout=30) for _ in range(5))
+
+
+def test_an_idle_connection_that_was_closed_is_opened_again(measured, tmp_path):
+    def serve(connection):
+        connection.recv(65536)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # so the close leaves with the reply
+        connection.sendall(REPLY)
+
+    with scripted_tls(Issued(tmp_path, "server"), serve) as address:
+        row = measured(count=10, tls={"verify": False}, server={"protocol": "http", "address": address})
+    assert (row["received"], row["errors"], row["handshakes"]) == (10, 0, 10)
 
 
 def test_a_request_that_a_server_drops_is_an_error(trial, tmp_path):

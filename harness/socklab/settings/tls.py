@@ -8,7 +8,7 @@ from typing import Literal
 
 from socklab.settings.declaration import setting
 from socklab.settings.host_and_link import is_off
-from socklab.settings.kinds import TRUTH, Kind, word
+from socklab.settings.kinds import TRUTH, Kind, spell_plainly, word
 from socklab.settings.needs import NOTHING
 from socklab.settings.paths import absolute_path
 from socklab.settings.quantities import shown
@@ -70,7 +70,11 @@ def _or_none(value: object) -> object:
     return value or None
 
 
-_FILE = Kind("a file, or `false` for none", _file, _or_none)
+def _file_name(value: object) -> str:
+    return PurePath(spell_plainly(value)).name
+
+
+_FILE = Kind("a file, or `false` for none", _file, _or_none, spell=_file_name)
 _VERIFYING = Scope("with verify", lambda view: view["verify"])
 _OWN_CERTIFICATE = Scope("with a file as cert", lambda view: isinstance(view["cert"], str))
 
@@ -105,7 +109,7 @@ class TlsSettings:
     )
     cert: str | Literal[True] | None = setting(
         "The client's certificate, followed by its chain",
-        Kind("a file, `true` for the throw-away one, or `false`", _certificate, _or_none),
+        Kind("a file, `true` for the throw-away one, or `false`", _certificate, _or_none, spell=_file_name),
         shapes=False,
         needs=NOTHING,
     )

@@ -217,8 +217,9 @@ class OpenSslTls final : public Tls {
 }  // namespace
 
 std::unique_ptr<Tls> make_tls(const Hop& hop) {
+  if (!hop.tls) return nullptr;
   load();
-  return std::make_unique<OpenSslTls>(hop, hop.tls.value());
+  return std::make_unique<OpenSslTls>(hop, *hop.tls);
 }
 
 }  // namespace socklab

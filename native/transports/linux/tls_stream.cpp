@@ -162,11 +162,12 @@ int TlsStream::advance_handshake() {
 void TlsStream::refuse_handshake() {
   const std::string reason = take_error();
   end_ = ECONNREFUSED;
-  const bool verifies = !hop_.connects || hop_.tls->verify;
+  const TlsSettings settings = hop_.tls.value_or(TlsSettings{});
+  const bool verifies = !hop_.connects || settings.verify;
   if (const long verdict = SSL_get_verify_result(ssl_); verifies && verdict != 0) {
     const char* why = X509_verify_cert_error_string(verdict);
     throw_if(!hop_.connects, "tls_client_certificate", why);
-    throw_if(verdict == kWrongName || verdict == kWrongAddress, "tls_name", why, hop_.tls->server_name);
+    throw_if(verdict == kWrongName || verdict == kWrongAddress, "tls_name", why, settings.server_name);
     throw_error("tls_certificate", why);
   }
   throw_if(hop_.connects, "tls_handshake", reason);
