@@ -18,6 +18,7 @@ from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Row
 from socklab.results.units import show
 from socklab.settings.client import PrintedMetric
+from socklab.settings.scopes import listed
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _WHOLE_TEXT = re.compile(r"\s*(.*)", re.DOTALL)
@@ -47,13 +48,14 @@ def read_metrics(printed: Sequence[PrintedMetric], output: Output, scrub: Callab
     streams = [re.sub(r"\r\n?", "\n", _COLOURS.sub("", text)) for text in output]
     document = cache(lambda: json_objects.last_object(streams))
     columns: Row = dict.fromkeys(each.metric.column for each in printed)
-    unread = []
+    names_by_cause: dict[str, list[str]] = {}
     for each in printed:
         try:
             value = _at_regex(each, each.regex, streams) if each.regex else _at_path(each, document())
             columns[each.metric.column] = _checked(each, value)
         except UnreadableError as problem:
-            unread.append(f"gave no value for {each.metric.name}: {problem.worded(scrub)}")
+            names_by_cause.setdefault(problem.worded(scrub), []).append(each.metric.name)
+    unread = [f"gave no value for {listed(names)}: {cause}" for cause, names in names_by_cause.items()]
     empty = (
         each for each in printed if columns[each.metric.column] == 0 and _zero_is_no_result(each, printed)
     )
@@ -64,7 +66,7 @@ def _checked(printed: PrintedMetric, value: Decimal | None) -> float:
     if value is None and printed.default is not None:
         value = in_stored_unit(Decimal(str(printed.default)), printed.unit)
     if value is None and printed.regex:
-        raise UnreadableError("its regex matches nothing in the output")
+        raise UnreadableError("the regex matches nothing in the output")
     if value is None:
         raise UnreadableError(f"the last JSON object that it printed has no {printed.json}")
     if not math.isfinite(float(value)):
