@@ -6,8 +6,10 @@ from collections import Counter
 
 import pytest
 
+import socklab
 from lab import servers, tool
 from lab.certificates import Issued, scripted_tls, tls_nginx
+from socklab.trial import Placement, run_trial
 
 REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"
 
@@ -187,3 +189,25 @@ def test_a_request_that_a_server_drops_is_an_error(trial, tmp_path):
     with scripted_tls(Issued(tmp_path, "server"), serve) as address:
         row = trial(count=12, tls={"verify": False}, server={"protocol": "http", "address": address}).row
     assert (row["received"], row["errors"]) == (8, 4)
+
+
+def test_a_client_gets_the_throw_away_certificate(local):
+    fetch = "echo GET / | openssl s_client -quiet -verify_return_error -CAfile {tls_cert} {address}:{port}"
+    client = {
+        "command": f"{{tls}} && {fetch}; echo size=5",
+        "metrics": {"size": {"better": "higher", "regex": r"hellosize=(\d)"}},
+    }
+    (case,) = socklab.Scenario(
+        tls=True, client=client, server={"command": tls_nginx()}, stall_timeout="30s"
+    ).cases()
+    row = run_trial(case, Placement([local], [local]), 0).row
+    assert row["client_size"] == 5 and "tls_version" not in row, row["reason"]
+
+
+def test_tls_is_refused_with_a_client_that_shows_no_use_of_it():
+    client = {"command": "wrk http://{address}:{port}/", "metrics": {"rate": {"better": "higher"}}}
+    with pytest.raises(socklab.InputError, match="makes its own connections"):
+        socklab.Scenario(tls=True, client=client, server={"command": tls_nginx()})
+    client["command"] = "wrk https://{address}:{port}/"
+    with pytest.raises(socklab.InputError, match="makes its own traffic"):
+        socklab.Scenario(tls={"version": "1.2"}, client=client, server={"command": tls_nginx()})

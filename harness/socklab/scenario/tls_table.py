@@ -4,7 +4,8 @@ from typing import Any
 
 from socklab.errors import BadKeyError
 from socklab.scenario.section import OptionalTable, RestOfCase
-from socklab.settings.tls import TlsSettings
+from socklab.scenario.variables import fill_text, names_in
+from socklab.settings.tls import PAIR_VARIABLES, TlsSettings
 
 
 class _TlsTable(OptionalTable[TlsSettings]):
@@ -19,7 +20,9 @@ class _TlsTable(OptionalTable[TlsSettings]):
         return tls
 
     def check(self, values: TlsSettings, case: RestOfCase) -> None:
-        if values.ca and not (case.server or case.proxy or values.cert):
+        if case.has_client:
+            _check_client(case)
+        elif values.ca and not (case.server or case.proxy or values.cert):
             raise BadKeyError(
                 "tls.ca",
                 "has nothing to verify, since socklab's own receiver has a throw-away certificate; "
@@ -32,6 +35,17 @@ class _TlsTable(OptionalTable[TlsSettings]):
                 certificates.read_trusted(values.ca)
             if isinstance(values.cert, str):
                 certificates.read_pair(values.cert, values.key)
+
+
+def _check_client(case: RestOfCase) -> None:
+    """socklab cannot see a client's connections, so its command must show that it uses TLS."""
+    command, variables = str(case.given.get("client.command")), case.host_settings("sender").vars
+    if "https://" not in fill_text(command, variables) and not names_in(command) & {"tls", *PAIR_VARIABLES}:
+        raise BadKeyError(
+            "tls",
+            "a [client] makes its own connections, and its command has no {tls}, {tls_cert} or https URL; "
+            "add one, or remove tls, since a server gets {tls_cert} and {tls_key} without it",
+        )
 
 
 TLS = _TlsTable("tls", TlsSettings, "`tls = true` alone takes the defaults. [tls.md](tls.md) explains it.")

@@ -8,6 +8,7 @@ from socklab.scenario.keys import HOSTS, key_at, spelled_in_names
 from socklab.scenario.program_tables import SERVER
 from socklab.scenario.resolve import view_of
 from socklab.scenario.section import Given
+from socklab.scenario.tls_table import TLS
 from socklab.scenario.variables import names_in, why_unnamed
 from socklab.settings import ROLES
 from socklab.settings.declaration import entries
@@ -49,6 +50,8 @@ def _of_our_sender(case: CaseSettings) -> Iterator[str]:
     for path in case.given:
         key = key_at(path)
         if path == "workload" or (key.section is SERVER and key.name not in ("", "protocol", *SERVER_KEYS)):
+            yield path
+        if key.section is TLS and key.name not in ("", "server_name"):
             yield path
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from socklab.builder import ResultBuilder
 from socklab.checks.cpu_time import quota_reached
-from socklab.drivers import events
+from socklab.drivers import events, tls
 from socklab.drivers.agent import AgentDriver
 from socklab.drivers.client.output import Output, read_metrics
 from socklab.drivers.driver import Context, Driver
@@ -19,6 +19,7 @@ from socklab.measurement.endpoints import Endpoint, Group
 from socklab.results.findings import Finding, failed, unsupported
 from socklab.results.trial import Row
 from socklab.settings import Settings
+from socklab.settings.host_and_link import Value
 from socklab.settings.quantities import SECOND_NS, format_time
 
 MOST_OUTPUT_MIB = 4
@@ -38,6 +39,7 @@ class ClientDriver(AgentDriver):
         self._duration_ns = settings.duration_ns or 0
         self._timeout_ns = self._duration_ns + settings.stall_timeout_ns
         self._launch: Launch
+        self._supplied: dict[str, Value] = {}
         self._metrics: Row = {}
         self._doubts: list[Finding] = []
 
@@ -51,10 +53,17 @@ class ClientDriver(AgentDriver):
     def prepare(self, settings: Settings, server: Driver | None) -> None:
         assert server
         _, target = server.reached_from(self.endpoint)
-        supplied = {"address": target["address"], "port": target["port"]}
+        self._supplied = {"address": target["address"], "port": target["port"]}
+        self._supplied["tls"] = bool(self.context.case.tls)
         for name, unit_ns in (("seconds", SECOND_NS), ("milliseconds", SECOND_NS // 1000)):
-            supplied[name] = f"{Decimal(self._duration_ns) / unit_ns:f}"
-        self._launch = launch_of(self.endpoint, supplied)
+            self._supplied[name] = f"{Decimal(self._duration_ns) / unit_ns:f}"
+        if files := tls.files_for(self.context.case, self.endpoint):
+            self._send("hold", files=files)
+        else:
+            self._hand_over({})
+
+    def _hand_over(self, paths: dict[str, str]) -> None:
+        self._launch = launch_of(self.endpoint, self._supplied | paths)
         self._send(
             "client",
             **self._launch.keys,
@@ -65,6 +74,8 @@ class ClientDriver(AgentDriver):
         )
 
     def read(self, message: Frame | HostError) -> events.Event | None:
+        if isinstance(message, Frame) and message.head["type"] == "held":
+            self._hand_over(message.head["paths"])
         event = super().read(message)
         if isinstance(event, events.Finished) and event.result:
             return self._ended(event.result)
@@ -82,7 +93,8 @@ class ClientDriver(AgentDriver):
         """The metrics are read first, since a number can look like a part of a secret."""
         report, scrub = result.head["client"], self.endpoint.secrets.scrub
         output = Output(report["stdout"], report["stderr"])
-        stored = [scrub(text[-2 * _STORED_CHARACTERS :])[-_STORED_CHARACTERS:] for text in output]
+        tails = (tls.without_keys(text[-2 * _STORED_CHARACTERS :]) for text in output)
+        stored = [scrub(tail)[-_STORED_CHARACTERS:] for tail in tails]
         report["stdout"], report["stderr"] = stored
         report["command"] = self._launch.shown
         report["truncated"] = report["flooded"] or max(map(len, output)) > _STORED_CHARACTERS
