@@ -107,7 +107,7 @@ def test_children_that_have_ended_are_counted_unless_their_time_is_too_coarse(tr
 
 def test_slices_of_a_server_that_spins_are_degraded(in_turns):
     spinning = {"server": {"protocol": "redis", "command": f"while :; do :; done & {servers.redis()}"}}
-    (asked,) = in_turns(spinning, duration=0.6, warmup="100ms", probe=True, slice="200ms")
+    asked, _ = in_turns(spinning, {}, duration=0.6, warmup="100ms", slice="200ms")
     assert asked.row["status"] == "degraded" and "busy between its turns" in asked.row["reason"]
 
 
