@@ -170,7 +170,8 @@ test-asan test-tsan: test-%: build $(VENV)/.test-extra agent-%
 # Older sanitizers cannot lay out their memory under a new kernel's address randomisation.
 	setarch -R build/$*/tests/native/native-tests
 	SOCKLAB_TEST_AGENT="$(abspath build/$*/socklab-agent)" setarch -R $(PYTEST) -n 2 \
-	  tests/trial/test_conformance.py tests/workloads/test_designs.py tests/slices/test_cells.py tests/servers/test_counts.py $(ARGS)
+	  tests/trial/test_conformance.py tests/workloads/test_designs.py tests/slices/test_cells.py tests/servers/test_counts.py \
+	  tests/servers/test_mixes.py tests/servers/test_framed.py $(ARGS)
 
 # Boots a guest with Soft-RoCE under emulation. What it needs is unpacked into .cache.
 .PHONY: test-rdma

@@ -27,6 +27,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Delivery, received, bytes, dup
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Dequeues, count, messages, least, most)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ServerCounters, errors, closed, cut_off, refused,
                                                   reconnects, replies, first_error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(PatternCounters, sent, bytes_sent, bytes_received, errors,
+                                                  misses)
 
 class ResultWriter {
  public:
@@ -54,6 +56,10 @@ class ResultWriter {
                    {"counters", counters.engine.counters}};
     for (const Delivery& peer : counters.peers) described["peers"].push_back(describe(peer));
     for (const auto& [name, histogram] : counters.parts) described["parts"][name] = describe(histogram);
+    for (const PatternCounters& pattern : counters.patterns) {
+      described["patterns"].push_back(pattern);
+      described["patterns"].back()["delay"] = describe(pattern.delay);
+    }
     described["stamped"] = refer(std::as_bytes(counters.stages.kept()));
     described["stamped_limit"] = counters.stages.limit();
     if (counters.retransmits) described["retransmits"] = *counters.retransmits;

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "protocols/request_mix.hpp"
 #include "transports/socket_options.hpp"
 #include "workloads/message.hpp"
 
@@ -30,6 +31,63 @@ void require(const char* key, std::int64_t value, std::int64_t least, std::int64
   throw_if(value < least || value > most, "setting_out_of_range", key, least, most);
 }
 
+// JSON has no bytes, so each comes as the character with its number. Those above 127 take two bytes in UTF-8.
+void restore_bytes(std::string& text) {
+  std::size_t size = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const auto lead = static_cast<unsigned char>(text[at]);
+    text[size++] = static_cast<char>(lead < 0x80 ? lead : (lead << 6) | (text[++at] & 0x3f));
+  }
+  text.resize(size);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(misc-use-internal-linkage): the JSON library finds these by the namespace of their argument
+void from_json(const Json& object, Piece& piece) {
+  read(object, "text", piece.text);
+  restore_bytes(piece.text);
+  const int field = object.at("field");
+  require("field", field, 0, static_cast<int>(Field::kLength));
+  piece.field = static_cast<Field>(field);
+  read(object, "number", piece.number);
+  read(object, "first", piece.first);
+  read(object, "end", piece.end);
+  require("number", static_cast<std::int64_t>(piece.number), piece.field == Field::kZipf ? 1 : 0,
+          std::int64_t{1} << 40);
+}
+
+void from_json(const Json& object, RequestPattern& pattern) {
+  read(object, "weight", pattern.weight);
+  read(object, "pieces", pattern.pieces);
+  throw_if(pattern.weight < 0 || pattern.weight > 1e12, "setting_out_of_range", "weight", 0,
+           1'000'000'000'000);
+  require("requests", static_cast<std::int64_t>(longest_request(pattern)), 1, 32 << 20);
+  for (const Piece& piece : pattern.pieces)
+    require("end", static_cast<std::int64_t>(piece.end), 0, std::ssize(pattern.pieces));
+}
+
+void from_json(const Json& object, HeaderField& field) {
+  read(object, "offset", field.offset);
+  read(object, "width", field.width);
+  read(object, "big_endian", field.big_endian);
+  require("offset", field.offset, 0, 65535);
+  require("width", field.width, 0, 8);
+}
+
+void from_json(const Json& object, Framing& framing) {
+  read(object, "delimiter", framing.delimiter);
+  restore_bytes(framing.delimiter);
+  read(object, "header", framing.header);
+  read(object, "length", framing.length);
+  read(object, "status", framing.status);
+  read(object, "ok", framing.ok);
+  read(object, "miss", framing.miss);
+}
+// NOLINTEND(misc-use-internal-linkage)
+
+namespace {
+
 Settings parse_settings(const Json& object) {
   Settings s;
 #define SOCKLAB_READ(Type, key, fallback) read(object, #key, s.key);
@@ -39,7 +97,9 @@ Settings parse_settings(const Json& object) {
   s.socket_options = parse_socket_options(object);
   const std::int64_t largest = s.datagrams() ? kLargestDatagram : 16 << 20;
   if (s.sends_text()) {
-    require("request", std::ssize(s.request), 1, largest);
+    restore_bytes(s.request);
+    std::ranges::for_each(s.on_connect, restore_bytes);
+    require("request", s.requests.empty() ? std::ssize(s.request) : s.size, 1, largest);
   } else {
     require("size", s.size, s.traits.one_way ? sizeof(TimedHeader) : sizeof(Header), largest);
     require("response_size", s.response_size, sizeof(Header), largest);

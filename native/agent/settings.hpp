@@ -2,6 +2,7 @@
 #pragma once
 
 #include "platform/os.hpp"
+#include "protocols/descriptions.hpp"
 
 namespace socklab {
 
@@ -58,6 +59,10 @@ namespace socklab {
   X(bool, verify, false)                          \
   X(std::string, protocol, "")                    \
   X(std::string, request, "")                     \
+  X(std::vector<RequestPattern>, requests, {})    \
+  X(std::uint64_t, request_seed, 0)               \
+  X(Framing, frame, {})                           \
+  X(bool, loading, false)                         \
   X(std::vector<std::string>, on_connect, {})     \
   X(std::vector<int>, expect, {})                 \
   X(std::vector<int>, expect_on_connect, {})      \

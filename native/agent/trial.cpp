@@ -6,6 +6,7 @@
 
 #include "agent/frames.hpp"
 #include "agent/hops.hpp"
+#include "agent/loading.hpp"
 #include "agent/result.hpp"
 #include "measure/slice_median.hpp"
 #include "workloads/flood_receiver.hpp"
@@ -59,6 +60,7 @@ class Trial {
       : spec_(parse_spec(frame)),
         settings_(spec_.hop.settings),
         hardware_events_(frame.value("hardware_events", Json::object())) {
+    if (frame.contains("load")) load_ = parse_spec({{"link", frame["load"]}});
     group_.turns.on_pause = [this](const TurnReport& turn) {
       for (const MeasuringThread& member : threads_) {
         for (const Delivery& peer : member.counters.peers) slice_median_.add(peer.delay);
@@ -127,6 +129,15 @@ class Trial {
     constexpr Nanos kSetUp = 60 * kSecond;
     try {
       renew_lease(kSetUp);
+      if (load_) {
+        const auto note_progress = [&](bool done = false) {
+          renew_lease(kSetUp);
+          write_frame({{"type", "loading"}, {"done", done}});
+        };
+        note_progress();
+        run_loading(*load_, note_progress);
+        note_progress(true);
+      }
       hops_.connect();
       const Json options = hops_.transport().options();
       start_threads();
@@ -417,6 +428,7 @@ class Trial {
   const Spec spec_;
   const Settings& settings_;
   const Json hardware_events_;
+  std::optional<Spec> load_;
   os::HardwareCounters hardware_;
   Hops hops_{spec_};
   ThreadGroup group_;

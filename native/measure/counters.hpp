@@ -138,6 +138,16 @@ struct Dequeues {
   }
 };
 
+// The measured requests of one pattern of a mix.
+struct PatternCounters {
+  std::uint64_t sent = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  std::uint64_t errors = 0;
+  std::uint64_t misses = 0;
+  Histogram delay;
+};
+
 // What only another server can cause.
 struct ServerCounters {
   // The measured requests that failed. The next three count those of them that had no reply.
@@ -191,6 +201,7 @@ struct alignas(kCacheLine) Counters {
   os::Totals totals;  // from the start to the thread's end, with the warm-up
   EngineReport engine;
   ServerCounters server;
+  std::vector<PatternCounters> patterns;
   LowestRanks stages;  // with `timestamps`, in the place of the samples
 
   Histogram& part(const std::string& name) {

@@ -5,12 +5,17 @@
 #include <charconv>
 
 #include "platform/errors.hpp"
+#include "protocols/descriptions.hpp"
 
 namespace socklab {
 
 // What is known of the reply that has just ended.
 struct Reply {
   static constexpr std::size_t kKinds = 1000;
+  // A framed reply has one of these kinds.
+  static constexpr std::uint16_t kPlain = '+';
+  static constexpr std::uint16_t kNil = '_';
+  static constexpr std::uint16_t kError = '-';
 
   // The HTTP status, or the character with which the Redis type begins. Every nil has that of RESP3.
   std::uint16_t kind = 0;
@@ -114,6 +119,6 @@ class ReplyReader {
 };
 
 // Throws for a protocol that has no reader.
-std::unique_ptr<ReplyReader> make_reply_reader(const std::string& protocol);
+std::unique_ptr<ReplyReader> make_reply_reader(const std::string& protocol, const Framing& framing = {});
 
 }  // namespace socklab

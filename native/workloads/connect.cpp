@@ -76,7 +76,7 @@ class Connector {
         in_(task.settings().sends_text() ? 64 << 10 : reply_.size()),
         header_{task.hop.token, static_cast<std::uint16_t>(task.thread),
                 static_cast<std::uint8_t>(task.hop.index), 0, kFirstSequence} {
-    if (task.settings().sends_text()) reader_ = make_reply_reader(task.settings().protocol);
+    if (task.settings().sends_text()) reader_ = replies_.make_reader();
   }
 
   [[nodiscard]] bool is_refused() const { return replies_.is_refused(); }
@@ -87,6 +87,7 @@ class Connector {
     header_.flags = flags;
     const bool measured = header_.measured();
     if (!reader_) request_.write(out_.data(), header_);
+    if (mixed_) draw(measured);
     Socket socket = transport_.open_client();
 
     const Nanos began_ns = os::now_ns();
@@ -102,6 +103,7 @@ class Connector {
     if (!refused) answer = reader_ ? ask_server(socket) : ask_for_message(socket);
 
     counters.progress.add(1);
+    if (mixed_) count_drawn(answer, measured, began_ns);
     if (answer.unanswered != nullptr && measured) replies_.count(answer.unanswered);
     if (answer.unanswered == &ServerCounters::refused) {
       replies_.note_refused(began_ns);
@@ -145,6 +147,21 @@ class Connector {
     } else {
       static_cast<void>(socket.await(POLLIN, kTick));
     }
+  }
+
+  // A request for which no port was free is kept for the next attempt.
+  void draw(bool measured) {
+    if (!drawn_.empty()) return;
+    ticket_ = mixed_->mix().draw(measured);
+    ticket_.size = mixed_->mix().write(ticket_, drawn_bytes_.data());
+    drawn_ = {drawn_bytes_.data(), ticket_.size};
+  }
+
+  void count_drawn(const Answer& answer, bool measured, Nanos began_ns) {
+    drawn_ = {};
+    if (!measured) return;
+    if (answer.unanswered != nullptr) return mixed_->count_error(ticket_);
+    mixed_->count(ticket_, answer.reply, answer.time_ns - began_ns - answer.on_connect_ns, answer.bytes);
   }
 
   void record(const Answer& answer, Nanos began_ns, Nanos connect_ns) {
@@ -196,7 +213,11 @@ class Connector {
 
   Answer ask(const Socket& socket, std::size_t step) {
     const MessageSocket peer(task_, socket);
-    const std::string_view request = replies_.begin_step(step, *reader_);
+    std::string_view request = replies_.begin_step(step, *reader_);
+    if (mixed_ && step == replies_.last_step()) {
+      request = drawn_;
+      replies_.await(request, *reader_);
+    }
     std::span<const std::byte> out = std::as_bytes(std::span(request));
     for (ReplyWatch watch;;) {
       const std::size_t size = peer.send_and_receive(out, in_);
@@ -220,6 +241,10 @@ class Connector {
   const Task& task_;
   ServerReplies replies_{task_};
   std::unique_ptr<ReplyReader> reader_;
+  std::unique_ptr<MixedRequests> mixed_ = MixedRequests::of(task_);
+  std::vector<char> drawn_bytes_ = std::vector<char>(MixedRequests::longest(task_.settings()));
+  Ticket ticket_;
+  std::string_view drawn_;
   RoundTrips round_trips_{task_, 1, true};
   StreamSockets& transport_ = dynamic_cast<StreamSockets&>(*task_.transport);
   Format request_{task_.settings().size, task_.settings().verify};

@@ -1,7 +1,9 @@
-// What every client of an HTTP or a Redis server does with a reply, whether or not it keeps its connections.
+// What every client of an HTTP, Redis or framed server does with a reply, whether or not it keeps its
+// connections.
 #pragma once
 
 #include "protocols/reply_reader.hpp"
+#include "protocols/request_mix.hpp"
 #include "workloads/task.hpp"
 
 namespace socklab {
@@ -39,6 +41,10 @@ class ServerReplies {
     for (const int status : settings_.expect_on_connect) expected_on_connect_.set(status);
   }
 
+  [[nodiscard]] std::unique_ptr<ReplyReader> make_reader() const {
+    return make_reply_reader(settings_.protocol, settings_.frame);
+  }
+
   [[nodiscard]] std::size_t last_step() const { return settings_.on_connect.size(); }
 
   // Returns the step's request, and tells the reader what it is to await.
@@ -48,6 +54,9 @@ class ServerReplies {
     reader.await(request, last ? expected_ : expected_on_connect_);
     return request;
   }
+
+  // For requests that differ: the reply to HEAD has no body.
+  void await(std::string_view request, ReplyReader& reader) const { reader.await(request, expected_); }
 
   // Takes a reply to `on_connect`. False if the server is still starting, so that the step must be repeated.
   [[nodiscard]] bool passes(std::size_t step, const Reply& reply, const ReplyReader& reader,
@@ -65,6 +74,7 @@ class ServerReplies {
       count_error(reader);
   }
   void count(Unanswered cause) {
+    throw_if(settings_.loading, "load_unanswered");
     ++counters_.errors;
     ++(counters_.*cause);
   }
@@ -79,6 +89,7 @@ class ServerReplies {
 
  private:
   [[gnu::noinline]] void count_error(const ReplyReader& reader) {
+    if (settings_.loading) throw_error("load_error", reader.last_error());
     ++counters_.errors;
     if (!std::exchange(quoted_, true)) counters_.first_error = reader.last_error();
   }
@@ -89,6 +100,53 @@ class ServerReplies {
   Statuses expected_on_connect_;
   bool quoted_ = false;
   Nanos refused_ns_ = 0;  // when the first connection since the latest reply was refused
+};
+
+// A thread's share of the requests that differ, with the counts of each pattern.
+class MixedRequests {
+ public:
+  explicit MixedRequests(const Task& task)
+      : mix_(task.settings().requests, task.settings().request_seed,
+             {(std::uint64_t{task.thread} * task.hop.senders) + task.hop.index,
+              std::uint64_t{task.settings().threads} * task.hop.senders}),
+        counters_(task.counters.patterns) {
+    counters_.resize(task.settings().requests.size());
+    for (PatternCounters& each : counters_) each.delay.enable();
+  }
+
+  // Null if every request is the same.
+  static std::unique_ptr<MixedRequests> of(const Task& task) {
+    return task.settings().requests.empty() ? nullptr : std::make_unique<MixedRequests>(task);
+  }
+  static std::size_t longest(const Settings& settings) {
+    std::size_t size = 0;
+    for (const RequestPattern& each : settings.requests) size = std::max(size, longest_request(each));
+    return size;
+  }
+
+  RequestMix& mix() { return mix_; }
+
+  // Both count a measured request that has ended.
+  void count(const Ticket& ticket, const Reply& reply, Nanos rtt_ns, std::uint64_t bytes) {
+    if (reply.error) return count_error(ticket);
+    PatternCounters& own = count_sent(ticket);
+    own.misses += reply.kind == Reply::kNil ? 1 : 0;
+    own.bytes_received += bytes;
+    own.delay.record(rtt_ns);
+  }
+  void count_error(const Ticket& ticket) { ++count_sent(ticket).errors; }
+
+ private:
+  // A request counts once, however often it was sent.
+  PatternCounters& count_sent(const Ticket& ticket) {
+    PatternCounters& own = counters_[ticket.pattern];
+    ++own.sent;
+    own.bytes_sent += ticket.size;
+    return own;
+  }
+
+  RequestMix mix_;
+  std::vector<PatternCounters>& counters_;
 };
 
 }  // namespace socklab

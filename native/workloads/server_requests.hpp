@@ -1,6 +1,7 @@
-// The request client's protocol for an HTTP or a Redis server. A request's mark says whether it is measured.
+// The request client's protocol for another server. A request's mark says whether it is measured.
 //
-// Every request is the same text, and replies come in order. A server may close a connection at any time. The
+// All flows send one fixed request from the same memory, or each has a buffer for those that it draws from a
+// mix. Replies come in order. A server may close a connection at any time. The
 // flow then connects again when it next has a request. `note_closed` decides which of the unanswered requests
 // have failed. The others are sent again, and keep the time of their first send.
 #pragma once
@@ -23,12 +24,20 @@ struct ServerFlow : RequestFlow {
   std::uint64_t next_at_opening = 0;
   std::int64_t measured = 0;  // requests that have ended
   Connection connection = Connection::kOpen;
-  bool was_idle = false;  // the connection stood open with nothing owed until the latest post
+  bool was_idle = false;  // the connection stood open with nothing owed until the oldest request was posted
   bool step_sent = false;
   std::size_t step = 0;  // see ServerReplies
   Nanos opened_ns = 0;
   std::unique_ptr<ReplyReader> reader;
   ReplyWatch watch;
+  std::uint64_t answered_bytes = 0;  // of the requests that this connection has answered
+
+  // With a mix: a ring like that of `Pending`, and the requests from `written_from` on that `out` holds.
+  Ticket* tickets = nullptr;
+  char* out = nullptr;
+  std::uint64_t written_from = 0;
+  std::uint32_t written = 0;
+  std::uint32_t written_bytes = 0;
 
   [[nodiscard]] bool is_open() const { return connection == Connection::kOpen; }
 };
@@ -52,7 +61,11 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     for (std::size_t i = 0; i < at_once_; ++i) store(request_);
     for (const std::string& text : task.settings().on_connect) on_connect_.push_back(store(text));
     for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
-      states_[flow].reader = make_reply_reader(task.settings().protocol);
+      if (mixed_) {
+        states_[flow].tickets = &tickets_[flow * (this->mask_ + 1)];
+        states_[flow].out = reinterpret_cast<char*>(out) + (flow * flow_bytes_);
+      }
+      states_[flow].reader = replies_.make_reader();
       begin_connection(states_[flow]);
       post(flow);
     }
@@ -86,15 +99,57 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     return bytes;
   }
 
+  // The size of each flow's own buffer, which is 0 without a mix.
+  static std::size_t flow_bytes(const Task& task, std::uint32_t window) {
+    const std::size_t longest = MixedRequests::longest(task.settings());
+    return longest == 0 ? 0 : longest * messages_at_once(longest, window, task.flows.size());
+  }
+
   static RequestSizes sizes(const Task& task, std::uint32_t window) {
-    const std::size_t size = task.settings().request.size();
-    const std::uint32_t at_once = messages_at_once(size, window, 1);
-    return {at_once, (at_once * size) + on_connect_bytes(task),
+    const Settings& settings = task.settings();
+    const std::size_t size = settings.request.size();
+    const std::uint32_t at_once =
+        messages_at_once(settings.requests.empty() ? size : settings.size, window, 1);
+    return {at_once,
+            (at_once * size) + on_connect_bytes(task) + (task.flows.size() * flow_bytes(task, window)),
             std::clamp<std::size_t>((32 << 20) / task.flows.size(), 4096, 64 << 10), true};
   }
 
-  static std::uint64_t prepare(ServerFlow& /*state*/, std::uint32_t /*count*/, bool measured) {
+  std::uint64_t prepare(ServerFlow& state, std::uint32_t count, bool measured) {
+    if (mixed_) draw(state, count, measured);
     return measured ? 1 : 0;
+  }
+
+  Ticket& ticket(ServerFlow& state, std::uint64_t number) { return state.tickets[number & this->mask_]; }
+
+  void draw(ServerFlow& state, std::uint32_t count, bool measured) {
+    for (std::uint64_t number = state.next; number < state.next + count; ++number)
+      ticket(state, number) = mixed_->mix().draw(measured);
+    write_unposted(state, state.next + count);
+  }
+
+  // Fills the flow's buffer with as many as fit of the unposted requests before `end`.
+  [[gnu::noinline]] void write_unposted(ServerFlow& state, std::uint64_t end) {
+    state.written_from = state.posted;
+    state.written = state.written_bytes = 0;
+    for (std::uint64_t number = state.posted; number < end; ++number, ++state.written) {
+      Ticket& next = ticket(state, number);
+      if (state.written_bytes + mixed_->mix().longest(next) > flow_bytes_) break;
+      next.size = mixed_->mix().write(next, state.out + state.written_bytes);
+      state.written_bytes += next.size;
+    }
+  }
+
+  // Points the flow's `buffer` at its next requests, and returns their number.
+  std::uint64_t fill_buffer(ServerFlow& state) {
+    if (mixed_) {
+      if (state.written_from != state.posted) write_unposted(state, state.next);
+      state.buffer = {reinterpret_cast<const std::byte*>(state.out), state.written_bytes};
+      return state.written;
+    }
+    const std::uint64_t count = std::min<std::uint64_t>(state.next - state.posted, at_once_);
+    state.buffer = {engine_.send_memory(), static_cast<std::uint32_t>(count * request_.size())};
+    return count;
   }
 
   void handle(const Completion& done, Nanos now_ns) {
@@ -114,6 +169,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     state.oldest_at_opening = state.oldest;
     state.next_at_opening = state.next;
     state.step = 0;
+    state.answered_bytes = 0;
     state.step_sent = state.was_idle = false;
     replies_.begin_step(0, *state.reader);
   }
@@ -124,10 +180,9 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     if ((!state.is_open() || state.step < on_connect_.size()) && !make_ready(flow)) [[unlikely]]
       return;
     while (state.posted < state.next && !state.busy) {
-      const std::uint64_t count = std::min<std::uint64_t>(state.next - state.posted, at_once_);
-      state.was_idle = state.posted == state.oldest && state.posted >= state.next_at_opening;
+      const std::uint64_t count = fill_buffer(state);
+      if (state.posted == state.oldest) state.was_idle = state.posted >= state.next_at_opening;
       state.posted += count;
-      state.buffer = {engine_.send_memory(), static_cast<std::uint32_t>(count * request_.size())};
       state.busy = !engine_.send(flow, {&state.buffer, 1}).done;
     }
   }
@@ -156,10 +211,13 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     ServerFlow& state = states_[flow];
     while (!bytes.empty() && state.is_open()) {
       const std::size_t before = bytes.size();
+      if (awaits_each_ && state.oldest < state.posted)
+        replies_.await(mixed_->mix().start(ticket(state, state.oldest)), *state.reader);
       const std::optional<Reply> reply = state.reader->read(bytes);
       state.watch.add(before - bytes.size());
       if (!reply) {
         state.watch.check(task_.settings(), now_ns);
+        throw_if(framed_ && state.oldest == state.posted && !state.step_sent, "unasked_reply");
         if (!state.waits() && !state.reader->inside()) state.watch.end();
         break;
       }
@@ -178,7 +236,10 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     const std::uint64_t bytes = state.watch.end();
     if (state.oldest == state.posted) [[unlikely]]
       return take_other(flow, reply, now_ns);
+    const Ticket* drawn = mixed_ ? &ticket(state, state.oldest) : nullptr;
+    state.answered_bytes += drawn != nullptr ? drawn->size : request_.size();
     const Pending& request = this->end_oldest(state);
+    state.was_idle = false;
     replies_.note_answer();
     if (request.mark == 0) [[unlikely]] {
       if (!reply.starting) this->note_warmed(state);
@@ -187,6 +248,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
       return !reply.closes;
     }
     replies_.count(reply, *state.reader);
+    if (drawn != nullptr) mixed_->count(*drawn, reply, now_ns - request.began_ns, bytes);
     if (!reply.error) [[likely]] {
       this->record(flow, 0, request, now_ns, bytes).bytes += static_cast<std::int64_t>(bytes);
       this->round_trips_.keep(
@@ -232,8 +294,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
       const auto tcp = payload_tcp_state(task_.flows[flow]->socket);
       const bool never_opened = code == ECONNREFUSED || (tcp && tcp->bytes_acked == 0 && !inside &&
                                                          state.oldest == state.oldest_at_opening);
-      const std::uint64_t owed_from =
-          1 + on_connect_bytes(task_) + ((state.oldest - state.oldest_at_opening) * request_.size());
+      const std::uint64_t owed_from = 1 + on_connect_bytes(task_) + state.answered_bytes;
       // The server closed an idle connection if its FIN left before any byte of the request had arrived.
       const bool crossed = state.was_idle && code == 0 && !inside && tcp && tcp->bytes_acked > 0 &&
                            tcp->bytes_acked <= owed_from;
@@ -249,7 +310,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
 
   // An HTTP server takes pipelined requests in turn, unless they are safe to repeat (RFC 9112,
   // section 9.3.2). So it has dropped the oldest. Redis carries out all that it has read before it sends a
-  // reply.
+  // reply, and so may a framed server.
   void fail_unanswered(std::uint32_t flow, Unanswered cause) {
     ServerFlow& state = states_[flow];
     fail_oldest(flow, cause);
@@ -261,6 +322,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
   void fail_oldest(std::uint32_t flow, Unanswered cause) {
     if (this->end_oldest(states_[flow]).mark == 0) return;
     replies_.count(cause);
+    if (mixed_) mixed_->count_error(ticket(states_[flow], states_[flow].oldest - 1));
     ++states_[flow].measured;
   }
 
@@ -293,12 +355,17 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
 
   std::string_view request_ = task_.settings().request;
   ServerReplies replies_{task_};
+  std::unique_ptr<MixedRequests> mixed_ = MixedRequests::of(task_);
+  std::vector<Ticket> tickets_ = std::vector<Ticket>(mixed_ ? this->ring_.size() : 0);
+  std::size_t flow_bytes_ = flow_bytes(task_, this->window_);
+  bool awaits_each_ = mixed_ && task_.settings().protocol == "http";
+  bool framed_ = task_.settings().protocol == "framed";
   std::vector<Buffer> on_connect_;
   bool opening_ = true;  // some flows are still in their first `on_connect`
   bool any_refused_ = false;
 };
 
-// Calls `loop.template operator()<Client>()` with the client of an HTTP or a Redis server.
+// Calls `loop.template operator()<Client>()` with the client of another server.
 template <Engine E, class Run>
 void run_against_server(const Task& task, Run loop) {
   if constexpr (Reconnects<E> && !TakesTimestamps<E>) {

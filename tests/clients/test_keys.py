@@ -67,7 +67,7 @@ def test_a_client_that_is_switched_off_leaves_the_case_as_it_was():
     ours = {"workload": "rpc", "server": SERVER | {"protocol": "http", "request": "GET /a"}}
     off, on = scenario(sweep={"client": [False, True]}, **ours).cases()
     assert off.id == socklab.Scenario(**ours).cases()[0].id
-    assert (off.workload, on.workload, on.request) == ("rpc", "client", "")
+    assert (off.workload, on.workload, on.requests) == ("rpc", "client", None)
 
 
 def test_one_key_of_a_metric_can_be_set_and_taken_back():

@@ -1,4 +1,4 @@
-// The readers of HTTP and Redis replies, and their fuzzers. SOCKLAB_FUZZ_SECONDS makes those run for longer.
+// The readers of replies, and their fuzzers. SOCKLAB_FUZZ_SECONDS makes those run for longer.
 #include <cstdlib>
 
 #include "check.hpp"
@@ -14,7 +14,23 @@ struct Example {
   bool closes = false;
 };
 
+// The framed protocols of these tests are "length" and "delimiter".
+std::unique_ptr<ReplyReader> reader_of(const std::string& protocol) {
+  if (protocol == "delimiter") return make_reply_reader("framed", {.delimiter = "abaabc"});
+  if (protocol != "length") return make_reply_reader(protocol);
+  return make_reply_reader("framed", {.header = 7, .length = {2, 4, false}, .status = {1, 1}, .miss = 1});
+}
+
 std::vector<Example> examples(const std::string& protocol) {
+  using namespace std::string_literals;
+  if (protocol == "length") {
+    return {{"a\0\0\0\0\0z"s},
+            {"a\1\3\0\0\0zxyz"s},
+            {"a\2\1\0\0\0zx"s, true},
+            {"a\0\1\1\0\0z"s + std::string(257, '\0')}};
+  }
+  if (protocol == "delimiter")
+    return {{"abaabc"}, {"aabaabc"}, {"abaabaabc"}, {"ababaabc"}, {"abaab\0c\xff abaaabaabc"s}};
   const std::string chunked = "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, Chunked\r\n";
   if (protocol == "http") {
     return {
@@ -49,7 +65,7 @@ std::vector<Example> examples(const std::string& protocol) {
 template <class PieceSize>
 std::string outcome(const std::string& protocol, std::string_view text, PieceSize piece_size,
                     std::string_view request = "GET ") {
-  const auto reader = make_reply_reader(protocol);
+  const auto reader = reader_of(protocol);
   const Statuses below_400 = ~(~Statuses() << 400);
   reader->await(request, below_400);
   std::string found;
@@ -80,7 +96,7 @@ std::string outcome(const std::string& protocol, std::string_view text, PieceSiz
 std::size_t whole(std::size_t /*at*/) { return std::string_view::npos; }
 
 TEST(replies_end_at_the_same_bytes_wherever_the_stream_is_split) {
-  for (const char* protocol : {"http", "redis"}) {
+  for (const char* protocol : {"http", "redis", "length", "delimiter"}) {
     std::string text;
     std::string expected;
     for (const Example& each : examples(protocol)) {
@@ -138,6 +154,57 @@ void fuzz(const std::string& protocol) {
 
 TEST(fuzz_the_http_reader) { fuzz("http"); }
 TEST(fuzz_the_redis_reader) { fuzz("redis"); }
+TEST(fuzz_the_reader_of_lengths) { fuzz("length"); }
+TEST(fuzz_the_reader_of_delimiters) { fuzz("delimiter"); }
+
+TEST(any_delimiter_is_found_where_a_plain_search_finds_it) {
+  Random random(2);
+  const auto letters = [&](std::size_t count) {
+    std::string text(count, 'a');
+    for (char& letter : text) letter = static_cast<char>('a' + random.below(2));
+    return text;
+  };
+  for (int round = 0; round < 2000; ++round) {
+    const std::string delimiter = letters(1 + random.below(7));
+    const std::string text = letters(100);
+    const auto reader = make_reply_reader("framed", {.delimiter = delimiter});
+    std::size_t begin = 0;
+    for (std::size_t at = 0; at < text.size();) {
+      std::string_view piece = std::string_view(text).substr(at, 1 + random.below(9));
+      at += piece.size();
+      const bool ended = reader->read(piece).has_value();
+      at -= piece.size();
+      if (ended) CHECK(text.find(delimiter, std::exchange(begin, at)) == at - delimiter.size());
+    }
+    CHECK(text.find(delimiter, begin) == std::string::npos);
+  }
+}
+
+TEST(any_frame_takes_any_bytes_or_refuses_them) {
+  Random random(3);
+  const auto field = [&] {
+    return HeaderField{static_cast<std::uint32_t>(random.below(6)),
+                       static_cast<std::uint32_t>(random.below(9)), random.below(2) == 0};
+  };
+  std::size_t replies = 0;
+  for (int round = 0; round < 3000; ++round) {
+    const Framing framing{.header = random.below(20), .length = field(), .status = field()};
+    const auto reader = make_reply_reader("framed", framing);
+    std::vector<char> bytes(200);
+    for (char& byte : bytes) byte = static_cast<char>(random.below(12) == 0 ? random.below(256) : 0);
+    try {
+      for (std::string_view rest(bytes.data(), bytes.size()); !rest.empty();) {
+        const std::size_t before = rest.size();
+        if (!reader->read(rest)) continue;
+        CHECK(before - rest.size() >= std::max<std::uint64_t>(framing.header, 1));
+        ++replies;
+      }
+    } catch (const Error& error) {
+      CHECK(std::string_view(error.what()).starts_with("frame_too_"));
+    }
+  }
+  CHECK(replies > 3000);
+}
 
 }  // namespace
 }  // namespace socklab::tests

@@ -14,7 +14,7 @@ from socklab.scenario.expand import MAX_CASES, MAX_TRIALS
 from socklab.scenario.model import MAX_RULES, Search
 from socklab.scenario.parsing import CaseTable, declarations
 from socklab.scenario.toml_files import MAX_FILE_BYTES, MAX_NESTING
-from socklab.settings import host_and_link, kinds, programs
+from socklab.settings import host_and_link, kinds, request_entries
 from socklab.settings.declaration import Derived
 from socklab.settings.needs import PERMISSIONS
 from socklab.settings.scopes import EVERYWHERE
@@ -153,7 +153,7 @@ def page():
                     "Characters in one of their values; in a command",
                     f"{host_and_link.LONGEST_VALUE:,}; {host_and_link.LONGEST_COMMAND:,}",
                 ],
-                ["Characters in `server.request` or `server.body`", f"{programs.LONGEST_REQUEST:,}"],
+                ["Characters in `server.request` or `server.body`", f"{request_entries.LONGEST_REQUEST:,}"],
                 ["Cases times `repetitions`", f"{MAX_TRIALS:,}"],
                 ["Entries of `exclude`, or of a `reference`", f"{MAX_RULES}"],
             ],

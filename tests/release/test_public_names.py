@@ -36,6 +36,7 @@ RUN = {
     "histogram": "case delay",
     "plot": "kind ax metric x cases",
     "require": "case",
+    "requests": "",
     "samples": "case",
     "series": "case",
 }
@@ -52,6 +53,7 @@ KEYS = """
     link.rtt link.jitter link.loss link.rate link.queue proxy.command proxy.address proxy.port proxy.cpus
     server.protocol server.request server.headers server.body server.command server.address server.on_connect
     client.command client.metrics
+    server.requests server.load server.request_file server.frame
     server.expect search.min_rate search.max_rate search.resolution
     tls.enabled tls.version tls.cipher tls.resume tls.server_name tls.ca tls.cert tls.key tls.verify
     tls.behind_proxy tls.backend

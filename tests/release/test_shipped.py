@@ -18,6 +18,7 @@ PORTABLE = {
 }
 NEEDS = {
     "redis": servers.redis,
+    "redis-mix": servers.redis,
     "nginx": servers.nginx,
     "proxy": servers.socat_proxy,
     "tls-cost": servers.nginx,

@@ -168,7 +168,7 @@ def test_a_torn_last_line_is_dropped_and_the_run_resumes(tmp_path, tail):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("step", range(1, 21))
+@pytest.mark.parametrize("step", range(1, 23))
 def test_a_kill_at_any_step_of_writing_loses_no_finished_trial(tmp_path, step):
     folder = store(tmp_path, trial())
     acknowledged = tmp_path / "acknowledged"
@@ -182,7 +182,7 @@ def test_a_kill_at_any_step_of_writing_loses_no_finished_trial(tmp_path, step):
             writer.finish()
         finally:
             os._exit(0)
-    assert os.WIFSIGNALED(os.waitpid(child, 0)[1]) == (step <= 19)  # every step there is was tried
+    assert os.WIFSIGNALED(os.waitpid(child, 0)[1]) == (step <= 21)  # every step there is was tried
     kept = len(StoredRun.open(folder).rows)
     assert kept == 2 if acknowledged.exists() else kept >= 1
     assert len(StoredRun.open(folder).roles) == kept

@@ -107,7 +107,8 @@ def test_the_request_has_the_values(monkeypatch):
     assert case.on_connect == ['*2\r\n$4\r\nAUTH\r\n$5\r\nx " y\r\n', "*2\r\n$4\r\nAUTH\r\n$5\r\na b'c\r\n"]
     keys = {"request": "POST /", "body": "token={t}", "headers": {"Content-Length": 11}}
     (case,) = socklab.Scenario(server=HTTP | keys, vars={"t": "{secret:PW}"}).cases()
-    assert case.request.endswith("\r\n\r\ntoken=a b'c") and case.columns()["size"] == len(case.request)
+    sent = case.settings("sender").request
+    assert sent.endswith("\r\n\r\ntoken=a b'c") and case.columns()["size"] == len(sent)
     assert "controller: read the secret PW from the environment" in actions([case])["commands"]
 
 

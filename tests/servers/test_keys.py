@@ -34,7 +34,8 @@ def case(protocol="http", top=None, **server):
     ],
 )
 def test_what_goes_on_the_wire(made, wire):
-    assert made.request == wire and made.columns()["size"] == len(wire.encode())
+    assert made.settings("sender").request.encode("latin-1") == wire.encode()
+    assert made.columns()["size"] == len(wire.encode())
 
 
 @pytest.mark.parametrize(
@@ -58,14 +59,14 @@ def test_what_goes_on_the_wire(made, wire):
         ({"protocol": "redis", "request": "GET a\nGET b"}, "one command"),
         ({"protocol": "redis", "request": "subscribe a"}, "not answered by one reply"),
         ({"protocol": "redis", "body": "a"}, "acts only with protocol http"),
-        ({"protocol": "echo", "request": "a"}, "acts only with protocol http or redis"),
+        ({"protocol": "echo", "request": "a"}, "acts only with protocol http, redis or framed"),
         ({"expect": [200, 99]}, "not a final HTTP status"),
         ({"expect": []}, "needs from 1 to"),
         ({"protocol": "redis", "expect": 200}, "acts only with protocol http"),
         ({"on_connect": ["GET /", "GET /a b"]}, "server.on_connect: .* is not an HTTP/1.1 request"),
         ({"on_connect": [""]}, "has an empty request"),
         ({"on_connect": ["GET /"] * 101}, "limit of 100"),
-        ({"protocol": "echo", "on_connect": "a"}, "acts only with protocol http or redis"),
+        ({"protocol": "echo", "on_connect": "a"}, "acts only with protocol http, redis or framed"),
         ({"top": {"workload": "stream"}}, "use pingpong, paced, rpc or connect"),
         ({"top": {"transport": "udp"}}, "http runs over tcp"),
         ({"top": {"transport": "unix"}}, "use tcp or udp"),

@@ -69,6 +69,11 @@ class Run:
         """A row for each edge of each trial: the traffic from one endpoint to the next, and its figures."""
         return self._stored.edges()
 
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        """A row for each name of `server.requests` in each trial, with its counts and delays."""
+        return self._stored.requests()
+
     def summary(self) -> pd.DataFrame:
         """A row for each case: its status, its figures over all measured trials, and its verdicts.
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from socklab.drivers import events, routing, tls
 from socklab.drivers.driver import Context, Driver, Turn
+from socklab.drivers.loading import loading_settings
 from socklab.errors import HostError, InputError
 from socklab.hosts import Frame, Host
 from socklab.hosts.agent.channel import Agent
@@ -22,6 +23,7 @@ from socklab.workloads import workload_of
 
 CONTROLLER_SETTINGS = (
     *("auto_duration", "cpus", "family", "link_speed_bps", "local", "repetitions", "slice", "tool"),
+    *("load", "request_names"),
 )
 """No agent reads these. An agent refuses any other setting that it does not know."""
 HARDWARE_EVENTS = {"cycles": (0, 0), "instructions": (0, 1), "cache_misses": (0, 3), "branch_misses": (0, 5)}
@@ -47,7 +49,7 @@ class AgentDriver(Driver):
         self._listens = endpoint.role != "sender"
         self._only_receives = self._listens and workload_of(self.group).one_way
         self._heartbeat_ns = int(min(1.0, context.silence_s / 4) * 1e9)
-        self._has_counts = self._finished = False
+        self._has_counts = self._finished = self._loading = False
         self._argv: list[str] | None = None
         """That of another agent than the host's usual one."""
 
@@ -80,13 +82,16 @@ class AgentDriver(Driver):
 
     def prepare(self, settings: Settings, server: Driver | None) -> None:
         """A front tier has two hops: it listens on the first, and calls its backend on the second."""
-        endpoint, hops = self.endpoint, []
+        endpoint, hops, load = self.endpoint, [], {}
         if self._listens:
             hops.append(self._hop(settings, endpoint, routing.bound_address(self.group, endpoint)))
         if server:
             calling = _calling_settings(endpoint.settings, server.endpoint.settings) if hops else settings
             source, peer = server.reached_from(endpoint)
             hops.append(self._hop(calling, server.endpoint, source) | {"peer": peer})
+            if settings.load and endpoint.index == 0:
+                alone = {"peer": peer, "senders": 1}
+                load["load"] = self._hop(loading_settings(settings), server.endpoint, source) | alone
         self._send(
             "prepare",
             cpus=endpoint.cpus,
@@ -95,6 +100,7 @@ class AgentDriver(Driver):
             heartbeat_ns=self._heartbeat_ns,
             hardware_events=HARDWARE_EVENTS,
             leased=endpoint.background,
+            **load,
             **dict(zip(("link", "backend"), hops, strict=False)),
         )
 
@@ -106,8 +112,8 @@ class AgentDriver(Driver):
         sliced = {} if first_slice_ns is None else {"slice_ns": first_slice_ns}
         self._send("measure", duration_ns=least_duration_ns, **sliced)
 
-    def extend_deadline(self) -> None:
-        self._send("renew", lease_ns=int((2 * self.context.silence_s + 3) * 1e9))
+    def extend_deadline(self, extra_s: float = 0) -> None:
+        self._send("renew", lease_ns=int((2 * self.context.silence_s + 3 + extra_s) * 1e9))
 
     def announce_turn(self) -> bool:
         if self._only_receives:
@@ -152,6 +158,9 @@ class AgentDriver(Driver):
         match head["type"]:
             case "prepared":
                 return events.Listening(head["endpoint"])
+            case "loading":
+                self._loading = not head["done"]
+                return events.SettingUp()
             case "ready":
                 return events.Ready(head["options"])
             case "accepted" | "started" | "ended" as step:
@@ -198,7 +207,7 @@ class AgentDriver(Driver):
 
     def _hop(self, settings: Settings, listener: Endpoint[Host], address: str) -> dict[str, Any]:
         """Its end of a connection to `listener`. Traffic that lacks the token is counted as stray."""
-        values = dataclasses.asdict(settings)
+        values = dataclasses.asdict(dataclasses.replace(settings, load=None))
         if self.endpoint.background:
             values["duration_ns"] = _UNTIL_STOPPED_NS
         secured = tls.of_hop(self.context.case, self.group, self.endpoint, listener)
@@ -216,6 +225,7 @@ class AgentDriver(Driver):
     def _failure(self, failure: dict[str, Any]) -> Finding:
         failure["reason"] = self.endpoint.secrets.scrub(failure["reason"])
         cause, details = f"{self.endpoint}: {failure['reason']}", {"errno": failure.get("errno")}
+        cause += " (in the loading phase)" if self._loading else ""
         if failure["status"] == "unsupported":
             return unsupported(cause, failure["remedy"])
         return Finding("failed", failure.get("code", "agent_failed"), cause, details=details)

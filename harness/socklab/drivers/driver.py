@@ -86,7 +86,7 @@ class Driver:
     def begin_measuring(self, least_duration_ns: int, first_slice_ns: int | None = None) -> None:
         """Ends an automatic warm-up. After a first slice, which may be empty, a sender answers `Paused`."""
 
-    def extend_deadline(self) -> None:
+    def extend_deadline(self, extra_s: float = 0) -> None:
         """Lets it run on although it cannot see any progress by itself. Any thread may call it."""
 
     # Taking turns

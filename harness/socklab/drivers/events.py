@@ -17,6 +17,11 @@ class Listening:
 
 
 @dataclass(frozen=True)
+class SettingUp:
+    """Its set-up takes long, but is making progress."""
+
+
+@dataclass(frozen=True)
 class Ready:
     """It can start. `options` has each socket option as it was requested and as it is in effect."""
 
@@ -82,4 +87,15 @@ class Finished:
     failure: Finding | None
 
 
-Event = Listening | Ready | Reached | WarmingUp | Heartbeat | Paused | Counted | Transferring | Finished
+Event = (
+    Listening
+    | SettingUp
+    | Ready
+    | Reached
+    | WarmingUp
+    | Heartbeat
+    | Paused
+    | Counted
+    | Transferring
+    | Finished
+)

@@ -11,6 +11,7 @@ from socklab.hosts.facts.network_counters import of_interfaces
 from socklab.hosts.link import DirectionReport
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Edge, Endpoint, Group, results_of, threads_of
+from socklab.measurement.mix import add_requests
 from socklab.measurement.traffic import Selection, fairness
 from socklab.measurement.traffic_row import typed
 from socklab.results.edges import edge_row
@@ -27,7 +28,7 @@ def figures_of(group: Group[Host]) -> Trial:
     row = placed(group) | {"shared_kernel": len(set(kernels)) < len(kernels)} | traffic.row
     if group.receivers[0].is_running and not row["shared_kernel"]:
         row["shared_kernel"] = None
-    for sender in group.senders if group.settings.request and row["received"] else ():
+    for sender in group.senders if group.settings.has_requests and row["received"] else ():
         sender.settings.response_size = round(row["bytes_received"] / row["received"])
     # The hop from the senders is the one that the row's `transport` labels.
     paths = {p.result.head["evidence"]["path"] for p in group.agents if p.result and p.role != "backend"}
@@ -52,7 +53,7 @@ def figures_of(group: Group[Host]) -> Trial:
         endpoint: cost.endpoint_cost(group, endpoint, typed(row), uses) for endpoint in group.endpoints
     }
     row |= cost.cost_columns(group, typed(row), costs, uses)
-    return Trial(
+    trial = Trial(
         row,
         roles=[_key(each) | _role(group, each) | own[each] | costs[each] for each in group.endpoints],
         threads=[
@@ -61,6 +62,8 @@ def figures_of(group: Group[Host]) -> Trial:
         histograms=traffic.histograms,
         edges=[_of_edge(group, edge, row) for edge in group.edges],
     )
+    add_requests(group, trial)
+    return trial
 
 
 def add_samples(group: Group[Host], trial: Trial) -> None:
@@ -187,7 +190,7 @@ def _of_agent(group: Group[Host], endpoint: Endpoint[Host], total: Row) -> Row:
         threads = endpoint.result.threads
         names = dict.fromkeys(name for thread in threads for name in thread["counters"])
         counted = {name: endpoint.counted(name) for name in names}
-        if endpoint.settings.request:
+        if endpoint.settings.has_requests:
             counted["reconnects"] = sum(thread["server"]["reconnects"] for thread in threads)
         evidence = {
             key: value for key, value in endpoint.result.head["evidence"].items() if key != "warnings"

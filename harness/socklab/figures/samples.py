@@ -56,7 +56,7 @@ def time_series(group: Group, elapsed_ns: int) -> Columns:
     size = group.settings.size if one_way else group.settings.response_size
     if workload_of(group).counts_bytes:
         sums["messages"] = np.diff(np.cumsum(sums["bytes"]) // size, prepend=0)
-    elif not group.settings.request:
+    elif not group.settings.has_requests:
         sums["bytes"] = sums["messages"] * size
     columns: Columns = {
         "time_ns": times,

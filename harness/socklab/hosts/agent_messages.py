@@ -282,6 +282,13 @@ FAILED = {
     "endless_reply": "a reply from the server had not ended after {0} ms (stall_timeout) and {1} bytes",
     "on_connect_error": 'the server answered request {0} of server.on_connect with the error "{1}"',
     "on_connect_closed": "the server closed the connection at request {0} of server.on_connect",
+    "load_error": 'the server answered a request of server.load with the error "{0}"',
+    "load_unanswered": "the server closed or refused a connection without a reply to server.load",
+    "frame_too_long": "the length field of a reply says {0} bytes, and the limit is 1 GiB; "
+    "check server.frame's offset and byte order",
+    "frame_too_short": "the length field of a reply says {0} bytes, so the reply would end before its own "
+    "fields; check server.frame",
+    "no_delimiter": "a reply had no delimiter within the limit of 1 GiB; check server.frame",
     "server_closed": "the server closed a connection without a reply",
     "server_gone": "the server refused new connections and did not come back, so it has stopped",
     "short_send": "a send finished with bytes left over",

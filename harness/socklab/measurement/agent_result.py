@@ -121,6 +121,17 @@ class ServerCounters(TypedDict):
     first_error: str
 
 
+class PatternCounters(TypedDict):
+    """The measured requests of one entry of a mix that have ended."""
+
+    sent: int
+    bytes_sent: int
+    bytes_received: int
+    errors: int
+    misses: int
+    delay: Delays
+
+
 class CpuReading(TypedDict):
     """What a program's processes used in `span_ns`, which ends with the traffic."""
 
@@ -172,6 +183,7 @@ class ClientReport(TypedDict):
 class Thread(TypedDict):
     output: Output
     server: ServerCounters
+    patterns: list[PatternCounters]
     peers: list[Peer]
     parts: dict[str, Delays]
     """Parts of the round trip that the thread timed, by the prefix of their columns."""
@@ -240,6 +252,9 @@ class AgentResult:
             "peers": [
                 peer | {"delay": self._delays(peer["delay"]), "arrivals": self.array(peer["arrivals"], 2)}
                 for peer in thread["peers"]
+            ],
+            "patterns": [
+                each | {"delay": self._delays(each["delay"])} for each in thread.get("patterns", ())
             ],
             "parts": {name: self._delays(sent) for name, sent in thread["parts"].items()},
             "flow_bytes": self.array(thread["flow_bytes"])[:, 0],

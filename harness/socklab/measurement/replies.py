@@ -25,6 +25,7 @@ _REDIS_KINDS = {
     "#": "boolean",
 }
 """By the character with which each type begins on the wire."""
+_FRAMED_KINDS = {"+": "ok", "_": _NIL, "-": "error"}
 _UNANSWERED: Final = {
     "closed": "the server closed a connection without a reply to {}",
     "cut_off": "the server closed a connection in the middle of a reply to {}",
@@ -35,10 +36,11 @@ _UNANSWERED: Final = {
 def reply_columns(senders: Iterable[Endpoint], protocol: str) -> Row:
     """`misses` and `replies`. An echo has no kinds."""
     kinds: Counter[str] = Counter()
+    names = {"redis": _REDIS_KINDS, "framed": _FRAMED_KINDS}.get(protocol)
     for thread in threads_of(senders):
         for kind, count in enumerate(thread["server"]["replies"]):
             if count:
-                kinds[_REDIS_KINDS[chr(kind)] if protocol == "redis" else str(kind)] += count
+                kinds[names[chr(kind)] if names else str(kind)] += count
     return {"misses": kinds[_NIL], "replies": None if protocol == "echo" else dict(sorted(kinds.items()))}
 
 

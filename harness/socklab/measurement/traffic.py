@@ -72,6 +72,8 @@ class Traffic:
         known = sent_is_known and any(source.result for source in sources)
         size = self.selection.group.settings.size
         row |= {"sent": sent if known else None, "bytes_sent": sent * size if known else None}
+        if known and self.selection.group.settings.requests:
+            row["bytes_sent"] = sum(each["bytes_sent"] for t in threads_of(sources) for each in t["patterns"])
         complete = known and all(endpoint.result for endpoint in (*sources, *sinks))
         errors = sum(thread["server"]["errors"] for thread in threads_of(sinks))
         if self.selection.group.settings.protocol:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from socklab.analysis.ranking import gain
 from socklab.analysis.summary import CaseSummary, Summary
-from socklab.report import sections
+from socklab.report import request_tables, sections
 from socklab.report.answer import answer
 from socklab.report.comparison import without_repeated_notes
 from socklab.report.fields import Cases, by_workload, case_table, headline_change
@@ -20,6 +20,8 @@ _MOST_LINES = 45
 """With the paths that `run` adds, this fills one tall window."""
 _FEW_CASES = 20
 """A study of this size is read row by row, so all its cases are shown."""
+_FEW_MIXES = 4
+"""So many cases also get a row for each of their requests."""
 _ENDS = range(_FEW_CASES // 2, 0, -1)
 """How many of the best cases, and of the worst, are tried in turn until the text fits."""
 
@@ -65,6 +67,7 @@ def _tables(summary: Summary, ends: int) -> Iterable[Table]:
             if len(shown) < len(cases):
                 table.notes.insert(0, f"These are {len(shown)} of {len(cases):,} cases: {listed(reasons)}.")
             yield table
+            yield from request_tables.tables(summary, shown if len(shown) <= _FEW_MIXES else [])
 
 
 def _capacities(summary: Summary, ends: int) -> Table:

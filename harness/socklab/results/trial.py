@@ -94,3 +94,4 @@ class Trial:
     samples: Columns = field(default_factory=dict)
     series: Columns = field(default_factory=dict)
     edges: list[Row] = field(default_factory=list)
+    requests: list[Row] = field(default_factory=list)

@@ -25,12 +25,12 @@ class Preparation:
     """Within `active`, run the trial with `case` and `placement`, `tear_down`, and `complete` the trial."""
 
     def __init__(self, case: Case, placement: Placement, seed: int, repetition: int) -> None:
-        self.case, self.placement = case.for_trial(), placement
         self.stuck: HostError | None = None
         """Why a host that still answers could not be put back. The run must not go on then."""
         self.take_hosts: Callable[[], None] = lambda: None
         """As in `Member`."""
         self._seed = int.from_bytes(hashlib.sha256(f"{seed} {repetition}".encode()).digest()[:7])
+        self.case, self.placement = case.for_trial(self._seed), placement
         self._roles: list[RoleHost] = []
         self._link: PrivateLink | None = None
         self._link_closer = contextlib.ExitStack()

@@ -13,12 +13,13 @@ from socklab.scenario.identity import case_id
 from socklab.scenario.keys import PER_ROLE, column_of, spelled_in_names
 from socklab.scenario.layers import overlay
 from socklab.scenario.parsing import CaseTable, flatten
+from socklab.scenario.request_texts import loading_requests
 from socklab.scenario.stored_keys import setting_columns
 from socklab.scenario.unapplied import idle_keys, warnings_of
 from socklab.scenario.validation import validate
 from socklab.settings import Settings
 from socklab.settings.host_and_link import Value, is_machine_wide
-from socklab.settings.programs import split_address
+from socklab.settings.programs import ServerSettings, split_address
 from socklab.slices import policy
 from socklab.workloads import EVERY_WORKLOAD
 
@@ -36,6 +37,8 @@ class Case(CaseSettings):
     reference: dict[str, Any] = field(default_factory=dict)
     baseline: str | None = None
     """The name of the case that this one is compared with."""
+    seed: int = field(default=0, compare=False)
+    """Decides which requests a trial draws. All cases of a round have the same."""
 
     @cached_property
     def name(self) -> str:
@@ -92,10 +95,9 @@ class Case(CaseSettings):
         """As `replace`, for settings that are swept and so become part of the name."""
         return dataclasses.replace(self.replace(**settings), point={**self.point, **read_settings(settings)})
 
-    def for_trial(self) -> "Case":
-        """The case with a `{password}` of its own."""
-        secrets = self.secrets.for_trial()
-        return self if secrets is self.secrets else dataclasses.replace(self, secrets=secrets)
+    def for_trial(self, seed: int = 0) -> "Case":
+        """The case with a `{password}` of its own, and with the seed of its round."""
+        return dataclasses.replace(self, secrets=self.secrets.for_trial(), seed=seed)
 
     def settings(self, role: str) -> Settings:
         """A new copy for one trial. `threads` and `flows` are 0 until they are fitted to a host."""
@@ -103,7 +105,8 @@ class Case(CaseSettings):
             return self._proxy_settings()
         values = self.resolved(role)
         if self.server:
-            values |= {"protocol": self.server.protocol, "request": self.request}
+            values |= {"protocol": self.server.protocol, "frame": self.server.framing}
+            values |= self._request_settings(self.server) if self.requests else {}
             values |= {"on_connect": self.on_connect, **self.server.expected_statuses}
             values["response_size"] = values["response_size"] or 0
         values |= {key: 0 for key in ("threads", "flows") if values[key] == "auto"}
@@ -121,6 +124,14 @@ class Case(CaseSettings):
         if asked := {"receiver": self.server, "proxy": self.proxy}.get(role):
             return Program(asked.command, split_address(asked.address) if asked.address else None, variables)
         return Program(None, None, variables) if self.client else None
+
+    def _request_settings(self, server: ServerSettings) -> dict[str, Any]:
+        assert self.requests
+        values = self.requests.for_agent() | {"request_seed": self.seed}
+        values["request_names"] = [each.name for each in server.requests]
+        if server.load and (load := loading_requests(server, self)):
+            values["load"] = load.for_agent() | {"count": server.load.count}
+        return values
 
     def _proxy_settings(self) -> Settings:
         """The hop's settings, and none of those with which an agent would be tuned."""

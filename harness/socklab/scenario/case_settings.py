@@ -10,7 +10,7 @@ from socklab.scenario.client_table import CLIENT
 from socklab.scenario.keys import AGENT_SECTIONS, HOSTS, KEYS, OPTIONAL_TABLES, Key, key_at
 from socklab.scenario.link_table import LINK
 from socklab.scenario.program_tables import PROXY, SERVER
-from socklab.scenario.request_texts import first_requests, measured_request
+from socklab.scenario.request_texts import Requests, first_requests, measured_requests
 from socklab.scenario.resolve import Resolution, resolve, view_of, wire_values, workload_in
 from socklab.scenario.section import Given, OptionalTable, Section, Values
 from socklab.scenario.tls_table import TLS
@@ -121,7 +121,7 @@ class CaseSettings:
     @cached_property
     def resolution(self) -> Resolution:
         resolution = resolve(self.agent_keys, self.tables)
-        size = len(self.request.encode())
+        size = self.requests.mean_size if self.requests else 0
         for role, view in resolution.views.items():
             if size:
                 view |= {"size": size, "response_size": None}
@@ -192,11 +192,11 @@ class CaseSettings:
         """Works on a case that cannot run, too."""
         return bool(self.value(CLIENT.name))
 
-    @property
-    def request(self) -> str:
-        """What is sent to an HTTP or a Redis server, or else empty. It has the secrets, so never show it."""
+    @cached_property
+    def requests(self) -> Requests | None:
+        """What is sent to a server, unless it echoes. It has the secrets, so never show it."""
         keep_alive = workload_in(self.given).keeps_connections
-        return measured_request(self.server, self, keep_alive=keep_alive) if self.server else ""
+        return measured_requests(self.server, self, keep_alive=keep_alive) if self.server else None
 
     @property
     def on_connect(self) -> list[str]:

@@ -20,10 +20,14 @@ def case_id(case: CaseSettings) -> str:
         own |= {f"{role}.{name}": value for name, value in _shaping(case.host_settings(role)).items()}
     own |= {table.name: _shaping(values) for table, values in case.tables.items()}
     # The length of a request varies with its secrets.
-    if case.request and MARKER.search(json.dumps(own)):
+    if case.requests and MARKER.search(_as_json(own)):
         own = {key: value for key, value in own.items() if not key.endswith(".size")}
-    shape = json.dumps([own, case.background and _of_agents(case.background)], sort_keys=True)
+    shape = _as_json([own, case.background and _of_agents(case.background)])
     return hashlib.sha256(without_names(shape).encode()).hexdigest()[:12]
+
+
+def _as_json(shape: object) -> str:
+    return json.dumps(shape, sort_keys=True, default=lambda compound: compound.shape())
 
 
 def _of_agents(case: CaseSettings) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from socklab.errors import BadKeyError
 from socklab.scenario.client_table import SERVER_KEYS
+from socklab.scenario.request_texts import check_requests
 from socklab.scenario.section import OptionalTable, RestOfCase, Values
 from socklab.settings.agents import RoleSettings
 from socklab.settings.declaration import declared
@@ -48,7 +49,21 @@ class _ServerTable(_ProgramTable[ServerSettings]):
             return super().build(unset | {key: fields[key] for key in SERVER_KEYS}, case)
         server = super().build(fields, case)
         if not server.protocol:
-            raise BadKeyError("server", 'needs a protocol; add protocol = "echo", "http" or "redis"')
+            raise BadKeyError(
+                "server", 'needs a protocol; add protocol = "echo", "http", "redis" or "framed"'
+            )
+        given = [key for key in ("request", "request_file", "requests") if fields[key]]
+        if len(given) > 1:
+            raise BadKeyError(f"server.{given[1]}", f"takes the place of server.{given[0]}; keep one")
+        if server.requests and server.body is not None:
+            raise BadKeyError("server.body", "belongs to server.request; give each of the requests its own")
+        load = server.load
+        if load and (load.count is None or bool(load.request) == bool(load.request_file)):
+            raise BadKeyError("server.load", "needs a count, and either a request or a request_file")
+        try:
+            _ = server.framing
+        except ValueError as problem:
+            raise BadKeyError("server.frame", problem) from None
         return server
 
     def check(self, values: ServerSettings, case: RestOfCase) -> None:
@@ -59,6 +74,7 @@ class _ServerTable(_ProgramTable[ServerSettings]):
         if values.protocol not in ("echo", None) and sender["transport"] == "udp":
             raise BadKeyError("transport", f"{values.protocol} runs over tcp; use that")
         super().check(values, case)
+        check_requests(values, case)
 
     def roles_left(self, values: ServerSettings, key: str, roles: list[str]) -> list[str]:
         if key in ("size", "verify"):

@@ -11,7 +11,7 @@ _SMALL_CHANGES: dict[str, tuple[str, ...]] = {
     "wait": ("hybrid",),
     "engine": ("socket", "uring", "rio"),
     "transport": ("tcp", "udp", "rsocket"),
-    "server.protocol": ("http", "redis", "echo"),
+    "server.protocol": ("http", "redis", "framed", "echo"),
     "workload": tuple(WORKLOADS),
 }
 """The values that other keys depend on, with the smallest change first."""

@@ -1,7 +1,8 @@
 """What a case sends to its [server], with variables and secrets filled in. Never show or store it."""
 
-import functools
-from dataclasses import replace
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from socklab.errors import BadKeyError
 from socklab.scenario.section import RestOfCase
@@ -10,20 +11,101 @@ from socklab.secrecy import PASSWORD, Secrets
 from socklab.settings import requests
 from socklab.settings.host_and_link import spelled
 from socklab.settings.programs import ServerSettings
+from socklab.settings.request_entries import MOST_WRITTEN_BYTES, Request
+from socklab.settings.request_fields import Pattern, Piece, checked_fields, for_agent, pattern_of
+
+_MOST_BUFFER_BYTES = 256 << 20
+_OF_THE_MEASURED_REQUEST = ("content-length", "connection")
 
 
-def measured_request(server: ServerSettings, case: RestOfCase, *, keep_alive: bool) -> str:
-    """Empty for an echo server, which gets socklab's own messages."""
-    return _text("server.request", _as_typed(server, case.secrets), case, keep_alive=keep_alive)
+@dataclass(frozen=True)
+class Requests:
+    """Those of one phase, each with its weight."""
+
+    weighted: list[tuple[float, Pattern]] = field(repr=False)
+    named: bool = False
+
+    @property
+    def fixed(self) -> str:
+        """The one request that is sent every time, or else nothing."""
+        pattern = self.weighted[0][1]
+        return "" if self.named or pattern.varies else for_agent(pattern.pieces[0].text)
+
+    @property
+    def mean_size(self) -> int:
+        total = math.fsum(weight for weight, _ in self.weighted)
+        return round(math.fsum(weight * each.mean_size for weight, each in self.weighted) / total)
+
+    def for_agent(self) -> dict[str, Any]:
+        """By the names of `Settings`."""
+        fixed = self.fixed
+        patterns = [{"weight": weight, "pieces": each.for_agent()} for weight, each in self.weighted]
+        return {"request": fixed, "requests": [] if fixed else patterns, "size": self.mean_size}
+
+
+def measured_requests(server: ServerSettings, case: RestOfCase, *, keep_alive: bool) -> Requests | None:
+    """None for an echo server, which gets socklab's own messages, and beside a [client]."""
+    if server.protocol in ("echo", None):
+        return None
+    if not server.requests:
+        only = Request(server.request, server.request_file, server.headers, server.body)
+        key = "server.request_file" if server.request_file else "server.request"
+        return Requests([(1, _pattern(key, only, server, case, keep_alive=keep_alive))])
+    weighted = []
+    for number, entry in enumerate(server.requests, start=1):
+        whole = requests.with_shared_headers(entry, server.headers)
+        pattern = _pattern(f"server.requests[{number}]", whole, server, case, keep_alive=keep_alive)
+        weighted.append((entry.weight, pattern))
+        _check_written("server.requests", [pattern for _, pattern in weighted])
+    return Requests(weighted, named=True)
+
+
+def loading_requests(server: ServerSettings, case: RestOfCase) -> Requests | None:
+    if not server.load:
+        return None
+    whole = requests.with_shared_headers(server.load, server.headers, _OF_THE_MEASURED_REQUEST)
+    return Requests([(1, _pattern("server.load", whole, server, case, keep_alive=True))])
 
 
 def first_requests(server: ServerSettings, case: RestOfCase) -> list[str]:
     """What each connection sends before it is measured."""
-    server = _as_typed(server, case.secrets)
-    if case.secrets and not _hands_out_password(case):
-        server.on_connect = [text for text in server.on_connect if PASSWORD not in names_in(text)]
-    each_request = requests.on_connect_servers(server)
-    return [_text("server.on_connect", each, case, keep_alive=True) for each in each_request]
+    patterns = []
+    for each in server.on_connect:
+        entry = _as_typed(Request(each) if isinstance(each, str) else each, case.secrets)
+        names = names_in(*(text for _, text in entry.parts("")))
+        if case.secrets and PASSWORD in names and not _hands_out_password(case):
+            continue
+        whole = requests.with_shared_headers(entry, server.headers, _OF_THE_MEASURED_REQUEST)
+        patterns.append(_pattern("server.on_connect", whole, server, case, keep_alive=True))
+        if patterns[-1].varies:
+            raise BadKeyError("server.on_connect", "is the same on every connection; remove its fields")
+        _check_written("server.on_connect", patterns)
+    return [for_agent(pattern.pieces[0].text) for pattern in patterns]
+
+
+def check_requests(server: ServerSettings, case: RestOfCase) -> None:
+    """Raises BadKeyError for a mistake in any request, or if they need too much memory together."""
+    measured, load = measured_requests(server, case, keep_alive=True), loading_requests(server, case)
+    first = [Pattern([Piece(text.encode("latin-1"))]) for text in first_requests(server, case)]
+    own = [pattern for phase in (measured, load) if phase for _, pattern in phase.weighted]
+    _check_written("server", [*own, *first, *(first if load else ())])
+    flows = case.view("sender")["flows"]
+    mixes = [phase for phase in (measured, load) if phase and not phase.fixed]
+    varying = [pattern.fixed_size for phase in mixes for _, pattern in phase.weighted]
+    if flows != "auto" and flows * max(varying, default=0) > _MOST_BUFFER_BYTES:
+        raise BadKeyError(
+            "flows",
+            f"each of {flows:,} flows needs a buffer for a request of {max(varying):,} bytes, and the limit "
+            "for all is 256 MiB; use fewer flows or smaller requests",
+        )
+
+
+def _check_written(key: str, patterns: list[Pattern]) -> None:
+    size = sum(len(piece.text) for pattern in patterns for piece in pattern.pieces)
+    if size > MOST_WRITTEN_BYTES:
+        raise BadKeyError(
+            key, "its texts and files have more than the limit of 8 MiB; use {bytes:SIZE} for large values"
+        )
 
 
 def _hands_out_password(case: RestOfCase) -> bool:
@@ -34,24 +116,40 @@ def _hands_out_password(case: RestOfCase) -> bool:
     return PASSWORD in names_in(*texts) or PASSWORD in case.host_settings("sender").vars
 
 
-def _as_typed(server: ServerSettings, secrets: Secrets) -> ServerSettings:
-    """With the secrets that were typed into its requests back in their places."""
+def _as_typed(entry: Request, secrets: Secrets) -> Request:
+    """With the secrets that were typed into it back in their places."""
     return replace(
-        server,
-        request=server.request and secrets.restore(server.request),
-        body=server.body and secrets.restore(server.body),
-        headers={name: secrets.restore(spelled(value)) for name, value in server.headers.items()},
-        on_connect=list(map(secrets.restore, server.on_connect)),
+        entry,
+        request=entry.request and secrets.restore(entry.request),
+        body=entry.body and secrets.restore(entry.body),
+        headers={name: secrets.restore(spelled(value)) for name, value in entry.headers.items()},
     )
 
 
-def _text(key: str, server: ServerSettings, case: RestOfCase, *, keep_alive: bool) -> str:
-    fill = functools.partial(fill_text, values=with_secrets(case.host_settings("sender").vars, case.secrets))
+def _pattern(
+    key: str, entry: Request, server: ServerSettings, case: RestOfCase, *, keep_alive: bool
+) -> Pattern:
+    values = with_secrets(case.host_settings("sender").vars, case.secrets)
+    entry = _as_typed(entry, case.secrets)
+
+    def fill(text: str) -> str:
+        return checked_fields(fill_text(text, values))
+
     try:
+        if server.protocol != "http" and (entry.headers or entry.body is not None):
+            raise ValueError('headers and body act only with protocol = "http"; remove them')
+        if entry.request_file and server.protocol != "framed":
+            raise ValueError('request_file acts only with protocol = "framed"; write a request')
+        if entry.request_file:
+            return Pattern([Piece(entry.request_file.data)])
         if server.protocol == "http":
-            return requests.http_request(
-                server, fill, host=server.address or "localhost", keep_alive=keep_alive
-            )
-        return requests.redis_request(server, fill) if server.protocol == "redis" else ""
+            host = server.address or "localhost"
+            return pattern_of(requests.http_request(entry, fill, host=host, keep_alive=keep_alive))
+        if server.protocol == "redis":
+            return pattern_of(requests.redis_request(entry, fill))
+        pattern = pattern_of(fill(entry.request or ""))
+        if not pattern.mean_size:
+            raise ValueError("a framed server needs bytes to answer; give a request or a request_file")
+        return pattern
     except ValueError as problem:
         raise BadKeyError(key, problem) from None

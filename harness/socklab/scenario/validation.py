@@ -5,7 +5,7 @@ from socklab.scenario.case_settings import CaseSettings
 from socklab.scenario.variables import check_filled_length, with_secrets
 from socklab.settings.declaration import entries
 from socklab.settings.host_and_link import LONGEST_COMMAND
-from socklab.settings.programs import LONGEST_REQUEST
+from socklab.settings.request_entries import LONGEST_REQUEST
 
 
 def validate(case: CaseSettings) -> None:
@@ -17,7 +17,6 @@ def validate(case: CaseSettings) -> None:
             validate(load)
         except BadKeyError as problem:
             raise BadKeyError("background", problem) from None
-    _ = case.on_connect
     for role in case.roles:
         if case.view(role)["preload"] and "LD_PRELOAD" in case.host_settings(role).env:
             raise BadKeyError("env.LD_PRELOAD", "preload sets this variable too; keep one")

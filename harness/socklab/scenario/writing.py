@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from socklab.errors import InputError
 from socklab.scenario.toml_files import parse_toml
 from socklab.secrecy import hide_in_line, take_out
+from socklab.settings.request_fields import as_text
 
-_TOML_START = re.compile(r"""["'\[]|\{(?!(?:secret:)?\w+\})""")
-"""`{secret:NAME}` and a variable begin text, and no table."""
+_TOML_START = re.compile(r"""["'\[]|\{(?!\w+(?::[^{}=]*)?\})""")
+"""`{secret:NAME}`, a field and a variable begin text, and no table."""
 
 
 def to_toml(data: Mapping[str, Any]) -> str:
@@ -64,6 +65,8 @@ def with_toml_types(value: object) -> Any:
     """Converts what the Python API accepts and TOML lacks, such as a range or a path. None means unset."""
     if isinstance(value, BaseModel):
         value = value.model_dump()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return as_text(bytes(value))
     if isinstance(value, Mapping):
         return {str(key): with_toml_types(item) for key, item in value.items() if item is not None}
     if isinstance(value, Iterable) and not isinstance(value, str):

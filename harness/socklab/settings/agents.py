@@ -5,9 +5,9 @@ that a trial reads. A new setting needs a default that keeps today's behaviour, 
 defaults out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from socklab.settings import kinds
 from socklab.settings.declaration import Derived, setting
@@ -387,9 +387,23 @@ class Settings(BackendSettings, MeasurementSettings, TrafficSettings, RoleSettin
     protocol: str = ""
     """That of a [server]."""
     request: str = field(default="", repr=False)
-    """The whole text of an HTTP or a Redis request. `response_size` is then learnt from the replies."""
+    """The whole of a request that never changes, with a character for each byte."""
+    requests: Sequence[Mapping[str, Any]] = field(default=(), repr=False)
+    """In its place, the weight and the pieces of each request of a mix. `size` is then their mean."""
+    request_names: Sequence[str] = ()
+    request_seed: int = 0
+    load: Mapping[str, Any] | None = field(default=None, repr=False)
+    """The settings that say what the loading phase sends."""
+    loading: bool = False
+    """Whether these are the settings of that phase, in which an error ends the trial."""
+    frame: Mapping[str, Any] | None = None
     on_connect: Sequence[str] = field(default=(), repr=False)
     """The whole text of each request that a connection sends first."""
     expect: Sequence[int] = ()
     """The HTTP statuses that are no error."""
     expect_on_connect: Sequence[int] = ()
+
+    @property
+    def has_requests(self) -> bool:
+        """Whether they are in a server's own protocol. `response_size` is then learnt from the replies."""
+        return bool(self.request or self.requests)

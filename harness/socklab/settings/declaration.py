@@ -1,6 +1,7 @@
 """What a setting's declaration holds."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -48,6 +49,18 @@ class Setting:
         return self.kind.unset() if value is None else self.kind.resolve(value)
 
 
+class Compound(ABC):
+    """A typed value that is more than JSON data."""
+
+    @abstractmethod
+    def parts(self, key: str) -> list[tuple[str, Any]]:
+        """What it holds, as `entries` gives it."""
+
+    @abstractmethod
+    def shape(self) -> Any:
+        """What stands for it in the `case_id`."""
+
+
 def setting(*arguments: Any, **keywords: Any) -> Any:
     """A field that is declared as `Setting(...)`. Its name is the key, followed by the suffix of its kind."""
     return dataclasses.field(metadata={"setting": Setting(*arguments, **keywords)})
@@ -63,4 +76,8 @@ def entries(key: str, value: Any) -> list[tuple[str, Any]]:
     """What a typed value holds. An entry of a table of names gets a key such as `env.HOME`."""
     if isinstance(value, Mapping):
         return [(f"{key}.{name}", each) for name, each in value.items()]
-    return [(key, each) for each in (value if isinstance(value, list | tuple) else [value]) if each]
+    if isinstance(value, Compound):
+        return value.parts(key)
+    if isinstance(value, list | tuple):
+        return [part for each in value for part in entries(key, each)]
+    return [(key, value)] if value else []

@@ -4,21 +4,19 @@ import functools
 import ipaddress
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from socklab.settings import kinds
 from socklab.settings.declaration import setting
-from socklab.settings.host_and_link import COMMAND, Value, free_value, is_off, named_table, raw_text
+from socklab.settings.framing import FRAME, framing_for_agent
+from socklab.settings.host_and_link import COMMAND, Value, is_off
 from socklab.settings.kinds import Kind
 from socklab.settings.needs import CONNECTS, NOTHING, RUNS, SENDS
 from socklab.settings.quantities import shown
+from socklab.settings.request_entries import FILE, HEADERS, LOAD, MIX, ON_CONNECT, TEXT, Request, RequestFile
 from socklab.settings.scopes import Scope, protocol_is
 
-LONGEST_REQUEST = 1 << 20
-MOST_ON_CONNECT = 100
 USUAL_STATUSES = ("2xx", 304)
-TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
-"""An HTTP method or the name of a header."""
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -42,27 +40,6 @@ def _address(value: object) -> bool | str:
     return f"[{name}]:{port}" if ":" in name else f"{name.lower()}:{port}"
 
 
-def _text(value: object) -> str:
-    return raw_text(value, LONGEST_REQUEST)
-
-
-def _on_connect(value: object) -> bool | str | list[str]:
-    """One request has the same spelling with and without a list around it."""
-    if value is False or value == "false":
-        return False
-    entries = value if isinstance(value, list | tuple) else [value]
-    if len(entries) > MOST_ON_CONNECT:
-        raise ValueError(f"has more than the limit of {MOST_ON_CONNECT} requests; use fewer")
-    texts = list(map(_text, entries))
-    if not all(text.strip() for text in texts):
-        raise ValueError("has an empty request; write one, or false for none")
-    return texts[0] if len(texts) == 1 else texts or False
-
-
-def _listed(value: bool | str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value if isinstance(value, list) else []
-
-
 def _statuses(value: object) -> list[int | str]:
     entries = value if isinstance(value, list | tuple | range) else str(value).split(",")
     if not 0 < len(entries) <= 1000:
@@ -79,14 +56,9 @@ def _each_status(*named: int | str) -> list[int]:
     return [status for status in range(200, 1000) if status in named or f"{status // 100}xx" in named]
 
 
-def check_header_name(name: str) -> None:
-    if not re.fullmatch(TOKEN, name):
-        raise ValueError(f"{shown(name)} is not the name of a header; write one such as Accept")
-
-
 _ADDRESS = Kind("`HOST:PORT`, or `false` for none", _address, lambda value: value or None)
-_HEADERS = named_table("headers", "a table of values", check_header_name, free_value)
-_HTTP, _HTTP_OR_REDIS = protocol_is("http"), protocol_is("http", "redis")
+_HTTP, _FRAMED = protocol_is("http"), protocol_is("framed")
+_WITH_REQUESTS = protocol_is("http", "redis", "framed")
 _STARTED = Scope("on a proxy that socklab starts", lambda view: not view["address"])
 
 
@@ -94,28 +66,46 @@ _STARTED = Scope("on a proxy that socklab starts", lambda view: not view["addres
 class ServerSettings:
     """A server that takes the receiver's place."""
 
-    protocol: Literal["echo", "http", "redis"] = setting(
-        "What the server speaks. `echo` returns each message as it is, over TCP or UDP",
-        kinds.choice("echo", "http", "redis"),
+    protocol: Literal["echo", "http", "redis", "framed"] = setting(
+        "What the server speaks. `echo` returns each message as it is, and `frame` describes any other",
+        kinds.choice("echo", "http", "redis", "framed"),
         needs=NOTHING,
     )
     request: str | None = setting(
-        "A Redis command, or an HTTP method and path. By default `PING` or `GET /`",
-        Kind("text", _text),
-        scope=_HTTP_OR_REDIS,
+        "A Redis command, an HTTP method and path, or a framed server's bytes. By default `PING` or `GET /`",
+        TEXT,
+        scope=_WITH_REQUESTS,
+        instead_of="requests",
         filled="request",
         needs=SENDS,
     )
+    request_file: RequestFile | None = setting(
+        "A file with the bytes of the request", FILE, scope=_FRAMED, instead_of="request", needs=SENDS
+    )
+    requests: list[Request] = setting(
+        "A weighted mix of requests, each with its own counts and delays",
+        MIX,
+        scope=_WITH_REQUESTS,
+        instead_of="request_file",
+        filled="request",
+        needs=SENDS,
+    )
+    load: Request | None = setting(
+        "A request that is sent `count` times before the warm-up. An error fails the trial",
+        LOAD,
+        scope=_WITH_REQUESTS,
+        filled="request",
+        needs=SENDS,
+    )
+    frame: dict[str, Any] = setting("Where a reply ends", FRAME, scope=_FRAMED, needs=NOTHING)
     headers: dict[str, Value] = setting(
-        "Further headers of the request", _HEADERS, scope=_HTTP, filled="request", needs=SENDS
+        "Further headers of every request", HEADERS, scope=_HTTP, filled="request", needs=SENDS
     )
-    body: str | None = setting(
-        "The body of the request", Kind("text", _text), scope=_HTTP, filled="request", needs=SENDS
-    )
-    on_connect: list[str] = setting(
+    body: str | None = setting("The body of the request", TEXT, scope=_HTTP, filled="request", needs=SENDS)
+    on_connect: list[str | Request] = setting(
         "Requests that each connection sends first, unmeasured. An error fails the trial",
-        Kind("a request, a list of them, or `false`", _on_connect, _listed, unset=list, takes_list=True),
-        scope=_HTTP_OR_REDIS,
+        ON_CONNECT,
+        scope=_WITH_REQUESTS,
         filled="request",
         needs=SENDS,
     )
@@ -135,6 +125,11 @@ class ServerSettings:
     address: str | None = setting(
         "A server that is running already", _ADDRESS, instead_of="command", needs=CONNECTS
     )
+
+    @property
+    def framing(self) -> dict[str, Any] | None:
+        """For the agent. Raises ValueError."""
+        return framing_for_agent(self.frame) if self.protocol == "framed" else None
 
     @property
     def expected_statuses(self) -> dict[str, list[int]]:

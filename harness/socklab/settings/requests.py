@@ -3,12 +3,13 @@
 import dataclasses
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from socklab.secrecy import MARKER
-from socklab.settings.host_and_link import spelled
-from socklab.settings.programs import TOKEN, ServerSettings, check_header_name
+from socklab.settings.host_and_link import Value, spelled
 from socklab.settings.quantities import shown
+from socklab.settings.request_entries import TOKEN, Request, check_header_name
+from socklab.settings.request_fields import joined_fields, with_length
 
 Fill = Callable[[str], str]
 """Puts the values of variables into a text."""
@@ -17,24 +18,18 @@ _EMPTY_LINE = r"\r?\n[ \t]*\r?\n"
 _WITHOUT_ONE_REPLY = re.compile(r"[ps]?(un)?subscribe|monitor|p?sync|quit|shutdown", re.IGNORECASE)
 
 
-def on_connect_servers(server: ServerSettings) -> list[ServerSettings]:
-    """The server with each request of `on_connect` as its `request`.
-
-    They share its headers, except those that they have themselves, and those about the body or the close.
-    """
-    found = []
-    for text in server.on_connect:
-        head = re.split(_EMPTY_LINE, text.lstrip(), maxsplit=1)[0]
-        own = {line.partition(":")[0].strip().lower() for line in head.splitlines()[1:]}
-        own |= {"content-length", "connection"}
-        headers = {name: value for name, value in server.headers.items() if name.lower() not in own}
-        found.append(dataclasses.replace(server, request=text, headers=headers, body=None))
-    return found
+def with_shared_headers(entry: Request, shared: Mapping[str, Value], left_out: Iterable[str] = ()) -> Request:
+    """The entry with the server's headers too, except those that it has itself and those `left_out`."""
+    head = re.split(_EMPTY_LINE, (entry.request or "").lstrip(), maxsplit=1)[0]
+    own = {line.partition(":")[0].strip().lower() for line in head.splitlines()[1:]}
+    own |= {*map(str.lower, entry.headers), *left_out}
+    headers = {name: value for name, value in shared.items() if name.lower() not in own}
+    return dataclasses.replace(entry, headers=headers | dict(entry.headers))
 
 
-def redis_request(server: ServerSettings, fill: Fill) -> str:
+def redis_request(entry: Request, fill: Fill) -> str:
     """The words are split as a shell splits them, and a variable's value stays within its word."""
-    text = "PING" if server.request is None else server.request.strip()
+    text = "PING" if entry.request is None else joined_fields(entry.request.strip())
     try:
         words = shlex.split(text)
     except ValueError as problem:
@@ -46,29 +41,33 @@ def redis_request(server: ServerSettings, fill: Fill) -> str:
     words = list(map(fill, words))
     if _WITHOUT_ONE_REPLY.fullmatch(words[0]):
         raise ValueError(f"{words[0]} is not answered by one reply each time; choose another command")
-    return f"*{len(words)}\r\n" + "".join(f"${len(word.encode())}\r\n{word}\r\n" for word in words)
+    return f"*{len(words)}\r\n" + "".join(
+        f"${length}\r\n{word}\r\n" for length, word in map(with_length, words)
+    )
 
 
-def http_request(server: ServerSettings, fill: Fill, *, host: str, keep_alive: bool) -> str:
+def http_request(entry: Request, fill: Fill, *, host: str, keep_alive: bool) -> str:
     """`request` may go on with lines of headers, an empty line and a body, as a request on the wire does."""
-    head, *written_body = re.split(_EMPTY_LINE, (server.request or "GET /").lstrip(), maxsplit=1)
+    head, *written_body = re.split(_EMPTY_LINE, joined_fields(entry.request or "GET /").lstrip(), maxsplit=1)
     first, *lines = re.split(r"\r?\n", head.rstrip())
     method, target = _request_line(first, fill)
-    if any(written_body) and server.body is not None:
+    if any(written_body) and entry.body is not None:
         raise ValueError("has a body, and so has server.body; keep one")
-    body = fill("".join(written_body) or server.body or "")
-    headers = [*map(_header, lines), *((name, spelled(value)) for name, value in server.headers.items())]
+    length, body = with_length(fill("".join(written_body) or entry.body or ""))
+    headers = [*map(_header, lines), *((name, spelled(value)) for name, value in entry.headers.items())]
     headers = [(name, fill(value).strip()) for name, value in headers]
     for name, value in headers:
         if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
             raise ValueError(f"the header {name} has a line break or a control character; remove it")
         if name.lower() == "transfer-encoding":
             raise ValueError("a request is sent whole, with its length; remove Transfer-Encoding")
-        if name.lower() == "content-length" and value != str(len(body.encode())) and not MARKER.search(body):
-            raise ValueError(f"the body has {len(body.encode())} bytes, not {value}; remove Content-Length")
+        if name.lower() == "content-length" and not length.isdigit():
+            raise ValueError("the body has fields, so socklab works out its length; remove Content-Length")
+        if name.lower() == "content-length" and value != length and not MARKER.search(body):
+            raise ValueError(f"the body has {length} bytes, not {value}; remove Content-Length")
     defaults = {"Host": host} | ({} if keep_alive else {"Connection": "close"})
     if body or method in ("POST", "PUT", "PATCH"):
-        defaults["Content-Length"] = str(len(body.encode()))
+        defaults["Content-Length"] = length
     given = {name.lower() for name, _ in headers}
     headers = [*((name, value) for name, value in defaults.items() if name.lower() not in given), *headers]
     return f"{method} {target} HTTP/1.1\r\n" + "".join(f"{n}: {v}\r\n" for n, v in headers) + f"\r\n{body}"

@@ -17,6 +17,7 @@ from socklab.results.edges import EDGE_COLUMNS, derived_edges
 from socklab.results.histogram import Histogram, Integers, buckets_of
 from socklab.results.manifest import CaseEntry, Manifest
 from socklab.results.metrics import Metric
+from socklab.results.requests import REQUEST_COLUMNS
 from socklab.results.trial import Row, TrialRow
 from socklab.store import folder as files
 from socklab.store import schema
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd  # slow to import, and only the DataFrames need it
 
 #: The tables in the order in which they are written. Writing the trials commits the others.
-TABLES = ("roles", "threads", "edges", "histograms", "series", "trials")
+TABLES = ("roles", "threads", "edges", "requests", "histograms", "series", "trials")
 #: The statuses of the trials that count in the figures of a case.
 MEASURED = ("ok", "degraded")
 
@@ -174,6 +175,11 @@ class StoredRun:
         edges.sort(key=lambda edge: edge["trial"])
         return _frame(schema.to_table(edges, [*schema.KEY_COLUMNS, *EDGE_COLUMNS]))
 
+    def requests(self) -> "pd.DataFrame":
+        """A row for each name of a mix of requests, in each trial."""
+        rows = schema.to_rows(self.table("requests"))
+        return _frame(schema.to_table(rows, [*schema.KEY_COLUMNS, *REQUEST_COLUMNS]))
+
     def _without_uncommitted(self, name: str, table: pa.Table) -> pa.Table:
         try:
             committed = _integers(table.column("trial").combine_chunks()) < self._committed_trials
@@ -216,7 +222,7 @@ class StoredRun:
         path = files.table_path(self.folder, name)
         expected = self.manifest.get("trials")
         if not path.exists():
-            if expected is not None and name != "edges":  # older runs have no such table
+            if expected is not None and name not in ("edges", "requests"):  # older runs lack these
                 raise files.damaged(path, "it is missing")
             return None
         table = self._read(path, columns)

@@ -83,6 +83,7 @@ class RunWriter:
             "roles": plain(trial.roles),
             "threads": plain(trial.threads),
             "edges": plain(trial.edges),
+            "requests": plain(trial.requests),
             "histograms": [
                 {
                     "name": name,

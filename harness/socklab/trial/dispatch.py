@@ -32,6 +32,8 @@ class Dispatcher:
         self._deadlines: dict[Driver, float] = {}
         """For each driver that is watched, when its silence becomes a failure."""
         self._silent: Driver | None = None
+        self._moved_at = 0.0
+        """When the wait for a step began, or a set-up last made progress."""
 
     def reached(self, drivers: Iterable[Driver], step: str) -> bool:
         return all(step in self._steps[driver] for driver in drivers)
@@ -51,12 +53,12 @@ class Dispatcher:
 
     def await_step(self, drivers: Iterable[Driver], step: str) -> None:
         allowed_s = math.inf if step == "finished" else SET_UP_S + self._stall_s
-        limit = time.monotonic() + allowed_s
+        self._moved_at = time.monotonic()
         for driver in drivers:
-            if not self.await_that(lambda: step in self._steps[driver], limit):  # noqa: B023
-                self.fail(
-                    driver, "no_answer", f"{driver.endpoint}: the agent did not get {step} in {allowed_s:g} s"
-                )
+            while not self.await_that(lambda: step in self._steps[driver], self._moved_at + allowed_s):  # noqa: B023
+                if time.monotonic() >= self._moved_at + allowed_s:
+                    cause = f"{driver.endpoint}: the agent did not get {step} in {allowed_s:g} s"
+                    self.fail(driver, "no_answer", cause)
 
     def await_that(self, reached: Callable[[], bool], limit: float = math.inf) -> bool:
         """Handles messages until `reached()`. False if the limit came first."""
@@ -118,6 +120,8 @@ class Dispatcher:
             case events.Listening(address):
                 driver.listening = address
                 self._steps[driver].add("prepared")
+            case events.SettingUp():
+                self._moved_at = time.monotonic()
             case events.Ready(options):
                 driver.endpoint.options = options
                 self._steps[driver].add("ready")

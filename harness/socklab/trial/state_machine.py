@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from socklab.builder import ResultBuilder
 from socklab.drivers import Context, Driver, Turn, driver_for, events
+from socklab.drivers.driver import SET_UP_S
 from socklab.errors import HostError
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Endpoint, Group
@@ -197,6 +198,9 @@ class StateMachine:
     def _handle(self, driver: Driver, event: events.Event) -> None:
         endpoint = driver.endpoint
         match event:
+            case events.SettingUp():
+                for other in self._drivers.values():
+                    other.extend_deadline(SET_UP_S)
             case events.WarmingUp(report) if self._warm_up and self._warm_up.note(endpoint, report):
                 self._end_warm_up(self._warm_up)
             case events.Heartbeat(progress, overdue):

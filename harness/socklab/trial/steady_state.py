@@ -21,7 +21,7 @@ class WarmUp:
     def note(self, endpoint: Endpoint, report: Report) -> bool:
         """True once the measured traffic and its background have both been steady."""
         self.reports[endpoint].append(report)
-        if endpoint.settings.request:
+        if endpoint.settings.has_requests:
             endpoint.settings.response_size = report["reply_bytes"]
         self._unsteady = [g for g in self._unsteady if endpoint not in g.endpoints or not self._steady(g)]
         return not self._unsteady

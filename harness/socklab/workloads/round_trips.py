@@ -129,7 +129,7 @@ def _errors(group: Group, row: TrafficRow) -> Finding:
     remedy = "Check server.request, and the server's output in the `commands` of its role."
     if group.settings.protocol == "redis":
         remedy += " A login goes into server.on_connect."
-    elif row["replies"]:
+    elif group.settings.protocol == "http" and row["replies"]:
         remedy += " If a status is the intended reply, name it in server.expect."
     if not row["received"]:
         return failed("error_replies", f"nothing was delivered: {what}", remedy)
