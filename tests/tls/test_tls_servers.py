@@ -24,7 +24,7 @@ def s_server(options="", cert="{tls_cert}", key="{tls_key}"):
 
 
 def logging_nginx(log, more=""):
-    form = "log_format tls '$ssl_protocol $ssl_cipher $ssl_session_reused $ssl_server_name';"
+    form = "log_format tls '$ssl_protocol $ssl_cipher $ssl_session_reused $ssl_server_name $host';"
     return http(tls_nginx(more, log=f"{log} tls").replace("http {", f"http {{ {form}"))
 
 
@@ -34,7 +34,7 @@ def test_the_columns_agree_with_nginxs_log(measured, tmp_path, version):
     row = measured(workload="connect", count=20, tls=tls, server=logging_nginx(tmp_path / "log"))
     agreed = f"TLSv{version} {row['tls_cipher']}"
     logged = Counter((tmp_path / "log").read_text().splitlines())
-    assert logged == {f"{agreed} . shop.test": 1, f"{agreed} r shop.test": 19}
+    assert logged == {f"{agreed} . shop.test shop.test": 1, f"{agreed} r shop.test shop.test": 19}
     assert row["received"] == 20 and row["resumed_share"] == 19 / 20
 
 
@@ -110,6 +110,18 @@ def test_a_server_gets_the_clients_certificate_with_its_chain(trial, authority, 
     assert row(cert=client.cert, key=client.key)["received"] == 3
     refused = row()
     assert refused["status"] == "failed" and "alert" in refused["reason"]
+
+
+def test_redis_is_loaded_and_asked_over_tls(measured):
+    files = "--tls-cert-file {tls_cert} --tls-key-file {tls_key} --tls-ca-cert-file {tls_cert}"
+    server = {
+        "protocol": "redis",
+        "command": servers.redis().replace("--port", f"--port 0 {files} --tls-port"),
+        "load": {"request": "SET k:{seq} {bytes:20KiB}", "count": 50},
+        "request": "GET k:{uniform:50}",
+    }
+    row = measured(workload="rpc", flows=2, depth=4, count=100, tls={"cert": True}, server=server)
+    assert (row["received"], row["errors"], row["misses"]) == (100, 0, 0)
 
 
 def test_a_proxy_can_end_tls(trial):

@@ -10,7 +10,7 @@ from socklab.scenario.variables import fill_text, names_in, with_secrets
 from socklab.secrecy import PASSWORD, Secrets
 from socklab.settings import requests
 from socklab.settings.host_and_link import spelled
-from socklab.settings.programs import ServerSettings
+from socklab.settings.programs import ServerSettings, split_address
 from socklab.settings.request_entries import MOST_WRITTEN_BYTES, Request
 from socklab.settings.request_fields import Pattern, Piece, checked_fields, for_agent, pattern_of
 
@@ -126,6 +126,14 @@ def _as_typed(entry: Request, secrets: Secrets) -> Request:
     )
 
 
+def _host_header(server: ServerSettings, case: RestOfCase) -> str:
+    """`tls.server_name` counts with `tls = false` too, so that a sweep of `tls` asks for one site."""
+    if not (name := case.given.get("tls.server_name")):
+        return server.address or "localhost"
+    host = f"[{name}]" if ":" in name else str(name)
+    return f"{host}:{split_address(server.address)[1]}" if server.address else host
+
+
 def _pattern(
     key: str, entry: Request, server: ServerSettings, case: RestOfCase, *, keep_alive: bool
 ) -> Pattern:
@@ -143,7 +151,7 @@ def _pattern(
         if entry.request_file:
             return Pattern([Piece(entry.request_file.data)])
         if server.protocol == "http":
-            host = server.address or "localhost"
+            host = _host_header(server, case)
             return pattern_of(requests.http_request(entry, fill, host=host, keep_alive=keep_alive))
         if server.protocol == "redis":
             return pattern_of(requests.redis_request(entry, fill))
