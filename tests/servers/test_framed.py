@@ -165,6 +165,26 @@ def test_the_bytes_of_a_file_shape_the_id_and_its_path_needs_permission(tmp_path
     assert f"sender: send as server.request_file: {tmp_path / 'a'}" in actions([a])["commands"]
 
 
+def test_a_run_never_mixes_two_versions_of_a_file(run, tmp_path):
+    (file := tmp_path / "request.bin").write_bytes(b"a")
+
+    def serve(connection):
+        while connection.recv(1):
+            file.write_bytes(b"bb")
+            connection.sendall(b"c")
+
+    with servers.scripted(serve) as address, pytest.raises(socklab.Error, match="changed during the run"):
+        run(
+            server=framed(address, {"size": 1}, request=None, request_file=file),
+            count=1,
+            warmup=0,
+            repetitions=2,
+        )
+    (folder,) = (tmp_path / "out").iterdir()
+    with pytest.raises(socklab.InputError, match="other bytes in a request_file"):
+        socklab.run(resume=folder, allow="commands")
+
+
 @pytest.mark.parametrize(
     ("server", "words"),
     [

@@ -203,8 +203,12 @@ def _resumed(request: Request, folder: Path) -> Plan:
         raise InputError(f"{folder}: its manifest cannot be resumed ({problem}); start a new run") from None
     asked = load_scenario(request.source or scenario, request.settings)
     asked = asked if asked.name == scenario.name else load_scenario(asked, {"name": scenario.name})
+    ids = {case["case"]: case.get("case_id") for case in manifest["cases"]}
     differing = {
         "scenario or settings": _content(asked) != _content(scenario),
+        "bytes in a request_file": any(
+            case.sends_files and ids.get(case.name, case.id) != case.id for case in asked.cases()
+        ),
         "senders": list(request.senders) not in ([], senders),
         "receivers": list(request.receivers) not in ([], receivers),
         "backend": request.backend not in (None, backend),

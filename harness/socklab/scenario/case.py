@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from socklab.errors import BadKeyError
+from socklab.errors import BadKeyError, InputError
 from socklab.measurement.endpoints import Program
 from socklab.scenario.case_settings import CaseSettings
 from socklab.scenario.identity import case_id
@@ -18,6 +18,7 @@ from socklab.scenario.stored_keys import setting_columns
 from socklab.scenario.unapplied import idle_keys, warnings_of
 from socklab.scenario.validation import validate
 from socklab.settings import Settings
+from socklab.settings.declaration import entries
 from socklab.settings.host_and_link import Value, is_machine_wide
 from socklab.settings.programs import ServerSettings, split_address
 from socklab.slices import policy
@@ -97,7 +98,18 @@ class Case(CaseSettings):
 
     def for_trial(self, seed: int = 0) -> "Case":
         """The case with a `{password}` of its own, and with the seed of its round."""
-        return dataclasses.replace(self, secrets=self.secrets.for_trial(), seed=seed)
+        fresh = dataclasses.replace(self, secrets=self.secrets.for_trial(), seed=seed)
+        if self.sends_files and fresh.id != self.id:
+            raise InputError(f"case {self.name}: a request_file has changed during the run; start a new run")
+        return fresh
+
+    @property
+    def sends_files(self) -> bool:
+        return any(
+            name.endswith(".request_file")
+            for _, key, value in (self.assignments() if self.server else ())
+            for name, _ in entries(key.path, value)
+        )
 
     def settings(self, role: str) -> Settings:
         """A new copy for one trial. `threads` and `flows` are 0 until they are fitted to a host."""
