@@ -72,6 +72,10 @@ def test_drift_stalls_and_a_limit_that_is_never_reached_keep_the_slices(path):
         {"share": 0.8, "burst": 80, "period_ns": 10 * MS},
         {"share": 0.7, "burst": 700, "period_ns": 100 * MS},
         {"share": 0.8, "burst": 8000, "period_ns": 1000 * MS},
+        {"share": 0.5, "burst": 5000, "period_ns": 1000 * MS},
+        {"share": 0.3, "burst": 3000, "period_ns": 1000 * MS},
+        {"share": 0.05, "burst": 500, "period_ns": 1000 * MS},
+        {"share": 0.05, "burst": 1500, "period_ns": 3000 * MS},
     ],
     ids=[
         "far slower",
@@ -81,6 +85,10 @@ def test_drift_stalls_and_a_limit_that_is_never_reached_keep_the_slices(path):
         "a coarse timer",
         "a CPU quota",
         "a limit for each second",
+        "half as much each second",
+        "a low limit for each second",
+        "a very low limit for each second",
+        "a limit for longer than a trial",
     ],
 )
 def test_a_limit_that_saves_up_in_a_pause_is_found(path):

@@ -14,6 +14,7 @@ never compares two distant moments. It multiplies two ratios, from each of which
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ _SHORTEST_STRETCH_NS = 100_000_000
 """The longest period in common use among limits that stop and go, such as a cgroup's CPU quota."""
 _SAVED_SHARE = 0.25
 """A pause saves up enough to make the next window so much faster, which is plain to see and soon spent."""
+_MOST_STALLS_TESTED = 2
+"""A limit stalls paused traffic too, unless the pauses outlast its stalls. Longer pauses cost too much."""
 
 
 class Window(NamedTuple):
@@ -96,10 +99,13 @@ class Control:
                 rested = turn(round(self._pause_ns(compared * window_ns, cycle_ns)), 0, window_ns, compared)
                 steps.append(_joined(rested).rate / _joined(unbroken[-1][-compared:]).rate)
             ratio, stalls = median(steps), max(_slowed_by_stalls(unbroken), 1)
+            if stalls > _MOST_STALLS_TESTED:
+                return stalls
             if is_unchanged(ratio) and not is_unchanged(max(ratio, 1) * stalls):
-                paused += self._for_a_trial(
-                    lambda: [turn(window_ns, 0, window_ns, 1)[0] for _ in range(count)]
-                )
+                # A limit that the unbroken traffic has used up must first be renewed.
+                turn(round(max(each.length_ns for stretch in unbroken for each in stretch)), 0, window_ns, 1)
+                pause_ns = round(stalls * window_ns)
+                paused += self._for_a_trial(partial(_with_pauses, turn, pause_ns, window_ns, count))
                 ratio = max(ratio, 1) * max(stalls / _slowed_by_stalls(paused), 1)
             if is_unchanged(ratio) or abs(math.log(ratio)) > _PLAINLY_CHANGED:
                 break
@@ -126,6 +132,10 @@ class Control:
 
 def is_unchanged(ratio: float) -> bool:
     return -_MOST_LOWERED <= ratio - 1 <= TOLERANCE
+
+
+def _with_pauses(turn: Traffic, pause_ns: int, window_ns: int, windows: int) -> list[Window]:
+    return [turn(pause_ns, 0, window_ns, 1)[0] for _ in range(windows)]
 
 
 def _slowed_by_stalls(stretches: Sequence[Sequence[Window]]) -> float:
