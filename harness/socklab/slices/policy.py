@@ -6,6 +6,7 @@ last two, and gives a finding where they would have said no. Nothing here reache
 """
 
 import dataclasses
+import errno
 import logging
 import math
 import statistics
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.warmup import INITIAL_WINDOW_SEGMENTS, SEGMENT_BYTES, SHORT_PATH_NS, Reports
-from socklab.results.findings import Finding, degraded, unsupported
+from socklab.results.findings import Finding, degraded, unsupported, warning
 from socklab.settings import Settings
 from socklab.settings.quantities import format_time, parse_time
 from socklab.settings.scopes import View
@@ -189,6 +190,9 @@ _SHORTEST_WARM_UP_NS, _TRIAL_OVER_WARM_UP = 20_000_000, 10
 """A case that has passed the control warms up again in every turn, so its first warm-up can be short."""
 _HANDOVERS_TIMED = 10
 """The quickest of them counts, since a busy machine only ever slows one."""
+_IDLE_CODES = ("peer_closed", "stalled")
+_IDLE_ERRORS = (errno.ECONNRESET, errno.EPIPE, errno.ECONNREFUSED)
+"""How a trial fails if a program drops an idle connection, or holds data back until more comes."""
 
 Controls = dict[str, str | None]
 """For each case that has had its first trial: why its slices would not give the unbroken figure, or None."""
@@ -214,6 +218,10 @@ class Slicing(Allotment):
         """For each turn, how long its queues took to empty."""
         self._cpu_at_end_ns: Mapping[Endpoint, int] = {}
         self._cpu_in_pauses_ns: Counter[Endpoint] = Counter()
+        self.is_spent = False
+        """Whether the control has given its programs traffic that those of other trials do not get."""
+        self.failed_in_turns: Finding | None = None
+        """The warning for the trial that is measured instead, if the pauses may have made this one fail."""
 
     def warm_up_settings(self, settings: Settings) -> Settings:
         """The agents report on their warm-up even if the user set it, since their pace decides the slices."""
@@ -334,6 +342,7 @@ class Slicing(Allotment):
         if not (control.fits or self._asked_ns):
             return "the control would take too long"
         ratio = control.run(traffic)
+        self.is_spent = bool(self._group.programs)
         logging.getLogger(__name__).info("%s: pauses change the rate by a factor of %.3f", self._case, ratio)
         if is_unchanged(ratio):
             return None
@@ -354,11 +363,24 @@ class Slicing(Allotment):
                 return endpoint
         return None
 
+    def note_failures(self, failures: Sequence[Finding]) -> None:
+        """The trial has failed since its first pause. A crash or a wrong reply is never put down to that."""
+        idle = [each.code in _IDLE_CODES or each.details.get("errno") in _IDLE_ERRORS for each in failures]
+        if self._group.programs and not self._asked_ns and idle and all(idle):
+            self._controls[self._case] = "it fails when it takes turns"
+            self.failed_in_turns = warning(
+                "failed_in_turns",
+                f"it was measured again unbroken, because it failed while taking turns: {failures[0].cause}",
+                "Raise the idle timeout of the server or the proxy, so that the cases can take turns.",
+            )
+
     def judge_pauses(self) -> bool:
         """For a trial that has taken its turns. True if its whole batch is to be measured again without it.
 
         What a program does in a pause is missing from its own figures, and slows the other cases.
         """
+        if self.failed_in_turns:
+            return True
         for endpoint, cpu_ns in self._cpu_in_pauses_ns.items():
             if cpu_ns > TOLERANCE * self._traffic_ns and not self._controls.get(self._case):
                 self._controls[self._case] = f"the {endpoint} is busy between its turns"

@@ -82,7 +82,10 @@ class StateMachine:
             if self._await_pause() and slicing:
                 with contextlib.suppress(_Ended):
                     slicing.run_control(self._unmeasured, self._busy_threads())
-                    if slicing.ruled_out:
+                    if slicing.is_spent:
+                        self._events.collect_counts(self._drivers.values())
+                        self.close()
+                    elif slicing.ruled_out:
                         self._turn(UNBROKEN_NS, self._measured.settings.warmup_ns)
 
     def take_turn(self, slice_ns: int) -> None:
@@ -123,6 +126,8 @@ class StateMachine:
                 yield
             except Halt:
                 self._events.collect_counts(self._drivers.values())
+                if self._slicing and self._sliced:
+                    self._slicing.note_failures(self._events.failures)
                 self.close()
             except HostError as error:
                 self._events.failures = [failed("host_error", str(error))]

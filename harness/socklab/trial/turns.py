@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -50,12 +50,15 @@ class Member:
     """Gives the hosts this trial's settings, whenever another may have had them. Raises HostError."""
     wall_ns: int = 0
     """The time of its own turns, set-up included."""
+    notes: list[Finding] = field(default_factory=list)
+    """Why it was begun anew."""
 
     def __post_init__(self) -> None:
         self.begin_anew()
 
     def begin_anew(self) -> None:
         self.result = ResultBuilder(self.case.columns() | {"repetition": self.repetition})
+        self.result.add(*self.notes)
         self.slice_medians_ns: dict[int, float] = {}
         """The median delay of its slice in each pass of the batch."""
 
@@ -73,15 +76,25 @@ def run_trials(
     crowded_out: list[Member] = []
     with contextlib.ExitStack() as stack:
         stack.enter_context(_kept_alive(machines))
+
+        def start(member: Member) -> tuple[StateMachine, Slicing | None]:
+            """Starts it again if its control has run, or its first pauses have made it fail."""
+            groups = assign_roles(member.case, member.placement)
+            machine = StateMachine(member.case, groups, member.take_hosts)
+            stack.callback(machine.close)
+            machines.append(machine)
+            slicing = _begin(member, machine, groups, controls)
+            if not (slicing and (slicing.is_spent or slicing.failed_in_turns)):
+                return machine, slicing
+            member.notes += filter(None, [slicing.failed_in_turns])
+            member.begin_anew()
+            return start(member)
+
         for member in members:
             if member.only_beside_others and not paused:
                 continue
             with _timed(member):
-                groups = assign_roles(member.case, member.placement)
-                machine = StateMachine(member.case, groups, member.take_hosts)
-                stack.callback(machine.close)
-                machines.append(machine)
-                slicing = _begin(member, machine, groups, controls)
+                machine, slicing = start(member)
                 if slicing and not machine.closed:
                     paused[slicing] = member, machine
                     continue
@@ -96,6 +109,8 @@ def run_trials(
                 machine.take_turn(slice_ns)
     together = [member for member, _ in paused.values()]
     if [slicing for slicing in paused if slicing.judge_pauses()]:
+        for slicing, (member, _) in paused.items():
+            member.notes += filter(None, [slicing.failed_in_turns])
         again = [member for member in members if member in (*together, *beside_paused, *crowded_out)]
         for member in again:
             member.begin_anew()
@@ -107,8 +122,8 @@ def run_trials(
         member.slice_medians_ns = slicing.medians_ns
     yield from filter(None, [*([member] for member in beside_paused), together])
     for member in crowded_out:
+        member.notes.append(_RAN_ALONE)
         member.begin_anew()
-        member.result.add(_RAN_ALONE)
         yield from run_trials([member], shuffler, None)
 
 
