@@ -31,7 +31,7 @@ class Tap:
     def __getattr__(self, name):
         return getattr(self._host, name)
 
-    def start_agent(self, role, inbox, env=None):
+    def start_agent(self, role, inbox, env=None, argv=None):
         def hear(item):
             head = getattr(item[1], "head", {"type": "end"})
             self.passed_ns[role, head["type"]] = time.monotonic_ns()
@@ -49,7 +49,7 @@ class Tap:
             self.passed_ns[role, head["type"]] = time.monotonic_ns()
             send(head)
 
-        agent = self._host.start_agent(role, types.SimpleNamespace(put=hear), env)
+        agent = self._host.start_agent(role, types.SimpleNamespace(put=hear), env, argv)
         send, agent.send = agent.send, say
         return agent
 
