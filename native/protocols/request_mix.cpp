@@ -118,8 +118,7 @@ std::uint32_t RequestMix::write(const Ticket& ticket, char* out) {
   char* at = out;
   number = numbers_.data();
   for (const Piece& piece : pieces) {
-    std::memcpy(at, piece.text.data(), piece.text.size());
-    at += piece.text.size();
+    at = std::ranges::copy(piece.text, at).out;
     if (piece.field == Field::kBytes) {
       at = write_bytes(random, piece.number, at);
     } else if (piece.field == Field::kLength) {

@@ -11,12 +11,14 @@ MIX = {
     "protocol": "redis",
     "requests": [
         {"name": "get", "weight": 90, "request": "GET k:{zipf:100000}"},
-        {"name": "set", "weight": 10, "request": "SET k:{uniform:100000} {bytes:1KiB}"},
+        {"name": "set", "weight": 10, "request": "SET other:{uniform:100000} {bytes:1KiB}"},
     ],
 }
+"""Every GET misses, so that the replies have five bytes, as those to the fixed request have."""
 SHAPES = {
     "pingpong": {"workload": "pingpong"},
     "50 flows": {"workload": "rpc", "flows": 50},
+    "50 flows, depth 16": {"workload": "rpc", "flows": 50, "depth": 16},
 }
 
 
@@ -37,7 +39,7 @@ def _costs(address, shape, fixed, rounds):
     return interleave({"mix": lambda: cost(MIX), "fixed": lambda: cost(fixed)}, rounds).values()
 
 
-def measure(rounds: int = 61) -> list[Result]:
+def measure(rounds: int = 51) -> list[Result]:
     fixed = _of_mean_size()
     with (
         tempfile.TemporaryDirectory() as folder,
