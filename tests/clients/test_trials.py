@@ -134,6 +134,37 @@ def test_wrk_is_read_as_it_prints(run):
     assert row["client_bad"] == 0
 
 
+WRK_ERRORS = "  Socket errors: connect 0, read 7, write 0, timeout 0"
+H2LOAD_ERRORS = "requests: 9 total, 9 started, 9 done, 2 succeeded, 7 failed, 0 errored, 0 timeout"
+
+
+@pytest.mark.parametrize(
+    ("line", "regex", "status"),
+    [
+        ("  Non-2xx or 3xx responses: 7", r"responses: (\d+)", "ok"),
+        ("  Non-2xx or 3xx responses: 7", r"^(\d+) requests", "failed"),
+        (WRK_ERRORS, r"read (\d+)", "ok"),
+        (WRK_ERRORS, r"timeout (\d+)", "failed"),
+        (WRK_ERRORS.replace("7", "0"), r"timeout (\d+)", "ok"),
+        (H2LOAD_ERRORS, r"(\d+) succeeded", "failed"),
+    ],
+)
+def test_failed_requests_fail_the_trial_unless_a_metric_counts_them(run, line, regex, status):
+    metrics = {"rate": {"better": "higher"}, "other": {"better": "lower", "regex": regex, "default": 0}}
+    (row,), _ = run(f"echo '{line}'; {PRINTS}", metrics)
+    assert (row["status"], "reported 7 " in (row["reason"] or "")) == (status, status == "failed")
+
+
+def test_a_server_that_answers_h2load_only_with_errors_gives_no_result(run):
+    command = (
+        str(tool("h2load", "nghttp2-client")) + " --h1 -n20 -H ':method: TRACE' http://{address}:{port}/"
+    )
+    metrics = {"rate": {"better": "higher", "regex": r"([\d.]+) req/s"}}
+    (row,), done = run(command, metrics, server={"command": servers.nginx()})
+    assert row["status"] == "failed" and "reported 20 failed requests" in row["reason"]
+    assert "client_rate" not in done.summary().dropna(axis="columns")
+
+
 def test_h2load_speaks_http2_to_nginx_as_the_manual_shows(tmp_path):
     """nginx's own log has each request, with its version."""
     tool("h2load", "nghttp2-client")
@@ -176,3 +207,12 @@ def test_two_builds_of_a_library_take_one_short_file(tmp_path):
     answer = "“vars.build=new” is 4.00× higher than the baseline “vars.build=old” in client rate"
     assert " ".join(str(done).split()).startswith(answer)
     assert list(done.summary()["client_p99_ns"]) == [8e6, 2e6]
+
+
+def test_a_table_does_not_cut_a_reason_inside_its_brackets(run):
+    metrics = {"rate": {"better": "higher", "regex": r"x: (.+)"}}
+    _, done = run(
+        "echo x: {x}", metrics, case=[{"label": "one", "vars.x": 1}, {"label": "two", "vars.x": "(a; b)"}]
+    )
+    table = str(done).partition("What the client measured")[2].partition("CPU is")[0]
+    assert "failed: " in table and table.count("(a") == table.count("b)")

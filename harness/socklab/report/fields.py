@@ -213,6 +213,8 @@ def _why_unmeasured(case: CaseSummary) -> Cell:
     """The status and the start of its reason. The notices have the whole reason."""
     reason = next((row["reason"] for row in case.rows if row["status"] == case.status and row["reason"]), "")
     cause = reason.partition(". ")[0].partition("; ")[0].rstrip(".")
+    if cause.count("(") > cause.count(")"):
+        cause = cause.rpartition("(")[0].rstrip()
     return Cell(f"{case.status}: {cause}" if cause else case.status, outcome_cell(case.status).tone)
 
 

@@ -7,6 +7,7 @@ from socklab.builder import ResultBuilder
 from socklab.checks.cpu_time import quota_reached
 from socklab.drivers import events, tls
 from socklab.drivers.agent import AgentDriver
+from socklab.drivers.client import failed_requests
 from socklab.drivers.client.output import Output, read_metrics
 from socklab.drivers.driver import Context, Driver
 from socklab.drivers.program import Launch, ending, launch_of
@@ -101,12 +102,13 @@ class ClientDriver(AgentDriver):
         if report["stopped"] and not report["left_running"]:  # something else has failed
             return events.Finished(result, None)
         code, cause = "client_failed", self._what_went_wrong(report)
+        assert self.context.case.client
+        printed = self.context.case.client.printed
         if not cause:
-            assert self.context.case.client
-            self._metrics, unread, self._doubts = read_metrics(
-                self.context.case.client.printed, output, scrub
-            )
+            self._metrics, unread, self._doubts = read_metrics(printed, output, scrub)
             code, cause = "metric_unread", "; it ".join(unread)
+        if not cause:
+            code, cause = "client_failed", failed_requests.undeclared(printed, output.plain)
         if not cause:
             return events.Finished(result, None)
         said = one_line((stored[1].strip() or stored[0].strip())[-_SHOWN_CHARACTERS:])

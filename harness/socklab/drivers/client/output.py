@@ -35,6 +35,11 @@ class Output(NamedTuple):
     stdout: str
     stderr: str
 
+    @property
+    def plain(self) -> list[str]:
+        """Without colours, and with one kind of line end."""
+        return [re.sub(r"\r\n?", "\n", _COLOURS.sub("", text)) for text in self]
+
 
 class Reading(NamedTuple):
     columns: Row
@@ -45,7 +50,7 @@ class Reading(NamedTuple):
 
 def read_metrics(printed: Sequence[PrintedMetric], output: Output, scrub: Callable[[str], str]) -> Reading:
     """`scrub` removes secrets from what a cause quotes."""
-    streams = [re.sub(r"\r\n?", "\n", _COLOURS.sub("", text)) for text in output]
+    streams = output.plain
     document = cache(lambda: json_objects.last_object(streams))
     columns: Row = dict.fromkeys(each.metric.column for each in printed)
     names_by_cause: dict[str, list[str]] = {}
