@@ -74,6 +74,13 @@ def test_files_are_read_as_users_save_them(issue, encoding):
     assert read_pair(str(client.cert), key) == expected
 
 
+def test_a_chain_may_begin_with_its_authority(issue):
+    client, authority = issue("client"), issue("middle", authority=True)
+    own, other = client.cert.read_text(), authority.cert.read_text()
+    client.cert.write_text(other + own + client.key.read_text())
+    assert read_pair(str(client.cert), None).cert == own + other
+
+
 def test_a_path_is_relative_to_the_scenario(issue, tmp_path):
     client = issue("client")
     (tmp_path / "a.toml").write_text('tls.key = "client.key"\n[sweep]\ntls.cert = ["client.pem"]\n')
@@ -127,3 +134,10 @@ def test_the_manuals_example_says_what_a_request_and_a_connection_cost(tmp_path)
     answer = " ".join(str(run).split())
     assert "With TLS, the server's CPU time is" in answer
     assert "for each request" in answer and "for each connection" in answer
+
+
+@pytest.mark.parametrize(("other", "named"), [({}, True), ({"send_buffer": "64KiB"}, False)])
+def test_the_answer_lays_no_other_difference_to_tls(tmp_path, other, named):
+    cases = [{"label": "plain"}, {"label": "secured", "tls.version": "1.2", **other}]
+    run = socklab.run(workload="rpc", case=cases, out=tmp_path, **QUICK)
+    assert ("With TLS" in str(run)) == named

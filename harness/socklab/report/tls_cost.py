@@ -6,12 +6,11 @@ from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report.fields import by_workload
 from socklab.report.wording import listed
 from socklab.results.units import show
+from socklab.scenario.stored_keys import keys_by_column
 from socklab.workloads import WORKLOADS
 
-_ALIKE = (
-    *("size", "response_size", "flows", "threads", "depth", "rate", "engine", "wait", "transport"),
-    *("server", "server_request", "proxy", "link", "background"),
-)
+_MAY_TURN_TLS_ON = {"tls", "command", "address", "vars", "env"}
+"""Parts of the keys in which the two cases may differ."""
 
 
 def tls_cost(summary: Summary) -> list[str]:
@@ -30,10 +29,12 @@ def tls_cost(summary: Summary) -> list[str]:
 
 
 def _pairs(summary: Summary) -> Iterator[tuple[CaseSummary, CaseSummary]]:
+    keys = keys_by_column([summary.run.manifest["scenario"]])
+    others = [column for column, key in keys.items() if _MAY_TURN_TLS_ON.isdisjoint(key.split("."))]
     for workload, cases in by_workload(summary.cases).items():
         if len(cases) != 2 or workload not in WORKLOADS or WORKLOADS[workload].one_way:
             continue
         plain, secured = sorted(cases, key=lambda case: bool(case.setting("tls")))
-        alike = all(plain.setting(column) == secured.setting(column) for column in _ALIKE)
+        alike = all(plain.setting(column) == secured.setting(column) for column in others)
         if alike and secured.setting("tls") and not plain.setting("tls"):
             yield plain, secured

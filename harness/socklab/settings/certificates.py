@@ -39,15 +39,14 @@ def read_trusted(path: str) -> str:
 
 
 def read_pair(cert_path: str, key_path: str | None) -> Pair:
-    """Without `key_path`, the key is in the certificate's file. Raises BadKeyError."""
+    """The key's own certificate comes first. Without `key_path`, one file has both. Raises BadKeyError."""
     chain = _certificates("tls.cert", cert_path, _read("tls.cert", cert_path))
     path = key_path or cert_path
     key = _private_key(path, _read("tls.key", path))
-    if key.public_key() != chain[0].public_key():
-        raise BadKeyError(
-            "tls.key", f"{path} is not the key of the first certificate in {cert_path}; name that"
-        )
-    return Pair.of(chain, key)
+    own = [each for each in chain if each.public_key() == key.public_key()]
+    if not own:
+        raise BadKeyError("tls.key", f"the key in {path} is not the key of any certificate in {cert_path}")
+    return Pair.of(own + [each for each in chain if each not in own], key)
 
 
 def _as_pem(certificates: list[x509.Certificate]) -> str:
@@ -80,7 +79,10 @@ def _certificates(setting: str, path: str, data: bytes) -> list[x509.Certificate
             return [x509.load_der_x509_certificate(data)]
     except (ValueError, x509.InvalidVersion):
         raise BadKeyError(
-            setting, f"{path} holds no certificate, or a damaged one; name a PEM or DER file"
+            setting,
+            f"{path} holds no certificate in plain PEM or DER, or a damaged one; convert a .p12 or .pfx file "
+            "with `openssl pkcs12 -nodes`, a .p7b file with `openssl pkcs7 -print_certs`, and a TRUSTED "
+            "CERTIFICATE with `openssl x509`",
         ) from None
 
 

@@ -132,6 +132,7 @@ def _errors(group: Group, row: TrafficRow) -> Finding:
     elif group.settings.protocol == "http" and row["replies"]:
         remedy += " If a status is the intended reply, name it in server.expect."
     if not row["received"]:
+        remedy += " A server that needs TLS, or a client's certificate, also refuses every request."
         return failed("error_replies", f"nothing was delivered: {what}", remedy)
     return degraded("error_replies", f"{what}; these are in no latency figure or rate", remedy)
 
