@@ -4,6 +4,7 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "agent/draining.hpp"
 #include "agent/frames.hpp"
 #include "agent/hops.hpp"
 #include "agent/loading.hpp"
@@ -29,17 +30,9 @@ struct MeasuringThread {
   bool ended = false;
 };
 
-// What the senders of a flood say they sent, so that its drain can end early.
-struct Expected {
-  std::uint64_t measured = 0;
-  std::uint64_t warm = 0;
-  std::uint64_t segments = 1;  // datagrams in each buffer that a socket drops
-};
-
-// What was sent one way up to the end of a turn, in the units of the receiver's progress.
+// The end of a turn of one-way traffic.
 struct Settling {
-  std::uint64_t sent = 0;
-  std::uint64_t segments = 1;
+  Expected expected;
   bool had_slice = false;
   Nanos asked_ns = 0;
 };
@@ -100,7 +93,7 @@ class Trial {
     } else if (type == "pause") {
       group_.turns.close(frame.at("had_slice"), settings_.polls());
     } else if (type == "settle") {
-      settling_ = {frame.at("sent"), frame.at("segments"), frame.at("had_slice"), os::now_ns()};
+      settling_ = {{frame.at("sent"), 0, frame.at("segments")}, frame.at("had_slice"), os::now_ns()};
     } else if (type == "wind_down") {
       group_.wind_down();
     } else if (type == "stop") {
@@ -271,42 +264,29 @@ class Trial {
     heartbeat_ns_ = os::now_ns() + spec_.heartbeat_ns;
   }
 
-  // The messages that have arrived, or that a socket is known to have dropped. For a stream, the bytes.
-  [[nodiscard]] std::uint64_t accounted(std::uint64_t segments) const {
-    std::uint64_t sum = total(&Counters::progress) + total(&Counters::warm_received);
-    if (!settings_.datagrams()) return sum;
-    for (const Flow* flow : hops_.flows()) sum += receive_drops(flow->socket).value_or(0) * segments;
-    return sum;
+  // Its wait sends heartbeats, and ends early if the condition holds.
+  template <class Condition>
+  Draining draining(Condition ends) {
+    Draining made{settings_, {}, hops_.flows(), [=, this](Nanos wait_ns) {
+                    return !await(std::min(heartbeat(), wait_ns), ends);
+                  }};
+    for (const MeasuringThread& member : threads_) made.threads.push_back(&member.counters);
+    return made;
   }
 
-  // After so long without a datagram, no thread is still working on one.
-  [[nodiscard]] Nanos quiet_ns() const { return (20 * kMillisecond) + (64 * settings_.work_ns); }
-
-  // Ends a turn of one-way traffic, once all of it has arrived or no further datagram comes.
   void settle() {
-    constexpr Nanos kLook = 100 * kMicrosecond;
     std::unique_lock lock(mutex_);
     const std::optional<Settling> turn = std::exchange(settling_, std::nullopt);
     lock.unlock();
     if (!turn) return;
     renew_lease(slack_ns_);
-    Nanos changed_ns = os::now_ns();
-    heartbeat_ns_ = changed_ns + spec_.heartbeat_ns;
-    for (std::uint64_t seen = accounted(turn->segments); seen < turn->sent;) {
-      if (await(std::min(heartbeat(), kLook), [&] { return over(); })) return;
-      if (const std::uint64_t before = std::exchange(seen, accounted(turn->segments)); before != seen) {
-        changed_ns = os::now_ns();
-      } else if (settings_.datagrams() && os::now_ns() - changed_ns > quiet_ns()) {
-        break;
-      }
-    }
-    Nanos latest_ns = 0;
-    for (const MeasuringThread& member : threads_)
-      latest_ns = std::max(latest_ns, static_cast<Nanos>(member.counters.latest_arrival_ns.get()));
-    group_.turns.end_arrivals(latest_ns);
+    heartbeat_ns_ = os::now_ns() + spec_.heartbeat_ns;
+    const Draining arriving = draining([this] { return over(); });
+    const std::optional<Nanos> emptied_ns = arriving.finish_turn(turn->expected);
+    if (!emptied_ns) return;
+    group_.turns.end_arrivals(arriving.latest_timed_ns());
     group_.turns.close(turn->had_slice, settings_.polls());
-    write_frame(
-        {{"type", "counted"}, {"emptying_ns", std::max(latest_ns, changed_ns - kLook) - turn->asked_ns}});
+    write_frame({{"type", "counted"}, {"emptying_ns", *emptied_ns - turn->asked_ns}});
   }
 
   void supervise() {
@@ -345,37 +325,11 @@ class Trial {
     stop_threads();
   }
 
-  // How long after the start the first datagram came, which is at least the path's delay. Until one has come,
-  // the path may take anything short of a stall.
-  [[nodiscard]] Nanos arrival_delay_ns() const {
-    Nanos delay_ns = std::max<Nanos>(settings_.stall_timeout_ns - settings_.drain_ns, 0);
-    for (const MeasuringThread& member : threads_) {
-      const auto arrival_ns = static_cast<Nanos>(member.counters.first_arrival_ns.get());
-      if (arrival_ns != 0) delay_ns = std::min(delay_ns, arrival_ns - start_ns_);
-    }
-    return delay_ns;
-  }
-
-  // Ends when all has arrived, or when all that has not is known to have overflowed. A drain that the user
-  // did not set also waits for the path's delay, and for as long as datagrams keep coming.
   void drain() {
     std::unique_lock lock(mutex_);
-    if (!expected_) return;
-    const Expected expected = *expected_;
+    const std::optional<Expected> expected = expected_;
     lock.unlock();
-    const Nanos begin_ns = os::now_ns();
-    const auto end_ns = [&](Nanos changed_ns) {
-      const Nanos arriving_ns = std::max(begin_ns + arrival_delay_ns(), changed_ns);
-      return (settings_.auto_drain ? arriving_ns : begin_ns) + settings_.drain_ns;
-    };
-    std::uint64_t seen = 0;
-    for (Nanos now_ns = begin_ns, changed_ns = now_ns; now_ns < end_ns(changed_ns); now_ns = os::now_ns()) {
-      if (total(&Counters::progress) >= expected.measured) return;
-      const std::uint64_t before = std::exchange(seen, accounted(expected.segments));
-      if (before != seen) changed_ns = now_ns;
-      if (seen == expected.measured + expected.warm && now_ns - changed_ns > quiet_ns()) return;
-      if (await(std::min(heartbeat(), 2 * kMillisecond), [&] { return failure_ != nullptr; })) return;
-    }
+    if (expected) draining([this] { return failure_ != nullptr; }).finish_trial(*expected, start_ns_);
   }
 
   void stop_threads() {

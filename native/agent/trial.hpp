@@ -9,7 +9,8 @@
 //
 // A `measure` with `slice_ns` cuts the trial into turns, which workloads/turns.hpp describes. The sender says
 // `paused` after each but the last. `turn` begins the next, and `pause` stands in for a last request that was
-// lost.
+// lost. A receiver of one-way traffic answers `announce` before each turn, and `settle` after it, with
+// `counted`.
 //
 // `error` replaces `prepared` or `ready`. From `start` on there is always a result, with the counts so far.
 // `ended` precedes it, as soon as the traffic is over.

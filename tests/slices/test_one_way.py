@@ -53,7 +53,7 @@ def test_a_pause_is_in_neither_the_span_nor_the_cpu_time_and_is_no_stall(
         return announce(driver)
 
     monkeypatch.setattr(AgentDriver, "announce_turn", late)
-    shape = {"workload": workload, "wait": wait, "duration": "50ms", "stall_timeout": "2s"}
+    shape = {"workload": workload, "wait": wait, "count": 1000, "stall_timeout": "2s"}
     (done,) = in_turns(slowed(shape, "50us"), slice="10ms")
     assert went_well(done.row, "slice_too_short"), done.row["reason"]
     assert not pauses_s

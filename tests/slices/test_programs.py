@@ -20,7 +20,9 @@ pytestmark = pytest.mark.usefixtures("passing_control")
 
 @pytest.fixture
 def passing_control(monkeypatch):
-    """A busy machine could fail the control, which has tests of its own."""
+    """Cases take turns however slow the machine is. The control has tests of its own."""
+    worthwhile = Slicing.is_worthwhile
+    monkeypatch.setattr(Slicing, "is_worthwhile", lambda it, seen: worthwhile(it, seen) or not it.ruled_out)
     monkeypatch.setattr(Control, "fits", True)
     monkeypatch.setattr(Control, "run", lambda control, traffic: 1.0)
 
@@ -58,9 +60,7 @@ END"""
 
 @pytest.fixture
 def echo_in_turns(tmp_path, monkeypatch):
-    """Runs two echo servers, which take turns however slow the machine is. Returns the trials."""
-    worthwhile = Slicing.is_worthwhile
-    monkeypatch.setattr(Slicing, "is_worthwhile", lambda it, seen: worthwhile(it, seen) or not it.ruled_out)
+    """Runs two echo servers, and returns the trials."""
     monkeypatch.setattr(dispatch, "GRACE_S", 30)
 
     def run():
