@@ -57,6 +57,12 @@ def test_a_cause_comes_before_its_consequences_and_a_trifle_is_left_out(tmp_path
     )
 
 
+def test_errors_come_before_a_verdict_on_cpu_time(tmp_path):
+    run = run_of(tmp_path, a={"errors": 0}, b={"errors": 500, "user_us": 150})
+    names = list(run.explain().table["name"])
+    assert names[0] == "errors" and "receiver_cpu_time" in names
+
+
 def test_nothing_is_a_trifle_beside_a_difference_that_may_be_chance(tmp_path):
     trials = [
         observed(case, n, rtt_us, calls)

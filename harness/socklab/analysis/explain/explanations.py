@@ -87,7 +87,9 @@ class Explainer:
         costs = [cause for change in judged if (cause := _cpu_cause(change))]
         small = find(small=True) if moved and not found else []
         cost_first = bool(moved and _cpu_cause(moved[0]))
-        causes = _without_repeats([*costs, *found, *small] if cost_first else [*found, *costs, *small])
+        # Errors cost time but are in no rate, so they put every other figure in doubt.
+        errors = [cause for cause in signals if cause.name == "errors"]
+        causes = _without_repeats([*errors, *(costs if cost_first else ()), *found, *costs, *small])
         if moved and not (found or costs):
             notes.insert(0, _ONLY_SMALL if small else _unexplained(moved, changes, these))
         elif not causes and min(len(these), len(others)) > 1:
