@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstring>
+#include <ranges>
+#include <utility>
 
 namespace socklab {
 namespace {
 
 constexpr std::size_t kMostDigits = 20;
+constexpr std::size_t kBlock = 16;  // a copy of this size is one instruction, and needs no call
+static_assert(kBlock <= kMostDigits && std::endian::native == std::endian::little);
 constexpr std::size_t kValueStarts = 256 << 10;
 constexpr std::size_t kLettersInADraw = 10;
 constexpr std::uint64_t kGoldenStep = 0x9E3779B97F4A7C15ULL;
@@ -28,9 +33,10 @@ std::uint64_t scaled(std::uint64_t bits, std::uint64_t bound) {
 // equally often, and a rank within it is accepted with the probability (the doubling's first rank)/r. That is
 // exact, needs no table, and gives the same keys on every platform.
 std::uint64_t zipf_key(std::uint64_t& random, std::uint64_t keys) {
+  const int doublings = std::bit_width(keys);
   while (true) {
     const std::uint64_t bits = next_random(random);
-    const std::uint64_t first = std::uint64_t{1} << scaled(bits, std::bit_width(keys));
+    const std::uint64_t first = std::uint64_t{1} << scaled(bits, doublings);
     const std::uint64_t rank = first | (bits & (first - 1));
     if (scaled(next_random(random), rank) < first && rank <= keys) return rank - 1;
   }
@@ -57,9 +63,36 @@ std::uint32_t count_digits(std::uint64_t value) {
   return fewest + ((value | 1) >= kPowers[fewest] ? 1 : 0);
 }
 
-char* write_digits(std::uint64_t value, std::uint32_t digits, char* out) {
-  for (char* at = out + digits; at != out; value /= 10) *--at = static_cast<char>('0' + (value % 10));
+// Up to eight digits take no loop: all halves of a word are split at once, into 4, 2 and 1 digits.
+[[gnu::always_inline]] inline char* write_digits(std::uint64_t value, std::uint32_t digits, char* out) {
+  if (digits > 8) [[unlikely]]
+    return std::to_chars(out, out + digits, value).ptr;
+  const std::uint64_t fours = (value / 10'000) | ((value % 10'000) << 32);
+  const std::uint64_t hundreds = ((fours * 10'486) >> 20) & 0x0000007F0000007FULL;
+  const std::uint64_t twos = hundreds | ((fours - (100 * hundreds)) << 16);
+  const std::uint64_t tens = ((twos * 103) >> 10) & 0x000F000F000F000FULL;
+  const std::uint64_t ones = tens | ((twos - (10 * tens)) << 8);
+  const std::uint64_t text = (ones | 0x3030303030303030ULL) >> (64 - (8 * digits));
+  std::memcpy(out, &text, sizeof text);
   return out + digits;
+}
+
+// Most lengths are those of keys, and have one digit.
+char* write_length(std::uint64_t length, char* out) {
+  if (length >= 10) return write_digits(length, count_digits(length), out);
+  *out = static_cast<char>('0' + length);
+  return out + 1;
+}
+
+// `text` has at least one block.
+char* write_text(const char* text, std::size_t size, char* out) {
+  std::memcpy(out, text, kBlock);
+  if (size > kBlock) std::memcpy(out + kBlock, text + kBlock, size - kBlock);
+  return out + size;
+}
+
+bool is_key(Field field) {
+  return field == Field::kSequence || field == Field::kUniform || field == Field::kZipf;
 }
 
 }  // namespace
@@ -67,22 +100,26 @@ char* write_digits(std::uint64_t value, std::uint32_t digits, char* out) {
 std::size_t longest_request(const RequestPattern& pattern) {
   std::size_t size = 0;
   for (const Piece& piece : pattern.pieces)
-    size += piece.text.size() + (piece.field == Field::kBytes ? piece.number : kMostDigits);
+    size += piece.text.size() + kMostDigits + (piece.field == Field::kBytes ? piece.number : 0);
   return size;
 }
 
 RequestMix::RequestMix(const std::vector<RequestPattern>& patterns, std::uint64_t seed, Lane lane)
-    : patterns_(patterns), step_(lane.step), next_{lane.first, lane.first} {
+    : step_(lane.step), next_{lane.first, lane.first} {
   for (std::uint64_t& each : seeds_) each = next_random(seed);
   double total = 0;
   for (const RequestPattern& pattern : patterns) total += pattern.weight;
   double before = 0;
+  patterns_.reserve(patterns.size());
   for (const RequestPattern& pattern : patterns) {
-    states_.push_back(
-        {static_cast<std::uint64_t>(before / total * 0x1p63), lane.first, longest_request(pattern)});
+    Pattern& own = patterns_.emplace_back(
+        Pattern{static_cast<std::uint64_t>(before / total * 0x1p63), lane.first, longest_request(pattern)});
     before += pattern.weight;
-    numbers_.resize(std::max(numbers_.size(), pattern.pieces.size()));
+    own.steps.reserve(pattern.pieces.size());  // so that `keys` can point into it
     for (const Piece& piece : pattern.pieces) {
+      Step& step = own.steps.emplace_back(Step{piece, piece.text.size()});
+      step.text.resize(std::max(step.text_size, kBlock));
+      if (is_key(piece.field)) own.keys.push_back(&step);
       if (piece.field == Field::kBytes)
         letters_.resize(std::max<std::size_t>(letters_.size(), piece.number + kValueStarts));
     }
@@ -95,40 +132,41 @@ Ticket RequestMix::draw(bool measured) {
   std::uint64_t place = seeds_[phase] + (next_[phase] * kGoldenStep);
   next_[phase] += step_;
   Ticket ticket{.random = next_random(place)};
-  for (std::size_t i = 1; i < states_.size(); ++i)
-    ticket.pattern += ticket.random >> 1 >= states_[i].drawn_from ? 1 : 0;
-  ticket.sequence = states_[ticket.pattern].sequence;
-  states_[ticket.pattern].sequence += step_;
+  Pattern* drawn = patterns_.data();
+  for (const Pattern& each : patterns_ | std::views::drop(1)) {
+    if (ticket.random >> 1 < each.drawn_from) break;
+    ++ticket.pattern;
+    ++drawn;
+  }
+  ticket.sequence = std::exchange(drawn->sequence, drawn->sequence + step_);
   return ticket;
 }
 
 std::uint32_t RequestMix::write(const Ticket& ticket, char* out) {
-  const std::vector<Piece>& pieces = patterns_[ticket.pattern].pieces;
+  const Pattern& pattern = patterns_[ticket.pattern];
   std::uint64_t random = ticket.random;
   // A length stands before what it counts, so the keys are drawn first.
-  Number* number = numbers_.data();
-  for (const Piece& piece : pieces) {
-    const auto of = [](std::uint64_t value) { return Number{value, count_digits(value)}; };
-    *number = {};
-    if (piece.field == Field::kSequence) *number = of(ticket.sequence);
-    if (piece.field == Field::kUniform) *number = of(scaled(next_random(random), piece.number));
-    if (piece.field == Field::kZipf) *number = of(zipf_key(random, piece.number));
-    ++number;
+  for (Step* step : pattern.keys) {
+    if (step->field == Field::kZipf) {
+      step->key = zipf_key(random, step->number);
+    } else {
+      step->key =
+          step->field == Field::kUniform ? scaled(next_random(random), step->number) : ticket.sequence;
+    }
+    step->digits = count_digits(step->key);
   }
   char* at = out;
-  number = numbers_.data();
-  for (const Piece& piece : pieces) {
-    at = std::ranges::copy(piece.text, at).out;
-    if (piece.field == Field::kBytes) {
-      at = write_bytes(random, piece.number, at);
-    } else if (piece.field == Field::kLength) {
-      std::uint64_t length = piece.number;
-      for (std::size_t i = piece.first; i < piece.end; ++i) length += numbers_[i].digits;
-      at = write_digits(length, count_digits(length), at);
-    } else {
-      at = write_digits(number->value, number->digits, at);
+  for (const Step& step : pattern.steps) {
+    at = write_text(step.text.data(), step.text_size, at);
+    if (step.digits > 0) {
+      at = write_digits(step.key, step.digits, at);
+    } else if (step.field == Field::kLength) {
+      std::uint64_t length = step.number;
+      for (std::size_t i = step.first; i < step.end; ++i) length += pattern.steps[i].digits;
+      at = write_length(length, at);
+    } else if (step.field == Field::kBytes) {
+      at = write_bytes(random, step.number, at);
     }
-    ++number;
   }
   return static_cast<std::uint32_t>(at - out);
 }

@@ -26,44 +26,49 @@ struct Lane {
   std::uint64_t step = 1;
 };
 
-// The most bytes that a request of this pattern can have.
+// The room that it takes to write any request of this pattern. Bytes just past its end may be overwritten.
 std::size_t longest_request(const RequestPattern& pattern);
 
 class RequestMix {
  public:
-  // The patterns must outlive it. Only this allocates.
+  // Only this allocates.
   RequestMix(const std::vector<RequestPattern>& patterns, std::uint64_t seed, Lane lane);
+  RequestMix(const RequestMix&) = delete;
+  RequestMix& operator=(const RequestMix&) = delete;
 
   Ticket draw(bool measured);
   // `out` has room for `longest(ticket)`. Returns the size.
   std::uint32_t write(const Ticket& ticket, char* out);
 
-  [[nodiscard]] std::size_t longest(const Ticket& ticket) const { return states_[ticket.pattern].longest; }
+  [[nodiscard]] std::size_t longest(const Ticket& ticket) const { return patterns_[ticket.pattern].longest; }
   // The request's bytes up to its first field.
   [[nodiscard]] std::string_view start(const Ticket& ticket) const {
-    return patterns_[ticket.pattern].pieces[0].text;
+    const Step& first = patterns_[ticket.pattern].steps[0];
+    return {first.text.data(), first.text_size};
   }
 
  private:
-  struct PatternState {
+  // A piece, with what its field has become in the request that is being written.
+  struct Step : Piece {
+    std::size_t text_size;  // `text` is padded to at least one block
+    std::uint64_t key = 0;
+    std::uint32_t digits = 0;
+  };
+  struct Pattern {
     std::uint64_t drawn_from;  // it is chosen from this random number on
     std::uint64_t sequence;
     std::size_t longest;
-  };
-  struct Number {
-    std::uint64_t value;
-    std::uint32_t digits;
+    std::vector<Step> steps{};
+    std::vector<Step*> keys{};
   };
 
   char* write_bytes(std::uint64_t& random, std::size_t size, char* out) const;
 
-  const std::vector<RequestPattern>& patterns_;
   std::uint64_t step_;
   std::array<std::uint64_t, 2> seeds_{};  // of the warm-up, and of the measured requests
   std::array<std::uint64_t, 2> next_;
-  std::vector<PatternState> states_;
-  std::vector<Number> numbers_;  // of the request that is being written, by piece
-  std::string letters_;          // values are cut from these
+  std::vector<Pattern> patterns_;
+  std::string letters_;  // values are cut from these
 };
 
 }  // namespace socklab

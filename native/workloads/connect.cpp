@@ -208,7 +208,19 @@ class Connector {
     }
     Answer answer = ask(socket, replies_.last_step());
     answer.on_connect_ns = on_connect_ns;
+    if (task_.counters.progress.get() == 0 && task_.settings().protocol == "framed") require_end(socket);
     return answer;
+  }
+
+  // A greeting would be taken for the reply. So a thread's first connection is read to its end.
+  void require_end(const Socket& socket) {
+    try {
+      socket.finish_sending();
+    } catch (const std::exception&) {
+      return;  // the server has reset it
+    }
+    const bool readable = socket.await(POLLIN, std::min(10 * kTick, task_.settings().stall_timeout_ns / 2));
+    throw_if(readable && socket.receive(in_.data(), 1, MSG_DONTWAIT) > 0, "unasked_reply");
   }
 
   Answer ask(const Socket& socket, std::size_t step) {

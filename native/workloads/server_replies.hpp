@@ -58,10 +58,15 @@ class ServerReplies {
   // For requests that differ: the reply to HEAD has no body.
   void await(std::string_view request, ReplyReader& reader) const { reader.await(request, expected_); }
 
+  // Whether this is an error that is waited out.
+  [[nodiscard]] bool is_starting(const Reply& reply, Nanos waited_ns) const {
+    return reply.starting && waited_ns < settings_.stall_timeout_ns;
+  }
+
   // Takes a reply to `on_connect`. False if the server is still starting, so that the step must be repeated.
   [[nodiscard]] bool passes(std::size_t step, const Reply& reply, const ReplyReader& reader,
                             Nanos waited_ns) const {
-    if (reply.starting && waited_ns < settings_.stall_timeout_ns) return false;
+    if (is_starting(reply, waited_ns)) return false;
     if (reply.error) throw_error("on_connect_error", step + 1, reader.last_error());
     throw_if(reply.closes, "on_connect_closed", step + 1);
     return true;

@@ -1,14 +1,12 @@
 // The request client's protocol for another server. A request's mark says whether it is measured.
 //
-// All flows send one fixed request from the same memory, or each has a buffer for those that it draws from a
-// mix. Replies come in order. A server may close a connection at any time. The
-// flow then connects again when it next has a request. `note_closed` decides which of the unanswered requests
-// have failed. The others are sent again, and keep the time of their first send.
+// Replies come in order. A server may close a connection at any time. The flow then connects again when it
+// next has a request. `note_closed` decides which of the unanswered requests have failed. The others are sent
+// again, and keep the time of their first send.
 #pragma once
 
 #include "transports/stream_sockets.hpp"
-#include "workloads/requests.hpp"
-#include "workloads/server_replies.hpp"
+#include "workloads/server_outbox.hpp"
 
 namespace socklab {
 
@@ -18,8 +16,7 @@ concept Reconnects = requires(E engine) { engine.adopt(0U); };
 
 enum class Connection : std::uint8_t { kOpen, kClosing, kClosed, kRefused };
 
-struct ServerFlow : RequestFlow {
-  std::uint64_t posted = kFirstSequence;
+struct ServerFlow : OutboxFlow {
   std::uint64_t oldest_at_opening = 0;
   std::uint64_t next_at_opening = 0;
   std::int64_t measured = 0;  // requests that have ended
@@ -32,13 +29,6 @@ struct ServerFlow : RequestFlow {
   ReplyWatch watch;
   std::uint64_t answered_bytes = 0;  // of the requests that this connection has answered
 
-  // With a mix: a ring like that of `Pending`, and the requests from `written_from` on that `out` holds.
-  Ticket* tickets = nullptr;
-  char* out = nullptr;
-  std::uint64_t written_from = 0;
-  std::uint32_t written = 0;
-  std::uint32_t written_bytes = 0;
-
   [[nodiscard]] bool is_open() const { return connection == Connection::kOpen; }
 };
 
@@ -46,30 +36,21 @@ template <Engine E>
 class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> {
   using Client = Requests<ServerRequests, ServerFlow, E, false>;
   using Client::task_, Client::counters_, Client::engine_, Client::states_, Client::outstanding_,
-      Client::at_once_, Client::note_activity;
+      Client::note_activity;
   friend Client;
 
  public:
   // Takes every flow through `on_connect`, before the trial starts. Meanwhile each counts as outstanding.
   ServerRequests(const Task& task, std::uint32_t window, bool scheduled)
-      : Client(task, window, scheduled, sizes(task, window)) {
-    std::byte* out = engine_.send_memory();
-    const auto store = [&](std::string_view text) {
-      std::memcpy(out, text.data(), text.size());
-      return Buffer{std::exchange(out, out + text.size()), static_cast<std::uint32_t>(text.size())};
-    };
-    for (std::size_t i = 0; i < at_once_; ++i) store(request_);
-    for (const std::string& text : task.settings().on_connect) on_connect_.push_back(store(text));
+      : Client(task, window, scheduled, ServerOutbox::sizes(task, window)) {
+    if (probing_) this->window_ = 1;
     for (std::uint32_t flow = 0; flow < states_.size(); ++flow) {
-      if (mixed_) {
-        states_[flow].tickets = &tickets_[flow * (this->mask_ + 1)];
-        states_[flow].out = reinterpret_cast<char*>(out) + (flow * flow_bytes_);
-      }
+      outbox_.give_memory(flow, states_[flow]);
       states_[flow].reader = replies_.make_reader();
       begin_connection(states_[flow]);
       post(flow);
     }
-    outstanding_ = on_connect_.empty() ? 0 : states_.size();
+    outstanding_ = replies_.last_step() == 0 ? 0 : states_.size();
     note_activity(os::now_ns());
     settle();
     opening_ = outstanding_ > 0;
@@ -90,66 +71,24 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     throw_if(replies_.is_refused() && std::ranges::none_of(states_, &ServerFlow::is_open), "server_gone");
     counters_.cpu.close();
     engine_.report(counters_.engine);
+    if (framed_) await_unasked();
   }
 
  private:
-  static std::size_t on_connect_bytes(const Task& task) {
-    std::size_t bytes = 0;
-    for (const std::string& text : task.settings().on_connect) bytes += text.size();
-    return bytes;
-  }
-
-  // The size of each flow's own buffer, which is 0 without a mix.
-  static std::size_t flow_bytes(const Task& task, std::uint32_t window) {
-    const std::size_t longest = MixedRequests::longest(task.settings());
-    return longest == 0 ? 0 : longest * messages_at_once(longest, window, task.flows.size());
-  }
-
-  static RequestSizes sizes(const Task& task, std::uint32_t window) {
-    const Settings& settings = task.settings();
-    const std::size_t size = settings.request.size();
-    const std::uint32_t at_once =
-        messages_at_once(settings.requests.empty() ? size : settings.size, window, 1);
-    return {at_once,
-            (at_once * size) + on_connect_bytes(task) + (task.flows.size() * flow_bytes(task, window)),
-            std::clamp<std::size_t>((32 << 20) / task.flows.size(), 4096, 64 << 10), true};
-  }
-
   std::uint64_t prepare(ServerFlow& state, std::uint32_t count, bool measured) {
-    if (mixed_) draw(state, count, measured);
+    outbox_.prepare(state, count, measured);
     return measured ? 1 : 0;
   }
 
-  Ticket& ticket(ServerFlow& state, std::uint64_t number) { return state.tickets[number & this->mask_]; }
-
-  void draw(ServerFlow& state, std::uint32_t count, bool measured) {
-    for (std::uint64_t number = state.next; number < state.next + count; ++number)
-      ticket(state, number) = mixed_->mix().draw(measured);
-    write_unposted(state, state.next + count);
-  }
-
-  // Fills the flow's buffer with as many as fit of the unposted requests before `end`.
-  [[gnu::noinline]] void write_unposted(ServerFlow& state, std::uint64_t end) {
-    state.written_from = state.posted;
-    state.written = state.written_bytes = 0;
-    for (std::uint64_t number = state.posted; number < end; ++number, ++state.written) {
-      Ticket& next = ticket(state, number);
-      if (state.written_bytes + mixed_->mix().longest(next) > flow_bytes_) break;
-      next.size = mixed_->mix().write(next, state.out + state.written_bytes);
-      state.written_bytes += next.size;
-    }
-  }
-
-  // Points the flow's `buffer` at its next requests, and returns their number.
-  std::uint64_t fill_buffer(ServerFlow& state) {
-    if (mixed_) {
-      if (state.written_from != state.posted) write_unposted(state, state.next);
-      state.buffer = {reinterpret_cast<const std::byte*>(state.out), state.written_bytes};
-      return state.written;
-    }
-    const std::uint64_t count = std::min<std::uint64_t>(state.next - state.posted, at_once_);
-    state.buffer = {engine_.send_memory(), static_cast<std::uint32_t>(count * request_.size())};
-    return count;
+  // After a greeting, or any other frame too many, each reply is taken for that to a later request. Nothing
+  // in a frame shows this, but the last reply is then still to come.
+  [[gnu::noinline]] void await_unasked() {
+    const Delivery& server = counters_.peers[0];
+    if (server.received == 0) return;
+    const auto mean_ns = static_cast<Nanos>(server.delay.sum_ns / static_cast<double>(server.received));
+    Nanos now_ns = os::now_ns();
+    const Nanos end_ns = now_ns + std::min({4 * mean_ns, 10 * kTick, task_.settings().stall_timeout_ns / 2});
+    while (now_ns < end_ns && !task_.group.stopping()) now_ns = this->collect(end_ns - now_ns);
   }
 
   void handle(const Completion& done, Nanos now_ns) {
@@ -177,10 +116,10 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
   // Sends what has been issued and has not gone out on the present connection.
   void post(std::uint32_t flow) {
     ServerFlow& state = states_[flow];
-    if ((!state.is_open() || state.step < on_connect_.size()) && !make_ready(flow)) [[unlikely]]
+    if ((!state.is_open() || state.step < replies_.last_step()) && !make_ready(flow)) [[unlikely]]
       return;
     while (state.posted < state.next && !state.busy) {
-      const std::uint64_t count = fill_buffer(state);
+      const std::uint64_t count = outbox_.fill_buffer(state);
       if (state.posted == state.oldest) state.was_idle = state.posted >= state.next_at_opening;
       state.posted += count;
       state.busy = !engine_.send(flow, {&state.buffer, 1}).done;
@@ -201,9 +140,9 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
       }
     }
     if (!state.is_open()) return false;
-    if (state.step == on_connect_.size()) return true;
+    if (state.step == replies_.last_step()) return true;
     if (!std::exchange(state.step_sent, true))
-      state.busy = !engine_.send(flow, {&on_connect_[state.step], 1}).done;
+      state.busy = !engine_.send(flow, {&outbox_.on_connect()[state.step], 1}).done;
     return false;
   }
 
@@ -212,7 +151,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     while (!bytes.empty() && state.is_open()) {
       const std::size_t before = bytes.size();
       if (awaits_each_ && state.oldest < state.posted)
-        replies_.await(mixed_->mix().start(ticket(state, state.oldest)), *state.reader);
+        replies_.await(mixed_->mix().start(outbox_.ticket(state, state.oldest)), *state.reader);
       const std::optional<Reply> reply = state.reader->read(bytes);
       state.watch.add(before - bytes.size());
       if (!reply) {
@@ -236,8 +175,10 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     const std::uint64_t bytes = state.watch.end();
     if (state.oldest == state.posted) [[unlikely]]
       return take_other(flow, reply, now_ns);
-    const Ticket* drawn = mixed_ ? &ticket(state, state.oldest) : nullptr;
-    state.answered_bytes += drawn != nullptr ? drawn->size : request_.size();
+    if (probing_ && repeats_probe(state, reply, now_ns)) [[unlikely]]
+      return true;
+    const Ticket* drawn = mixed_ ? &outbox_.ticket(state, state.oldest) : nullptr;
+    state.answered_bytes += drawn != nullptr ? drawn->size : outbox_.fixed_size();
     const Pending& request = this->end_oldest(state);
     state.was_idle = false;
     replies_.note_answer();
@@ -258,6 +199,18 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     return !reply.closes;
   }
 
+  // A Redis that is still reading its data refuses requests. So the loading phase sends its first one alone,
+  // until that is taken. No request is then carried out twice or out of turn.
+  [[gnu::noinline]] bool repeats_probe(ServerFlow& state, const Reply& reply, Nanos now_ns) {
+    probing_ = replies_.is_starting(reply, now_ns - state.opened_ns);
+    if (probing_) {
+      state.posted = state.oldest;
+    } else {
+      this->window_ = task_.settings().depth;
+    }
+    return probing_;
+  }
+
   // A reply to `on_connect`, or the words with which a server closes a connection that has no request.
   [[gnu::noinline]] bool take_other(std::uint32_t flow, const Reply& reply, Nanos now_ns) {
     ServerFlow& state = states_[flow];
@@ -267,7 +220,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     }
     if (!replies_.passes(state.step, reply, *state.reader, now_ns - state.opened_ns)) return true;
     replies_.begin_step(++state.step, *state.reader);
-    if (state.step < on_connect_.size()) return true;
+    if (state.step < replies_.last_step()) return true;
     if (opening_) --outstanding_;
     // The wait for `on_connect` is no part of a round trip.
     for (std::uint64_t number = state.oldest; number < state.next; ++number) {
@@ -286,7 +239,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     const bool inside = state.reader->inside();
     const std::optional<Reply> reply = state.reader->finish();
     const bool announced = !state.is_open() || (reply && !take(flow, *reply, now_ns));
-    throw_if(opening_ && state.step < on_connect_.size(), "on_connect_closed", state.step + 1);
+    throw_if(opening_ && state.step < replies_.last_step(), "on_connect_closed", state.step + 1);
     state.watch.end();
     state.connection = Connection::kClosed;
     if (!announced && state.waits()) {
@@ -294,11 +247,11 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
       const auto tcp = payload_tcp_state(task_.flows[flow]->socket);
       const bool never_opened = code == ECONNREFUSED || (tcp && tcp->bytes_acked == 0 && !inside &&
                                                          state.oldest == state.oldest_at_opening);
-      const std::uint64_t owed_from = 1 + on_connect_bytes(task_) + state.answered_bytes;
+      const std::uint64_t owed_from = 1 + ServerOutbox::on_connect_bytes(task_) + state.answered_bytes;
       // The server closed an idle connection if its FIN left before any byte of the request had arrived.
       const bool crossed = state.was_idle && code == 0 && !inside && tcp && tcp->bytes_acked > 0 &&
                            tcp->bytes_acked <= owed_from;
-      if (never_opened || state.step < on_connect_.size()) {
+      if (never_opened || state.step < replies_.last_step()) {
         note_refused(state, now_ns);
       } else if (!crossed && state.oldest < state.posted) {
         fail_unanswered(flow, inside ? &ServerCounters::cut_off : &ServerCounters::closed);
@@ -322,7 +275,7 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
   void fail_oldest(std::uint32_t flow, Unanswered cause) {
     if (this->end_oldest(states_[flow]).mark == 0) return;
     replies_.count(cause);
-    if (mixed_) mixed_->count_error(ticket(states_[flow], states_[flow].oldest - 1));
+    if (mixed_) mixed_->count_error(outbox_.ticket(states_[flow], states_[flow].oldest - 1));
     ++states_[flow].measured;
   }
 
@@ -351,16 +304,20 @@ class ServerRequests : public Requests<ServerRequests<E>, ServerFlow, E, false> 
     }
   }
 
-  [[nodiscard]] std::size_t stalled_flows() const { return opening_ ? outstanding_ : this->waiting_flows(); }
+  // A stall within a frame has an error of its own, since `frame` is then most likely wrong.
+  [[nodiscard]] std::size_t stalled_flows() const {
+    const auto inside = [](const ServerFlow& state) { return state.reader->inside(); };
+    throw_if(framed_ && std::ranges::any_of(states_, inside), "unended_frame",
+             task_.settings().stall_timeout_ns / kMillisecond);
+    return opening_ ? outstanding_ : this->waiting_flows();
+  }
 
-  std::string_view request_ = task_.settings().request;
   ServerReplies replies_{task_};
   std::unique_ptr<MixedRequests> mixed_ = MixedRequests::of(task_);
-  std::vector<Ticket> tickets_ = std::vector<Ticket>(mixed_ ? this->ring_.size() : 0);
-  std::size_t flow_bytes_ = flow_bytes(task_, this->window_);
+  ServerOutbox outbox_{task_, this->window_, engine_.send_memory(), mixed_.get()};
   bool awaits_each_ = mixed_ && task_.settings().protocol == "http";
   bool framed_ = task_.settings().protocol == "framed";
-  std::vector<Buffer> on_connect_;
+  bool probing_ = task_.settings().loading && task_.settings().protocol == "redis";
   bool opening_ = true;  // some flows are still in their first `on_connect`
   bool any_refused_ = false;
 };

@@ -35,6 +35,13 @@ TEST(a_sequence_has_the_right_digits_around_each_power_of_ten) {
   }
 }
 
+TEST(a_sequence_has_the_right_digits_in_every_place) {
+  const std::vector<RequestPattern> patterns{{1, {{"a text of more than a block ", Field::kSequence}}}};
+  RequestMix mix(patterns, 1, {.step = 10'001});
+  for (std::uint64_t number = 0; number < 101'000'000; number += 10'001)
+    CHECK(next_request(mix) == "a text of more than a block " + std::to_string(number));
+}
+
 TEST(the_length_of_the_warm_up_does_not_change_the_measured_requests) {
   const std::vector<RequestPattern> patterns{{1, {{"a", Field::kUniform, 1'000'000}}},
                                              {2, {{"b", Field::kBytes, 30}}}};

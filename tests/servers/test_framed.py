@@ -3,6 +3,7 @@
 import re
 import socket
 import struct
+import time
 
 import pytest
 
@@ -141,6 +142,27 @@ def test_a_wrong_frame_fails_the_trial(trial, workload, frame, reply, words):
     with servers.scripted(serve) as address:
         row = trial(workload=workload, count=5, server=framed(address, frame)).row
     assert row["status"] == "failed" and words in row["reason"]
+
+
+@pytest.mark.parametrize("workload", ["pingpong", "connect"])
+def test_a_greeting_is_not_taken_for_a_reply(trial, workload):
+    """Each reply comes long after the one before, so only the last shows that there is one too many."""
+
+    def serve(connection):
+        connection.sendall(b"hello\n")
+        while connection.recv(1):
+            time.sleep(0.3)
+            connection.sendall(b"reply\n")
+
+    with servers.scripted(serve) as address:
+        row = trial(workload=workload, count=4, server=framed(address, {"delimiter": "\n"})).row
+    assert row["status"] == "failed" and "more replies than it had requests" in row["reason"]
+
+
+def test_a_wrong_delimiter_is_named_as_the_cause_of_the_stall(trial):
+    with answering(b"reply\n") as address:
+        row = trial(count=5, stall_timeout="2s", server=framed(address, {"delimiter": "\r\n"})).row
+    assert row["status"] == "failed" and re.search("its end did not come.*server.frame", row["reason"])
 
 
 def test_a_reply_without_end_fails_the_trial(trial):

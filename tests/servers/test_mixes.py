@@ -163,6 +163,36 @@ def test_an_error_in_the_loading_phase_fails_the_trial(trial, redis):
     assert "cmdstat_ping" not in ask(redis, "INFO commandstats")
 
 
+@pytest.mark.parametrize("request_text", ["RPUSH list {seq}", "RPUSH list 0"])
+def test_loading_waits_for_a_redis_that_reads_its_data_and_repeats_nothing(trial, request_text):
+    answered = []
+
+    def serve(connection):
+        lines = connection.makefile("rb")
+        for count in lines:
+            words = [next(lines).strip() for _ in range(2 * int(count[1:]))][1::2]
+            answered.append(words[-1])
+            connection.sendall(b"-LOADING the dataset\r\n" if len(answered) <= 5 else b":1\r\n")
+
+    with servers.scripted(serve) as address:
+        load = {"request": request_text, "count": 300}
+        row = trial(count=10, server={"protocol": "redis", "address": address, "load": load}).row
+    assert (row["received"], row["errors"]) == (10, 0), row["reason"]
+    keys = [b"%d" % (number if "seq" in request_text else 0) for number in range(300)]
+    assert answered == [b"0"] * 5 + keys + [b"PING"] * 10
+
+
+def test_a_redis_that_never_ends_its_own_loading_fails_the_trial(trial):
+    def serve(connection):
+        for _ in servers.requests_on(connection, "redis"):
+            connection.sendall(b"-LOADING the dataset\r\n")
+
+    with servers.scripted(serve) as address:
+        server = {"protocol": "redis", "address": address, "load": {"request": "PING", "count": 5}}
+        row = trial(count=10, server=server, stall_timeout="1s").row
+    assert row["status"] == "failed" and re.search("LOADING|stall_timeout", row["reason"])
+
+
 @pytest.mark.idle
 def test_loading_may_outlast_the_limit_on_a_set_up_and_is_in_no_figure(trial, monkeypatch):
     monkeypatch.setattr("socklab.trial.dispatch.SET_UP_S", 3 - 30)  # beyond the stall_timeout of 30 s
@@ -209,6 +239,13 @@ def test_a_run_stores_and_shows_each_name_but_no_password(run, tmp_path):
     assert re.search(r"appendonly=yes +<get>", short_text(done._summary))
     assert "Each request" in Chapter(done._summary).markdown() and "&lt;get&gt;" in done._repr_html_()
     assert "hunter2345" not in f"{rows} {done.manifest} {(done.folder / 'scenario.toml').read_text()}"
+
+
+@pytest.mark.parametrize("secret", ["a{seq}b", "a{zipf:x", "{hex:41}{random:5}"])
+def test_a_secret_that_looks_like_a_field_is_sent_as_it_is(run, redis, monkeypatch, secret):
+    monkeypatch.setenv("WORD", secret)
+    run(server={"protocol": "redis", "address": redis, "requests": ["SET k {secret:WORD}"]})
+    assert ask(redis, "GET k").split()[1] == secret
 
 
 def case_of(**server):

@@ -278,7 +278,8 @@ FAILED = {
     "out_of_order": "a reliable transport delivered a message that is foreign or out of order",
     "not_a_reply": 'the server sent something that is not a valid {0} reply: "{1}"',
     "not_an_echo": "the server sent something that is not an echo of the request",
-    "unasked_reply": "the server sent more replies than it had requests",
+    "unasked_reply": "the server sent more replies than it had requests; "
+    "if its protocol is framed, it sends a greeting or server.frame ends a reply too early",
     "endless_reply": "a reply from the server had not ended after {0} ms (stall_timeout) and {1} bytes",
     "on_connect_error": 'the server answered request {0} of server.on_connect with the error "{1}"',
     "on_connect_closed": "the server closed the connection at request {0} of server.on_connect",
@@ -288,6 +289,8 @@ FAILED = {
     "check server.frame's offset and byte order",
     "frame_too_short": "the length field of a reply says {0} bytes, so the reply would end before its own "
     "fields; check server.frame",
+    "unended_frame": "a reply had begun, but its end did not come for {0} ms (stall_timeout); "
+    "check server.frame",
     "no_delimiter": "a reply had no delimiter within the limit of 1 GiB; check server.frame",
     "server_closed": "the server closed a connection without a reply",
     "server_gone": "the server refused new connections and did not come back, so it has stopped",

@@ -12,7 +12,14 @@ from socklab.settings import requests
 from socklab.settings.host_and_link import spelled
 from socklab.settings.programs import ServerSettings, split_address
 from socklab.settings.request_entries import MOST_WRITTEN_BYTES, Request
-from socklab.settings.request_fields import Pattern, Piece, checked_fields, for_agent, pattern_of
+from socklab.settings.request_fields import (
+    Pattern,
+    Piece,
+    checked_fields,
+    for_agent,
+    pattern_of,
+    without_fields,
+)
 
 _MOST_BUFFER_BYTES = 256 << 20
 _OF_THE_MEASURED_REQUEST = ("content-length", "connection")
@@ -137,7 +144,7 @@ def _host_header(server: ServerSettings, case: RestOfCase) -> str:
 def _pattern(
     key: str, entry: Request, server: ServerSettings, case: RestOfCase, *, keep_alive: bool
 ) -> Pattern:
-    values = with_secrets(case.host_settings("sender").vars, case.secrets)
+    values = with_secrets(case.host_settings("sender").vars, case.secrets, without_fields)
     entry = _as_typed(entry, case.secrets)
 
     def fill(text: str) -> str:

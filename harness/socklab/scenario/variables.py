@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from socklab.errors import near_miss
 from socklab.secrecy import Secrets
@@ -18,9 +18,11 @@ def names_in(*values: object) -> set[str]:
     return {name for each in values if isinstance(each, str) for name in re.findall(_PLACE, each)}
 
 
-def with_secrets(values: Mapping[str, Value], secrets: Secrets) -> Mapping[str, Value]:
+def with_secrets(
+    values: Mapping[str, Value], secrets: Secrets, escape: Callable[[str], str] = str
+) -> Mapping[str, Value]:
     """The variables for what is really sent or run. A variable's own value may have secrets too."""
-    supplied = secrets.variables
+    supplied = {name: escape(value) for name, value in secrets.variables.items()}
     return supplied | {
         name: fill_text(secrets.restore(spelled(each)), supplied) for name, each in values.items()
     }

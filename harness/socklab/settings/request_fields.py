@@ -36,6 +36,11 @@ def as_text(data: bytes) -> str:
     return _BINARY.sub(lambda found: b"{hex:%b}" % found[0].hex().encode(), data).decode()
 
 
+def without_fields(text: str) -> str:
+    """Text that stands for this text itself, even where that looks like a field."""
+    return re.sub(r"\{(?= *\w+ *[:}])", "{hex:7b}", text)
+
+
 def for_agent(data: bytes) -> str:
     """JSON has no bytes, so each goes as the character with its number."""
     return data.decode("latin-1")

@@ -126,7 +126,7 @@ def samples_capped(cap: int, *, timestamps: bool = False) -> Finding:
 
 def _errors(group: Group, row: TrafficRow) -> Finding:
     what = ", and ".join(describe_errors(group.senders, row))
-    remedy = "Check server.request, and the server's output in the `commands` of its role."
+    remedy = "Check the requests, and the server's output in the `commands` of its role."
     if group.settings.protocol == "redis":
         remedy += " A login goes into server.on_connect."
     elif group.settings.protocol == "http" and row["replies"]:
