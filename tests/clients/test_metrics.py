@@ -9,7 +9,9 @@ from click.testing import CliRunner
 
 import socklab
 from planted import started
+from socklab.analysis.compare.budgets import check_run
 from socklab.cli import cli
+from socklab.store import StoredRun
 
 SCENARIO = """name = "echo"
 repetitions = 3
@@ -79,7 +81,8 @@ def test_rounds_are_added_until_their_budget_is_decided(tmp_path):
     client = {"command": command, "metrics.rate.better": "higher"}
     settings = {"budget": {"client_rate": "> 1k"}, "stall_timeout": "60s"}
     run = socklab.run(client=client, allow="commands", out=tmp_path / "out", **settings)
-    assert len(run.trials) > 7 and "every budget is met" in " ".join(str(run).split())
+    assert len(run.trials) > 7
+    assert [check.outcome for check in check_run(StoredRun.open(run.folder))] == ["met"]
 
 
 def test_runs_are_compared_in_them(runs):
