@@ -10,6 +10,8 @@ namespace socklab::tests {
 namespace {
 
 Json plain(const auto& value) { return value; }
+Json plain(const std::vector<RequestPattern>& /*none*/) { return Json::array(); }
+Json plain(const Framing& /*none*/) { return Json::object(); }
 template <class Value>
 Json plain(const std::optional<Value>& value) {
   return value.value_or(Value());
