@@ -35,11 +35,12 @@ class Row:
         return metric(self.metric).column
 
     def run(self, work_ns: int = 0, **settings) -> Twins:
-        second = self.second | ({"sender": {"work": f"{work_ns}ns"}} if work_ns else {})
+        role = "receiver" if self.metric.startswith("rtt") else "sender"  # a sender's is in no round trip
+        second = self.second | ({role: {"work": f"{work_ns}ns"}} if work_ns else {})
         return run_twins(second, f"{100 * self.target:g}%", **self.settings | settings)
 
     def cycle_ns(self, run: Twins) -> float:
-        """The time to which the sender's work on a message adds. The sender limits a stream and a flood."""
+        """The time to which the work on a message adds. The sender limits a stream and a flood."""
         figure = run.changes[self.metric].against_value
         if self.metric == "goodput":
             return 65536 * 8e9 / figure

@@ -1,5 +1,6 @@
 """The columns of the tables of cases. A column is left out if no case has a figure for it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ Getter = Callable[[CaseSummary], float | None]
 CASE = Column("case", text=True)
 
 _BASELINE = "baseline"
+_END_OF_CLAUSE = re.compile(r"[.;] (?![^(]*\))")
+"""Outside any brackets."""
 _OPERANDS_NOTE = (
     '"Ratio of" has the figures of the trials that were compared, where those are not all of them.'
 )
@@ -212,9 +215,7 @@ def case_table(
 def _why_unmeasured(case: CaseSummary) -> Cell:
     """The status and the start of its reason. The notices have the whole reason."""
     reason = next((row["reason"] for row in case.rows if row["status"] == case.status and row["reason"]), "")
-    cause = reason.partition(". ")[0].partition("; ")[0].rstrip(".")
-    if cause.count("(") > cause.count(")"):
-        cause = cause.rpartition("(")[0].rstrip()
+    cause = _END_OF_CLAUSE.split(reason)[0].rstrip(".")
     return Cell(f"{case.status}: {cause}" if cause else case.status, outcome_cell(case.status).tone)
 
 
