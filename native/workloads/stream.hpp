@@ -217,7 +217,7 @@ class Stream {
       } while (pause(phases));
       watch.note_limits();
       // Each flow ends as soon as it can, so that the first end to arrive tells when the path began to empty.
-      for (finish(); busy_ > 0 && !task_.group.stopping(); finish()) {
+      for (finish_early(); busy_ > 0 && !task_.group.stopping(); finish_early()) {
         now_ns = reap(kTick);
         if (phases.measured()) watch.sample(now_ns);
       }
@@ -227,7 +227,7 @@ class Stream {
       if (sends_ && phases.measured()) watch.sample(now_ns);
     }
     task_.counters.cpu.close();
-    if (!sends_) finish();
+    if (closes_last_) finish();
     watch.close();
     engine_.report(task_.counters.engine);
   }
@@ -335,6 +335,10 @@ class Stream {
     received_ns_ = os::now_ns();
   }
 
+  void finish_early() {
+    if (!closes_last_) finish();
+  }
+
   void finish() {
     for (std::uint32_t flow = 0; flow < states_.size() && !task_.group.stopping(); ++flow) {
       if constexpr (requires { engine_.drain(flow); }) {
@@ -351,6 +355,9 @@ class Stream {
   const Settings& settings_ = task_.settings();
   bool sends_ = settings_.direction != (task_.hop.connects ? "reverse" : "forward");
   bool receives_ = settings_.direction != (task_.hop.connects ? "forward" : "reverse");
+  // An rsocket that gets a half-close during its own disconnects at once, and drops what it has not yet sent.
+  bool rsockets_ = task_.flows[0]->socket && task_.flows[0]->socket.calls().rsockets;
+  bool closes_last_ = !sends_ || (rsockets_ && receives_ && !task_.hop.connects);
   std::uint32_t variants_ = stream_variants(settings_);
   std::size_t stride_ = round_up(settings_.size, 4096);
   StreamCounter incoming_;

@@ -126,6 +126,14 @@ def test_every_wait_conforms(pair, transport):
         )
 
 
+def test_both_ends_of_a_stream_may_finish_at_once(pair):
+    """Over rsockets, two half-closes that cross tear the connection down with data still on its way."""
+    settings = {"workload": "stream", "transport": "rsocket", "direction": "both", "flows": 8, "size": 16}
+    for _ in range(3):
+        trial = run(*pair, **settings, count=60, wait="hybrid", warmup="2ms")
+        assert (outcome(trial), trial.row["received"]) == (("ok", None), 120)
+
+
 def test_rsockets_connect_over_ipv6(pair):
     assert_went_by_rdma(run(*pair, workload="pingpong", transport="rsocket", family="ipv6"), "rsocket", 200)
 
