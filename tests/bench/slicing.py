@@ -15,7 +15,7 @@ from socklab.store import StoredRun
 
 ROUNDS = 60
 TOLERANCE = 0.02
-TRIAL = {"duration": "200ms", "max_samples": 0}
+TRIAL = {"duration": "200ms"}
 """The warm-up is the default one. In a virtual machine, the first 150 ms of traffic are not typical."""
 CALLS = ("rtt_p50_ns", "messages_per_s")
 WORKLOADS = {
@@ -29,21 +29,21 @@ WORKLOADS = {
 }
 
 
-def paired_rows(settings: dict) -> list[tuple[dict, dict]]:
+def paired_rows(settings: dict, column: str) -> list[tuple[dict, dict]]:
     """The sliced case takes turns with a twin, as it would in a real run."""
     cases = [{"label": "sliced"}, {"label": "twin"}, {"label": "unbroken", "slice": False}]
     with tempfile.TemporaryDirectory() as out:
         run = socklab.run(case=cases, repetitions=ROUNDS, out=out, progress=False, **TRIAL | settings)
         rows = {(row["case"], row["repetition"]): row for row in StoredRun.open(run.folder).rows}
     pairs = [(rows["sliced", number], rows["unbroken", number]) for number in range(ROUNDS)]
-    return [pair for pair in pairs if pair[0]["slices"] > 1 and all(row["rtt_p50_ns"] for row in pair)]
+    return [pair for pair in pairs if pair[0]["slices"] > 1 and all(row[column] for row in pair)]
 
 
 def measure() -> Iterator[Result]:
     for workload, (settings, columns) in WORKLOADS.items():
         if not pairing.is_chosen(workload):
             continue
-        pairs = paired_rows(settings)
+        pairs = paired_rows(settings, columns[0])
         if len(pairs) < ROUNDS / 2:
             raise RuntimeError(f"only {len(pairs)} of {ROUNDS} trials of {workload} were sliced")
         slices = statistics.median(sliced["slices"] for sliced, _ in pairs)

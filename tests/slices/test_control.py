@@ -52,14 +52,28 @@ class Path:
         return [self.window(window_ns) for _ in range(windows)]
 
 
-def passes(**path):
+class Disturbed(Path):
+    """Once, for half a second, the machine loses a quarter of its time."""
+
+    def request(self):
+        if 200 * MS < self.now_ns < 700 * MS and self.random.random() < 1 / 120:
+            self.now_ns += 4 * MS
+        super().request()
+
+
+def passes(kind=Path, **path):
     control = Control(1000 * MS, CYCLE_NS, HANDOVER_NS, 5, 1)
-    return sum(is_unchanged(control.run(Path(seed, **path).turn)) for seed in range(10))
+    return sum(is_unchanged(control.run(kind(seed, **path).turn)) for seed in range(10))
 
 
 @pytest.mark.parametrize("path", [{}, {"stalls_per_s": 20}, {"share": 1.5, "burst": 100}], ids=str)
 def test_drift_stalls_and_a_limit_that_is_never_reached_keep_the_slices(path):
     assert passes(**path) == 10
+
+
+def test_a_burst_of_other_load_keeps_the_slices_and_hides_no_limit():
+    assert passes(Disturbed) == 10
+    assert passes(Disturbed, share=0.9, burst=9000, period_ns=1000 * MS) == 0
 
 
 @pytest.mark.parametrize(

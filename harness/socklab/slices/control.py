@@ -8,7 +8,8 @@ never compares two distant moments. It multiplies two ratios, from each of which
   every message.
 - The stalls: what they take from unbroken traffic, over what they take from traffic with pauses. This shows a
   limit that lets traffic run at full speed and then stops it. Every stall of a trial's length counts, because
-  one each second is enough to set the rate.
+  one each second is enough to set the rate. A limit stalls every attempt, and a busy machine only some, so
+  the calmest attempt counts.
 """
 
 import math
@@ -26,7 +27,7 @@ _MOST_LOWERED = MATERIAL
 """Cold caches make the control's windows after a pause about 2% slower on any path."""
 _PLAINLY_CHANGED = 4 * TOLERANCE
 """The noise of a shared machine stays below this, so a further attempt would only take time."""
-_ATTEMPTS, _PAIRS = 3, 8
+_ATTEMPTS, _PAIRS = 4, 8
 """The step is the median of so many pairs, which one disturbance of the machine cannot move."""
 SHORTEST_NS = 2_000_000
 """Of a window or a slice. A shorter one would mostly show single interrupts and wake-ups."""
@@ -88,25 +89,29 @@ class Control:
         spare_ns = TOLERANCE * count * window_ns - self._pause_ns(0, self.cycle_ns) - 2 * self.handover_ns
         compared = max(int(spare_ns / _SAVED_SHARE / window_ns), 1)
         steps: list[float] = []
-        # The pairs follow a whole trial's traffic, which spends what a trial would spend.
-        unbroken = self._for_a_trial(lambda: turn(0, 0, window_ns, count))
-        paused: list[Sequence[Window]] = []
-        for _ in range(_ATTEMPTS):
-            for _ in range(_PAIRS):
-                if steps:
+        stalls = stalls_with_pauses = math.inf
+        for attempt in range(_ATTEMPTS):
+            # The pairs follow a whole trial's traffic, which spends what a trial would spend.
+            unbroken = self._for_a_trial(lambda: turn(0, 0, window_ns, count))
+            for pair in range(_PAIRS):
+                if pair:
                     unbroken.append(turn(0, 0, window_ns, count))
                 cycle_ns = self.in_flight / median(each.rate for each in unbroken[-1])
                 rested = turn(round(self._pause_ns(compared * window_ns, cycle_ns)), 0, window_ns, compared)
                 steps.append(_joined(rested).rate / _joined(unbroken[-1][-compared:]).rate)
-            ratio, stalls = median(steps), max(_slowed_by_stalls(unbroken), 1)
+            ratio, stalls = median(steps), min(stalls, max(_slowed_by_stalls(unbroken), 1))
             if stalls > _MOST_STALLS_TESTED:
                 return stalls
             if is_unchanged(ratio) and not is_unchanged(max(ratio, 1) * stalls):
+                if attempt == 0:
+                    continue  # a calmer attempt takes less time than traffic with pauses
                 # A limit that the unbroken traffic has used up must first be renewed.
                 turn(round(max(each.length_ns for stretch in unbroken for each in stretch)), 0, window_ns, 1)
-                pause_ns = round(stalls * window_ns)
-                paused += self._for_a_trial(partial(_with_pauses, turn, pause_ns, window_ns, count))
-                ratio = max(ratio, 1) * max(stalls / _slowed_by_stalls(paused), 1)
+                paused = self._for_a_trial(
+                    partial(_with_pauses, turn, round(stalls * window_ns), window_ns, count)
+                )
+                stalls_with_pauses = min(stalls_with_pauses, _slowed_by_stalls(paused))
+                ratio = max(ratio, 1) * max(stalls / stalls_with_pauses, 1)
             if is_unchanged(ratio) or abs(math.log(ratio)) > _PLAINLY_CHANGED:
                 break
         return ratio
