@@ -22,6 +22,17 @@ def private_host_lock():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def private_build_cache():
+    """Tests neither find the user's builds, nor push them out."""
+    with (
+        tempfile.TemporaryDirectory(prefix="socklab-builds-") as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("SOCKLAB_BUILD_CACHE", folder)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def interruptible():
     """A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would inherit that."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

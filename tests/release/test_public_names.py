@@ -53,6 +53,7 @@ KEYS = """
     link.rtt link.jitter link.loss link.rate link.queue proxy.command proxy.address proxy.port proxy.cpus
     server.protocol server.request server.headers server.body server.command server.address server.on_connect
     client.command client.metrics
+    build.repo build.revision build.command build.timeout
     server.requests server.load server.request_file server.frame
     server.expect search.min_rate search.max_rate search.resolution
     tls.enabled tls.version tls.cipher tls.resume tls.server_name tls.ca tls.cert tls.key tls.verify

@@ -168,7 +168,7 @@ def test_a_host_runs_a_teardown_with_its_secrets_when_the_controller_dies(tmp_pa
 def test_a_teardown_whose_secrets_are_lost_says_so(local_with):
     host = local_with()
     case = socklab.Scenario(sender={"teardown": "stop --token Zq7xK2mW9vLp"}).cases()[0]
-    commands = UserCommands(case, [RoleHost("sender", host, "lo", "127.0.0.1")])
+    commands = UserCommands(case, [RoleHost("sender", host, "lo", "127.0.0.1")], {})
     host.undoing.concealed = {}  # as for the script of a later run
     commands.set_up()
     with pytest.raises(socklab.HostError, match=r"stop --token {secret:1}.*status.*run it by hand"):

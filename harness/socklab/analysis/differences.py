@@ -93,11 +93,16 @@ def host_pair(manifest: Manifest) -> str:
 
 def _described(manifest: Manifest) -> dict[Kind, Mapping[str, Any]]:
     return {
-        "tag": manifest.get("tags") or {},
+        "tag": {**(manifest.get("tags") or {}), **_commits(manifest)},
         "setting": _settings(manifest),
         "host": _facts(manifest),
         "socklab": {"version": version_of(manifest)},
     }
+
+
+def _commits(manifest: Manifest) -> dict[str, str]:
+    """A branch moves while the settings stay the same, so its commit counts as a tag would."""
+    return {f"commit of {each['revision']}": each["commit"][:12] for each in manifest.get("builds") or []}
 
 
 def _roles(manifest: Manifest) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A stored run, as scripts, tests and notebooks see it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 
 from socklab.analysis.compare import budgets
+from socklab.analysis.compare.bounds import BudgetCheck
 from socklab.analysis.summary import Summary
 from socklab.api.explaining import Explanation, first_lines
 from socklab.report import text
@@ -26,7 +27,14 @@ class Run:
     Wherever a method takes a case, that is its name, its id, or a label that no other case has.
     """
 
-    def __init__(self, stored: StoredRun, *, demands_verdicts: bool = False) -> None:
+    def __init__(
+        self,
+        stored: StoredRun,
+        *,
+        demands_verdicts: bool = False,
+        on_pass: Callable[[list[BudgetCheck]], None] | None = None,
+    ) -> None:
+        self._on_pass = on_pass
         self._stored = stored
         self._demands_verdicts = demands_verdicts  # `require` then fails on whatever is inconclusive too
 
@@ -131,9 +139,11 @@ class Run:
         """
         __tracebackhide__ = True
         explain = partial(first_lines, self._stored)
-        budgets.require(
+        checks = budgets.require(
             self._stored, {**(budget or {}), **bounds}, case, decided=self._demands_verdicts, explain=explain
         )
+        if self._on_pass:
+            self._on_pass(checks)
         return self
 
     def __fspath__(self) -> str:

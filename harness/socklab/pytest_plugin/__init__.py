@@ -58,12 +58,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--socklab-require-verdict", action="store_true", help="fail on an undecided comparison or budget"
     )
+    group.addoption(
+        "--socklab-summary", metavar="FILE", help="write the outcome as Markdown for a pull request"
+    )
     group.addoption("--socklab-collect", action="store_true", help="run scenario files (*.toml) as tests")
     parser.addini("socklab_scenarios", "patterns of scenario files to run as tests", type="args")
 
 
+def _summarises(config: pytest.Config) -> bool:
+    """A worker of pytest-xdist sees only a part of the session."""
+    return bool(config.getoption("socklab_summary")) and not hasattr(config, "workerinput")
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "socklab: a scenario file that runs as a test")
+    if _summarises(config):
+        from socklab.pytest_plugin import markdown_summary
+
+        markdown_summary.begin(config)
     if config.getoption("socklab_collect") or config.getini("socklab_scenarios"):
         from socklab.pytest_plugin import collecting
 
@@ -116,15 +128,20 @@ def _compared_nothing(reports: list[Any]) -> bool:
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
     terminal = session.config.pluginmanager.get_plugin("terminalreporter")
-    if session.exitstatus == pytest.ExitCode.OK and _compared_nothing(_reports(terminal)):
+    if in_vain := session.exitstatus == pytest.ExitCode.OK and _compared_nothing(_reports(terminal)):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    if _summarises(session.config):
+        from socklab.pytest_plugin.markdown_summary import summary, write
+
+        reports = [each for group in (terminal.stats.values() if terminal else ()) for each in group]
+        reports = [each for each in reports if isinstance(each, pytest.TestReport | pytest.CollectReport)]
+        write(session.config, summary(session.exitstatus, reports, compared_nothing=in_vain))
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     if measured := _reports(terminalreporter):
-        from socklab.pytest_plugin.session_summary import write_summary
+        from socklab.pytest_plugin.session_summary import NOTHING_COMPARED, write_summary
 
         write_summary(terminalreporter, measured)
         if _compared_nothing(measured):
-            text = "The session fails, because no test could be compared with a baseline run."
-            terminalreporter.write_line(text, red=True)
+            terminalreporter.write_line(NOTHING_COMPARED, red=True)

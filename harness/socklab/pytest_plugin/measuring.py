@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from socklab.api.runs import Run
 from socklab.errors import Error
 from socklab.pytest_plugin.baselines import TEST_TAG, reject
 from socklab.pytest_plugin.options import options_of
-from socklab.pytest_plugin.session_summary import record
+from socklab.pytest_plugin.session_summary import record, record_checks
 from socklab.report.comparison import comparison_tables
 from socklab.results.manifest import GateCheck
 from socklab.runner.execute import Runner
@@ -60,7 +61,8 @@ class Measurer:
             pytest.fail("\n".join([*problems, *details, f"run: {folder}"]), pytrace=False)
         if _unsupported(run):
             pytest.skip("; ".join(dict.fromkeys(f"unsupported: {row['reason']}" for row in run.rows)))
-        return Run(run, demands_verdicts=self._options.require_verdict or self._options.strict)
+        demanding = self._options.require_verdict or self._options.strict
+        return Run(run, demands_verdicts=demanding, on_pass=partial(record_checks, self._item, run))
 
     def _request(self, source: Source, arguments: dict[str, Any]) -> Request:
         options = self._options

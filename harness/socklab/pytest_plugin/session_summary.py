@@ -1,5 +1,6 @@
 """The figures of each test: as JUnit properties, and in the table at the end of the session."""
 
+import math
 import os
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
@@ -8,7 +9,8 @@ import pytest
 
 from socklab.analysis.case_figures import case_figure
 from socklab.analysis.cases import by_case, valued
-from socklab.analysis.compare.budgets import error_failures, undecided
+from socklab.analysis.compare.bounds import BudgetCheck
+from socklab.analysis.compare.budgets import check_run, error_failures, undecided
 from socklab.analysis.compare.changes import Change, Comparison
 from socklab.analysis.compare.looks import alpha_of_look, looks_at_budgets
 from socklab.analysis.shortfalls import with_errors
@@ -20,9 +22,12 @@ from socklab.results.client_metrics import resolved
 from socklab.results.manifest import GateCheck
 from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, show_mean
+from socklab.scenario.budget import parse_budgets
 from socklab.store import StoredRun
 from socklab.store.gates import record_check
 from socklab.workloads import headline_of
+
+NOTHING_COMPARED = "The session fails, because no test could be compared with a baseline run."
 
 _RECORDS = pytest.StashKey[list[dict[str, Any]]]()
 _RUNS = pytest.StashKey[list[StoredRun]]()
@@ -84,29 +89,70 @@ def record(item: pytest.Item, run: StoredRun, options: Options, found: Compariso
     entry["undecided"] = undecided(run)
     if entry["undecided"]:
         item.user_properties.append((f"{prefix}.undecided", "\n".join(entry["undecided"])))
+    entry["checks"] = [_ranked(check, run) for check in check_run(run)]
+    entry["checks"] += [_ranked_change(change) for change in changes.values() if change.trials]
+    built = run.manifest.get("builds") or []
+    entry["builds"] = [[each["revision"], each["commit"], each["subject"]] for each in built]
+    warnings = (each for row in run.rows for each in row.get("warnings") or [])
+    entry["warnings"] = [
+        *dict.fromkeys(it["cause"] for it in warnings if it["code"] == "uncommitted_changes")
+    ]
     compared = any(change.trials for change in changes.values()) if options.baselines else None
     item.stash.setdefault(_RECORDS, []).append(entry | {"compared": compared})
     if with_errors(run.rows):
         item.stash.setdefault(_RUNS, []).append(run)
 
 
+def record_checks(item: pytest.Item, run: StoredRun, checks: Sequence[BudgetCheck]) -> None:
+    """Those of a `require` that has passed."""
+    for entry in item.stash.get(_RECORDS, [])[-1:]:
+        entry["checks"] += [_ranked(check, run) for check in checks]
+
+
+def _ranked(check: BudgetCheck, run: StoredRun) -> list[float | str]:
+    """Its distance from its limit as a share of that, or less than zero unless it is met, and its words."""
+    if check.outcome != "met" or check.value is None:
+        return [-2 if check.broken else -1, str(check)]
+    (bound,) = parse_budgets({check.metric: check.budget}, run.client_metrics)
+    return [abs(check.value / bound.limit - 1) if bound.limit else math.inf, str(check)]
+
+
+def _ranked_change(change: Change) -> list[float | str]:
+    rank = {"worse": -2, "same": 1, "better": 2}.get(change.verdict, -1)
+    against = _vs_baseline_run(change, change.definition)
+    return [rank, f"{change.case}: {change.metric} against the baseline run is {against}"]
+
+
+def name_of_test(report: Any) -> str:
+    return str(report.nodeid.partition("::")[2] or report.nodeid)
+
+
+def figures_table(reports: Sequence[Any], title: str = "") -> Table:
+    rows = [
+        [name_of_test(report), *row]
+        for report in sorted(reports, key=lambda report: report.nodeid)
+        for entry in report.socklab
+        for row in entry["rows"]
+    ]
+    columns = [*text_columns("test", "case", "metric"), Column("measured")]
+    columns += [Column("95% interval"), Column("vs baseline run", text=True)]
+    return Table(title, columns[: len(rows[0]) if rows else 0], rows, keys=3)
+
+
 def write_summary(terminal: pytest.TerminalReporter, reports: Sequence[Any]) -> None:
-    rows, doubts, notes, shared, folders = [], [], [], [], []
+    doubts, notes, shared, folders = [], [], [], []
     for report in sorted(reports, key=lambda report: report.nodeid):
-        test = report.nodeid.partition("::")[2]
+        test = name_of_test(report)
         for entry in report.socklab:
-            rows += [[test, *row] for row in entry["rows"]]
             doubts += [f"{test}: {line}" for line in entry["undecided"]]
             notes += [f"{test}: {note}" for note in entry["notes"]]
             shared += entry["shared"]
             folders.append(f"Runs: {entry['out']}")
-    columns = [*text_columns("test", "case", "metric"), Column("measured")]
-    columns += [Column("95% interval"), Column("vs baseline run", text=True)]
     terminal.section("socklab")
     for line in doubts:
         terminal.write_line(printable(line), yellow=True)
-    if rows:
-        terminal.write_line(Table("", columns[: len(rows[0])], rows, keys=3).terminal(_WIDTH))
+    if (table := figures_table(reports)).rows:
+        terminal.write_line(table.terminal(_WIDTH))
     for line in dict.fromkeys([*notes, *shared, *folders]):
         terminal.write_line(printable(line))
 

@@ -107,6 +107,22 @@ class GateCheck(TypedDict):
     case: NotRequired[str | None]
 
 
+class BuildEntry(TypedDict):
+    """One revision with one command. The later keys are there once the run has tried to build it."""
+
+    repo: str
+    revision: str
+    command: str | None
+    commit: str
+    subject: str
+    uncommitted: bool
+    key: NotRequired[str]
+    cached: NotRequired[bool]
+    rebuilt: NotRequired[bool]
+    error: NotRequired[str | None]
+    log: NotRequired[str]
+
+
 class Manifest(TypedDict, total=False):
     """A stored manifest has `format`, `name`, `started`, `state` and `cases`. Any other key may be absent."""
 
@@ -143,6 +159,7 @@ class Manifest(TypedDict, total=False):
     failed_against: str
     checks: list[GateCheck]
     imported: Origin
+    builds: list[BuildEntry]
 
 
 def problem_with(manifest: dict[str, Any]) -> str | None:
@@ -155,6 +172,10 @@ def problem_with(manifest: dict[str, Any]) -> str | None:
     for check in manifest.get("checks") or []:
         if key := _bad_key(check if isinstance(check, dict) else {}, GateCheck, ("gate", "problems")):
             return f"the {key!r} of one of its checks is missing or of the wrong type"
+    for build in manifest.get("builds") or []:
+        needed = ("repo", "revision", "commit", "subject")
+        if key := _bad_key(build if isinstance(build, dict) else {}, BuildEntry, needed):
+            return f"the {key!r} of one of its builds is missing or of the wrong type"
     if not all(map(is_declaration, manifest.get("client_metrics") or [])):
         return "one of its 'client_metrics' lacks a name, a known unit or a direction"
     return None

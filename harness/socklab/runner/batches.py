@@ -16,6 +16,7 @@ from socklab.results.metrics import BY_COLUMN
 from socklab.results.trial import Row, SlicePair
 from socklab.runner.host_turns import HostTurns
 from socklab.runner.preparation import Preparation
+from socklab.runner.run_builds import CaseBuild
 from socklab.runner.schedule import Step
 from socklab.runner.stop_signals import DeferredStop
 from socklab.scenario import Case
@@ -87,6 +88,7 @@ def run_batch(
     seed: int,
     controls: Controls,
     warn: Callable[[str], None],
+    build_of: Callable[[Case], CaseBuild | None] = lambda case: None,
 ) -> Generator[tuple[Step, ResultBuilder], None, None]:
     """Yields each trial as soon as it is whole, and before the hosts are put back.
 
@@ -96,7 +98,9 @@ def run_batch(
     repetition = batch.steps[0].repetition
     names = ", ".join(case.name for case in batch.cases)
     logging.getLogger(__name__).info("round %d: measuring %s", repetition + 1, names)
-    ready = {case.name: Preparation(case, place(case), seed, repetition) for case in batch.cases}
+    ready = {
+        case.name: Preparation(case, place(case), seed, repetition, build_of(case)) for case in batch.cases
+    }
     began_ns = time.monotonic_ns()
     with ExitStack() as stack:
         in_place: dict[object, SettingChange] = {}

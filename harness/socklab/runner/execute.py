@@ -23,6 +23,7 @@ from socklab.runner.permission import require_permission
 from socklab.runner.plan import SCENARIO_COPY, Plan
 from socklab.runner.progress import Progress
 from socklab.runner.recovery import lost_with_its_host, reconnect
+from socklab.runner.run_builds import RunBuilds
 from socklab.runner.schedule import Rounds, Schedule, Step
 from socklab.runner.search import CapacitySearch
 from socklab.runner.stop_signals import remembering_stops
@@ -63,6 +64,7 @@ class Runner:
         self._plan, self._progress = plan, progress
         self._schedule, self._log = schedule_for(plan)
         self._writer: RunWriter
+        self._builds: RunBuilds
         self._hosts: dict[str, Host] = {}
         self._manifest_keys: dict[str, Any] = {}
         self._lost: TrialRow | None = None
@@ -94,13 +96,18 @@ class Runner:
         plan = self._plan
         if plan.request.resume is not None:
             self._reopen(Path(plan.request.resume))
+        stored = self._writer.manifest.get("builds") if self.folder else None
+        self._builds = RunBuilds(plan.scenario.cases(), stored or [])
         rounds = filter(None, self._schedule.rounds())
         if first := next(rounds, None):
             with (
                 open_hosts(plan.host_names, plan.inventory) as self._hosts,
                 lock_hosts(self._hosts, f"scenario {plan.name}", self._tell_of_wait),
+                closing(self._builds),
             ):
                 self._begin()
+                # Under the lock, so that a compiler disturbs no other run on this machine either.
+                self._builds.make(self._writer, self._progress.say)
                 for steps in itertools.chain([first], rounds):
                     self._update_manifest()
                     for batch in self._batches(steps):
@@ -137,6 +144,8 @@ class Runner:
         manifest["network_settings"] = {
             name: self._network_settings(host) for name, host in self._hosts.items()
         }
+        if self._builds.entries:
+            manifest["builds"] = self._builds.entries
         self._writer = RunWriter.create(plan.request.out, plan.name, manifest)
         self.folder = self._log.folder = self._writer.folder
         self._writer.update(command=plan.command(self.folder))
@@ -207,7 +216,9 @@ class Runner:
         disturbed: list[tuple[Step, Trial]] = []
         stored_ns = time.monotonic_ns()
         with closing(
-            run_batch(batch, self._placement, self._plan.seed, self._controls, self._warn_once)
+            run_batch(
+                batch, self._placement, self._plan.seed, self._controls, self._warn_once, self._builds.of
+            )
         ) as finished:
             for step, result in finished:
                 retries = self._earlier_retries(step) + attempt

@@ -15,6 +15,7 @@ from socklab.hosts.tuning import Refused, SettingChange
 from socklab.hosts.undo import LOST_CONTACT
 from socklab.results.findings import Finding, failed, unsupported
 from socklab.runner.host_changes import HostChanges, RoleHost
+from socklab.runner.run_builds import CaseBuild
 from socklab.runner.user_commands import UserCommands, with_port_chosen
 from socklab.scenario import Case
 from socklab.settings.host_and_link import DEFAULT_LINK_MTU
@@ -24,7 +25,10 @@ from socklab.trial import Placement
 class Preparation:
     """Within `active`, run the trial with `case` and `placement`, `tear_down`, and `complete` the trial."""
 
-    def __init__(self, case: Case, placement: Placement, seed: int, repetition: int) -> None:
+    def __init__(
+        self, case: Case, placement: Placement, seed: int, repetition: int, build: CaseBuild | None = None
+    ) -> None:
+        self._build = build
         self.stuck: HostError | None = None
         """Why a host that still answers could not be put back. The run must not go on then."""
         self.take_hosts: Callable[[], None] = lambda: None
@@ -52,7 +56,7 @@ class Preparation:
             try:
                 for host in self._hosts:
                     host.await_own_undoing()
-                failures = self._prepare(stack) if self.case.has_host_keys else []
+                failures = self._prepare(stack)
             except Refused as error:
                 failures = [unsupported(error.reason, error.remedy)]
             except HostError as error:
@@ -61,6 +65,8 @@ class Preparation:
             yield
 
     def _prepare(self, stack: contextlib.ExitStack) -> list[Finding]:
+        if self._build and self._build.failures:
+            return self._build.failures
         machine = self.placement.senders[0] if self.case.link else None
         if machine:
             mtus = [self.case.host_settings(role).mtu or DEFAULT_LINK_MTU for role in ("sender", "receiver")]
@@ -68,10 +74,15 @@ class Preparation:
             self._link_closer.callback(self._link.close)
             self._link.connect(machine.entry)
             self.placement = Placement(self._link.hosts[:1], self._link.hosts[1:])
+        if self._build:
+            supplied = self._build.bring(self.case, self.placement.of_roles(self.case.host_roles))
+            self.placement = replace(self.placement, supplied=supplied)
+        if not self.case.has_host_keys:
+            return []
         self.case = with_port_chosen(self.case, self.placement.receivers)
         self._roles = _role_hosts(self.case, self.placement)
         self._changes = HostChanges(self.case, self._roles, machine, self._in_place)
-        self._commands = UserCommands(self.case, self._roles)
+        self._commands = UserCommands(self.case, self._roles, self.placement.supplied)
         stack.callback(self._attempt, self._changes.undo)
         for host in self._hosts:
             stack.callback(self._attempt, host.undoing.finish)
@@ -119,6 +130,9 @@ class Preparation:
     def complete(self, result: ResultBuilder) -> None:
         self._link_closer.close()  # the link reports as it ends
         result.add(*self._later_findings)
+        if self._build:
+            result.add(*self._build.warnings)
+            result.add_columns(self._build.columns)
         if self._changes and self._commands:
             result.add(*([] if self.placement.unready else self._changes.altered()), *self._changes.warnings)
             for role in self._roles:

@@ -5,6 +5,7 @@ from socklab.runner.permission import actions, describe_actions
 from socklab.runner.plan import Plan
 from socklab.runner.progress import clock
 from socklab.runner.recovery import lost_with_its_host
+from socklab.runner.run_builds import RunBuilds
 from socklab.store.stored import StoredRun
 
 
@@ -15,6 +16,7 @@ def _counted(number: int, noun: str) -> str:
 def preview(plan: Plan) -> str:
     scenario, cases = plan.scenario, plan.scenario.cases()
     schedule, log = schedule_for(plan)
+    stored = None
     if plan.request.resume:
         stored = StoredRun.open(plan.request.resume)
         log.restore(stored, stored.rows[:-1] if lost_with_its_host(stored) else stored.rows)
@@ -34,6 +36,8 @@ def preview(plan: Plan) -> str:
     if scenario.runs_until_decided:
         limit = scenario.value("time_budget")
         lines.append(f"rounds are added while a budget is undecided, within a time_budget of {limit}")
+    for entry in RunBuilds(cases, (stored and stored.manifest.get("builds")) or []).entries:
+        lines.append(f"build {entry['revision']}: {entry['commit'][:12]} {entry['subject']}")
     lines.append("")
     for case in cases:
         compared = case.is_baseline and len(cases) > 1 and not scenario.search

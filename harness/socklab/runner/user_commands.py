@@ -1,6 +1,7 @@
 """Runs a case's `setup` and `teardown`, and gives its agents their environment."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from socklab.hosts import Host, ports
@@ -11,7 +12,14 @@ from socklab.results.findings import Finding, failed
 from socklab.results.trial import Row
 from socklab.runner.host_changes import RoleHost
 from socklab.scenario import Case
-from socklab.scenario.variables import fill_command, fill_text, names_in, real_command, real_text
+from socklab.scenario.variables import (
+    fill_command,
+    fill_text,
+    names_in,
+    real_command,
+    real_text,
+    with_supplied,
+)
 from socklab.secrecy import Secrets
 from socklab.settings.host_and_link import Value, spelled
 
@@ -82,7 +90,7 @@ class _Commands:
 
 
 class UserCommands:
-    def __init__(self, case: Case, roles: list[RoleHost]) -> None:
+    def __init__(self, case: Case, roles: list[RoleHost], supplied: Mapping[str, Mapping[str, str]]) -> None:
         self._distinct: list[_Commands] = []
         self._of_role: dict[RoleHost, _Commands] = {}
         self._begun: list[_Commands] = []
@@ -98,7 +106,7 @@ class UserCommands:
                 "interface": role.interface,
                 "port": case.value("port"),
             }
-            values |= asked.vars
+            values |= with_supplied(asked.vars, supplied.get(role.host.name, {}))
             setup, teardown = (text and fill_command(text, values) for text in (asked.setup, asked.teardown))
             env = {name: fill_text(spelled(value), values) for name, value in asked.env.items()}
             real = {name: real_text(spelled(each), values, case.secrets) for name, each in asked.env.items()}

@@ -17,6 +17,7 @@ from socklab.scenario.request_texts import loading_requests
 from socklab.scenario.stored_keys import setting_columns
 from socklab.scenario.unapplied import idle_keys, warnings_of
 from socklab.scenario.validation import validate
+from socklab.scenario.variables import fill_text, with_supplied
 from socklab.settings import Settings
 from socklab.settings.declaration import entries
 from socklab.settings.host_and_link import Value, is_machine_wide
@@ -111,11 +112,13 @@ class Case(CaseSettings):
             for name, _ in entries(key.path, value)
         )
 
-    def settings(self, role: str) -> Settings:
+    def settings(self, role: str, supplied: Mapping[str, str] | None = None) -> Settings:
         """A new copy for one trial. `threads` and `flows` are 0 until they are fitted to a host."""
         if role == "proxy":
             return self._proxy_settings()
         values = self.resolved(role)
+        if supplied and values["preload"]:
+            values["preload"] = fill_text(values["preload"], supplied)
         if self.server:
             values |= {"protocol": self.server.protocol, "frame": self.server.framing}
             values |= self._request_settings(self.server) if self.requests else {}
@@ -128,9 +131,9 @@ class Case(CaseSettings):
         values["auto_warmup"] &= not EVERY_WORKLOAD[self.workload].times_itself
         return Settings(**values, auto_duration=not self.given.keys() & {"duration", "count"})
 
-    def stand_in(self, role: str) -> Program | None:
+    def stand_in(self, role: str, supplied: Mapping[str, str] | None = None) -> Program | None:
         """What plays the role, unless socklab's agent does. A client without a server has no receiver."""
-        variables = self.host_settings(role).vars
+        variables = with_supplied(self.host_settings(role).vars, supplied or {})
         if role == "sender":
             return Program(self.client.command, None, variables) if self.client else None
         if asked := {"receiver": self.server, "proxy": self.proxy}.get(role):

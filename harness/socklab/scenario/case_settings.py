@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from socklab.errors import BadKeyError
+from socklab.scenario.build_table import BUILD
 from socklab.scenario.client_table import CLIENT
 from socklab.scenario.keys import AGENT_SECTIONS, HOSTS, KEYS, OPTIONAL_TABLES, Key, key_at
 from socklab.scenario.link_table import LINK
@@ -14,9 +15,11 @@ from socklab.scenario.request_texts import Requests, first_requests, measured_re
 from socklab.scenario.resolve import Resolution, resolve, view_of, wire_values, workload_in
 from socklab.scenario.section import Given, OptionalTable, Section, Values
 from socklab.scenario.tls_table import TLS
-from socklab.scenario.variables import fill_text
+from socklab.scenario.variables import fill_text, names_in
 from socklab.secrecy import Secrets
+from socklab.settings.builds import CHECKOUT, BuildSettings
 from socklab.settings.client import ClientSettings
+from socklab.settings.declaration import entries
 from socklab.settings.host_and_link import HostSettings, LinkSettings
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import View
@@ -186,6 +189,24 @@ class CaseSettings:
     @property
     def client(self) -> ClientSettings | None:
         return self.table(CLIENT)
+
+    @property
+    def build(self) -> BuildSettings | None:
+        return self.table(BUILD)
+
+    def uses_of_checkout(self, role: str) -> list[str]:
+        """The role's commands, variables and library that name `{checkout}`."""
+        texts = [self.view(role)["preload"]] if role in self.roles else []
+        for own, key, value in self.assignments():
+            if own == role and key.setting.filled == "command":
+                texts += [text for _, text in entries(key.path, value)]
+        variables = self.host_settings(role).vars
+        filled = (fill_text(text, variables) for text in texts if isinstance(text, str))
+        return [text for text in filled if CHECKOUT in names_in(text)]
+
+    @cached_property
+    def uses_build(self) -> bool:
+        return bool(self.build) and any(map(self.uses_of_checkout, self.host_roles))
 
     @cached_property
     def has_client(self) -> bool:

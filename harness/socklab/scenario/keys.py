@@ -10,6 +10,7 @@ import operator
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from socklab.scenario.build_table import BUILD
 from socklab.scenario.client_table import CLIENT
 from socklab.scenario.link_table import LINK
 from socklab.scenario.program_tables import PROXY, SERVER
@@ -22,7 +23,7 @@ from socklab.settings.needs import NOTHING
 from socklab.settings.scopes import EVERYWHERE, Scope, workload_is
 from socklab.workloads import DEFAULT_WORKLOAD, WORKLOADS
 
-OPTIONAL_TABLES: tuple[OptionalTable[Any], ...] = (LINK, SERVER, PROXY, CLIENT, TLS)
+OPTIONAL_TABLES: tuple[OptionalTable[Any], ...] = (LINK, SERVER, PROXY, CLIENT, TLS, BUILD)
 
 
 class Key(NamedTuple):

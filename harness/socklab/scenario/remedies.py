@@ -28,6 +28,8 @@ def remedy(case: Case, path: str) -> str:
     if path.startswith("background.") and case.background:
         return f"in [background], {remedy(case.background, path.removeprefix('background.'))}"
     key = path.rpartition(".")[2]
+    if path.startswith("build"):
+        return 'start what was built, as in command = "{checkout}/server {port}"'
     if case.client:
         return "remove it, or give the client's command an option to that effect"
     if case.server and key in _WITH_A_SERVER and path == key:

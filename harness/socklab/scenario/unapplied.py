@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from socklab.scenario.build_table import BUILD
 from socklab.scenario.case_settings import BACKGROUND, PROBES, CaseSettings
 from socklab.scenario.client_table import SERVER_KEYS
 from socklab.scenario.keys import HOSTS, key_at, spelled_in_names
@@ -11,6 +12,7 @@ from socklab.scenario.section import Given
 from socklab.scenario.tls_table import TLS
 from socklab.scenario.variables import names_in, why_unnamed
 from socklab.settings import ROLES
+from socklab.settings.builds import CONTROLLER
 from socklab.settings.declaration import entries
 
 _SET_ELSEWHERE = "Set it in a [[case]] where it acts, or exclude this combination."
@@ -34,6 +36,8 @@ def idle_keys(case: CaseSettings) -> dict[str, str]:
         idle |= dict.fromkeys(_of_our_sender(case), "the client makes its own traffic")
         if not case.server and "receiver.cpus" in case.given:
             idle["receiver.cpus"] = "a client without a [server] has no receiver"
+    if case.build and not case.uses_build:
+        idle |= dict.fromkeys(case.given_in(BUILD), "no command, env or preload has {checkout}")
     if case.server and "receiver.threads" in case.given:
         idle["receiver.threads"] = "a server chooses its own threads; limit its CPUs with receiver.cpus"
     if case.background:
@@ -95,7 +99,10 @@ def _unused_host_keys(case: CaseSettings, swept: Given) -> _Unapplied:
         if not roles:
             yield path, ("every role that it would reach has its own value", _SET_ELSEWHERE)
         elif key.name == "vars":
-            name, named = key.entry(path), _variables_named(case, roles)
+            name, named = (
+                key.entry(path),
+                _variables_named(case, roles if key.owner else [*roles, CONTROLLER]),
+            )
             if name not in named and (path in swept or name not in set_aside):
                 defined = {each for role in roles for each in case.host_settings(role).vars}
                 yield path, why_unnamed(name, named - defined)

@@ -28,6 +28,12 @@ def with_secrets(
     }
 
 
+def with_supplied(own: Mapping[str, Value], supplied: Mapping[str, str]) -> dict[str, Value]:
+    """A role's variables, and those that are `supplied` on its host. The former may name the latter."""
+    filled = {name: fill_text(each, supplied) for name, each in own.items() if isinstance(each, str)}
+    return {**supplied, **own, **filled}
+
+
 def check_filled_length(texts: Iterable[object], values: Mapping[str, Value], limit: int) -> None:
     """Raises ValueError if the variables would take the texts beyond the limit. It fills in none of them."""
     lengths = {name: len(spelled(value)) - len(name) - 2 for name, value in values.items()}

@@ -29,7 +29,7 @@ _SUPPLIED: tuple[str, ...] = (
     "scratch",
     PASSWORD,
 )
-_SUPPLIED += ("tls", "tls_cert", "tls_key")
+_SUPPLIED += ("tls", "tls_cert", "tls_key", "checkout")
 _PLACE = re.compile(r"(?<!\$)\{((?:secret:)?\w+)\}")
 _BESIDE_A_PLACE = re.compile(r"^[\s;:,]*(?:[A-Za-z][\w-]* +$)?|[\s;,]*(?:(?<![\w-])[\w-]+[=:])?\s*$")
 _PROGRAM = re.compile(r"(?:^|&& |[;|] )(?:exec )?(?:[\w./-]{0,256}/)?([a-z]++)(?=[ -]|$)")

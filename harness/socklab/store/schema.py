@@ -57,7 +57,7 @@ _NAMES = {
     _NUMBER: "share repetitions",  # format 1 stores that setting as a double
     _FLAG: "local",
     _TEXT: """run scenario case case_id started status reason path background host launcher role kind label
-        stamp_source limited_by interface tls_library name""",
+        stamp_source limited_by interface tls_library name build_commit build_subject""",
     _JSON: """options features evidence baseline_figures host_settings commands own_counters shared_counters
         client_metrics replies expect slice_pairs""",
     _WARNINGS: "warnings",

@@ -25,6 +25,8 @@ class Placement:
     """The environment of the agents, by role and host name."""
     unready: tuple[Finding, ...] = ()
     """Why the hosts could not be made ready for the trial."""
+    supplied: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The variables whose values depend on the host, by its name."""
 
     def of_roles(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
         """Each role with each of its hosts."""
@@ -85,11 +87,11 @@ def _group(case: Case, placement: Placement, background: bool) -> Group[Host]:
                 role,
                 i,
                 host,
-                case.settings(role),
+                case.settings(role, placement.supplied.get(host.name)),
                 background,
                 placement.env.get((role, host.name), {}),
                 case.secrets,
-                case.stand_in(role),
+                case.stand_in(role, placement.supplied.get(host.name)),
             )
             for i, host in enumerate(hosts)
         ]
