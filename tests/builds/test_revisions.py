@@ -93,7 +93,7 @@ def test_two_revisions_of_a_server_take_turns(repo, tmp_path):
     scenario = repo.path / "perf" / "gate.toml"
     scenario.parent.mkdir()
     scenario.write_text(
-        'duration = "0.2s"\nslice = "20ms"\nrepetitions = 1\nstall_timeout = "60s"\nbuild.repo = "."\n'
+        'count = 2000\nslice = "5ms"\nrepetitions = 1\nstall_timeout = "60s"\nbuild.repo = "."\n'
         'server = { protocol = "http", command = "{checkout}/server {address} {port}" }\n'
         'sweep.build.revision = ["HEAD~1", "HEAD"]\n'
     )
