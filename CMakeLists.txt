@@ -57,6 +57,9 @@ target_include_directories(agent PUBLIC native native/platform/${system})
 target_include_directories(agent SYSTEM PUBLIC "${SOCKLAB_JSON_INCLUDE}")
 target_compile_options(agent PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(agent PUBLIC Threads::Threads)
+if(system STREQUAL "linux")
+  target_compile_options(agent PUBLIC -fno-omit-frame-pointer) # a profile finds the callers by them
+endif()
 # Much of a build's time goes into parsing these headers for each file. The module is built without that
 # shortcut, because clang-tidy and the release tests' compiler cache read its commands.
 if(NOT SOCKLAB_MODULE)

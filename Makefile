@@ -139,7 +139,8 @@ wheels: build
 	$(MAKE) --no-print-directory agent-windows
 	rm -rf $(STAGE) dist/socklab-*.whl
 	for folder in build/module $(OTHER_ARCH:%=build/agent-%) $(WINDOWS_DIR); do \
-	  $(BIN)/cmake --install $$folder --component agents --strip --prefix $(STAGE) >/dev/null || exit; done
+	  $(BIN)/cmake --install $$folder --component agents --prefix $(STAGE) \
+	    $$(test $$folder != $(WINDOWS_DIR) || echo --strip) >/dev/null || exit; done
 	@test -e $(STAGE)/socklab/agents/linux-$$(uname -m)/socklab-agent || { echo "The wheels need a static agent for this machine: install the static C and C++ libraries, then run make clean" >&2; exit 1; }
 	$(WHEEL) -Cwheel.cmake=false
 	$(WHEEL) -Cbuild-dir=build/module

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from socklab import checks
 from socklab.checks.subjects import LinkRun, Result, has_failed
-from socklab.figures import rows
+from socklab.figures import profile, rows
 from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import Host
 from socklab.hosts.link import DirectionReport
@@ -49,6 +49,12 @@ class ResultBuilder:
         row = figures[0].row
         row |= workload_of(measured).diagnosis(measured, typed(row), self._findings if complete else None)
         self._figures = rows.with_background(*figures)
+        self.add_profile(measured)
+
+    def add_profile(self, group: Group[Host]) -> None:
+        """Call it once the figures are in. A failed trial needs none."""
+        if not has_failed(self._findings):
+            self._findings += profile.add_profile(group, self._figures)
 
     def add_figures(self, figures: Trial) -> None:
         """In the place of `add_traffic`, takes what another tool counted."""

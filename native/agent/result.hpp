@@ -40,6 +40,7 @@ class ResultWriter {
                    {"cycles", counters.cycles},
                    {"tcp_limits", counters.tcp_limits},
                    {"cpu_span_ns", counters.cpu.span_ns()},
+                   {"spans", refer(std::as_bytes(counters.cpu.spans()))},
                    {"totals", counters.totals},
                    {"strays", counters.strays},
                    {"answered", counters.answered},

@@ -52,7 +52,8 @@ class Trial {
   explicit Trial(const Json& frame)
       : spec_(parse_spec(frame)),
         settings_(spec_.hop.settings),
-        hardware_events_(frame.value("hardware_events", Json::object())) {
+        hardware_events_(frame.value("hardware_events", Json::object())),
+        keeps_spans_(frame.value("keep_spans", false)) {
     if (frame.contains("load")) load_ = parse_spec({{"link", frame["load"]}});
     group_.turns.on_pause = [this](const TurnReport& turn) {
       for (const MeasuringThread& member : threads_) {
@@ -150,6 +151,7 @@ class Trial {
     const std::uint32_t count = settings_.threads + (sink ? settings_.workers : 0);
     for (std::uint32_t thread = 0; thread < count; ++thread) {
       MeasuringThread& member = threads_.emplace_back();
+      if (keeps_spans_) member.counters.cpu.keep_spans(member.counters.paused_ns);
       group_.turns.join();
       const Task task = hops_.task_for(thread, group_, member.counters, member.backend_counters);
       member.thread = std::thread([this, &member, task] { run_thread(task, member); });
@@ -382,6 +384,7 @@ class Trial {
   const Spec spec_;
   const Settings& settings_;
   const Json hardware_events_;
+  const bool keeps_spans_;
   std::optional<Spec> load_;
   os::HardwareCounters hardware_;
   Hops hops_{spec_};

@@ -20,6 +20,20 @@ inline void do_work(Nanos work_ns) {
 // whenever the thread has been idle for a moment, and opens further if more arrives.
 class CpuWindow {
  public:
+  // The time in which it was open in one slice, and the pauses before that.
+  struct Span {
+    Nanos begin_ns, end_ns, paused_ns;
+  };
+
+  // For a profile. Called before the thread starts, with its own count of the time between slices.
+  void keep_spans(const Nanos& paused_ns) {
+    constexpr std::size_t kUsualMost = 4096;
+    paused_ns_ = &paused_ns;
+    spans_.resize(kUsualMost);  // which touches the pages
+    spans_.clear();
+  }
+  [[nodiscard]] std::span<const Span> spans() const { return spans_; }
+
   // The thread is handling measured messages.
   void busy() {
     if (state_ == State::kBusy) [[likely]]
@@ -27,8 +41,10 @@ class CpuWindow {
     if (state_ == State::kUnopened) {
       begin_ = os::usage();
       begin_ns_ = os::now_ns();
+      begin_span();
     } else if (state_ == State::kSuspended) {
       skip_pause();
+      begin_span();
     }
     state_ = State::kBusy;
   }
@@ -49,6 +65,7 @@ class CpuWindow {
     end_ = os::usage();
     span_ns_ = os::now_ns() - begin_ns_;
     state_ = State::kClosed;
+    if (paused_ns_ != nullptr) spans_.back() = {spans_.back().begin_ns, begin_ns_ + span_ns_, *paused_ns_};
   }
 
   // A slice has ended, at that time if the thread has slept since. What it spends until it is busy() again is
@@ -58,6 +75,7 @@ class CpuWindow {
     if (state_ != State::kClosed) return;
     span_ns_ = std::clamp<Nanos>(ended_ns - begin_ns_, 0, span_ns_);
     state_ = State::kSuspended;
+    if (paused_ns_ != nullptr) spans_.back().end_ns = std::max(spans_.back().begin_ns, begin_ns_ + span_ns_);
   }
 
   [[nodiscard]] bool opened() const { return state_ != State::kUnopened; }
@@ -68,6 +86,10 @@ class CpuWindow {
 
  private:
   enum class State : std::uint8_t { kUnopened, kBusy, kIdle, kClosed, kSuspended };
+
+  [[gnu::noinline]] void begin_span() {
+    if (paused_ns_ != nullptr) spans_.push_back({begin_ns_ + span_ns_, begin_ns_ + span_ns_, *paused_ns_});
+  }
 
   [[gnu::noinline]] void skip_pause() {
     const os::Usage now = os::usage();
@@ -83,6 +105,8 @@ class CpuWindow {
   Nanos span_ns_ = 0;
   os::Usage begin_;
   os::Usage end_;
+  const Nanos* paused_ns_ = nullptr;
+  std::vector<Span> spans_;
 };
 
 }  // namespace socklab

@@ -41,9 +41,15 @@ def _measured(found):
     return found
 
 
-def row(host=None, **settings):
+def trial(host=None, **settings):
     host = host or local()
-    return _measured(run_trial(_case(**settings), Placement([host], [host]), 0).row)
+    found = run_trial(_case(**settings), Placement([host], [host]), 0)
+    _measured(found.row)
+    return found
+
+
+def row(host=None, **settings):
+    return trial(host, **settings).row
 
 
 def in_slices(contenders, rounds):

@@ -13,6 +13,7 @@ GROUPS = (
     *("latency", "fast_path", "datagrams", "streams", "calls", "stamping", "overhead", "link", "servers"),
     "tls",
     "mixes",
+    "profiling",
     *(
         "verdicts",
         "other_verdicts",

@@ -35,6 +35,7 @@ RUN = {
     "explain": "against",
     "histogram": "case delay",
     "plot": "kind ax metric x cases",
+    "profile": "case",
     "require": "case",
     "requests": "",
     "samples": "case",
@@ -52,7 +53,7 @@ KEYS = """
     sender.threads receiver.threads backend.calls backend.local background.enabled
     link.rtt link.jitter link.loss link.rate link.queue proxy.command proxy.address proxy.port proxy.cpus
     server.protocol server.request server.headers server.body server.command server.address server.on_connect
-    client.command client.metrics
+    client.command client.metrics profile
     build.repo build.revision build.command build.timeout
     server.requests server.load server.request_file server.frame
     server.expect search.min_rate search.max_rate search.resolution

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
+from socklab.analysis import profiles
 from socklab.analysis.compare import budgets
 from socklab.analysis.compare.bounds import BudgetCheck
 from socklab.analysis.summary import Summary
@@ -97,6 +98,13 @@ class Run:
     def series(self, case: str | None = None) -> pd.DataFrame:
         """A row for each interval of each measured trial, of one case or all."""
         return self._stored.series(case)
+
+    def profile(self, case: str | None = None) -> pd.DataFrame:
+        """A row for each role and function of a case with `profile = true`, by falling own time.
+
+        The times are means over its measured trials. The case may be left out if only one was profiled.
+        """
+        return profiles.functions(self._stored, case)
 
     def histogram(self, case: str, delay: str = "rtt") -> pd.DataFrame:
         """Every measured delay of the case, uncapped: a row for each occupied bucket."""

@@ -11,10 +11,11 @@ from socklab.cli.json_output import error_as_json, stored_so_far
 @click.option(
     "--format",
     "output_format",
-    type=click.Choice(["table", "markdown", "csv", "json"], case_sensitive=False),
+    type=click.Choice(["table", "markdown", "csv", "json", "folded"], case_sensitive=False),
     default="table",
     show_default=True,
-    help="markdown prints the answer and every table. csv and json print one row for each trial.",
+    help="markdown prints the answer and every table. csv and json print one row for each trial. "
+    "folded prints the stacks of a profile.",
 )
 @click.option("--all", "everything", is_flag=True, help="Print every case, table and warning.")
 def show(run: str, output_format: str, everything: bool) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from socklab.doctor.checks import Check, Section, check_host, put_back
 from socklab.doctor.machine import check_machine
 from socklab.doctor.paths import check_path
+from socklab.doctor.profiling import check_profiling
 from socklab.doctor.rdma import check_rdma
 from socklab.doctor.selftest import run_selftest
 from socklab.errors import HostError, InputError
@@ -72,7 +73,7 @@ def _blocked_path_as_warning(check: Check) -> Check:
 def _host_section(host: Host, failure: HostError | None) -> Section:
     if failure is None:
         checks = [*put_back(host), *check_host(host), *check_machine(host.facts), *check_rdma(host.facts)]
-        return Section((host.name,), checks, host.facts)
+        return Section((host.name,), [*checks, check_profiling(host)], host.facts)
     finding = str(failure).removeprefix(f"host {host.name}: ")
     name = "launcher" if finding.startswith("no agent starts") else "reachable"
     # The error's message already includes a remedy.

@@ -10,6 +10,7 @@ from typing import Any, cast
 from socklab.drivers import events, routing, tls
 from socklab.drivers.driver import Context, Driver, Turn
 from socklab.drivers.loading import loading_settings
+from socklab.drivers.profiling import Profiling
 from socklab.errors import HostError, InputError
 from socklab.hosts import Frame, Host
 from socklab.hosts.agent.channel import Agent
@@ -23,7 +24,7 @@ from socklab.workloads import workload_of
 
 CONTROLLER_SETTINGS = (
     *("auto_duration", "cpus", "family", "link_speed_bps", "local", "repetitions", "slice", "tool"),
-    *("load", "request_names"),
+    *("load", "profile", "request_names"),
 )
 """No agent reads these. An agent refuses any other setting that it does not know."""
 HARDWARE_EVENTS = {"cycles": (0, 0), "instructions": (0, 1), "cache_misses": (0, 3), "branch_misses": (0, 5)}
@@ -52,6 +53,7 @@ class AgentDriver(Driver):
         self._has_counts = self._finished = self._loading = False
         self._argv: list[str] | None = None
         """That of another agent than the host's usual one."""
+        self._profiling = Profiling(endpoint)
 
     def check(self) -> Iterator[Finding]:
         """TLS needs its files, and an agent that can load a library."""
@@ -76,6 +78,8 @@ class AgentDriver(Driver):
     def launch(self) -> None:
         endpoint, inbox = self.endpoint, _Forwarder()
         inbox.driver = self
+        if refusal := self._profiling.begin():
+            self.tell(events.Finished(None, refusal))
         preload = real_text(endpoint.settings.preload or "", {}, endpoint.secrets)
         env = {"LD_PRELOAD": preload} if preload and endpoint.host.launcher == "module" else {}
         self._agent = endpoint.host.start_agent(endpoint.title, inbox, {**endpoint.env, **env}, self._argv)
@@ -99,6 +103,7 @@ class AgentDriver(Driver):
             shared_clock=self.group.shares_clock,
             heartbeat_ns=self._heartbeat_ns,
             hardware_events=HARDWARE_EVENTS,
+            keep_spans=self._profiling.is_on,
             leased=endpoint.background,
             **load,
             **dict(zip(("link", "backend"), hops, strict=False)),
@@ -156,6 +161,8 @@ class AgentDriver(Driver):
             return None if self._finished else events.Finished(None, ended)
         head = message.head
         match head["type"]:
+            case "hello":
+                self.endpoint.pid = head["pid"]
             case "prepared":
                 return events.Listening(head["endpoint"])
             case "loading":
@@ -202,8 +209,11 @@ class AgentDriver(Driver):
             self._agent.end_input()
 
     def close(self) -> None:
-        if self._agent:
-            self._agent.close()
+        try:
+            if self._agent:
+                self._agent.close()
+        finally:
+            self._profiling.end()
 
     def _hop(self, settings: Settings, listener: Endpoint[Host], address: str) -> dict[str, Any]:
         """Its end of a connection to `listener`. Traffic that lacks the token is counted as stray."""

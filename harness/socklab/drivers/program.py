@@ -32,8 +32,9 @@ def launch_of(endpoint: Endpoint, supplied: Mapping[str, Value]) -> Launch:
     """Its command, with its own variables, `{scratch}` and those that are `supplied`."""
     assert endpoint.program and endpoint.program.command
     command = endpoint.program.command
-    scratch = f"/tmp/socklab-scratch.{secrets.token_hex(12)}" if "scratch" in names_in(command) else ""
-    values = {**supplied, "scratch": f"{scratch}/files", **endpoint.program.vars}
+    needs_folder = "scratch" in names_in(command) and not endpoint.scratch
+    scratch = f"/tmp/socklab-scratch.{secrets.token_hex(12)}" if needs_folder else ""
+    values = {**supplied, "scratch": endpoint.scratch or f"{scratch}/files", **endpoint.program.vars}
     shown, real = fill_command(command, values), real_command(command, values, endpoint.secrets)
     line, env = (real, {}) if real == shown else conceal(real)
     return Launch(shown, {"command": line, "env": env, "scratch": scratch})

@@ -20,6 +20,7 @@ from socklab.hosts.commands import Command, CommandResult, RunningCommand, Scrip
 from socklab.hosts.facts.host_facts import cores_first, facts_request, has_undo_records, parse_facts
 from socklab.hosts.network import Network
 from socklab.hosts.peers import seen_by
+from socklab.hosts.profiler import Profiler
 from socklab.hosts.undoing import Undoing
 from socklab.scenario.inventory import LOCAL, Inventory
 
@@ -55,6 +56,7 @@ class Host:
         self.access = Access(name, self.entry, inventory.ssh_config, traceless=traceless)
         self.agents = Agents(name, self.access)
         self.undoing = Undoing(name, self._scripts)
+        self.profiler = Profiler(name, self._scripts)
         self._peer: Host | None = None
 
     def __repr__(self) -> str:

@@ -137,6 +137,8 @@ class CpuReading(TypedDict):
 
     begin_ns: int
     span_ns: int
+    spans: list[list[int]]
+    """The beginning and the end of each part of `span_ns`."""
     cpu_ns: int
     busiest_thread_ns: int
     some_ended: bool
@@ -172,6 +174,7 @@ class ClientReport(TypedDict):
     flooded: bool
     stopped: bool
     left_running: bool
+    begin_ns: int
     elapsed_ns: int
     cpu_ns: int | None
     """Of all its processes, from their start to their end."""
@@ -207,6 +210,8 @@ class Thread(TypedDict):
     totals: dict[str, int]
     """What the system counted for it, from the start to its end."""
     cpu_span_ns: int
+    spans: list[int]
+    """For a profile: where the blob has the beginning, the end and the earlier pauses of each slice."""
     usage: NotRequired[list[Usage]]
     """At the beginning and at the end of the measured phase."""
     retransmits: NotRequired[int]

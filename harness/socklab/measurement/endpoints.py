@@ -3,13 +3,14 @@
 import itertools
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol
 
 from typing_extensions import TypeVar
 
 from socklab.measurement.agent_result import AgentResult, OutputCount, Peer, Thread
+from socklab.measurement.recording import Tick
 from socklab.secrecy import Secrets
 from socklab.settings import Settings
 from socklab.settings.host_and_link import Value
@@ -63,6 +64,12 @@ class Endpoint(Generic[H_co]):
     options: dict[str, Any] = field(default_factory=dict)
     """For each socket option, what was requested and what is in effect."""
     result: AgentResult | None = None
+    pid: int | None = None
+    """That of its agent."""
+    scratch: str | None = None
+    """A folder for its program's `{scratch}`, if that must outlast the program."""
+    read_ticks: Callable[[], list[Tick]] | None = None
+    """If it is profiled: gives the samples of its host, once it has ended. Raises HostError."""
 
     def __str__(self) -> str:
         if self.program and self.program.address:

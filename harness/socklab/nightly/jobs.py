@@ -24,7 +24,7 @@ from socklab.runner.progress import progress_for_screen
 from socklab.scenario.inventory import load_inventory
 from socklab.scenario.loading import load_scenario
 from socklab.store import StoredRun
-from socklab.store.folder import SAMPLES
+from socklab.store.folder import PROFILES, SAMPLES
 
 
 @dataclass
@@ -113,9 +113,10 @@ def drop_samples(jobs: list[Job], definition: Definition) -> None:
             for night in list_nights(definition.out).nights
             if datetime.fromisoformat(night.started) < oldest and night.job == definition.name
         ]
+    names = (SAMPLES, PROFILES) if keep else (SAMPLES,)  # the next nights' explanations need the profiles
     for folder in folders:
-        if (folder / SAMPLES).is_dir():
-            shutil.rmtree(folder / SAMPLES)
+        for raw in filter(Path.is_dir, (folder / name for name in names)):
+            shutil.rmtree(raw)
 
 
 def _plan(entry: Entry, definition: Definition, tags: dict[str, str]) -> Plan:

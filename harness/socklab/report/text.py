@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from socklab.analysis import profiles
 from socklab.analysis.compare.budgets import undecided
 from socklab.analysis.summary import Summary
 from socklab.report.chapter import Chapter
@@ -26,6 +27,7 @@ def render(run: StoredRun, format: str = "table", *, short: bool = False) -> str
         "table": lambda: Chapter(Summary(run)).terminal(),
         "markdown": lambda: Chapter(Summary(run)).markdown(),
         "csv": lambda: _csv(run),
+        "folded": lambda: "\n".join(map(printable, profiles.folded(run))),
         "json": lambda: json.dumps(run_document(run), allow_nan=False),
     }
     return renderers[format]()

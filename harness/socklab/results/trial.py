@@ -95,3 +95,5 @@ class Trial:
     series: Columns = field(default_factory=dict)
     edges: list[Row] = field(default_factory=list)
     requests: list[Row] = field(default_factory=list)
+    stacks: list[Row] = field(default_factory=list)
+    intruders: list[Row] = field(default_factory=list)

@@ -12,7 +12,7 @@ from socklab.settings.client import ClientSettings
 
 _ACTING = (
     *("workload", "transport", "family", "port", "cpus"),
-    *("duration", "repetitions", "slice", "stall_timeout"),
+    *("duration", "profile", "repetitions", "slice", "stall_timeout"),
 )
 """The keys that socklab itself honours for a client. The rest of the traffic is the client's own business."""
 SERVER_KEYS = ("command", "address")

@@ -309,6 +309,9 @@ class MeasurementSettings:
     timestamps: bool = setting(
         "Split each round trip into stages", TRUTH, False, over("tcp", "udp"), by_workload=True, needs=NOTHING
     )
+    profile: bool = setting(
+        "Sample the stacks of every role with the host's `perf`", TRUTH, False, needs=NOTHING
+    )
     duration_ns: int | None = setting(
         "The length of the measured phase. By default a `stream` lasts at least ten round trips",
         kinds.time("1ms", "24h", bare_seconds=True),

@@ -111,8 +111,11 @@ def can_take_turns(case: CaseInfo, senders: int) -> bool:
 def need_same_hosts(case: CaseInfo, baseline: CaseInfo | None) -> bool:
     """Only such cases take turns, apart from the sysctls that can be switched.
 
-    Any other change takes far longer than a slice, may reset a link, or reaches the paused connections.
+    Any other change takes far longer than a slice, may reset a link, or reaches the paused connections. A
+    profiler samples the whole host, so a case without one would bear its cost too.
     """
+    if baseline and case.view()["profile"] != baseline.view()["profile"]:
+        return False
     differing = _asked_of_hosts(case) ^ (_asked_of_hosts(baseline) if baseline else set())
     return all(key in SWITCHABLE for _, key, _ in differing)
 

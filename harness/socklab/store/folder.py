@@ -22,6 +22,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 JOURNAL = "journal.jsonl"
 SAMPLES = "samples"
+PROFILES = "profiles"
 
 
 def table_path(folder: Path, name: str) -> Path:
@@ -30,6 +31,10 @@ def table_path(folder: Path, name: str) -> Path:
 
 def samples_path(folder: Path, trial: int) -> Path:
     return folder / SAMPLES / f"{trial:06}.parquet"
+
+
+def profile_path(folder: Path, name: str, trial: int) -> Path:
+    return folder / PROFILES / f"{trial:06}.{name}.parquet"
 
 
 def run_folders(root: str | os.PathLike[str]) -> list[Path]:

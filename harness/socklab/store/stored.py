@@ -39,6 +39,20 @@ _HISTOGRAMS = pa.schema(
         *[("lows_ns", pa.list_(pa.int64())), ("counts", pa.list_(pa.int64()))],
     ]
 )
+PROFILE_TABLES = {
+    "stacks": pa.schema(
+        [
+            *[("role", pa.string()), ("stack", pa.string()), ("samples", pa.int64())],
+            *[("ns", pa.float64()), ("ns_per_message", pa.float64())],
+        ]
+    ),
+    "intruders": pa.schema(
+        [
+            *[("role", pa.string()), ("process", pa.string())],
+            *[(name, pa.int64()) for name in ("begin_ns", "length_ns", "wall_ns")],
+        ]
+    ),
+}
 _SERIES_INTEGERS = ("time_ns", "interval_ns", "messages", "bytes")
 _SAMPLE_INTEGERS = ("sender", "flow", "sequence", "time_ns", "rtt_ns")
 
@@ -152,6 +166,21 @@ class StoredRun:
         paths = [files.samples_path(self.folder, trial) for trial in self._measured(case)]
         tables = [self._read(path) for path in paths if path.exists()]
         tables = tables or [pa.schema([*_KEYS, *((n, pa.int64()) for n in _SAMPLE_INTEGERS)]).empty_table()]
+        frame: pd.DataFrame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+        return frame
+
+    def stacks(self, case: str | None = None) -> "pd.DataFrame":
+        """A row for each role and stack of each measured trial that was profiled, of one case or all."""
+        return self._of_profiles("stacks", case)
+
+    def intruders(self, case: str | None = None) -> "pd.DataFrame":
+        """As `stacks`, with a row for each time that another process had a role's CPU."""
+        return self._of_profiles("intruders", case)
+
+    def _of_profiles(self, name: str, case: str | None) -> "pd.DataFrame":
+        paths = [files.profile_path(self.folder, name, trial) for trial in self._measured(case)]
+        empty = with_keys(PROFILE_TABLES[name].empty_table(), {})
+        tables = [empty, *(self._read(path) for path in paths if path.exists())]
         frame: pd.DataFrame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
         return frame
 

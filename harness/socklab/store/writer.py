@@ -21,7 +21,7 @@ from socklab.results.manifest import Manifest
 from socklab.results.trial import Columns, Row, Trial, TrialRow
 from socklab.store import folder as files
 from socklab.store.schema import plain
-from socklab.store.stored import TABLES, StoredRun, with_keys
+from socklab.store.stored import PROFILE_TABLES, TABLES, StoredRun, with_keys
 
 
 class RunWriter:
@@ -99,6 +99,8 @@ class RunWriter:
         }
         with _writing(self.folder):
             self._write_samples(row, trial.samples)
+            self._write_profile(row, "stacks", trial.stacks)
+            self._write_profile(row, "intruders", trial.intruders)
             self._append(json.dumps(entry, separators=(",", ":"), allow_nan=False).encode() + b"\n")
         return cast(TrialRow, row)
 
@@ -168,6 +170,14 @@ class RunWriter:
                 else:  # the line is complete, so a reader may have seen it
                     self.trials = number + 1
             raise
+
+    def _write_profile(self, row: Row, name: str, rows: list[Row]) -> None:
+        path = files.profile_path(self.folder, name, row["trial"])
+        if not rows:
+            path.unlink(missing_ok=True)  # left by a trial that was killed before its journal line
+            return
+        path.parent.mkdir(exist_ok=True)
+        _write_table(path, with_keys(pa.Table.from_pylist(rows, PROFILE_TABLES[name]), row))
 
     def _write_samples(self, row: Row, samples: Columns) -> None:
         path = files.samples_path(self.folder, row["trial"])

@@ -45,6 +45,7 @@ class Client {
       write_frame({{"type", "ended"}});
       load_.close();
       Json client{{"elapsed_ns", elapsed_ns}, {"timed_out", !in_time}, {"stopped", stopped_}};
+      client["begin_ns"] = began_ns_;
       client["status"] = nullptr;
       if (const auto status = status_) {
         client["status"] = WIFEXITED(*status) ? WEXITSTATUS(*status) : -WTERMSIG(*status);

@@ -60,6 +60,7 @@ class TreeCpu {
     if (!opened_) return;
     cpu_ns_ += now.cpu_ns - opened_->cpu_ns;
     span_ns_ += now.read_ns - opened_->read_ns;
+    spans_.emplace_back(opened_->read_ns, now.read_ns);
     some_ended_ = some_ended_ || now.ended_faults != opened_->ended_faults;
     for (const auto& [id, ran_ns] : now.thread_cpu_ns)
       busiest_ns_ = std::max(busiest_ns_, thread_cpu_ns_[id] += ran_ns - opened_->thread_cpu_ns[id]);
@@ -68,6 +69,7 @@ class TreeCpu {
   [[nodiscard]] Json reading() const {
     return {{"begin_ns", begin_ns_},
             {"span_ns", span_ns_},
+            {"spans", spans_},
             {"cpu_ns", cpu_ns_},
             {"busiest_thread_ns", busiest_ns_},
             {"some_ended", some_ended_}};
@@ -76,6 +78,7 @@ class TreeCpu {
  private:
   std::optional<os::TreeUsage> opened_;
   std::map<int, Nanos> thread_cpu_ns_;
+  std::vector<std::pair<Nanos, Nanos>> spans_;
   Nanos begin_ns_ = 0;
   Nanos span_ns_ = 0;
   Nanos cpu_ns_ = 0;

@@ -54,11 +54,22 @@ void sleep_on_several(std::span<std::atomic<std::uint32_t>* const> words, Nanos 
   throw_error("too_many_shm_flows");
 }
 
+// The last argument is "--id=ROLE-TOKEN". Threads inherit the name, which top and perf show.
+void take_name_of_role() {
+  constexpr std::string_view kOption = "--id=";
+  const std::string words = read_text("/proc/self/cmdline").value_or("");
+  const std::size_t option = words.rfind(kOption);
+  if (option == std::string::npos) return;
+  const std::string id = words.substr(option + kOption.size());
+  prctl(PR_SET_NAME, id.substr(0, id.rfind('-')).c_str());
+}
+
 }  // namespace
 
 Nanos now_ns() { return read_clock(CLOCK_MONOTONIC); }
 
 void initialise() {
+  take_name_of_role();
   handle(SIGPIPE, SIG_IGN);
   handle(SIGINT, SIG_DFL);
   handle(SIGALRM, SIG_DFL);

@@ -87,6 +87,7 @@ class ClientDriver(AgentDriver):
         figures.row |= self._metrics
         builder.add_figures(figures)
         builder.add(*self._doubts, *findings)
+        builder.add_profile(self.group)
         for endpoint in self.group.endpoints:
             builder.add(*quota_reached(endpoint))
 
