@@ -23,6 +23,7 @@ GROUPS = (
         "slicing",
         "misbehaving",
         "explaining",
+        "functions",
         "clients",
         "history",
         "large_runs",

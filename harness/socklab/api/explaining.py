@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from socklab.analysis.cases import baselines
 from socklab.analysis.compare.run_comparison import compare_between, compare_within
 from socklab.analysis.explain.explanations import CaseExplanation, Explainer
+from socklab.analysis.explain.functions import FunctionChange
 from socklab.errors import InputError
 from socklab.report.explanation import explanation_text
 from socklab.results.metrics import COSTED_ROLES, METRICS
@@ -25,7 +26,8 @@ class Explanation:
         name = None if case is None else new.case_name(case)
         self._cases = _explained(new, old, None if name is None else {name})
         self._hosts = None if old is None else Explainer(new, old).of_hosts()
-        if name is not None and not self._cases:
+        self._tails = Explainer(new).tails(None if name is None else {name})
+        if name is not None and not self._cases and (old is not None or not self._tails):
             why = "is a baseline; name a case that is compared with it"
             raise InputError(f"{name!r} {why if old is None else f'is not in the older run {old.folder}'}.")
 
@@ -39,6 +41,18 @@ class Explanation:
         ]
         return pd.DataFrame(rows, columns=["case", "against", "name", "value", "against_value", "text"])
 
+    @property
+    def functions(self) -> pd.DataFrame:
+        """A row for each function whose time differs, with those of a case in their order."""
+        rows = [
+            {"case": case.case, "against": case.against, **asdict(change)}
+            for case in self._cases
+            for change in case.functions.changes
+        ]
+        return pd.DataFrame(
+            rows, columns=["case", "against", *(each.name for each in fields(FunctionChange))]
+        )
+
     def to_json(self) -> dict[str, Any]:
         """What `socklab explain --json` prints."""
         explanations = [
@@ -46,16 +60,18 @@ class Explanation:
                 "case": case.case,
                 "against": case.against,
                 "causes": [asdict(cause) for cause in case.causes],
+                "functions": [asdict(change) for change in case.functions.changes],
                 "settings": [{"name": s.name, "value": s.new, "against": s.old} for s in case.settings],
-                "notes": case.notes,
+                "notes": [*case.notes, *case.functions.notes],
             }
             for case in self._cases
         ]
         differences = [asdict(each) for each in self._hosts or ()]
-        return {"format": FORMAT, "explanations": explanations, "differences": differences}
+        tails = [asdict(tail) for tail in self._tails]
+        return {"format": FORMAT, "explanations": explanations, "differences": differences, "tails": tails}
 
     def __repr__(self) -> str:
-        return explanation_text(self._cases, self._hosts)
+        return explanation_text(self._cases, self._hosts, self._tails)
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.differences import Difference
 from socklab.analysis.explain.explanations import CaseExplanation
+from socklab.analysis.explain.tails import Tail
 from socklab.report.ratio_text import change_text
 from socklab.report.table import terminal_width, wrap
 from socklab.results.units import show
@@ -14,10 +15,17 @@ ONE_CASE = "This run has no case beside its baseline, so there is nothing to exp
 NO_SHARED_CASE = "The two runs have no case in common, so there is nothing to explain."
 
 
-def explanation_text(cases: Sequence[CaseExplanation], hosts: Sequence[Difference] | None) -> str:
+def explanation_text(
+    cases: Sequence[CaseExplanation], hosts: Sequence[Difference] | None, tails: Sequence[Tail]
+) -> str:
     """`hosts` is what differs between two runs as a whole, and None within one run."""
     parts = ["\n".join(_case_lines(case, between=hosts is not None)) for case in cases]
-    parts = parts or [ONE_CASE if hosts is None else NO_SHARED_CASE]
+    if not cases and hosts is not None:
+        parts.append(NO_SHARED_CASE)
+    for tail in tails:
+        heading = _lines("", f"The slowest messages of {tail.case}:")
+        parts.append("\n".join([heading, *(_lines("    - ", text) for text in tail.sentences)]))
+    parts = parts or [ONE_CASE]
     if hosts:
         parts.append(
             "\n".join(["The runs also differ in:", *(_lines("    - ", str(each)) for each in hosts)])
@@ -29,10 +37,13 @@ def _case_lines(case: CaseExplanation, *, between: bool) -> Iterator[str]:
     against = case.against if not between or case.against != case.case else ""
     against = " in ".join(filter(None, [against, "the older run" if between else ""]))
     yield _lines("", f"{case.case}, against {against}: {_outcome(case.changes)}")
+    if case.functions.changes:
+        yield "  Functions, largest difference first:"
+    yield from (_lines(f"    {n}. ", each.text) for n, each in enumerate(case.functions.changes, 1))
     if case.causes:
         yield "  Observed, most telling first:"
     yield from (_lines(f"    {place}. ", cause.text) for place, cause in enumerate(case.causes, 1))
-    yield from (_lines("  ", note) for note in case.notes)
+    yield from (_lines("  ", note) for note in [*case.notes, *case.functions.notes])
     if case.settings:
         yield "  Set differently:"
     for each in case.settings:

@@ -20,4 +20,5 @@ PLOTS = (
     "stage-histograms",
     "stage-tail",
     "ratios",
+    "flame",
 )

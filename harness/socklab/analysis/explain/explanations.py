@@ -10,8 +10,10 @@ from socklab.analysis.compare.changes import Change, Comparison
 from socklab.analysis.compare.contrasts import Side
 from socklab.analysis.differences import Difference, differences
 from socklab.analysis.explain.causes import Cause, Outcome, find_causes
+from socklab.analysis.explain.functions import Functions, compare_functions
 from socklab.analysis.explain.observations import Observations, observations
 from socklab.analysis.explain.stage_causes import stage_causes
+from socklab.analysis.explain.tails import Tail, intruders_of, tail_of
 from socklab.results.metrics import BY_COLUMN, COSTED_ROLES
 from socklab.results.units import show_mean
 from socklab.scenario.stored_keys import keys_by_column
@@ -44,12 +46,16 @@ class CaseExplanation:
     notes: list[str]
     keys: Mapping[str, str]
     """The scenario's key for each column. `settings` has the columns' names and units."""
+    functions: Functions
+    intruders: list[str]
+    """About each process that held up the slowest messages of this side alone."""
 
     def first_lines(self, against: str) -> list[str]:
         """For a failed test or a nightly regression."""
         found = [cause.text for cause in self.causes[:_FIRST_CAUSES]]
         notes = [note for note in self.notes if note != _NOTHING]  # the gate has found that something does
-        return [f"{self.case}, {against}: {text}" for text in found or notes]
+        named = filter(None, [self.functions.first_increase, *self.intruders[:1]])
+        return [f"{self.case}, {against}: {text}" for text in [*named, *found] or notes]
 
 
 class Explainer:
@@ -85,17 +91,27 @@ class Explainer:
         verdicts = {change.verdict for change in moved}
         judged = moved if signals else [*moved, *(each for each in further if each.verdict in verdicts)]
         costs = [cause for change in judged if (cause := _cpu_cause(change))]
-        small = find(small=True) if moved and not found else []
+        functions = compare_functions(sides, paired=not self._between)
+        small = find(small=True) if moved and not (found or functions.changes) else []
         cost_first = bool(moved and _cpu_cause(moved[0]))
         # Errors cost time but are in no rate, so they put every other figure in doubt.
         errors = [cause for cause in signals if cause.name == "errors"]
         causes = _without_repeats([*errors, *(costs if cost_first else ()), *found, *costs, *small])
-        if moved and not (found or costs):
+        if moved and not (found or costs or functions.changes):
             notes.insert(0, _ONLY_SMALL if small else _unexplained(moved, changes, these))
-        elif not causes and min(len(these), len(others)) > 1:
+        elif not (causes or functions.changes) and min(len(these), len(others)) > 1:
             notes.insert(0, _NOTHING)
         settings = _settings(*map(_settings_in, sides))
-        return CaseExplanation(case, against, [*changes, *further], settings, causes, notes, self._keys)
+        verdicts_given, intruders = [*changes, *further], _new_intruders(sides)
+        return CaseExplanation(
+            case, against, verdicts_given, settings, causes, notes, self._keys, functions, intruders
+        )
+
+    def tails(self, cases: set[str] | None = None) -> list[Tail]:
+        """Of the newer run. A tail needs no baseline."""
+        run, rows = self._runs[0], self._rows[0]
+        chosen = [case for case in run.cases if case in rows and (cases is None or case in cases)]
+        return [tail for case in chosen if (tail := tail_of(Side(run, case, rows[case])))]
 
     def of_hosts(self) -> list[Difference]:
         """What differs between the two runs for all their cases."""
@@ -124,6 +140,12 @@ class Explainer:
                 f"{' and '.join(bare).capitalize()} {_has(bare)} no record of {_LACKS}. Older versions of "
                 "socklab and other tools do not store them, so only the other figures were compared."
             )
+
+
+def _new_intruders(sides: Sequence[Side]) -> list[str]:
+    new, old = (intruders_of(side) for side in sides)
+    known = {(each.role, each.process) for each in old}
+    return [each.text for each in new if (each.role, each.process) not in known]
 
 
 def _settings(new: Mapping[str, Any], old: Mapping[str, Any]) -> list[Difference]:

@@ -17,6 +17,7 @@ from socklab.report.plots import (
     canvas,
     captions,
     distributions,
+    flames,
     ratios,
     resources,
     stage_breakdown,
@@ -57,6 +58,7 @@ KINDS: dict[str, Kind] = {
     "latency-over-time": Kind(timelines.latency_over_time),
     "throughput-over-time": Kind(timelines.throughput_over_time, ("metric",)),
     "throughput-vs-cpu": Kind(resources.throughput_vs_cpu, ("metric",)),
+    "flame": Kind(flames.flame),
 }
 
 
@@ -106,7 +108,7 @@ def draw(
             axis.set_view_interval(*old)  # it only widens
     captions.caption(axes, sheet, heading)
     if not sheet.borrowed:
-        figure.set_figheight(_height(axes))
+        figure.set_figheight(sheet.height or _height(axes))
     return figure
 
 
@@ -201,6 +203,8 @@ def _kinds(summary: Summary, cases: Sequence[CaseSummary], every: bool) -> list[
     """The scenario's plots. With `every`, or if it names none, the workload's plots follow."""
     asked = [kind for kind in summary.run.manifest.get("plots") or [] if kind in KINDS]
     suited = list(stored_workload(cases[0].workload).plots)
+    if any(case.setting("profile") for case in cases):
+        suited.append("flame")
     if len(cases) > _MOST_TIMELINES:
         suited = [name for name in suited if not name.endswith("-over-time")]
     if "thread-shares" in suited and all(len(case.thread_shares()) < 2 for case in cases):

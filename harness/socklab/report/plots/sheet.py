@@ -24,6 +24,8 @@ class Sheet:
 
     borrowed: bool = True
     """Whether the axes are the user's, so that the space around them is not ours."""
+    height: float = 0
+    """In inches, if the plot needs a height of its own."""
     heading: str = ""
     plot: tuple[str | None, ...] = ()
     layers: list[Layer] = field(default_factory=list)

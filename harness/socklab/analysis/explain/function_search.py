@@ -1,0 +1,180 @@
+"""Finds the functions of one role whose time differs between two cases.
+
+A difference shows in a function, in all its callers and in all its callees. So the search takes the function
+that sets it apart most sharply, removes that function's stacks from both cases, and looks again.
+
+A machine that runs slower adds to every function. The functions that kept their proportions therefore serve
+as a control for each trial's speed, and a function must differ both as measured and at equal speed.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from socklab.analysis.compare.designs import by_round, by_trial
+from socklab.analysis.explain.stack_times import (
+    KERNEL,
+    Floats,
+    Mask,
+    Part,
+    StackTimes,
+    is_nameless,
+    weighted_quantile,
+)
+from socklab.analysis.statistics import Estimate, Interval, Rules, decide, differs
+from socklab.measurement.tolerances import NOTICEABLE
+
+_NEARLY_ALL = 0.8
+"""Callees that hold this much of a function's difference are named in its place."""
+_MOST_FUNCTIONS = 10
+_DRIFT = 0.3
+"""By this share a function may move against the others from run to run, with no change in its code."""
+_STEADY = 0.1
+"""A function is in the control if it keeps its proportion within this share, beyond its sampling error."""
+_HEAVIEST = 0.02
+"""No function has more say about the machine's speed than one with this share of the time."""
+_MOST_FREEDOM = 4
+"""Times that of the trials. They must still show that sampling is all the scatter there is."""
+
+
+@dataclass(frozen=True)
+class Found:
+    part: Part
+    stacks: Mask
+    difference: Interval
+    sharpness: float
+    """The difference over its sampling error."""
+
+    @property
+    def ns(self) -> float:
+        return self.difference.value or 0
+
+
+class FunctionSearch:
+    """`alpha` is how often equal cases may get any function at all."""
+
+    def __init__(self, times: StackTimes, alpha: float, *, paired: bool) -> None:
+        self._times, self._paired = times, paired
+        self._sides = times.new, times.old
+        # What is tested is chosen without regard to the side, so the tests left out need no share of alpha.
+        self._parts = times.parts(NOTICEABLE / 2)
+        self._strict = Rules(alpha / max(1, len(self._parts)))
+        self._least_ns = NOTICEABLE * min(side.ns.sum(axis=0).mean() for side in self._sides)
+        self._leaves = np.unique([frames[-1] for frames in times.stacks], return_inverse=True)[1]
+        self._left: Mask = np.ones(len(times.stacks), dtype=bool)
+        self._slowness = self._slowness_of_trials()
+
+    @property
+    def common_factor(self) -> Interval:
+        """How many times as long the functions of the control took in the new case."""
+        return Rules().interval(self._difference(*map(np.log, self._slowness))).exp()
+
+    def by_stack(self) -> Floats:
+        """Each stack's difference, at equal speed."""
+        new, old = (side.ns / slow for side, slow in zip(self._sides, self._slowness, strict=True))
+        return np.asarray(new.mean(axis=1) - old.mean(axis=1))
+
+    def search(self) -> list[Found]:
+        found: list[Found] = []
+        while len(found) < _MOST_FUNCTIONS and (differing := list(self._differing())):
+            found.append(self._deepest(max(differing, key=lambda each: each.sharpness), differing))
+            self._left &= ~found[-1].stacks
+            self._slowness = self._slowness_of_trials()
+        # The first were measured against a control that still held them.
+        return [again for each in found if (again := self._tested(each.part, each.stacks))]
+
+    def _differing(self) -> Iterator[Found]:
+        return filter(None, (self._tested(part, own & self._left) for part, own in self._parts.items()))
+
+    def _deepest(self, outer: Found, differing: list[Found]) -> Found:
+        """The function at the end of the calls that lead to the difference."""
+        by_stack = self.by_stack()
+        by_stack = by_stack / (by_stack[outer.stacks].sum() or math.inf)
+        inner = {
+            each.part: (each, float(by_stack[each.stacks & outer.stacks].sum()))
+            for each in differing
+            if each.ns * outer.ns > 0
+        }
+        # A function with many other callers differs for other reasons too.
+        inner = {part: pair for part, pair in inner.items() if pair[1] >= pair[0].ns / outer.ns / 2}
+        named = {part: pair for part, pair in inner.items() if not is_nameless(part.function)}
+        if whole := [each for each, share in named.values() if share >= _NEARLY_ALL]:
+            stacks = np.flatnonzero(outer.stacks)
+            heaviest = [self._times.stacks[place] for place in stacks[np.argsort(-by_stack[stacks])]]
+            outer = max([outer, *whole], key=lambda each: _depth(each.part, heaviest))
+        # Several functions of the program grew under a caller that was there before.
+        own = {
+            part: pair[1] for part, pair in inner.items() if part.own and not part.function.endswith(KERNEL)
+        }
+        choices = [part for part in own if part in named]
+        before = min(side.ns[outer.stacks].sum(axis=0).mean() for side in self._sides)
+        if choices and not outer.part.own and before >= self._least_ns and sum(own.values()) >= _NEARLY_ALL:
+            return inner[max(choices, key=own.__getitem__)][0]
+        return outer
+
+    def _tested(self, part: Part, stacks: Mask) -> Found | None:
+        new, old = (side.ns[stacks].sum(axis=0) for side in self._sides)
+        if abs(new.mean() - old.mean()) < self._least_ns:
+            return None
+        new_slow, old_slow = self._slowness
+        measured = self._with_sampling_error(new, old, 1)
+        scaled = self._with_sampling_error(new / new_slow, old / old_slow, new_slow.mean())
+        drift = 0 if self._paired else _DRIFT * min((new / new_slow).mean(), old.mean())
+        plain = Rules()
+        directions = {decide(plain.interval(each), self._least_ns) for each in (measured, scaled)}
+        if directions not in ({"higher"}, {"lower"}):
+            return None
+        if not differs(self._strict.interval(scaled, drift)):
+            return None
+        # Cases of one run had the same machine, so what was measured stands wherever it is sure by itself.
+        estimate = measured if self._paired and differs(self._strict.interval(measured)) else scaled
+        sharpness = abs(estimate.mean) / math.sqrt(self._sampling_variance(new, old, 1))
+        return Found(part, stacks, plain.interval(estimate, drift), sharpness)
+
+    def _difference(self, new: Floats, old: Floats) -> Estimate:
+        sides = zip(self._sides, (new, old), strict=True)
+        rounds = [dict(zip(side.rounds, values.tolist(), strict=True)) for side, values in sides]
+        return (by_round if self._paired else by_trial)(*rounds).difference(Rules())
+
+    def _sampling_variance(self, new: Floats, old: Floats, new_slowness: float) -> float:
+        """Of the difference of the means. The number of samples in a function follows Poisson's law."""
+        after = new.mean() * self._times.new.sample_ns / new_slowness / len(new)
+        return float(after + old.mean() * self._times.old.sample_ns / len(old))
+
+    def _with_sampling_error(self, new: Floats, old: Floats, new_slowness: float) -> Estimate:
+        """A few trials can agree by luck, but never truly better than their samples allow.
+
+        That part of the variance is known, and only the rest is estimated from the trials (Satterthwaite).
+        """
+        estimate, known = self._difference(new, old), self._sampling_variance(new, old, new_slowness)
+        variance = max(estimate.variance, known)
+        estimated_share = 1 - known / variance
+        freedom = estimate.freedom / max(estimated_share**2, 1 / _MOST_FREEDOM)
+        return estimate._replace(variance=variance, freedom=freedom)
+
+    def _slowness_of_trials(self) -> list[Floats]:
+        """The control's time in each trial of each side, over its mean in the old case."""
+        control = self._left & self._steady_functions()[self._leaves]
+        new, old = (side.ns[control].sum(axis=0) for side in self._sides)
+        if not (new.all() and old.all()):
+            return [np.ones(len(new)), np.ones(len(old))]
+        return [new / old.mean(), old / old.mean()]
+
+    def _steady_functions(self) -> Mask:
+        """Those whose own time changed by the common factor. In doubt, that factor is the one nearest 1."""
+        new, old = (np.bincount(self._leaves, side.ns.mean(axis=1) * self._left) for side in self._sides)
+        if not (both := (new > 0) & (old > 0)).any():
+            return both
+        weights = np.minimum(np.minimum(new, old)[both], _HEAVIEST * old.sum())
+        low, high = (weighted_quantile(new[both] / old[both], weights, share) for share in (0.25, 0.75))
+        factor = min(max(1, low), high)
+        after, before = (side.sample_ns / len(side.rounds) for side in self._sides)
+        error = np.sqrt(new * after + old * before * factor**2)
+        return np.asarray(abs(new - factor * old) <= 3 * error + _STEADY * new)
+
+
+def _depth(part: Part, stacks: list[tuple[str, ...]]) -> tuple[bool, int]:
+    """A function's own code lies deepest. Any other has its place in the first stack that holds it."""
+    return part.own, next(frames.index(part.function) for frames in stacks if part.function in frames)

@@ -1,0 +1,95 @@
+"""The time that each trial of two cases spent in each stack of one role, for each message."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from socklab.analysis.compare.contrasts import Side
+from socklab.results.metrics import COSTED_ROLES
+
+if TYPE_CHECKING:
+    import pandas as pd  # it is slow to load, and most runs have no profile
+
+Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool_]
+
+KERNEL = "_[k]"
+
+
+def frames_of(stack: str) -> tuple[str, ...]:
+    return tuple(stack.split(";"))
+
+
+def is_nameless(frame: str) -> bool:
+    """Without a symbol, a frame has the name of its file in brackets."""
+    return frame.startswith("[")
+
+
+def weighted_quantile(values: Floats, weights: Floats, share: float) -> float:
+    order = np.argsort(values)
+    return float(values[order][np.searchsorted(np.cumsum(weights[order]), share * weights.sum())])
+
+
+def is_profiled(side: Side) -> bool:
+    return any(row.get("profile") for row in side.trials)
+
+
+class Part(NamedTuple):
+    """A function's own code, or the function with all that it calls."""
+
+    function: str
+    own: bool
+
+
+@dataclass(frozen=True)
+class Times:
+    """One case. `ns` has a row for each stack and a column for each trial."""
+
+    rounds: list[int]
+    ns: Floats
+    sample_ns: float
+    """What one sample of a trial adds to its time for each message."""
+
+
+@dataclass(frozen=True)
+class StackTimes:
+    role: str
+    stacks: list[tuple[str, ...]]
+    new: Times
+    old: Times
+
+    def parts(self, least_share: float) -> dict[Part, Mask]:
+        """The stacks of each part that has this share of the time of both cases together."""
+        places: dict[Part, list[int]] = defaultdict(list)
+        for place, frames in enumerate(self.stacks):
+            places[Part(frames[-1], own=True)].append(place)
+            for function in dict.fromkeys(frames):
+                places[Part(function, own=False)].append(place)
+        both = self.new.ns.mean(axis=1) + self.old.ns.mean(axis=1)
+        least_ns, every = least_share * both.sum(), np.arange(len(both))
+        return {part: np.isin(every, own) for part, own in places.items() if both[own].sum() >= least_ns}
+
+
+def stack_times(sides: Sequence[Side]) -> Iterator[StackTimes]:
+    """For each role that has a profile, and a count of messages, in two trials of each side."""
+    tables = [side.run.stacks(side.case).dropna(subset="ns_per_message") for side in sides]
+    for role in COSTED_ROLES:
+        own = [table[table["role"] == role] for table in tables]
+        if min(table["repetition"].nunique() for table in own) < 2:
+            continue
+        names = sorted({stack for table in own for stack in table["stack"]})
+        new, old = (_times(table, names) for table in own)
+        yield StackTimes(role, [frames_of(name) for name in names], new, old)
+
+
+def _times(table: pd.DataFrame, stacks: list[str]) -> Times:
+    """A stack that a trial lacks took no time in it."""
+    cells = table.groupby(["stack", "repetition"], observed=True)["ns_per_message"].sum().unstack()
+    ns = cells.reindex(stacks).fillna(0).to_numpy(dtype=float)
+    return Times(cells.columns.tolist(), ns, float(ns.sum() / table["samples"].sum()))
