@@ -181,3 +181,11 @@ def test_a_library_can_come_from_the_build_and_a_variable_can_shape_it():
     (case,) = socklab.Scenario(build=build, preload="{checkout}/lib.so", vars={"goal": "x"}).cases()
     assert case.settings("sender", {"checkout": "/there"}).preload == "/there/lib.so"
     assert case.warnings == []
+
+
+def test_a_partial_clone_never_gives_a_partial_checkout(repo, tmp_path):
+    commit = repo.commit("One", {"source": "1"})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "--filter=blob:none", "--no-checkout", repo.path.as_uri(), tmp_path / "partial")
+    with pytest.raises(socklab.InputError, match="clone it without --filter"):
+        git.check_out(tmp_path / "partial", commit, tmp_path / "out")

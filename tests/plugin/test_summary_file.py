@@ -38,3 +38,9 @@ def test_a_session_that_measured_nothing_says_so(summary):
     assert summary("-k", "absent")[0] == "**Failed**: No test was collected."
     assert summary(a="assert 1 == 2")[0] == "**Failed**: test_a: assert 1 == 2"
     assert summary(a="(")[0].startswith("**Failed**: test_perf.py")
+
+
+def test_the_workers_of_xdist_give_one_summary(summary):
+    assert (
+        summary("-n1", a="import pytest; pytest.fail('why', pytrace=False)")[0] == "**Failed**: test_a: why"
+    )

@@ -43,7 +43,7 @@ _UNPACK = _REMOVE + (
     'remove "./$old"; done; '
     '(cd "$3" && tar -xpf -) && [ -f "$3/complete" ] && '
     '{ [ -f "$2/complete" ] || { remove "$2"; mv "$3" "$2"; }; }; status=$?; '
-    'remove "$3"; remove "$2/$3"; sync "$2" 2>/dev/null; exit $status'
+    'remove "$3"; remove "$2/$3"; find "$2" -type f -exec sync {} + 2>/dev/null; exit $status'
 )
 
 

@@ -105,7 +105,14 @@ def check_out(repo: Folder, commit: str, folder: Path) -> None:
     git(folder, "update-ref", "--stdin", given=tags and f"{tags}\n")
     git(folder, "config", "remote.origin.url", str(source))  # where Git LFS finds its files
     git(folder, "update-ref", "--no-deref", "HEAD", commit)
-    git(folder, "reset", "--hard", "--no-recurse-submodules")
+    try:
+        git(folder, "reset", "--hard", "--no-recurse-submodules")
+    except InputError:
+        if any(source.glob("objects/pack/*.promisor")):
+            raise InputError(
+                f"{repo} is a partial clone that may lack files of {commit[:12]}; clone it without --filter"
+            ) from None
+        raise
     for name, path, pinned in _submodules(folder):
         check_out(_home_of_submodule(repo, name, path, pinned), pinned, folder / path)
 

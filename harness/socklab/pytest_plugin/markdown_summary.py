@@ -41,7 +41,7 @@ def summary(status: int, reports: Sequence[Any], *, compared_nothing: bool) -> s
     """`reports` are those of all tests and of the collection."""
     failed = [(name_of_test(each), _message(each)) for each in reports if each.failed]
     entries = [(name_of_test(each), entry) for each in reports for entry in getattr(each, "socklab", ())]
-    checks = [(test, *check) for test, entry in entries for check in entry["checks"]]
+    checks = [(test, rank, text) for test, entry in entries for rank, text in entry["checks"]]
     if status == pytest.ExitCode.OK:
         parts = [f"**Passed**: {_text(_why_passed(checks, measured=bool(entries)))}"]
     elif failed:
@@ -82,7 +82,7 @@ def _why_passed(checks: list[tuple[str, float, str]], *, measured: bool) -> str:
 def _message(report: Any) -> list[str]:
     """From the report's text, from which the secrets have been removed. Of a traceback, only the error."""
     text = report.longrepr[2].removeprefix("Skipped: ") if isinstance(report.longrepr, tuple) else None
-    text = text or report.longreprtext
+    text = text or str(report.longrepr or "")  # `longreprtext` would begin with the name of a worker
     lines = re.findall(r"^E +(?:socklab\.errors\.\w+: )?(.*)", text, re.MULTILINE) or text.splitlines()
     return [line for line in lines if line.strip()] or ["it gave no message"]
 
