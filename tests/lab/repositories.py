@@ -10,6 +10,7 @@ class Repository:
         self.path = Path(path)
         self.path.mkdir(parents=True, exist_ok=True)
         self.git("init", "--initial-branch=main")
+        self.git("config", "maintenance.auto", "false")  # it would write to .git in the background
 
     def git(self, *arguments):
         env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
