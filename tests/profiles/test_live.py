@@ -84,6 +84,8 @@ def test_a_stored_profile_has_the_agents_functions_and_the_kernel(tmp_path):
     assert table["function"].str.contains("socklab").any()
     assert (table["self_ns_per_message"] <= table["total_ns_per_message"]).all()
     assert table["self_ns_per_message"].sum() == pytest.approx(table["self_ns"].sum() / 5000, rel=0.01)
+    for role, sampled_ns in table.groupby("role")["self_ns"].sum().items():
+        assert sampled_ns >= run.trials[f"{role}_cpu_ns"][0] - 1
     lines = render(StoredRun.open(run.folder), "folded").splitlines()
     assert sum(int(line.rpartition(" ")[2]) for line in lines) == table["samples"].sum()
 

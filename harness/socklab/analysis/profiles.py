@@ -9,6 +9,8 @@ from socklab.store import StoredRun
 if TYPE_CHECKING:
     import pandas as pd
 
+NOT_SAMPLED = "[not sampled]"
+"""The rest of a role's CPU time. The scheduler charges a thread from its wake-up on, before it runs."""
 _COLUMNS = (
     "role",
     "function",
@@ -39,7 +41,14 @@ def functions(run: StoredRun, case: str | None = None) -> "pd.DataFrame":
                 sum(pair) for pair in zip(sums[role, function], (*parts, own * samples), strict=True)
             ]
     table = pd.DataFrame([(*key, *values) for key, values in sums.items()], columns=list(_COLUMNS))
-    return table.sort_values(["self_ns", "total_ns", "function"], ascending=False, ignore_index=True)
+    table = table.sort_values(["self_ns", "total_ns", "function"], ascending=False, ignore_index=True)
+    rows = run.frame().set_index("trial").loc[stacks["trial"].unique()]
+    for role, sampled in table.groupby("role")[["self_ns_per_message", "self_ns"]].sum().iterrows():
+        per_message = rows[f"{role}_cpu_per_message_ns"].astype(float).mean() - sampled["self_ns_per_message"]
+        if (rest_ns := rows[f"{role}_cpu_ns"].astype(float).mean() - sampled["self_ns"]) > 0:
+            per_message = max(per_message, 0)
+            table.loc[len(table)] = [role, NOT_SAMPLED, per_message, per_message, rest_ns, rest_ns, 0]
+    return table
 
 
 def folded(run: StoredRun) -> list[str]:

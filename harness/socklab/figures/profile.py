@@ -137,6 +137,6 @@ def _missing_time(
             "profile_incomplete",
             f"the profile of the {endpoint} has {seen_ns / 1e6:,.0f} ms, and its CPU time is "
             f"{cpu_ns / 1e6:,.0f} ms",
-            "Go by the shares of its functions. The kernel loses samples under a low "
-            "perf_event_max_sample_rate, and a virtual machine while a CPU wakes.",
+            "If it often sleeps, the rest is the time that its CPU takes to wake, which no function spends. "
+            "Otherwise look for steal, or a low kernel.perf_event_max_sample_rate.",
         )
