@@ -118,41 +118,38 @@ class FunctionSearch:
         new, old = (side.ns[stacks].sum(axis=0) for side in self._sides)
         if abs(new.mean() - old.mean()) < self._least_ns:
             return None
-        new_slow, old_slow = self._slowness
-        measured = self._with_sampling_error(new, old, 1)
-        scaled = self._with_sampling_error(new / new_slow, old / old_slow, new_slow.mean())
-        drift = 0 if self._paired else _DRIFT * min((new / new_slow).mean(), old.mean())
-        plain = Rules()
-        directions = {decide(plain.interval(each), self._least_ns) for each in (measured, scaled)}
-        if directions not in ({"higher"}, {"lower"}):
+        after, before = new / self._slowness[0], old / self._slowness[1]
+        drift = 0 if self._paired else _DRIFT * min(after.mean(), before.mean())
+        measured = Rules().interval(self._of_times(new, old))
+        scaled = Rules().interval(self._of_times(after, before), drift)
+        if {decide(each, self._least_ns) for each in (measured, scaled)} not in ({"higher"}, {"lower"}):
             return None
-        if not differs(self._strict.interval(scaled, drift)):
+        if not self._is_sure(after, before):
             return None
         # Cases of one run had the same machine, so what was measured stands wherever it is sure by itself.
-        estimate = measured if self._paired and differs(self._strict.interval(measured)) else scaled
-        sharpness = abs(estimate.mean) / math.sqrt(self._sampling_variance(new, old, 1))
-        return Found(part, stacks, plain.interval(estimate, drift), sharpness)
+        difference = measured if self._paired and self._is_sure(new, old) else scaled
+        sharpness = abs(after.mean() - before.mean()) / math.sqrt(self._sampling_variance(after, before))
+        return Found(part, stacks, difference, sharpness)
+
+    def _is_sure(self, new: Floats, old: Floats) -> bool:
+        """Among all the parts tested. The root of a count scatters alike at any size (Anscombe)."""
+        offset = 3 / 8 * max(side.sample_ns for side in self._sides)
+        roots = self._difference(np.sqrt(new + offset), np.sqrt(old + offset))
+        known = sum(side.sample_ns / 4 / len(side.rounds) for side in self._sides)
+        return differs(self._strict.interval(_with_known_variance(roots, known)))
+
+    def _of_times(self, new: Floats, old: Floats) -> Estimate:
+        return _with_known_variance(self._difference(new, old), self._sampling_variance(new, old))
 
     def _difference(self, new: Floats, old: Floats) -> Estimate:
         sides = zip(self._sides, (new, old), strict=True)
         rounds = [dict(zip(side.rounds, values.tolist(), strict=True)) for side, values in sides]
         return (by_round if self._paired else by_trial)(*rounds).difference(Rules())
 
-    def _sampling_variance(self, new: Floats, old: Floats, new_slowness: float) -> float:
+    def _sampling_variance(self, new: Floats, old: Floats) -> float:
         """Of the difference of the means. The number of samples in a function follows Poisson's law."""
-        after = new.mean() * self._times.new.sample_ns / new_slowness / len(new)
-        return float(after + old.mean() * self._times.old.sample_ns / len(old))
-
-    def _with_sampling_error(self, new: Floats, old: Floats, new_slowness: float) -> Estimate:
-        """A few trials can agree by luck, but never truly better than their samples allow.
-
-        That part of the variance is known, and only the rest is estimated from the trials (Satterthwaite).
-        """
-        estimate, known = self._difference(new, old), self._sampling_variance(new, old, new_slowness)
-        variance = max(estimate.variance, known)
-        estimated_share = 1 - known / variance
-        freedom = estimate.freedom / max(estimated_share**2, 1 / _MOST_FREEDOM)
-        return estimate._replace(variance=variance, freedom=freedom)
+        sides = zip(self._sides, (new, old), strict=True)
+        return float(sum(values.mean() * side.sample_ns / len(values) for side, values in sides))
 
     def _slowness_of_trials(self) -> list[Floats]:
         """The control's time in each trial of each side, over its mean in the old case."""
@@ -173,6 +170,16 @@ class FunctionSearch:
         after, before = (side.sample_ns / len(side.rounds) for side in self._sides)
         error = np.sqrt(new * after + old * before * factor**2)
         return np.asarray(abs(new - factor * old) <= 3 * error + _STEADY * new)
+
+
+def _with_known_variance(estimate: Estimate, known: float) -> Estimate:
+    """A few trials can agree by luck, but never truly better than their samples allow.
+
+    That part of the variance is known, and only the rest is estimated from the trials (Satterthwaite).
+    """
+    variance = max(estimate.variance, known)
+    estimated_share = 1 - known / variance
+    return Estimate(estimate.mean, variance, estimate.freedom / max(estimated_share**2, 1 / _MOST_FREEDOM))
 
 
 def _depth(part: Part, stacks: list[tuple[str, ...]]) -> tuple[bool, int]:
