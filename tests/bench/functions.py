@@ -63,7 +63,7 @@ def _planted(program, kind, server_ns):
         f"it adds {true_ns:.0f} ns to {server_ns:.0f} ns; named first in {len(named)}, with a median of "
         f"{statistics.median(named or [0]):.0f} ns; first were {names}"
     )
-    count = sum(abs(ns - true_ns) <= true_ns / 3 for ns in named)
+    count = sum(bool(abs(ns - true_ns) <= true_ns / 3) for ns in named)
     return _counted(f"a function that adds 5% ({kind}) is first, within a third of its cost", count, detail)
 
 
@@ -82,8 +82,8 @@ def _periodic(program, labels):
         runs = [_measured([{"label": label, **pins} for label in labels])[0] for _ in range(COUNT)]
     if job.returncode:
         raise RuntimeError("the periodic process needs the right to use SCHED_FIFO")
-    firsts = [found for run in runs for tail in run["tails"][:1] for found in tail["processes"][:1]]
-    named = [found for found in firsts if (found["role"], found["process"]) == ("receiver", "periodic-job")]
+    seen = [found for run in runs for tail in run["tails"][:1] for found in tail["processes"]]
+    named = [found for found in seen if (found["role"], found["process"]) == ("receiver", "periodic-job")]
     periods, lengths = ([(found[key] or 0) / MS for found in named] for key in ("period_ns", "length_ns"))
     detail = f"{statistics.median(lengths or [0]):.1f} ms every {statistics.median(periods or [0]):.0f} ms"
     how = "in slices" if labels[1:] else "unbroken"

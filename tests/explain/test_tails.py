@@ -11,7 +11,9 @@ MS = 1_000_000
 PERIODIC = np.arange(130, 20_000, 700) * MS
 
 
-def disturbed(out, begins_ns, cases=("a",), slice_ms=1000, pieces=((0, 20 * MS),), stalls=True, kept=1):
+def disturbed(
+    out, begins_ns, cases=("a",), slice_ms=1000, pieces=((0, 20 * MS),), stalls=True, kept=1, worse_ms=0
+):
     """Trials of 1 s with a message each millisecond. The cases take turns, and rounds are 170 ms apart."""
     trials, slice_ns = [], slice_ms * MS
     for repetition in range(5):
@@ -25,6 +27,7 @@ def disturbed(out, begins_ns, cases=("a",), slice_ms=1000, pieces=((0, 20 * MS),
                     holds.append({"role": "receiver", "process": "backup"} | times)
                     rtt_ns[begin_ns // MS] += length_ns * stalls
             rtt_ns[:10] += MS * (not stalls)
+            rtt_ns[-1] += worse_ms * MS
             one = trial(case, repetition, rtt_ns, profile=True, timestamps=True, elapsed_ns=1000 * MS)
             one.samples |= {f"stage_{stage}_ns": np.zeros(1000) for stage in STAGES}
             one.samples |= {"time_ns": np.arange(1000) * MS, "stage_receiver_rx_ns": rtt_ns}
@@ -65,11 +68,16 @@ def test_a_process_that_comes_at_random_has_no_period(tmp_path):
     begins_ns = np.cumsum(np.random.default_rng(1).integers(50, 700, 30)) * MS
     (found,) = processes(disturbed(tmp_path, begins_ns))
     assert found["period_ns"] is None
-    assert " times in 5 s." in found["text"]
+    assert " times in 5 s, for 20 ms on average and 20 ms at most." in found["text"]
 
 
 def test_a_process_that_held_up_no_slow_message_is_not_named(tmp_path):
     assert processes(disturbed(tmp_path, PERIODIC, stalls=False)) == []
+
+
+def test_a_process_is_named_beside_a_worse_cause(tmp_path):
+    (found,) = processes(disturbed(tmp_path, PERIODIC, worse_ms=500))
+    assert found["share"] < 0.1
 
 
 def test_a_process_is_named_although_the_messages_that_it_held_up_were_not_kept(tmp_path):

@@ -12,6 +12,7 @@ from nbclient import NotebookClient
 from traitlets.config import Config
 
 import socklab
+from lab.tools import tool
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 #: For each notebook, the least number of plots, and words that its outputs must hold.
@@ -20,6 +21,7 @@ EXPECTED = {
     "tail-latency": (4, ["busy server", "send lag", "after a slow one are slow too", "slowest 1%"]),
     "tuning": (2, ["limited by", "buffer_share", "link.queue=100ms", "needs your permission"]),
     "history": (1, ["tag commit", "c5", "p50_us"]),
+    "alarm-to-function": (1, ["checksum", "ci_low", "self_ns_per_message"]),
 }
 
 
@@ -45,7 +47,11 @@ def test_every_notebook_is_tested_and_stored_without_outputs():
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_notebook_runs(name, tmp_path):
+def test_a_notebook_runs(name, tmp_path, monkeypatch):
+    if name == "alarm-to-function":
+        if os.geteuid():
+            pytest.skip("sampling every CPU needs root")
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tool('perf', 'linux-perf').parent}")
     notebook = execute(nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4), tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = " ".join(out.get("text") or out["data"].get("text/html", "") for out in outputs)

@@ -27,19 +27,22 @@ _REGULAR = 0.8
 class Rhythm(NamedTuple):
     length_ns: float
     period_ns: float | None
-    visits: int
+    visits_ns: Floats
+    """How much of the case's own measured time each burst took."""
 
 
 def rhythm(holds: pd.DataFrame, own: pd.DataFrame, trial_ns: float) -> Rhythm:
-    """`holds` are those of all cases, and `visits` counts the bursts that the `own` ones belong to."""
+    """`holds` are those of all cases. Without a period, the length is the mean of the case's `own` visits."""
     episodes = holds.groupby("wall_ns")["length_ns"].sum()
     times, held = episodes.index.to_numpy(dtype=float), episodes.to_numpy(dtype=float)
     begins, lengths = _joined(times, held)
     if _usual(lengths) > trial_ns / 2:  # it never rests, and the only pauses are those between trials
         begins, lengths = times, held
     length_ns = _usual(lengths)
-    visits = len(np.unique(np.searchsorted(begins, own["wall_ns"].to_numpy(dtype=float), "right")))
-    return Rhythm(length_ns, _period(np.diff(begins[lengths >= length_ns / 4]), length_ns), visits)
+    bursts = np.searchsorted(begins, own["wall_ns"].to_numpy(dtype=float), "right")
+    visits_ns = own["length_ns"].groupby(bursts).sum().to_numpy(dtype=float)
+    period_ns = _period(np.diff(begins[lengths >= length_ns / 4]), length_ns)
+    return Rhythm(length_ns if period_ns else float(visits_ns.mean()), period_ns, visits_ns)
 
 
 def _joined(begins: Floats, lengths: Floats) -> tuple[Floats, Floats]:

@@ -12,7 +12,14 @@ from socklab.analysis.cases import by_case, measured
 from socklab.analysis.compare.contrasts import Side
 from socklab.analysis.explain.function_search import Found, FunctionSearch
 from socklab.analysis.explain.observations import observations
-from socklab.analysis.explain.stack_times import KERNEL, StackTimes, is_nameless, is_profiled, stack_times
+from socklab.analysis.explain.stack_times import (
+    KERNEL,
+    StackTimes,
+    is_nameless,
+    is_profiled,
+    short_name,
+    stack_times,
+)
 from socklab.analysis.statistics import ALPHA, Rules, differs
 from socklab.measurement.tolerances import MOST
 from socklab.results.units import show
@@ -20,6 +27,10 @@ from socklab.store import StoredRun
 
 _SYSTEM_CALL = re.compile(r"__(?:x64|ia32|arm64|riscv|s390x|se|do)_sys_(\w+)_\[k\]")
 _MOST_CALLERS = 3
+_NOT_COMPARED = (
+    "No functions were compared. That takes two trials on each side with a profile, which a nightly job "
+    "may have pruned, and with a count of messages, which a [client] does not give."
+)
 
 
 @dataclass(frozen=True)
@@ -64,8 +75,7 @@ def compare_functions(sides: Sequence[Side], *, paired: bool) -> Functions:
     if min(len(measured(side.trials)) for side in sides) < 2:
         return Functions()
     if not (roles := list(stack_times(sides))):
-        lack = "two trials on each side with samples and a count of messages, which a [client] does not give"
-        return Functions(notes=[f"No functions were compared. That takes {lack}."])
+        return Functions(notes=[_NOT_COMPARED])
     seen = [trial for side in sides for trial in observations(side)]
     spinning = {times.role for times in roles if any(trial.polls(times.role) for trial in seen)}
     changes, notes = [], []
@@ -99,7 +109,7 @@ def _described(found: Found, times: StackTimes, search: FunctionSearch, spins: b
         f"(95% interval {nearer} to {further}).",
     ]
     if callers:
-        sentences.append(f"It is reached from {' > '.join(callers)}.")
+        sentences.append(f"It is reached from {' > '.join(map(short_name, callers))}.")
     if call:
         sentences.append(f"The time is in the system call {call}.")
     if leaf and leaf != name:
@@ -115,10 +125,10 @@ def _described(found: Found, times: StackTimes, search: FunctionSearch, spins: b
 
 
 def _title(function: str) -> str:
-    name = function.removesuffix(KERNEL)
+    name = short_name(function)
     if is_nameless(function):
         return f"code without symbols in {name}"
-    return name if name == function else f"the kernel's {name}"
+    return f"the kernel's {name}" if function.endswith(KERNEL) else name
 
 
 def _system_call(frames: Sequence[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,12 @@ KERNEL = "_[k]"
 
 def frames_of(stack: str) -> tuple[str, ...]:
     return tuple(stack.split(";"))
+
+
+def short_name(frame: str) -> str:
+    """For a sentence or a label. The arguments of a C++ template can fill several lines."""
+    name = frame.removesuffix(KERNEL)
+    return re.sub("<.{20,}>", "<…>", name) if "::" in name else name
 
 
 def is_nameless(frame: str) -> bool:
@@ -79,6 +86,8 @@ class StackTimes:
 def stack_times(sides: Sequence[Side]) -> Iterator[StackTimes]:
     """For each role that has a profile, and a count of messages, in two trials of each side."""
     tables = [side.run.stacks(side.case).dropna(subset="ns_per_message") for side in sides]
+    # A search measures a case several times in a round. As for any other cause, the last one stands.
+    tables = [each[each["trial"] == each.groupby("repetition")["trial"].transform("max")] for each in tables]
     for role in COSTED_ROLES:
         own = [table[table["role"] == role] for table in tables]
         if min(table["repetition"].nunique() for table in own) < 2:
@@ -92,4 +101,4 @@ def _times(table: pd.DataFrame, stacks: list[str]) -> Times:
     """A stack that a trial lacks took no time in it."""
     cells = table.groupby(["stack", "repetition"], observed=True)["ns_per_message"].sum().unstack()
     ns = cells.reindex(stacks).fillna(0).to_numpy(dtype=float)
-    return Times(cells.columns.tolist(), ns, float(ns.sum() / table["samples"].sum()))
+    return Times([int(each) for each in cells.columns], ns, float(ns.sum() / table["samples"].sum()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,16 +11,18 @@ import numpy as np
 from socklab.analysis import stages
 from socklab.analysis.cases import measured
 from socklab.analysis.compare.contrasts import Side
-from socklab.analysis.explain.bursts import rhythm
+from socklab.analysis.explain.bursts import Rhythm, rhythm
 from socklab.analysis.explain.stack_times import is_profiled
 from socklab.measurement.tolerances import NOTICEABLE
 from socklab.results.units import show
+from socklab.store import StoredRun
 
 if TYPE_CHECKING:
     import pandas as pd  # it is slow to load
 
 _LEAST_SHARE = 0.1
-"""Of the time of the slowest messages. A process that accounts for less is not named."""
+"""Of the time of the slowest messages. A process that accounts for this much is named."""
+_NEARLY_ALWAYS = 0.8
 
 
 @dataclass(frozen=True)
@@ -69,28 +72,30 @@ def _stage(samples: pd.DataFrame) -> tuple[str | None, list[str]]:
 
 def intruders_of(side: Side) -> list[Intruder]:
     """The most harmful first. A sample of the messages may lack the one that a process held up."""
-    if not is_profiled(side) or (everywhere := side.run.intruders()).empty:
+    if not is_profiled(side) or (everywhere := _holds_of(side.run)).empty:
         return []
     rows, samples = measured(side.trials), side.run.samples(side.case)
     elapsed_ns = sum(row.get("elapsed_ns") or 0 for row in rows)
     complete = len(samples) >= max(1, sum(row.get("received") or 0 for row in rows))
     slowest = [trial.nlargest(max(1, len(trial) // 100), "rtt_ns") for _, trial in samples.groupby("trial")]
+    slowest_ns = float(sum(messages["rtt_ns"].sum() for messages in slowest))
     ranked = []
     for (role, process), holds in everywhere.groupby(["role", "process"], observed=True):
         own = holds[holds["case"] == side.case]
         if own.empty or not elapsed_ns:
             continue
-        share, of_time = _share_of_slowest(own, slowest), min(1, own["length_ns"].sum() / elapsed_ns)
+        met_ns, held_ns = _overlap_ns(own, slowest), own["length_ns"].sum()
+        share, of_time = met_ns / (slowest_ns or 1), min(1, held_ns / elapsed_ns)
         # A process that is often on the CPU meets some slow messages by chance.
         beyond_chance = share >= of_time + _LEAST_SHARE * (1 - of_time)
-        if not beyond_chance and (complete or of_time < NOTICEABLE):
+        # Beside a worse one, a process has a small share although each of its visits holds a message up.
+        always_stalls = met_ns >= _NEARLY_ALWAYS * held_ns
+        if not (beyond_chance or (of_time >= NOTICEABLE and (always_stalls or not complete))):
             continue
         # Cases take turns, so only all of them together see every visit of the process.
-        length_ns, period_ns, visits = rhythm(holds, own, elapsed_ns / len(rows))
-        per_s = 1e9 / period_ns if period_ns else 1e9 * visits / elapsed_ns
-        often = f"{visits:,} times in {show(elapsed_ns, 'ns', trim=True)}" if visits > 1 else "once"
-        often = f"every {show(period_ns, 'ns', trim=True)}" if period_ns else often
-        text = f"The process {process} took the {role}'s CPU for {show(length_ns, 'ns', trim=True)}, {often}."
+        length_ns, period_ns, visits_ns = seen = rhythm(holds, own, elapsed_ns / len(rows))
+        per_s = 1e9 / period_ns if period_ns else 1e9 * len(visits_ns) / elapsed_ns
+        text = f"The process {process} took the {role}'s CPU {_how_long_and_often(seen, elapsed_ns)}."
         if complete:
             text += f" That is {share:.0%} of the time of the slowest 1% of round trips."
         found = Intruder(
@@ -100,8 +105,24 @@ def intruders_of(side: Side) -> list[Intruder]:
     return [found for _, found in sorted(ranked, key=lambda pair: -pair[0])]
 
 
-def _share_of_slowest(holds: pd.DataFrame, slowest: list[pd.DataFrame]) -> float:
-    """How much of their time the process had the CPU. With several CPUs, its holds may overlap."""
+@lru_cache(maxsize=2)
+def _holds_of(run: StoredRun) -> pd.DataFrame:
+    """Every case needs those of the whole run, which has a file for each trial."""
+    return run.intruders()
+
+
+def _how_long_and_often(seen: Rhythm, elapsed_ns: float) -> str:
+    figures = (seen.length_ns, seen.period_ns, seen.visits_ns.max(), elapsed_ns)
+    length, period, longest, elapsed = (show(ns, "ns", trim=True) for ns in figures)
+    if seen.period_ns:
+        return f"for {length}, every {period}"
+    if len(seen.visits_ns) == 1:
+        return f"once in {elapsed}, for {length}"
+    return f"{len(seen.visits_ns):,} times in {elapsed}, for {length} on average and {longest} at most"
+
+
+def _overlap_ns(holds: pd.DataFrame, slowest: list[pd.DataFrame]) -> float:
+    """For how much of their time the process had the CPU. With several CPUs, its holds may overlap."""
     held_ns = 0.0
     for messages in slowest:
         own = holds[holds["trial"] == messages["trial"].iloc[0]].sort_values("begin_ns")
@@ -116,4 +137,4 @@ def _share_of_slowest(holds: pd.DataFrame, slowest: list[pd.DataFrame]) -> float
         )
         sent = messages["time_ns"].to_numpy()
         held_ns += (np.interp(sent + messages["rtt_ns"].to_numpy(), *clock) - np.interp(sent, *clock)).sum()
-    return float(held_ns / (sum(messages["rtt_ns"].sum() for messages in slowest) or 1))
+    return float(held_ns)

@@ -9,18 +9,20 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Patch
 
-from socklab.analysis.explain.stack_times import KERNEL, frames_of
+from socklab.analysis.explain.stack_times import KERNEL, frames_of, short_name
 from socklab.analysis.summary import CaseSummary
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import COLOURS, GREY, Request, label
 from socklab.report.plots.sheet import sheet_of
 from socklab.report.table import printable
+from socklab.report.wording import shortened
 from socklab.results.metrics import COSTED_ROLES
 
 Path = tuple[str, ...]
 
 _NARROWEST = 0.002  # as a share of the whole width
 _MOST_ROWS = 48
+_GROWN = 0.2  # of a box's width
 _ROW_INCHES, _WIDTH_INCHES = 0.15, 11
 _FONT_POINTS, _LETTER = 6.5, 0.6
 _SHADES = LinearSegmentedColormap.from_list("difference", [COLOURS[5], "#DDDDDD", "#F07830"])
@@ -57,12 +59,11 @@ def flame(request: Request, ax: Axes) -> str:
         for path, left, width in boxes
         for y in [len(path) - 1]
     ]
-    colours = [
-        _shade(box.path, new, old[0]) if old else _PLAIN[box.path[-1].endswith(KERNEL)] for box in boxes
-    ]
+    shades = [_shade(box.path, new, old[0]) if old else 0 for box in boxes]
+    plain = [_PLAIN[box.path[-1].endswith(KERNEL)] for box in boxes]
+    colours: list[Any] = [_SHADES(0.5 + shade) for shade in shades] if old else plain
     ax.add_collection(PolyCollection(corners, facecolors=colours, edgecolors="white", linewidths=0.4))
-    for box in boxes:
-        _write_name(ax, box, total)
+    _write_names(ax, boxes, shades, total)
     ax.set(xlim=(0, total), ylim=(0, rows), yticks=[])
     ax.grid(False)
     ax.spines["left"].set_visible(False)
@@ -112,35 +113,36 @@ def _profile(case: CaseSummary, column: str) -> Profile:
 def _boxes(profile: Profile, total: float) -> Iterator[Box]:
     """The roles stand in the order in which a request reaches them, and callees in that of their names."""
     free: dict[Path, float] = {(): 0}
+    places = {role: place for place, role in enumerate(COSTED_ROLES)}
     wide = [path for path, ns in profile.ns.items() if ns >= _NARROWEST * total]
-    for path in sorted(wide, key=lambda path: (COSTED_ROLES.index(path[0]), path)):
+    for path in sorted(wide, key=lambda path: (places.get(path[0], len(places)), path)):
         free[path] = free[path[:-1]]
         free[path[:-1]] += profile.ns[path]
         yield Box(path, free[path], profile.ns[path])
 
 
-def _shade(path: Path, new: Profile, old: Profile) -> tuple[float, float, float, float]:
-    """Only what exceeds the error of sampling is coloured, or every narrow box would be."""
+def _shade(path: Path, new: Profile, old: Profile) -> float:
+    """From -0.5 to 0.5. Only what exceeds the error of sampling is coloured, or every narrow box would be."""
     after, before = new.ns[path], old.ns.get(path, 0)
     error = 3 * (after * new.sample_ns + before * old.sample_ns) ** 0.5
-    if abs(after - before) <= error:
-        return _SHADES(0.5)
-    return _SHADES(0.5 + max(-0.5, min(0.5, (after - before) / max(after, before))))
+    return 0 if abs(after - before) <= error else max(-0.5, min(0.5, (after - before) / max(after, before)))
 
 
-def _write_name(ax: Axes, box: Box, total: float) -> None:
-    width_points = 72 * ax.bbox.width / ax.figure.dpi * box.width / total
-    if (letters := int(width_points / (_LETTER * _FONT_POINTS))) < 4:
-        return
-    name = printable(box.path[-1].removesuffix(KERNEL))
-    ax.text(
-        box.left + total / 1000,
-        len(box.path) - 0.55,
-        name if len(name) <= letters else f"{name[: letters - 1]}…",
-        va="center",
-        fontsize=_FONT_POINTS,
-        fontstyle="italic" if box.path[-1].endswith(KERNEL) else "normal",
-        fontweight="bold" if len(box.path) == 1 else "normal",
-        parse_math=False,
-        in_layout=False,
-    )
+def _write_names(ax: Axes, boxes: list[Box], shades: list[float], total: float) -> None:
+    """Where a tower of boxes that grew is too narrow for its name, the name stands upright on its top."""
+    grown = [
+        box for box, shade in zip(boxes, shades, strict=True) if shade > _GROWN and box.width > total / 100
+    ]
+    tops = {box.path for box in grown} - {box.path[:-1] for box in grown}
+    letters_in_all = 72 * ax.bbox.width / ax.figure.dpi / (_LETTER * _FONT_POINTS)
+    for path, left, width in boxes:
+        name, letters = printable(short_name(path[-1])), int(letters_in_all * width / total)
+        look: dict[str, Any] = {"fontsize": _FONT_POINTS, "parse_math": False, "in_layout": False}
+        look["fontstyle"] = "italic" if path[-1].endswith(KERNEL) else "normal"
+        look["fontweight"] = "bold" if len(path) == 1 else "normal"
+        if path in tops and len(name) > letters:
+            place = left + width / 2, len(path) + 0.2
+            ax.text(*place, shortened(name, 28), rotation=90, ha="center", va="bottom", **look)
+        elif letters >= 4:
+            text = name if len(name) <= letters else f"{name[: letters - 1]}…"
+            ax.text(left + total / 1000, len(path) - 0.55, text, va="center", **look)
