@@ -82,6 +82,12 @@ def test_a_function_that_is_gone_has_a_negative_difference(tmp_path):
     assert found["text"].endswith("It has no samples now.")
 
 
+def test_paths_with_little_in_common_are_both_named(tmp_path):
+    tcp, unix = ({f"main;{name};wake": 12_000, "main;parse": 60} for name in ("tcp", "unix"))
+    found = {each["function"]: each["ns_per_message"] for each in functions(tmp_path, unix, tcp)}
+    assert found == pytest.approx({"tcp": -12_000, "unix": 12_000}, rel=0.15)
+
+
 def test_a_call_that_is_made_twice_is_not_taken_for_a_slower_machine(tmp_path):
     found = functions(tmp_path, {stack: ns * (1 + ("write" in stack)) for stack, ns in BASE.items()})
     assert [each["system_call"] for each in found] == ["write"]

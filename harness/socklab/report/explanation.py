@@ -13,6 +13,7 @@ from socklab.scenario.stored_keys import setting_unit
 
 ONE_CASE = "This run has no case beside its baseline, so there is nothing to explain. Give a newer run too."
 NO_SHARED_CASE = "The two runs have no case in common, so there is nothing to explain."
+_MOST_LISTED = 4
 
 
 def explanation_text(
@@ -23,8 +24,8 @@ def explanation_text(
     if not cases and hosts is not None:
         parts.append(NO_SHARED_CASE)
     for tail in tails:
-        heading = _lines("", f"The slowest messages of {tail.case}:")
-        parts.append("\n".join([heading, *(_lines("    - ", text) for text in tail.sentences)]))
+        heading = _lines("", f"The longest delays of {tail.case}:")
+        parts.append("\n".join([heading, *(_lines("    - ", text) for text in _first(tail.sentences))]))
     parts = parts or [ONE_CASE]
     if hosts:
         parts.append(
@@ -39,7 +40,8 @@ def _case_lines(case: CaseExplanation, *, between: bool) -> Iterator[str]:
     yield _lines("", f"{case.case}, against {against}: {_outcome(case.changes)}")
     if case.functions.changes:
         yield "  Functions, largest difference first:"
-    yield from (_lines(f"    {n}. ", each.text) for n, each in enumerate(case.functions.changes, 1))
+    texts = [each.text for each in case.functions.changes]
+    yield from (_lines(f"    {place}. ", text) for place, text in enumerate(_first(texts), 1))
     if case.causes:
         yield "  Observed, most telling first:"
     yield from (_lines(f"    {place}. ", cause.text) for place, cause in enumerate(case.causes, 1))
@@ -52,6 +54,12 @@ def _case_lines(case: CaseExplanation, *, between: bool) -> Iterator[str]:
         yield _lines("    - ", f"{key} is {_value(each.new, unit)}, against {_value(each.old, unit)}")
     if not case.settings:
         yield _lines("  ", "The two have the same settings.")
+
+
+def _first(texts: Sequence[str]) -> Sequence[str]:
+    if (more := len(texts) - _MOST_LISTED) < 2:
+        return texts
+    return [*texts[:_MOST_LISTED], f"The JSON has {more} more."]
 
 
 def _outcome(changes: Sequence[Change]) -> str:

@@ -35,6 +35,8 @@ _STEADY = 0.1
 """A function is in the control if it keeps its proportion within this share, beyond its sampling error."""
 _HEAVIEST = 0.02
 """No function has more say about the machine's speed than one with this share of the time."""
+_FEWEST_IN_CONTROL = 30
+"""Samples in each trial. Once the search has removed most stacks, the rest is too noisy to be a control."""
 _MOST_FREEDOM = 4
 """Times that of the trials. They must still show that sampling is all the scatter there is."""
 
@@ -64,7 +66,7 @@ class FunctionSearch:
         self._least_ns = NOTICEABLE * min(side.ns.sum(axis=0).mean() for side in self._sides)
         self._leaves = np.unique([frames[-1] for frames in times.stacks], return_inverse=True)[1]
         self._left: Mask = np.ones(len(times.stacks), dtype=bool)
-        self._slowness = self._slowness_of_trials()
+        self._slowness = self._slowness_of_trials(1) or [np.ones(len(side.rounds)) for side in self._sides]
 
     @property
     def common_factor(self) -> Interval:
@@ -81,9 +83,9 @@ class FunctionSearch:
         while len(found) < _MOST_FUNCTIONS and (differing := list(self._differing())):
             found.append(self._deepest(max(differing, key=lambda each: each.sharpness), differing))
             self._left &= ~found[-1].stacks
-            self._slowness = self._slowness_of_trials()
+            self._slowness = self._slowness_of_trials(_FEWEST_IN_CONTROL) or self._slowness
         # The first were measured against a control that still held them.
-        return [again for each in found if (again := self._tested(each.part, each.stacks))]
+        return [self._tested(each.part, each.stacks) or each for each in found]
 
     def _differing(self) -> Iterator[Found]:
         return filter(None, (self._tested(part, own & self._left) for part, own in self._parts.items()))
@@ -151,12 +153,13 @@ class FunctionSearch:
         sides = zip(self._sides, (new, old), strict=True)
         return float(sum(values.mean() * side.sample_ns / len(values) for side, values in sides))
 
-    def _slowness_of_trials(self) -> list[Floats]:
+    def _slowness_of_trials(self, fewest_samples: int) -> list[Floats] | None:
         """The control's time in each trial of each side, over its mean in the old case."""
         control = self._left & self._steady_functions()[self._leaves]
         new, old = (side.ns[control].sum(axis=0) for side in self._sides)
-        if not (new.all() and old.all()):
-            return [np.ones(len(new)), np.ones(len(old))]
+        samples = min(new.min() / self._times.new.sample_ns, old.min() / self._times.old.sample_ns)
+        if samples < fewest_samples:
+            return None
         return [new / old.mean(), old / old.mean()]
 
     def _steady_functions(self) -> Mask:
