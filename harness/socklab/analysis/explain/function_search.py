@@ -24,7 +24,7 @@ from socklab.analysis.explain.stack_times import (
     weighted_quantile,
 )
 from socklab.analysis.statistics import Estimate, Interval, Rules, decide, differs
-from socklab.measurement.tolerances import NOTICEABLE
+from socklab.measurement.tolerances import MOST, NOTICEABLE
 
 _NEARLY_ALL = 0.8
 """Callees that hold this much of a function's difference are named in its place."""
@@ -88,7 +88,12 @@ class FunctionSearch:
         return [self._tested(each.part, each.stacks) or each for each in found]
 
     def _differing(self) -> Iterator[Found]:
-        return filter(None, (self._tested(part, own & self._left) for part, own in self._parts.items()))
+        """A function that only moved to another caller differs in the stacks left, but not in all."""
+        by_stack = self._times.new.ns.mean(axis=1) - self._times.old.ns.mean(axis=1)
+        for part, own in self._parts.items():
+            left = own & self._left
+            if (found := self._tested(part, left)) and by_stack[own].sum() / by_stack[left].sum() > MOST:
+                yield found
 
     def _deepest(self, outer: Found, differing: list[Found]) -> Found:
         """The function at the end of the calls that lead to the difference."""

@@ -114,9 +114,10 @@ def _described(found: Found, times: StackTimes, search: FunctionSearch, spins: b
         sentences.append(f"The time is in the system call {call}.")
     if leaf and leaf != name:
         sentences.append(f"Most of it is in {_title(leaf)}.")
-    if not times.old.ns[found.stacks].any():
+    everywhere = [name in frames for frames in times.stacks]
+    if not times.old.ns[everywhere].any():
         sentences.append("It had no samples before.")
-    if not times.new.ns[found.stacks].any():
+    if not times.new.ns[everywhere].any():
         sentences.append("It has no samples now.")
     if spins:
         sentences.append(f"The {times.role} spins, so this may be time that it waited.")
