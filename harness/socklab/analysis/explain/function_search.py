@@ -26,7 +26,7 @@ from socklab.analysis.explain.stack_times import (
 from socklab.analysis.statistics import Estimate, Interval, Rules, decide, differs
 from socklab.measurement.tolerances import MOST, NOTICEABLE
 
-_NEARLY_ALL = 0.8
+_NEARLY_ALL = 0.85
 """Callees that hold this much of a function's difference are named in its place."""
 _MOST_FUNCTIONS = 10
 _DRIFT = 0.3
