@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from socklab.errors import BudgetError, Error, HostError, InputError, StoreError
 
 if TYPE_CHECKING:
+    from socklab.api.bisecting import bisect
     from socklab.api.comparing import Comparison, compare
     from socklab.api.running import run
     from socklab.api.runs import Run, load
@@ -26,6 +27,7 @@ __all__ = [
     "Run",
     "Scenario",
     "StoreError",
+    "bisect",
     "change_points",
     "compare",
     "history",
@@ -38,6 +40,7 @@ _HOMES = {
     "Comparison": "api.comparing",
     "Run": "api.runs",
     "Scenario": "scenario",
+    "bisect": "api.bisecting",
     "change_points": "api.trends",
     "compare": "api.comparing",
     "history": "api.trends",

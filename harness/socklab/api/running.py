@@ -8,9 +8,10 @@ from socklab.api.runs import Run, load
 from socklab.errors import InputError
 from socklab.runner.execute import Runner
 from socklab.runner.permission import read_permissions
-from socklab.runner.plan import Request, make_plan
+from socklab.runner.plan import PathLike, Request, make_plan
 from socklab.runner.progress import Progress, progress_for_screen
 from socklab.scenario import Scenario
+from socklab.scenario.loading import Source
 from socklab.settings import ROLES
 
 
@@ -42,22 +43,34 @@ def run(
     StoreError. After an error or KeyboardInterrupt, the finished trials are in the run's folder.
     """
     roles = {"sender": sender, "receiver": receiver, "backend": backend, "proxy": proxy}
-    names, settings = hosts_by_role(settings | roles)
-    backend_host = next(iter(names["backend"]), None)
-    request = Request(
+    request = request_of(scenario, settings | roles, hosts, out, tags, resume, allow)
+    return load(Runner(make_plan(request), progress_for_screen() if progress else Progress()).run())
+
+
+def request_of(
+    scenario: Source,
+    arguments: Mapping[str, Any],
+    hosts: PathLike | None,
+    out: PathLike,
+    tags: Mapping[str, object] | None,
+    resume: PathLike | None,
+    allow: str | Iterable[str],
+) -> Request:
+    """`arguments` are the hosts of the roles and the settings."""
+    names, settings = hosts_by_role(arguments)
+    return Request(
         scenario,
         settings,
         hosts,
         names["sender"],
         names["receiver"],
-        backend_host,
+        next(iter(names["backend"]), None),
         out,
         tags or {},
         resume,
         read_permissions(allow),
         next(iter(names["proxy"]), None),
     )
-    return load(Runner(make_plan(request), progress_for_screen() if progress else Progress()).run())
 
 
 def hosts_by_role(arguments: Mapping[str, Any]) -> tuple[dict[str, list[str]], dict[str, Any]]:

@@ -11,6 +11,7 @@ import click
 
 from socklab import __version__
 from socklab.cli import (
+    bisect,
     compare,
     doctor,
     explain,
@@ -75,7 +76,7 @@ def cli() -> None:
 
 for _command in (
     *(run.run, list_scenarios.list_scenarios, show.show, plot.plot, compare.compare, explain.explain),
-    *(report.report, import_results.import_results, nightly.nightly, doctor.doctor),
+    *(bisect.bisect, report.report, import_results.import_results, nightly.nightly, doctor.doctor),
 ):
     cli.add_command(_command)
     _command.params.append(VERBOSE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,6 +39,7 @@ def nightly(file: Path, tags: tuple[str, ...], dry_run: bool, report_only: bool,
     The exit status is 1 if a scenario failed, or if a regression has been neither fixed nor accepted.
     """
     from socklab.nightly.assessment import assess
+    from socklab.nightly.bisecting import bisect_regressions
     from socklab.nightly.definition import load_definition
     from socklab.nightly.jobs import drop_samples, plan_jobs, run_job
     from socklab.nightly.site import write_dated_report, write_index
@@ -61,6 +63,9 @@ def nightly(file: Path, tags: tuple[str, ...], dry_run: bool, report_only: bool,
             _say(f"Scenario {number} of {len(jobs)}: {printable(job.name)}", err=True)
             run_job(job, definition)
     findings = assess(definition, jobs, started, stored=report_only)
+    if definition.bisect and not report_only:
+        with sigterm_as_interrupt():
+            findings = replace(findings, blamed=bisect_regressions(findings.alarms, jobs, definition))
     written = []
     # The files come first, since output can fail or block. The verdict is printed even if they fail.
     try:

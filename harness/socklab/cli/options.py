@@ -25,6 +25,11 @@ def tags(command: F) -> F:
     return repeatable("--tag", "tags", metavar="KEY=VALUE", help=text)(command)
 
 
+def allow(command: F) -> F:
+    text = "Let the scenario change the hosts' `settings`, or run `commands` on them."
+    return repeatable("--allow", metavar="WHAT", help=text)(command)
+
+
 def out(help: str) -> Callable[[F], F]:
     return click.option("--out", metavar="DIR", type=PATH, default="results", show_default=True, help=help)
 

@@ -16,7 +16,7 @@ from socklab.errors import Error, InputError
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from socklab.runner.plan import Plan
+    from socklab.runner.plan import Plan, Request
     from socklab.store.stored import StoredRun
 
 
@@ -39,6 +39,41 @@ def _complete_key(ctx: click.Context, param: click.Parameter, typed: str) -> lis
     ]
 
 
+def hosts_and_settings(command: options.F) -> options.F:
+    """The options that say where a scenario runs, and what is changed in it."""
+    for option in reversed(_HOSTS_AND_SETTINGS):
+        command = option(command)
+    return command
+
+
+_HOSTS_AND_SETTINGS: tuple[Any, ...] = (
+    options.inventory,
+    options.repeatable("--sender", "senders", metavar="HOST", help="Run a sender on HOST."),
+    click.option(
+        "--receiver",
+        "receivers",
+        metavar="HOST",
+        multiple=True,
+        help="Run a receiver on HOST. Can be repeated for multicast.",
+    ),
+    click.option(
+        "--backend",
+        metavar="HOST",
+        help="Run the backend of the `tiered` workload on HOST instead of on the receiver's host.",
+    ),
+    click.option(
+        "--proxy", metavar="HOST", help="Run the scenario's proxy on HOST instead of on the receiver's host."
+    ),
+    options.repeatable(
+        "--set",
+        "settings",
+        metavar="KEY=VALUE",
+        shell_complete=_complete_key,
+        help="Override a key of the scenario in every case.",
+    ),
+)
+
+
 class _RunCommand(click.Command):
     """With --json, even a mistake on the command line is reported as a JSON object."""
 
@@ -54,40 +89,13 @@ class _RunCommand(click.Command):
 
 @click.command("run", cls=_RunCommand, short_help="Run a scenario, store the results and print them.")
 @click.argument("scenario", required=False, shell_complete=_complete_scenario)
-@options.inventory
-@options.repeatable("--sender", "senders", metavar="HOST", help="Run a sender on HOST.")
-@click.option(
-    "--receiver",
-    "receivers",
-    metavar="HOST",
-    multiple=True,
-    help="Run a receiver on HOST. Can be repeated for multicast.",
-)
-@click.option(
-    "--backend",
-    metavar="HOST",
-    help="Run the backend of the `tiered` workload on HOST instead of on the receiver's host.",
-)
-@click.option(
-    "--proxy", metavar="HOST", help="Run the scenario's proxy on HOST instead of on the receiver's host."
-)
-@options.repeatable(
-    "--set",
-    "settings",
-    metavar="KEY=VALUE",
-    shell_complete=_complete_key,
-    help="Override a key of the scenario in every case.",
-)
+@hosts_and_settings
 @options.out("Store the run in a new folder inside DIR.")
 @options.tags
 @click.option(
     "--resume", metavar="RUN", type=options.PATH, help="Run the missing trials of an interrupted run."
 )
-@options.repeatable(
-    "--allow",
-    metavar="WHAT",
-    help="Let the scenario change the hosts' `settings`, or run `commands` on them.",
-)
+@options.allow
 @click.option(
     "--dry-run", is_flag=True, help="Check the input and list the cases without connecting to any host."
 )
@@ -104,7 +112,9 @@ def run(dry_run: bool, strict: bool, as_json: bool, **given: Any) -> None:
     """
     runner = None
     try:
-        plan = _make_plan(**given)
+        from socklab.runner.plan import make_plan
+
+        plan = make_plan(read_request(**given))
         if dry_run:
             _print_plan(plan, as_json)
             return
@@ -126,11 +136,11 @@ def run(dry_run: bool, strict: bool, as_json: bool, **given: Any) -> None:
         raise SystemExit(FAILED)
 
 
-def _make_plan(
+def read_request(
     scenario: str | None, settings: tuple[str, ...], tags: tuple[str, ...], hosts: str | None, **rest: Any
-) -> Plan:
+) -> Request:
     from socklab.runner.permission import read_permissions
-    from socklab.runner.plan import Request, make_plan
+    from socklab.runner.plan import Request
     from socklab.scenario.parsing import canonical_key
     from socklab.scenario.writing import read_assignment, read_tag
 
@@ -140,7 +150,7 @@ def _make_plan(
         )
     overrides = {canonical_key(key): value for key, value in map(read_assignment, settings)}
     rest["allow"] = read_permissions(rest["allow"])
-    return make_plan(Request(scenario, overrides, hosts, tags=dict(map(read_tag, tags)), **rest))
+    return Request(scenario, overrides, hosts, tags=dict(map(read_tag, tags)), **rest)
 
 
 def _print_plan(plan: Plan, as_json: bool) -> None:

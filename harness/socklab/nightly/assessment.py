@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,8 @@ from socklab.analysis.compare.run_comparison import chosen_metrics
 from socklab.analysis.history.changepoints import ChangePoint, find_change_points
 from socklab.analysis.history.levels import SHORT_HISTORY
 from socklab.analysis.history.saved_trends import read_history
-from socklab.analysis.history.series import SERVED, History, Series
+from socklab.analysis.history.series import SERVED, History, Series, SeriesKey
+from socklab.nightly.bisecting import Blame
 from socklab.nightly.definition import Definition
 from socklab.nightly.jobs import Job, judge_job
 from socklab.nightly.regression_causes import explain_regressions
@@ -33,6 +34,8 @@ class Assessment:
     history: History
     watched: list[Series]
     points: list[ChangePoint]
+    blamed: dict[SeriesKey, Blame] = field(default_factory=dict)
+    """What bisecting the new regression of a series found."""
 
     @property
     def alarms(self) -> list[ChangePoint]:
@@ -89,7 +92,11 @@ class Assessment:
 
     @cached_property
     def _causes(self) -> list[list[str]]:
-        return explain_regressions(self.alarms)
+        explained = zip(self.alarms, explain_regressions(self.alarms), strict=True)
+        return [[*self._blame(point).lines, *lines] for point, lines in explained]
+
+    def _blame(self, point: ChangePoint) -> Blame:
+        return self.blamed.get(point.series.key, Blame([])) if point.state == "new" else Blame([])
 
     def acceptances(self) -> str:
         """The lines for the nightly file that would accept every open regression."""
@@ -114,7 +121,7 @@ class Assessment:
                 for j in self.jobs
             ],
             "regressions": [
-                point.to_json() | {"explanation": lines}
+                point.to_json() | {"explanation": lines} | self._blame(point).to_json()
                 for point, lines in zip(self.alarms, self._causes, strict=True)
             ],
             "notes": self._notes(),

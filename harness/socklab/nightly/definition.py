@@ -137,6 +137,7 @@ class Definition(_Placed):
     metrics: Any = setting("What is watched for change points", _each(_watched, "a list of metrics"))
     effect: Any = setting("The smallest change worth an alarm", kinds.share("0.1%", "100%"))
     strict: Any = setting("Count degraded and unsupported trials as failures", kinds.TRUTH)
+    bisect: Any = setting("Find the commit behind each new regression of a [build]", kinds.TRUTH)
     keep_samples: Any = setting("Keep raw samples", kinds.Kind("true, false or days", _retention))
     scenarios: Any = setting("Scenarios that need nothing of their own", _each(_entry, "a list"))
     run: Any = setting("A scenario with its own hosts or settings", _each(_entry, "[[run]] tables"))

@@ -59,17 +59,26 @@ def schedule_for(plan: Plan) -> tuple[Schedule, TrialLog]:
 class Runner:
     """`folder` is known as soon as there is one, also when `run` then raises."""
 
-    def __init__(self, plan: Plan, progress: Progress) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        progress: Progress,
+        *,
+        schedule: tuple[Schedule, TrialLog] | None = None,
+        controls: Controls | None = None,
+    ) -> None:
+        """A run that is a part of something larger gets its `schedule` from there, and shares `controls`."""
         self.folder: Path | None = None
         self._plan, self._progress = plan, progress
-        self._schedule, self._log = schedule_for(plan)
+        self._schedule, self._log = schedule or schedule_for(plan)
+        self._is_part = schedule is not None
         self._writer: RunWriter
         self._builds: RunBuilds
         self._hosts: dict[str, Host] = {}
         self._manifest_keys: dict[str, Any] = {}
         self._lost: TrialRow | None = None
         self._baselines = {case.name: case for case in plan.scenario.cases() if case.is_baseline}
-        self._controls: Controls = {}
+        self._controls: Controls = {} if controls is None else controls
         self._warned: set[str] = set()
         self._waited = False
         self._load = RecentLoad()
@@ -179,6 +188,8 @@ class Runner:
         with closing(self._writer), suppress(StoreError):
             self._writer.update(error=str(cause) or None)
             self._writer.finish("interrupted")
+        if self._is_part:
+            return
         kept = self._writer.trials
         again = "SCENARIO [--set ...] " if self._plan.scenario.cases()[0].secrets.typed else ""
         self._progress.say(
@@ -191,7 +202,8 @@ class Runner:
         if (keys := self._schedule.manifest_keys()) != self._manifest_keys:
             self._writer.update(**keys)
             self._manifest_keys = keys
-            if "precision" not in keys and (until := keys.get("until_decided")) and until["prolonged"]:
+            until = None if self._is_part or "precision" in keys else keys.get("until_decided")
+            if until and until["prolonged"]:
                 self._progress.say(
                     "A budget is still undecided, so the run goes on for the cases in doubt, "
                     f"within a time_budget of {until['time_budget']}."

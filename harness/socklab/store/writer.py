@@ -55,7 +55,7 @@ class RunWriter:
             "state": "running",
         }
         with _writing(Path(out_dir), "Choose another folder with --out."):
-            writer = cls(_new_folder(Path(out_dir), name, manifest["started"]), manifest)
+            writer = cls(new_folder(Path(out_dir), name, manifest["started"]), manifest)
             writer.update(id=writer.folder.name)
             files.sync_folder(writer.folder.parent)
         return writer
@@ -226,7 +226,7 @@ def folder_stem(name: str, started: str) -> str:
     return f"{moment:%Y%m%d-%H%M%S}-{slug}"
 
 
-def _new_folder(out_dir: Path, name: str, started: str) -> Path:
+def new_folder(out_dir: Path, name: str, started: str) -> Path:
     stem = folder_stem(name, started)
     out_dir.mkdir(parents=True, exist_ok=True)
     attempts = itertools.count(2)
