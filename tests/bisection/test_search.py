@@ -118,13 +118,20 @@ def test_a_range_that_is_not_worse_costs_two_builds(steps):
         ({"m31": 0.05, "m32": 0.05, "m33": 0.05}, ["m31", "m32", "m33"]),
         ({"m20": 0.1, "m40": -0.05}, ["m20"]),
         ({"m40": 0.3, "m41": -0.2}, ["m40"]),
+        ({"m30": 0.25, "m35": -0.2, "m50": 0.05}, ["m30", "m50"]),
+        ({"m30": 0.25, "m33": 0.05, "m50": -0.2}, ["m30", "m33"]),
         ({"m10": -0.1, "m40": 0.16}, ["m40"]),
         ({"m5": 0.015, "m50": 0.025}, ["m50"]),
         ({"m5": 0.015, "m20": 0.015, "m50": 0.04}, ["m50"]),
     ],
 )
 def test_each_step_is_named_and_no_gain_or_small_change(steps, culprits):
-    assert Machine(History(**steps)).bisect()[0] == culprits
+    assert Machine(History(**steps)).bisect() == (culprits, [])
+
+
+def test_the_commit_that_partly_undid_a_step_is_known():
+    machine = Machine(History(m20=0.1, m40=-0.05))
+    assert machine.bisect() == (["m20"], []) and [step.new for step in machine.outcome.gains] == ["m40"]
 
 
 def test_a_change_in_many_small_steps_blames_nobody_and_is_not_called_none():

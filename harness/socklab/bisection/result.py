@@ -92,6 +92,8 @@ class Bisection:
             yield f"{short(step.new)} “{shortened(subject, _LONGEST_QUOTE)}” made it worse."
             yield f"Against its parent, {_figures(target, step)}."
             yield from filter(None, [function])
+        for step in outcome.gains if outcome.culprits else ():
+            yield f"{short(step.new)} made it better: against {short(step.old)}, {_figures(target, step)}."
         for cause, part in outcome.unresolved:
             figures = asdict(_measured(target, part))
             self.ranges.append(Range(**figures, good=part.old, bad=part.new, cause=cause))

@@ -3,7 +3,7 @@
 A range whose last commit is worse than its first is narrowed to two neighbours. A fresh measurement then
 compares those two, and also what lies before and after them. Only that measurement names a commit, so the
 narrowing can be quick: after a wrong turn, or if there is a second step, a part of the range is still worse,
-and is searched in the same way.
+and is searched in the same way. So is a part that is better, since its gain can hide another step.
 
 Every comparison is between a commit and one of its ancestors. A branch may have begun before the good commit,
 at another level, so it is compared only with its own beginning, and only once its merge has proved worse.
@@ -23,7 +23,7 @@ from socklab.analysis.statistics import Interval
 _FEWEST_TO_NARROW = 3
 """Rounds. A wrong turn costs only time, so it needs fewer than a verdict does."""
 _DIVIDE = 0.4
-"""A commit with this share of a range's change counts as bad. Two equal steps would put a level at a half."""
+"""A commit with this share of a range's change counts as changed. Two equal steps would put a level at a half."""
 
 Answer = Literal["worse", "not worse", "open"]
 Cause = Literal["skipped", "undecided", "gradual"]
@@ -77,6 +77,8 @@ class Outcome:
     whole: Comparison | None = None
     """The last measurement of the bad commit against the good one."""
     culprits: list[Comparison] = field(default_factory=list)
+    gains: list[Comparison] = field(default_factory=list)
+    """The steps for the better that the search came across."""
     unresolved: list[tuple[Cause, Comparison]] = field(default_factory=list)
     """The ranges that are or may be worse, but in which no commit can be named."""
     skipped: dict[str, str] = field(default_factory=dict)
@@ -89,7 +91,7 @@ def short(commit: str) -> str:
 class Search:
     def __init__(self, graph: Graph, measure: Measure, effect: float, *, higher_is_better: bool) -> None:
         self._graph, self._measure = graph, measure
-        self._smallest, self._sign = math.log1p(effect), -1 if higher_is_better else 1
+        self._smallest, self._higher_is_better = math.log1p(effect), higher_is_better
         self._found = Outcome()
 
     def between(self, good: str, bad: str) -> Outcome:
@@ -116,26 +118,34 @@ class Search:
         """Searches a part of `path`, if it is worse."""
         answer = self._answer(part.ratio)
         if answer == "worse":
-            self._search(path[path.index(part.old) : path.index(part.new) + 1], part)
+            self._search(part, path)
         elif answer == "open":
             self._found.unresolved.append(("undecided", part))
 
-    def _search(self, path: list[str], whole: Comparison) -> None:
+    def _search(self, whole: Comparison, around: list[str]) -> None:
+        """For a part of the path `around` it that is worse or better."""
+        path = around[around.index(whole.old) : around.index(whole.new) + 1]
         old, new = self._narrow(path, whole.ratio)
-        reading = self._confirm(path[0], old, new, path[-1])
-        if reading.unusable.keys() & {path[0], path[-1]}:
-            self._found.unresolved.append(("skipped", whole))
+        commits = list(dict.fromkeys([whole.old, old, new, whole.new]))
+        reading = self._confirm(commits, old, new)
+        if reading.unusable.keys() & {whole.old, whole.new}:
+            self._found.unresolved.append(("skipped", whole._replace(reading=reading)))
             return
         if reading.unusable:  # it worked before, and is now left out
-            self._search(path, whole)
+            self._search(whole, path)
             return
-        parts = [Comparison(*pair, reading) for pair in pairwise(dict.fromkeys([path[0], old, new, path[-1]]))]
+        parts = [Comparison(*pair, reading) for pair in pairwise(commits)]
         again = whole._replace(reading=reading)
         if whole is self._found.whole:
             self._found.whole = again
         for part in parts:
-            if part.old == old and self._answer(part.ratio) == "worse":
+            verdict = part.ratio.verdict
+            if part.old == old and verdict == "worse":
                 self._blame(part)
+            elif part.old == old and verdict == "better":
+                self._found.gains.append(part)
+            elif verdict == "better":
+                self._search(part, path)
             else:
                 self._follow(part, path)
         if all(self._answer(part.ratio) == "not worse" for part in parts):
@@ -144,21 +154,21 @@ class Search:
                 self._found.unresolved.append(("gradual" if answer == "worse" else "undecided", again))
 
     def _narrow(self, path: list[str], whole: Ratio) -> tuple[str, str]:
-        """The last good commit and the first bad one. Any between them have been skipped."""
-        low, high, size = 0, len(path) - 1, self._loss(whole).value
+        """The last commit before the change and the first with it. Any between them have been skipped."""
+        first, low, high = path[0], 0, len(path) - 1
         while (place := self._middle(path, low, high)) is not None:
             commit = path[place]
 
             def is_settled(reading: Reading, commit: str = commit) -> bool:
-                return self._shows_side(reading.ratio(path[0], commit), size)
+                return self._shows_side(reading.ratio(first, commit), whole)
 
             purpose = f"trying {short(commit)}, with {high - low} commits left"
-            reading = self._ask(Question([path[0], commit], path[0], _FEWEST_TO_NARROW, is_settled, purpose))
-            if path[0] in reading.unusable:
+            reading = self._ask(Question([first, commit], first, _FEWEST_TO_NARROW, is_settled, purpose))
+            if first in reading.unusable:
                 break
             if not reading.unusable:
-                is_bad = self._is_bad(reading.ratio(path[0], commit), size)
-                low, high = (low, place) if is_bad else (place, high)
+                changed = _has_change(reading.ratio(first, commit), whole)
+                low, high = (low, place) if changed else (place, high)
         return path[low], path[high]
 
     def _middle(self, path: list[str], low: int, high: int) -> int | None:
@@ -167,26 +177,20 @@ class Search:
         first, last = max(pairwise(tried), key=lambda stretch: stretch[1] - stretch[0])
         return (first + last) // 2 if last - first > 1 else None
 
-    def _shows_side(self, ratio: Ratio, size: float | None) -> bool:
-        """Whether a commit differs from the end of the range that it is farther from."""
-        loss = self._loss(ratio)
-        if size is None or loss.value is None or loss.low is None or loss.high is None:
+    def _shows_side(self, ratio: Ratio, whole: Ratio) -> bool:
+        """Whether a commit differs from the end of the range that it is not counted with."""
+        own, size = ratio.interval.log(), whole.interval.log().value
+        if size is None or own.value is None or own.low is None or own.high is None:
             return self._is_final(ratio)
-        rest = Interval(size - loss.value, size - loss.high, size - loss.low)
-        return statistics.decide(loss if self._is_bad(ratio, size) else rest) == "higher"
+        end = 0 if _has_change(ratio, whole) else size
+        return statistics.differs(Interval(own.value - end, own.low - end, own.high - end))
 
-    def _is_bad(self, ratio: Ratio, size: float | None) -> bool:
-        """A count that was zero has no ratio, so its verdict decides."""
-        loss = self._loss(ratio).value
-        return ratio.verdict == "worse" if size is None or loss is None else loss >= _DIVIDE * size
-
-    def _confirm(self, first: str, old: str, new: str, last: str) -> Reading:
-        commits = list(dict.fromkeys([first, old, new, last]))
-
+    def _confirm(self, commits: list[str], old: str, new: str) -> Reading:
         def is_settled(reading: Reading) -> bool:
             parts = [reading.ratio(*pair) for pair in pairwise(commits)]
             explained = any(part.verdict == "worse" for part in parts)
-            return all(map(self._is_final, parts if explained else [*parts, reading.ratio(first, last)]))
+            whole = [] if explained else [reading.ratio(commits[0], commits[-1])]
+            return all(map(self._is_final, [*parts, *whole]))
 
         purpose = f"confirming {short(new)} against {short(old)}"
         return self._ask(Question(commits, old, FEWEST_ROUNDS, is_settled, purpose))
@@ -222,16 +226,18 @@ class Search:
         """It does not matter whether a commit is the same or better, so one bound can decide."""
         if ratio.verdict != "inconclusive":
             return "worse" if ratio.verdict == "worse" else "not worse"
-        most = self._loss(ratio).high
-        return "not worse" if most is not None and most <= self._smallest and not ratio.doubt else "open"
+        logs = ratio.interval.log()
+        if logs.low is None or logs.high is None or ratio.doubt:
+            return "open"
+        greatest_loss = -logs.low if self._higher_is_better else logs.high
+        return "not worse" if greatest_loss <= self._smallest else "open"
 
     def _is_final(self, ratio: Ratio) -> bool:
         """More rounds narrow an interval, but remove no doubt about the trials."""
         return self._answer(replace(ratio, doubt="")) != "open"
 
-    def _loss(self, ratio: Ratio) -> Interval:
-        """The logarithm of the ratio, with a sign that makes it positive for the worse."""
-        logs = ratio.interval.log()
-        if self._sign > 0:
-            return logs
-        return Interval(*(None if part is None else -part for part in (logs.value, logs.high, logs.low)))
+
+def _has_change(ratio: Ratio, whole: Ratio) -> bool:
+    """A count that was zero has no ratio, so its verdict decides."""
+    own, size = ratio.interval.log().value, whole.interval.log().value
+    return ratio.verdict == whole.verdict if own is None or not size else own / size >= _DIVIDE
