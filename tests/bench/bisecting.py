@@ -52,7 +52,9 @@ def measure() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, SOCKLAB_BUILD_CACHE=folder):
         repo = Repository(Path(folder, "repo"))
         commit(repo, 0, WORK_NS)
-        trials = socklab.run(scenario(repo), repetitions=3, out=folder, allow="commands", progress=False).trials
+        trials = socklab.run(
+            scenario(repo), repetitions=3, out=folder, allow="commands", progress=False
+        ).trials
     step_ns = round(STEP * trials["rtt_p50_ns"].astype(float).median())
     places = random.Random(1).choices(range(1, COMMITS + 1), k=RUNS)
     found = [bisect(place, step_ns) for place in places]
@@ -90,6 +92,8 @@ def bisect(place: int | None, step_ns: int) -> tuple:
         repo = Repository(Path(folder, "repo"))
         works = [WORK_NS + (step_ns if place and number >= place else 0) for number in range(COMMITS + 1)]
         commits = [commit(repo, number, work_ns) for number, work_ns in enumerate(works)]
-        result = socklab.bisect(scenario(repo), commits[0], "HEAD", out=folder, allow="commands", progress=False)
+        result = socklab.bisect(
+            scenario(repo), commits[0], "HEAD", out=folder, allow="commands", progress=False
+        )
     named = [each.commit for each in result.culprits]
     return result.decided and named == ([commits[place]] if place else []), result

@@ -24,6 +24,7 @@ GROUPS = (
         "misbehaving",
         "explaining",
         "functions",
+        "bisecting",
         "clients",
         "history",
         "large_runs",

@@ -1,4 +1,4 @@
-"""Real repositories, builds and runs. The client prints its commit's figure, so no load can change a result."""
+"""Real repositories, builds and runs. The client prints its commit's figure, which no load can change."""
 
 import json
 import shutil
@@ -75,7 +75,9 @@ def test_a_hidden_culprit_gives_a_range_and_status_1(repo):
     bad = repo.commit("Repair it", figures(1000, cost=2))
     status, found = bisect("api.toml", good, bad, "--json", "--metric", "client_cost")
     assert (status, found["culprits"], found["skipped"], found["decided"]) == (1, [], [broken], False)
-    assert [(each["good"], each["bad"], each["cause"]) for each in found["ranges"]] == [(good, bad, "skipped")]
+    assert [(each["good"], each["bad"], each["cause"]) for each in found["ranges"]] == [
+        (good, bad, "skipped")
+    ]
 
 
 def test_an_interrupted_bisection_of_several_cases_repeats_no_trial_and_stores_no_secret(repo, monkeypatch):
@@ -101,7 +103,9 @@ def test_an_interrupted_bisection_of_several_cases_repeats_no_trial_and_stores_n
     assert all("None: " in line for line in found.answer)
     runs = [socklab.load(folder) for folder in sorted(found.folder.glob("2*"))]
     assert [len(run.trials) for run in runs] == [10, 10] and list(runs[0].trials["started"])[:3] == before
-    assert not [file for file in found.folder.rglob("*.*") if file.is_file() and b"s3cr3t" in file.read_bytes()]
+    assert not [
+        file for file in found.folder.rglob("*.*") if file.is_file() and b"s3cr3t" in file.read_bytes()
+    ]
 
 
 def test_bad_input_is_refused_before_anything_is_built(repo, tmp_path):

@@ -100,7 +100,9 @@ def test_a_step_is_found_at_every_place_with_eight_builds(metric):
         assert len(machine.built) == 8
         (step,) = machine.outcome.culprits
         assert step.old == f"m{place - 1}"
-        assert step.ratio.interval.value == pytest.approx(1.03 if metric == "rtt_p50" else 1 / 1.03, abs=0.003)
+        assert step.ratio.interval.value == pytest.approx(
+            1.03 if metric == "rtt_p50" else 1 / 1.03, abs=0.003
+        )
 
 
 @pytest.mark.parametrize("steps", [{}, {"m9": -0.2}, {"m9": 0.01}, {"m9": 0.25, "m40": -0.2}])
@@ -172,7 +174,7 @@ def test_an_end_that_does_not_build_stops_the_search_at_once(end):
 
 
 def merged(**steps):
-    """The branch `b` leaves at m2, takes in the branch `c` and m6, goes on as `d`, and is merged after m10."""
+    """The branch `b` leaves at m2, takes in the branch `c` and m6, goes on as `d`, and joins after m10."""
     history = History(10, **steps)
     history.add("b+c", history.branch("b", "m2", 6), history.branch("c", "b3", 4))
     history.add("b+m", "b+c", "m6")

@@ -21,6 +21,7 @@ PYTHON = {
     "Error": "",
     "InputError": "",
     "Scenario": "",
+    "bisect": "metric effect hosts sender receiver backend proxy out tags resume progress allow",
     "change_points": "metrics",
     "compare": "by metrics effect history",
     "history": "",
@@ -68,6 +69,8 @@ COMMANDS = {
     "plot": "--kind --metric --x --case -o --output",
     "compare": "--by --metric --effect --history --no-history --strict --json --markdown",
     "explain": "--case --json",
+    "bisect": "--metric --effect --hosts --sender --receiver --backend --proxy --set --out --tag --resume "
+    "--allow --dry-run --strict --json",
     "report": "-o --output --title",
     "nightly": "--tag --dry-run --report-only --json",
     "doctor": "--hosts --selftest --port --json",

@@ -18,7 +18,7 @@ class Commits:
             raise InputError(f"{good} comes after {bad}; give the good commit first")
         if base is None:
             raise InputError(
-                f"{good} and {bad} have no common history; if the clone is shallow, run `git fetch --unshallow`"
+                f"{good} and {bad} have no common history; in a shallow clone, run `git fetch --unshallow`"
             )
         if base != old:
             raise InputError(

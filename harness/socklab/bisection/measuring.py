@@ -123,7 +123,12 @@ class Measurer:
         self._stored = {read_manifest(run).get("tags", {}).get(STEP_TAG): run for run in run_folders(folder)}
 
     def measure(self, target: Target, controls: Controls, question: Question) -> RunReading:
-        """With the target's `controls`, a commit needs the control of its slices in its first run only."""
+        """With the target's `controls`, a commit that has passed the control of slices is spared it.
+
+        One that has failed it takes it again, or one disturbance would leave every later step unsliced.
+        """
+        for name in [name for name, failure in controls.items() if failure]:
+            del controls[name]
         step = str(len(self.runs) + 1)
         of_case = f" ({target.name})" if len(self._task.targets) > 1 else ""
         self._progress.say(f"Step {step}{of_case}: {question.purpose}")

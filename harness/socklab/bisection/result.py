@@ -129,7 +129,9 @@ class Bisection:
         ]
         if self.degraded:
             codes = dict.fromkeys(code for row in self.degraded for code in codes_of(row, "degraded"))
-            notes.append(f"The runs have {counted(len(self.degraded), 'degraded trial')} ({', '.join(codes)}).")
+            notes.append(
+                f"The runs have {counted(len(self.degraded), 'degraded trial')} ({', '.join(codes)})."
+            )
         return notes
 
     def to_json(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from socklab.analysis.statistics import Interval
 _FEWEST_TO_NARROW = 3
 """Rounds. A wrong turn costs only time, so it needs fewer than a verdict does."""
 _DIVIDE = 0.4
-"""A commit with this share of a range's change counts as changed. Two equal steps would put a level at a half."""
+"""A commit with this share of a range's change counts as changed. Between two equal steps it has half."""
 
 Answer = Literal["worse", "not worse", "open"]
 Cause = Literal["skipped", "undecided", "gradual"]
@@ -172,7 +172,7 @@ class Search:
         return path[low], path[high]
 
     def _middle(self, path: list[str], low: int, high: int) -> int | None:
-        """That of the longest stretch that is untried, since the neighbours of a broken commit often are too."""
+        """That of the longest untried stretch, since a broken commit often has broken neighbours."""
         tried = [low, *(place for place in range(low + 1, high) if path[place] in self._found.skipped), high]
         first, last = max(pairwise(tried), key=lambda stretch: stretch[1] - stretch[0])
         return (first + last) // 2 if last - first > 1 else None
