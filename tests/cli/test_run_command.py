@@ -165,7 +165,7 @@ def test_help_names_every_command_and_loads_nothing_heavy():
     assert "click" in loaded
     assert not loaded & {"numpy", "pandas", "pyarrow", "pydantic", "rich", "matplotlib", "paramiko", "jinja2"}
     listed = [line.split()[0] for line in done.stdout.partition("Commands:\n")[2].splitlines()]
-    assert " ".join(listed) == "run list show plot compare explain report import nightly doctor"
+    assert " ".join(listed) == "run list show plot compare explain bisect report import nightly doctor"
 
 
 @pytest.mark.parametrize(
