@@ -1,5 +1,6 @@
 """Single trials of socklab on this machine, pinned as the peers are."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -17,6 +18,7 @@ DURATION_S = 0.2
 WARMUP_S = 0.05
 
 _open = contextlib.ExitStack()
+atexit.register(_open.close)  # undoing needs threads, which no longer run when Python collects what is left
 
 
 @functools.cache

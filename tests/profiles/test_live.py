@@ -14,6 +14,7 @@ from lab.waiting import wait_until
 from socklab.doctor.profiling import check_profiling
 from socklab.report.text import render
 from socklab.store import StoredRun
+from socklab.trial import Placement
 
 SOURCE = Path(__file__).with_name("echo.c")
 WITHOUT_PERMISSION = "-perfmon,-sys_admin"
@@ -126,3 +127,11 @@ def test_agents_have_the_names_of_their_roles_and_a_killed_run_leaves_nothing(tm
             run.kill()
     wait_until(lambda: not names())
     assert list(temporary.iterdir()) == []
+
+
+def test_a_server_on_another_clock_is_profiled_in_its_turns(in_turns, local, local_with):
+    if not Path("/proc/self/ns/time").exists():
+        pytest.skip("needs a kernel with time namespaces")
+    ahead = local_with(prefix=[str(tool("unshare", "util-linux")), "-fT", "--monotonic", "86400"])
+    (found,) = in_turns(on=Placement([local], [ahead]), server=server("parse"), profile=True, count=200)
+    assert "parse" in running(found, "receiver")

@@ -43,12 +43,13 @@ def functions(run: StoredRun, case: str | None = None) -> "pd.DataFrame":
     table = pd.DataFrame([(*key, *values) for key, values in sums.items()], columns=list(_COLUMNS))
     table = table.sort_values(["self_ns", "total_ns", "function"], ascending=False, ignore_index=True)
     rows = run.frame().set_index("trial").loc[stacks["trial"].unique()]
+    rests = []
     for role, sampled in table.groupby("role")[["self_ns_per_message", "self_ns"]].sum().iterrows():
         per_message = rows[f"{role}_cpu_per_message_ns"].astype(float).mean() - sampled["self_ns_per_message"]
         if (rest_ns := rows[f"{role}_cpu_ns"].astype(float).mean() - sampled["self_ns"]) > 0:
             per_message = max(per_message, 0)
-            table.loc[len(table)] = [role, NOT_SAMPLED, per_message, per_message, rest_ns, rest_ns, 0]
-    return table
+            rests.append((role, NOT_SAMPLED, per_message, per_message, rest_ns, rest_ns, 0))
+    return pd.DataFrame([*table.itertuples(index=False, name=None), *rests], columns=list(_COLUMNS))
 
 
 def folded(run: StoredRun) -> list[str]:
