@@ -70,6 +70,19 @@ def test_a_revision_that_does_not_build_fails_only_its_own_trials(run, repo, mon
     assert "hunter2" not in str(done.rows)
 
 
+def test_the_secrets_that_a_build_inherits_are_not_stored(run, repo, cache, monkeypatch):
+    monkeypatch.setenv("NPM_TOKEN", "npm_Zq81xLkP0aa7")
+    monkeypatch.setenv("INDEX", "https://me:hunter2-hunter2@mirror.example/simple")
+    monkeypatch.setenv("SSH_ASKPASS", "/bin/sh")
+    broken = repo.commit("Broken", {"make": '#!/bin/sh\necho "$NPM_TOKEN $INDEX /bin/sh"\ncp source rate\n'})
+    done = run(broken, repo.commit("Good", {"source": "7"}), command="./make")
+    shown = "{secret} https://me:{secret}@mirror.example/simple /bin/sh"
+    assert all(shown in (done.folder / each["log"]).read_text() for each in done.manifest["builds"])
+    assert [shown in row["reason"] for row in done.rows if row["status"] == "failed"] == [True]
+    (record,) = cache.glob("*/record.json")
+    assert shown in record.read_text()
+
+
 def test_a_resumed_run_keeps_its_commit_and_the_next_run_follows_the_branch(run, repo, cache):
     old = repo.commit("Old", {"source": "1"})
     first = run("main", repetitions=2)
@@ -132,6 +145,18 @@ def test_submodules_are_those_of_the_revision_even_after_their_removal(run, repo
     assert rates(run(first, second, command="cp lib/source rate")) == {first: 1, second: 2}
     shutil.rmtree(repo.path / ".git/modules")
     assert "git submodule update" in run(first, command="true").rows[0]["reason"]
+
+
+def test_a_submodule_that_git_does_not_update_is_needed_only_once_it_is_cloned(repo, tmp_path):
+    library = Repository(tmp_path / "library")
+    library.commit("One", {"source": "1"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", library.path, "lib")
+    repo.git("config", "--file=.gitmodules", "submodule.lib.update", "none")
+    commit = repo.commit("Add the library")
+    repo.git("clone", "--recursive", repo.path, tmp_path / "clone")
+    for source, has_it in [(repo.path, True), (tmp_path / "clone", False)]:
+        git.check_out(source, commit, folder := tmp_path / f"checkout of {source.name}")
+        assert (folder / "lib/source").exists() == has_it
 
 
 def test_a_shallow_clone_and_a_linked_worktree_can_be_checked_out(repo, tmp_path):

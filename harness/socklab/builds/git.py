@@ -114,7 +114,14 @@ def check_out(repo: Folder, commit: str, folder: Path) -> None:
             ) from None
         raise
     for name, path, pinned in _submodules(folder):
-        check_out(_home_of_submodule(repo, name, path, pinned), pinned, folder / path)
+        homes = _homes_of_submodule(repo, name, path)
+        if home := next((each for each in homes if _has_commit(each, pinned)), None):
+            check_out(home, pinned, folder / path)
+        elif homes or not _is_optional(folder, name):
+            raise InputError(
+                f"{repo} lacks commit {pinned[:12]} of the submodule {path}; "
+                "run `git submodule update --init --recursive` there, or fetch in the submodule"
+            )
 
 
 def _submodules(checkout: Path) -> list[tuple[str, str, str]]:
@@ -130,15 +137,19 @@ def _submodules(checkout: Path) -> list[tuple[str, str, str]]:
     ]
 
 
-def _home_of_submodule(repo: Folder, name: str, path: str, commit: str) -> Path:
+def _homes_of_submodule(repo: Folder, name: str, path: str) -> list[Path]:
     """git keeps a submodule under its name, also after a later commit has moved or removed it."""
     folders = (git(repo, "rev-parse", option) for option in ("--git-dir", "--git-common-dir"))
-    homes = [Path(repo, folder, "modules", name) for folder in folders]
-    homes.append(Path(repo, os.fsdecode(_call(repo, "rev-parse", "--show-cdup").stdout).strip(), path))
-    for home in homes:
-        if _call(home, "cat-file", "-e", f"{commit}^{{commit}}").returncode == 0:
-            return home
-    raise InputError(
-        f"{repo} lacks commit {commit[:12]} of the submodule {path}; "
-        "run `git submodule update --init --recursive` there, or fetch in the submodule"
-    )
+    stores = [Path(repo, folder, "modules", name) for folder in folders]
+    tree = Path(repo, os.fsdecode(_call(repo, "rev-parse", "--show-cdup").stdout).strip(), path)
+    return [home for home in (*stores, tree) if (home / (".git" if home is tree else "HEAD")).exists()]
+
+
+def _has_commit(repo: Folder, commit: str) -> bool:
+    return _call(repo, "cat-file", "-e", f"{commit}^{{commit}}").returncode == 0
+
+
+def _is_optional(checkout: Path, name: str) -> bool:
+    """`git submodule update` leaves such a submodule out."""
+    mode = _call(checkout, "config", "--file=.gitmodules", "--get", f"submodule.{name}.update")
+    return mode.stdout.strip() == b"none"
