@@ -52,7 +52,9 @@ def test_the_culprit_is_named_past_a_commit_that_does_not_build(repo):
     good = repo.commit("Begin", figures(1000))
     broken = remove_figures(repo)
     parent, culprit = repo.commit("Repair it", figures(1000)), repo.commit(SUBJECT, figures(500))
+    (repo.path / "figures").write_text("{}")
     status, found = bisect("api.toml", good, "HEAD", "--json", "--tag", "why=alarm")
+    assert "not committed" in found["notes"][-1]
     assert (status, found["format"], found["skipped"], found["builds"]) == (0, 1, [broken], 4)
     (named,) = found["culprits"]
     assert (named["commit"], named["parent"], named["subject"]) == (culprit, parent, SUBJECT)
@@ -75,6 +77,7 @@ def test_a_hidden_culprit_gives_a_range_and_status_1(repo):
     bad = repo.commit("Repair it", figures(1000, cost=2))
     status, found = bisect("api.toml", good, bad, "--json", "--metric", "client_cost")
     assert (status, found["culprits"], found["skipped"], found["decided"]) == (1, [], [broken], False)
+    assert "not committed" not in str(found["notes"])
     assert [(each["good"], each["bad"], each["cause"]) for each in found["ranges"]] == [
         (good, bad, "skipped")
     ]

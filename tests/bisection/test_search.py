@@ -198,8 +198,25 @@ def test_a_step_that_a_branch_took_in_from_the_mainline_is_named_once():
     assert Machine(merged(m5=0.05, b2=0.05, d3=0.05)).bisect("m0", "n5") == (["m5", "b2", "d3"], [])
 
 
+@pytest.mark.parametrize("metric", ["rtt_p50", "messages_per_s"])
+@pytest.mark.parametrize("mainline", [-0.2, 0, 0.1])
+def test_a_step_in_a_branch_hides_none_in_its_merge(metric, mainline):
+    for own, culprits in [(0.3, ["d2", "merge"]), (0, ["d2"])]:
+        history = merged(m7=mainline, d2=0.05, merge=own)
+        assert Machine(history, metric=metric).bisect("m8", "n5") == (culprits, [])
+
+
 def test_the_good_commit_may_lie_on_a_branch():
     assert Machine(merged(b1=0.2, m8=0.05)).bisect("b4", "n5") == (["m8"], [])
+
+
+def test_a_step_that_both_sides_of_a_merge_have_is_named_once_and_only_within_the_range():
+    history = History(6, x1=0.05, merge=0.05)
+    shared = history.branch("x", "m0", 2)
+    history.add("m+x", "m6", shared)
+    history.add("merge", "m+x", history.add("b+x", history.branch("b", "m5", 2), shared))
+    assert Machine(history).bisect("m+x", "merge") == (["merge"], [])
+    assert Machine(history).bisect("m0", "merge") == (["x1", "merge"], [])
 
 
 def test_each_branch_of_an_octopus_is_searched():

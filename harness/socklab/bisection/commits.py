@@ -27,6 +27,9 @@ class Commits:
             )
         return old, new
 
+    def lacks_local_changes(self, revision: str) -> bool:
+        return git.lacks_local_changes(self._repo, str(revision))
+
     def parents(self, commit: str) -> list[str]:
         return self._list("--parents", "--max-count=1", commit).split()[1:]
 

@@ -127,6 +127,8 @@ class Bisection:
             f"{short(commit)} was skipped, because {shortened(why, _LONGEST_QUOTE)}"
             for commit, why in self._reasons.items()
         ]
+        if self._task.uncommitted:
+            notes.append("The working tree has changes that are not committed, and so were not measured.")
         if self.degraded:
             codes = dict.fromkeys(code for row in self.degraded for code in codes_of(row, "degraded"))
             notes.append(

@@ -196,19 +196,44 @@ class Search:
         return self._ask(Question(commits, old, FEWEST_ROUNDS, is_settled, purpose))
 
     def _blame(self, step: Comparison) -> None:
-        """A merge is the culprit only if no branch that it brings in was worse by itself."""
+        """A merge is a culprit only for what no branch that it brings in explains."""
         parents = self._graph.parents(step.new)
         if step.old not in parents:
             self._found.unresolved.append(("skipped", step))
             return
         before = len(self._found.culprits), len(self._found.unresolved)
-        whole = [self._search_branch(step.old, tip) for tip in parents if tip != step.old]
+        tips = [tip for tip in parents if tip != step.old]
+        whole = [self._search_branch(step.old, tip) for tip in tips]
+        # With several merge bases, a branch can have steps that the mainline had already.
+        self._found.culprits[before[0] :] = [
+            each
+            for each in self._found.culprits[before[0] :]
+            if self._graph.merge_base(step.old, each.new) != each.new
+        ]
         if before != (len(self._found.culprits), len(self._found.unresolved)):
-            return
-        if all(whole):
+            if whole == [True]:
+                self._blame_for_the_rest(step, tips[0])
+        elif all(whole):
             self._found.culprits.append(step)
         else:
             self._found.unresolved.append(("skipped", step))
+
+    def _blame_for_the_rest(self, step: Comparison, tip: str) -> None:
+        """Against its branch, a merge should lose no more than the mainline has since the branch left it."""
+        own = self._compare(tip, step.new)
+        if own.reading.unusable or self._answer(own.ratio) == "open":
+            self._found.unresolved.append(("skipped" if own.reading.unusable else "undecided", own))
+            return
+        if self._answer(own.ratio) == "not worse":
+            return
+        if (base := self._graph.merge_base(step.old, tip)) and base != step.old:
+            mainline = self._compare(base, step.old)
+            if mainline.reading.unusable:
+                self._found.unresolved.append(("skipped", mainline))
+                return
+            if self._losses(own.ratio)[0] - max(self._losses(mainline.ratio)[1], 0) <= self._smallest:
+                return
+        self._found.culprits.append(own)
 
     def _search_branch(self, mainline: str, tip: str) -> bool:
         """Returns False if commits at its ends had to be left out."""
@@ -226,11 +251,14 @@ class Search:
         """It does not matter whether a commit is the same or better, so one bound can decide."""
         if ratio.verdict != "inconclusive":
             return "worse" if ratio.verdict == "worse" else "not worse"
+        return "not worse" if not ratio.doubt and self._losses(ratio)[1] <= self._smallest else "open"
+
+    def _losses(self, ratio: Ratio) -> tuple[float, float]:
+        """The least and the greatest that its interval allows, as logarithms."""
         logs = ratio.interval.log()
-        if logs.low is None or logs.high is None or ratio.doubt:
-            return "open"
-        greatest_loss = -logs.low if self._higher_is_better else logs.high
-        return "not worse" if greatest_loss <= self._smallest else "open"
+        if logs.low is None or logs.high is None:
+            return -math.inf, math.inf
+        return (-logs.high, -logs.low) if self._higher_is_better else (logs.low, logs.high)
 
     def _is_final(self, ratio: Ratio) -> bool:
         """More rounds narrow an interval, but remove no doubt about the trials."""

@@ -78,6 +78,8 @@ class Task:
     targets: list[Target]
     effect: float
     folder: Path | None
+    uncommitted: bool
+    """Whether the bad commit was given as the current one, while the working tree differed from it."""
 
     @property
     def time_budget(self) -> str:
@@ -92,6 +94,7 @@ class Task:
             "bad": self.bad,
             "metrics": chosen,
             "effect": self.effect,
+            "uncommitted": self.uncommitted,
             "scenario": manifest["scenario"],
             "placement": manifest["placement"],
             "tags": manifest["tags"],
@@ -124,6 +127,7 @@ def make_task(
             out=folder,
         )
         good, bad = good or stored["good"], bad or stored["bad"]
+        uncommitted = stored["uncommitted"]
         effect = stored["effect"] if effect is None else effect
         metric = metric or (stored["metrics"][0] if len(set(stored["metrics"])) == 1 else None)
     except (OSError, ValueError, KeyError, TypeError, IndexError) as problem:
@@ -131,7 +135,7 @@ def make_task(
             f"{folder}: is not a bisection that can be resumed ({problem}); "
             "give a folder that `socklab bisect` made"
         ) from None
-    task = replace(_fresh(completed, good, bad, metric, effect), folder=folder)
+    task = replace(_fresh(completed, good, bad, metric, effect), folder=folder, uncommitted=uncommitted)
     asked = json.loads(json.dumps(task.to_json())) | {"inventory": stored["inventory"]}
     if what := next((key for key in asked if asked[key] != stored.get(key)), None):
         raise InputError(
@@ -162,7 +166,8 @@ def _fresh(
     commits = Commits(repos.pop())
     plan = make_plan(replace(request, source=scenario, settings={}, resume=None))
     targets = [Target(plan, case, _metric_of(case, scenario, metric)) for case in cases]
-    return Task(plan, commits, *commits.ends(good, bad), targets, smallest, None)
+    ends = commits.ends(good, bad)
+    return Task(plan, commits, *ends, targets, smallest, None, commits.lacks_local_changes(bad))
 
 
 def _distinct_cases(scenario: Scenario) -> list[Case]:
