@@ -10,8 +10,9 @@ from click.testing import CliRunner
 from matplotlib import rc_context
 
 import socklab
-from known_profiles import SYSTEM_CALL, profiled, program, sampled
-from known_runs import LABELS, rounds, stored
+from known_profiles import MESSAGES, SYSTEM_CALL, profiled, program, sampled
+from known_runs import LABELS, rounds, spread, stored, trial
+from socklab.analysis.compare.contrasts import Side
 from socklab.analysis.explain import stack_times
 from socklab.analysis.explain.function_search import FunctionSearch
 from socklab.analysis.explain.functions import first_function
@@ -34,7 +35,7 @@ def search(new, old, seed, repetitions=5, slowness=1, paired=True):
         )
         for own, slow in ((new, slowness), (old, 1))
     ]
-    times = [stack_times._times(side, names) for side in sides]
+    times = [stack_times._times(side, names, [*range(repetitions)], "ns_per_message") for side in sides]
     both = stack_times.StackTimes("receiver", [*map(stack_times.frames_of, names)], *times)
     return sorted(FunctionSearch(both, ALPHA, paired=paired).search(), key=lambda found: -abs(found.ns))
 
@@ -105,6 +106,40 @@ def test_a_slower_machine_is_said_to_be_one(tmp_path):
     (found,) = new.explain(against=old).to_json()["explanations"]
     assert found["functions"] == []
     assert any("as on a machine of another speed" in note for note in found["notes"])
+
+
+def of_clients(out, new):
+    random, trials = np.random.default_rng(0), []
+    for repetition in range(5):
+        for case, stacks in {"old": BASE, "new": new}.items():
+            trials.append(trial(case, repetition, spread(10_000, 100), profile=True))
+            trials[-1].stacks = [row | {"ns_per_message": None} for row in sampled(random, stacks, "sender")]
+    return socklab.Run(stored(out, trials)).explain().to_json()["explanations"][0]
+
+
+def test_a_clients_function_is_named_with_its_time_in_a_trial(tmp_path):
+    (found,) = of_clients(tmp_path, BASE | {"main;checksum": 2000})["functions"]
+    assert (found["function"], found["ns_per_message"]) == ("checksum", None)
+    assert found["ns_per_trial"] == pytest.approx(2000 * MESSAGES, rel=0.2)
+    assert "more a trial in checksum" in found["text"]
+
+
+def test_a_client_that_only_makes_more_requests_has_no_function_named(tmp_path):
+    found = of_clients(tmp_path, {stack: 2 * ns for stack, ns in BASE.items()})
+    assert found["functions"] == []
+    assert any("another number of requests" in note for note in found["notes"])
+
+
+def test_a_trial_without_a_sample_counts_in_every_mean(tmp_path):
+    trials = [trial("a", repetition, spread(10_000, 100), profile=True) for repetition in range(5)]
+    for each in trials[:2]:
+        each.stacks = [{"role": "receiver", "stack": "f", "samples": 1, "ns": 1e6, "ns_per_message": 500.0}]
+    run = socklab.Run(stored(tmp_path, trials))
+    assert run.profile().set_index("function")["self_ns_per_message"]["f"] == 200
+    assert run.plot("flame").axes[0].get_xlim() == (0, 200)
+    opened = StoredRun.open(run.folder)
+    (times,) = stack_times.stack_times([Side(opened, "a", opened.rows)] * 2)
+    assert times.new.ns.tolist() == [[500, 500, 0, 0, 0]]
 
 
 def test_a_profile_on_one_side_names_nothing(tmp_path):

@@ -2,10 +2,12 @@
 
 import base64
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import socklab
@@ -57,6 +59,43 @@ def test_cases_in_turns_have_their_own_functions_and_no_warm_up(in_turns):
     assert not any("parse" in row["stack"].split(";") for row in first.stacks if row["role"] == "sender")
 
 
+def test_cases_that_put_their_programs_at_one_path_never_get_each_others_names(in_turns, tmp_path):
+    def at_one_path(work):
+        """The lock is held until the program is mapped, so each case does run its own."""
+        command = (
+            f"{built(work).partition(' && exec')[0]} && exec 9>{tmp_path}/lock && flock 9 && "
+            f"install {{scratch}}/echo {tmp_path} || exit; {tmp_path}/echo {{address}} {{port}} 9>&- & "
+            f"until grep -q 'r-xp.*{tmp_path}/echo' /proc/$!/maps; do sleep 0.01; done; exec 9>&-; wait"
+        )
+        return {"server": {"protocol": "echo", "command": command}}
+
+    found = in_turns(at_one_path("parse"), at_one_path("compress"), profile=True, count=200, slice="20ms")
+    (lost,) = (each for each in found if each.row["status"] == "failed")
+    assert f"{tmp_path}/echo was replaced" in lost.row["reason"]
+    for each, own in zip(found, ("parse", "compress"), strict=True):
+        assert each is lost or running(each, "receiver") & {"parse", "compress"} == {own}
+
+
+def test_nothing_but_its_name_is_stored_of_another_process(tmp_path):
+    program, cpu = tmp_path / "hidden_folder" / "neighbour", min(os.sched_getaffinity(0))
+    program.parent.mkdir()
+    source = "void hidden_function(void) { for (;;) {} } int main(void) { hidden_function(); }"
+    subprocess.run(["gcc", "-x", "c", "-", "-o", program], input=source, text=True, check=True)
+    settings = {"count": 500, "work": "500us", "warmup": 0, "repetitions": 1, "stall_timeout": "30s"}
+    with subprocess.Popen([program, "hidden_argument"]) as neighbour:
+        try:
+            os.sched_setaffinity(neighbour.pid, {cpu})
+            run = socklab.run(profile=True, cpus=[cpu], out=tmp_path / "out", progress=False, **settings)
+        finally:
+            neighbour.kill()
+    assert "neighbour" in set(StoredRun.open(run.folder).intruders()["process"])
+    for path in filter(Path.is_file, Path(run.folder).rglob("*")):
+        held = (
+            str(pq.read_table(path).to_pydict()).encode() if path.suffix == ".parquet" else path.read_bytes()
+        )
+        assert b"hidden_" not in held, path
+
+
 def test_a_stripped_server_is_said_to_have_no_names(trial):
     found = trial(server=server("parse", "-s -O2 -fomit-frame-pointer"), profile=True, count=200)
     assert "[echo]" in running(found, "receiver")
@@ -106,7 +145,8 @@ def test_without_perf_a_case_is_unsupported(trial, local_with, tmp_path):
     assert row["status"] == "unsupported" and "has no perf" in row["reason"]
 
 
-def test_agents_have_the_names_of_their_roles_and_a_killed_run_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+def test_agents_have_the_names_of_their_roles_and_an_ended_run_leaves_nothing(tmp_path, ending):
     def names():
         found = []
         for process in Path("/proc").glob("[0-9]*"):
@@ -118,11 +158,15 @@ def test_agents_have_the_names_of_their_roles_and_a_killed_run_leaves_nothing(tm
         return found
 
     (temporary := tmp_path / "temporary").mkdir()
-    settings = {"profile": True, "duration": "60s", "workload": "paced", "rate": 10, "out": str(tmp_path)}
+    settings = {"profile": True, "duration": "600s", "workload": "paced", "rate": 10, "out": str(tmp_path)}
     code = f"import socklab; socklab.run(**{settings})"
-    with subprocess.Popen([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(temporary)}) as run:
+    env = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen([sys.executable, "-c", code], env=env, start_new_session=True) as run:
         try:
             wait_until(lambda: {"sender", "receiver", "perf"} <= set(names()))
+            # A terminal sends Ctrl-C to the whole group.
+            (os.killpg if ending == signal.SIGINT else os.kill)(run.pid, ending)
+            run.wait(60)
         finally:
             run.kill()
     wait_until(lambda: not names())

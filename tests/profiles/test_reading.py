@@ -37,6 +37,20 @@ def test_a_sample_has_its_frames_from_the_root_and_the_process_that_then_had_its
     assert not second.process.descends_from(10)
 
 
+@pytest.mark.parametrize(
+    ("parent", "inode", "replaced"), [(11, 8, "/tmp/server"), (11, 7, None), (1, 8, None)], ids=str
+)
+def test_a_file_is_replaced_if_another_agents_program_maps_another_at_its_path(parent, inode, replaced):
+    head = "sh {0}/{0} [000] 5.000000000: "
+    fork = head + "PERF_RECORD_FORK({0}:{0}):({1}:{1})"
+    mapping = head + "PERF_RECORD_MMAP2 {0}/{0}: [0x5000(0x1000) @ 0x1000 fe:00 {1} 99]: r-xp /tmp/server"
+    lines = [fork.format(20, 10), mapping.format(20, 7), fork.format(21, 20)]
+    lines += [head.format(21) + "1003009", "\t1240 main (/tmp/server)", ""]
+    lines += [fork.format(30, parent), mapping.format(30, inode)]
+    (tick,) = read_ticks(lines, agents={10, 11})
+    assert tick.process.replaced_file == replaced
+
+
 def ticks(name, cpu, times_ms):
     return [Tick(at * MS, MS, cpu, Process(1, name), 1, Stack((), None, False)) for at in times_ms]
 

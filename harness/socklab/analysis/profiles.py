@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+from socklab.analysis.cases import by_case, measured
 from socklab.errors import InputError
 from socklab.store import StoredRun
 
@@ -29,7 +30,9 @@ def functions(run: StoredRun, case: str | None = None) -> "pd.DataFrame":
     stacks = _stacks(run, case)
     if stacks["case"].nunique() > 1:
         raise InputError(f"name one of the profiled cases: {', '.join(map(repr, stacks['case'].unique()))}")
-    trials = stacks["trial"].nunique()
+    # A role that does little has trials without a sample, and those belong to the mean too.
+    numbers = [row["trial"] for row in measured(by_case(run.rows)[stacks["case"].iloc[0]])]
+    trials = len(numbers)
     sums: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0] * 5)
     columns = (stacks[name] for name in ("role", "stack", "samples", "ns", "ns_per_message"))
     for role, stack, samples, ns, per_message in zip(*columns, strict=True):
@@ -42,7 +45,7 @@ def functions(run: StoredRun, case: str | None = None) -> "pd.DataFrame":
             ]
     table = pd.DataFrame([(*key, *values) for key, values in sums.items()], columns=list(_COLUMNS))
     table = table.sort_values(["self_ns", "total_ns", "function"], ascending=False, ignore_index=True)
-    rows = run.frame().set_index("trial").loc[stacks["trial"].unique()]
+    rows = run.frame().set_index("trial").loc[numbers]
     rests = []
     for role, sampled in table.groupby("role")[["self_ns_per_message", "self_ns"]].sum().iterrows():
         per_message = rows[f"{role}_cpu_per_message_ns"].astype(float).mean() - sampled["self_ns_per_message"]

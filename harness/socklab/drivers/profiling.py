@@ -24,6 +24,10 @@ class Profiling:
         self._recording: Recording | None = None
         self._removal: list[str] = []
 
+    @property
+    def pid(self) -> int | None:
+        return self._endpoint.pid
+
     def begin(self) -> Finding | None:
         """Returns why the role cannot be profiled. Raises HostError."""
         endpoint, host = self._endpoint, self._endpoint.host

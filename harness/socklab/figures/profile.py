@@ -29,6 +29,12 @@ def add_profile(group: Group, trial: Trial) -> list[Finding]:
         processes = {tick.process for tick in ticks}
         beside = [each for each in group.endpoints if each.host.kernel_id == endpoint.host.kernel_id]
         own = {process for process in processes if _plays(endpoint, process)}
+        if path := next((process.replaced_file for process in own if process.replaced_file), None):
+            cause = (
+                f"{endpoint.secrets.scrub(path)} was replaced while the {endpoint} ran it, so its functions "
+                "would get another program's names. Build it in {scratch}, or give each case its own path"
+            )
+            return [failed("profile_failed", cause)]
         foreign = {
             process
             for process in processes

@@ -12,6 +12,7 @@ import secrets
 import shlex
 import threading
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from socklab.errors import HostError
 from socklab.hosts import perf_script
@@ -56,12 +57,19 @@ class CannotProfile(HostError):
         self.remedy = remedy
 
 
+class Member(Protocol):
+    @property
+    def pid(self) -> int | None:
+        """That of its agent, once it has one."""
+
+
 class _Perf:
     """One run of `perf record`, and then of `perf script`."""
 
     def __init__(self, scripts: Scripts, hz: int) -> None:
         self.ticks: list[Tick] = []
         self.outcome = ""
+        self.agents: set[int] = set()
         self.began, self.ended = threading.Event(), threading.Event()
         self._mark = mark = secrets.token_hex(12)
         agent = shlex.join(scripts.agent_argv)
@@ -98,7 +106,9 @@ class _Perf:
                         case ["offset", seconds, nanos]:
                             offset_ns = int(seconds) * 10**9 + int(nanos)
                         case ["samples"]:
-                            self.ticks += perf_script.read_ticks(self._until_end(lines), offset_ns)
+                            self.ticks += perf_script.read_ticks(
+                                self._until_end(lines), offset_ns, self.agents
+                            )
                         case [outcome]:
                             self.outcome = outcome
             self._process.wait()
@@ -127,7 +137,8 @@ class Recording:
 
     def __init__(self, host_name: str, scripts: Callable[[], Scripts], hz: int) -> None:
         self._host_name, self._scripts, self._hz = host_name, scripts, hz
-        self._members: set[object] = set()
+        self._members: set[Member] = set()
+        self._all_members: set[Member] = set()
         self._perf: _Perf | None = None
         self._ticks: list[Tick] = []
         self._is_wanted = False
@@ -138,13 +149,14 @@ class Recording:
     def is_running(self) -> bool:
         return self._perf is not None
 
-    def join(self, member: object) -> None:
+    def join(self, member: Member) -> None:
         """Raises CannotProfile if the host cannot be profiled. Call `leave` whatever happens."""
         self._members.add(member)
+        self._all_members.add(member)
         if not self._perf:
             self._start()
 
-    def leave(self, member: object, *, will_read: bool) -> None:
+    def leave(self, member: Member, *, will_read: bool) -> None:
         """The last one waits for the symbols, so that finding them disturbs no other trial."""
         if member not in self._members:
             return
@@ -184,6 +196,7 @@ class Recording:
             return
         try:
             if is_wanted:
+                perf.agents.update(each.pid for each in self._all_members if each.pid)
                 perf.stop()
                 if perf.ended.wait(_READ_S) and perf.outcome == "end":
                     self._ticks += perf.ticks

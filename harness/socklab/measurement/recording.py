@@ -14,6 +14,8 @@ class Process:
     pid: int
     name: str = ""
     parent: "Process | None" = None
+    replaced_file: str | None = None
+    """One that it ran, and whose names perf has read from another file that took its path."""
 
     def descends_from(self, pid: int) -> bool:
         seen: set[Process] = set()

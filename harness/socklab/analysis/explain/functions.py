@@ -29,7 +29,7 @@ _SYSTEM_CALL = re.compile(r"__(?:x64|ia32|arm64|riscv|s390x|se|do)_sys_(\w+)_\[k
 _MOST_CALLERS = 3
 _NOT_COMPARED = (
     "No functions were compared. That takes two trials on each side with a profile, which a nightly job "
-    "may have pruned, and with a count of messages, which a [client] does not give."
+    "may have pruned. A [client] counts no messages, so it is compared only with another."
 )
 
 
@@ -39,7 +39,9 @@ class FunctionChange:
 
     role: str
     function: str
-    ns_per_message: float
+    ns_per_message: float | None
+    ns_per_trial: float | None
+    """In its place with a client, which counts no messages."""
     ci_low: float
     ci_high: float
     with_callees: bool
@@ -47,6 +49,10 @@ class FunctionChange:
     callers: list[str]
     """The last functions in user space that lead to it, the outermost first."""
     text: str
+
+    @property
+    def ns(self) -> float:
+        return self.ns_per_message or self.ns_per_trial or 0
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Functions:
 
     @property
     def first_increase(self) -> str | None:
-        return next((change.text for change in self.changes if change.ns_per_message > 0), None)
+        return next((change.text for change in self.changes if change.ns > 0), None)
 
 
 def first_function(run: StoredRun, case: str, against: str) -> str | None:
@@ -83,16 +89,17 @@ def compare_functions(sides: Sequence[Side], *, paired: bool) -> Functions:
         search = FunctionSearch(times, ALPHA / len(roles), paired=paired)
         changes += [_described(found, times, search, times.role in spinning) for found in search.search()]
         if differs((factor := search.common_factor).log(), Rules().smallest):
+            or_load = "" if times.per_message else " or with another number of requests"
             notes.append(
                 f"Most of the {times.role}'s functions took {factor.value:.2f} times as long, as on a "
-                "machine of another speed. None is named for that alone."
+                f"machine of another speed{or_load}. None is named for that alone."
             )
     if not changes:
         notes.append(
             "No function differs by more than the trials scatter. More `repetitions` or a longer `duration` "
             "would show smaller differences."
         )
-    return Functions(sorted(changes, key=lambda c: (c.role in spinning, -abs(c.ns_per_message))), notes)
+    return Functions(sorted(changes, key=lambda c: (c.role in spinning, -abs(c.ns))), notes)
 
 
 def _described(found: Found, times: StackTimes, search: FunctionSearch, spins: bool) -> FunctionChange:
@@ -105,7 +112,8 @@ def _described(found: Found, times: StackTimes, search: FunctionSearch, spins: b
     nearer, further = (show(ns, "ns", trim=True) for ns in sorted((abs(low), abs(high))))
     sentences = [
         f"The {times.role} spent {show(abs(found.ns), 'ns', trim=True)} {'more' if found.ns > 0 else 'less'} "
-        f"a message in {_title(name)}{'' if found.part.own else ' and what it calls'} "
+        f"a {'message' if times.per_message else 'trial'} in {_title(name)}"
+        f"{'' if found.part.own else ' and what it calls'} "
         f"(95% interval {nearer} to {further}).",
     ]
     if callers:
@@ -122,7 +130,10 @@ def _described(found: Found, times: StackTimes, search: FunctionSearch, spins: b
     if spins:
         sentences.append(f"The {times.role} spins, so this may be time that it waited.")
     text = " ".join(sentences)
-    return FunctionChange(times.role, name, found.ns, low, high, not found.part.own, call, callers, text)
+    per_message, per_trial = (found.ns, None) if times.per_message else (None, found.ns)
+    return FunctionChange(
+        times.role, name, per_message, per_trial, low, high, not found.part.own, call, callers, text
+    )
 
 
 def _title(function: str) -> str:

@@ -1,4 +1,4 @@
-"""The time that each trial of two cases spent in each stack of one role, for each message."""
+"""The time that each trial of two cases spent in each stack of one role, for each message or in all."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from socklab.analysis.cases import measured
 from socklab.analysis.compare.contrasts import Side
 from socklab.results.metrics import COSTED_ROLES
 
@@ -70,6 +71,8 @@ class StackTimes:
     stacks: list[tuple[str, ...]]
     new: Times
     old: Times
+    per_message: bool = True
+    """A client counts no messages, so the times are then those of a whole trial."""
 
     def parts(self, least_share: float) -> dict[Part, Mask]:
         """The stacks of each part that has this share of the time of both cases together."""
@@ -84,21 +87,32 @@ class StackTimes:
 
 
 def stack_times(sides: Sequence[Side]) -> Iterator[StackTimes]:
-    """For each role that has a profile, and a count of messages, in two trials of each side."""
-    tables = [side.run.stacks(side.case).dropna(subset="ns_per_message") for side in sides]
-    # A search measures a case several times in a round. As for any other cause, the last one stands.
-    tables = [each[each["trial"] == each.groupby("repetition")["trial"].transform("max")] for each in tables]
+    """For each role that has samples in two trials of each side."""
+    tables = [side.run.stacks(side.case) for side in sides]
+    per_message = any(table["ns_per_message"].notna().any() for table in tables)
+    column = "ns_per_message" if per_message else "ns"
+    trials = [_trials(side, table, column) for side, table in zip(sides, tables, strict=True)]
+    tables = [table[table["trial"].isin(own.values())] for table, own in zip(tables, trials, strict=True)]
     for role in COSTED_ROLES:
         own = [table[table["role"] == role] for table in tables]
         if min(table["repetition"].nunique() for table in own) < 2:
             continue
         names = sorted({stack for table in own for stack in table["stack"]})
-        new, old = (_times(table, names) for table in own)
-        yield StackTimes(role, [frames_of(name) for name in names], new, old)
+        new, old = (
+            _times(table, names, sorted(each), column) for table, each in zip(own, trials, strict=True)
+        )
+        yield StackTimes(role, [frames_of(name) for name in names], new, old, per_message)
 
 
-def _times(table: pd.DataFrame, stacks: list[str]) -> Times:
-    """A stack that a trial lacks took no time in it."""
-    cells = table.groupby(["stack", "repetition"], observed=True)["ns_per_message"].sum().unstack()
-    ns = cells.reindex(stacks).fillna(0).to_numpy(dtype=float)
-    return Times([int(each) for each in cells.columns], ns, float(ns.sum() / table["samples"].sum()))
+def _trials(side: Side, table: pd.DataFrame, column: str) -> dict[int, int]:
+    """That of each round. A search has several in a round, and as for any other cause the last one stands."""
+    uncounted = set(table.loc[table[column].isna(), "trial"])
+    rows = sorted(measured(side.trials), key=lambda row: row["trial"])
+    return {row["repetition"]: row["trial"] for row in rows if row["trial"] not in uncounted}
+
+
+def _times(table: pd.DataFrame, stacks: list[str], rounds: list[int], column: str) -> Times:
+    """A stack that a trial lacks took no time in it, also if the trial has no sample at all."""
+    cells = table.groupby(["stack", "repetition"], observed=True)[column].sum().unstack()
+    ns = cells.reindex(index=stacks, columns=rounds).fillna(0).to_numpy(dtype=float)
+    return Times(rounds, ns, float(ns.sum() / table["samples"].sum()))

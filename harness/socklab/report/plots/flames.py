@@ -100,7 +100,7 @@ def _has_profile(case: CaseSummary) -> bool:
 
 def _profile(case: CaseSummary, column: str) -> Profile:
     table = case.run.stacks(case.name)
-    table = table.assign(mean=table[column] / table.groupby("role")["trial"].transform("nunique"))
+    table = table.assign(mean=table[column] / len(case.measured))
     paths: dict[Path, float] = defaultdict(float)
     stacks = table.groupby(["role", "stack"], as_index=False)["mean"].sum()
     for role, stack, ns in stacks.itertuples(index=False):
