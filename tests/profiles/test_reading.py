@@ -6,6 +6,7 @@ import socklab
 from socklab.figures.intruders import intrusions
 from socklab.figures.measured_spans import Span, Spans
 from socklab.hosts.perf_script import read_ticks
+from socklab.hosts.profiler import gist
 from socklab.measurement.recording import Process, Stack, Tick
 from socklab.slices import policy
 
@@ -49,6 +50,17 @@ def test_a_file_is_replaced_if_another_agents_program_maps_another_at_its_path(p
     lines += [fork.format(30, parent), mapping.format(30, inode)]
     (tick,) = read_ticks(lines, agents={10, 11})
     assert tick.process.replaced_file == replaced
+
+
+def test_a_kernel_that_hides_its_symbols_is_still_the_kernel():
+    lines = ["sh 1/1 [000] 5.000000000: 1003009", *["\tffffffff823f21ec [unknown] ([unknown])"] * 2]
+    (tick,) = read_ticks([*lines, "\t1240 main (/tmp/server)", ""])
+    assert tick.stack == Stack(("main", "[kernel]_[k]"), "[kernel]_[k]", False)
+
+
+def test_a_warning_of_perf_is_not_taken_for_the_reason_of_its_failure():
+    warning = "WARNING: Kernel address maps are restricted. Check /proc/kallsyms permission or run as root."
+    assert gist(f"{warning} No space left. Free some.") == "No space left"
 
 
 def ticks(name, cpu, times_ms):

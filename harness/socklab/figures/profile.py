@@ -115,7 +115,8 @@ def _missing_names(endpoint: Endpoint, samples: Counter[Stack]) -> Iterator[Find
         yield warning(
             "symbols_missing",
             f"the profile of the {endpoint} has no names for the functions in {frame}",
-            "Let perf read /proc/kallsyms: run as root, or set kernel.kptr_restrict to 0."
+            "Let perf read /proc/kallsyms: run as root, give it CAP_SYSLOG, or set kernel.kptr_restrict and "
+            "kernel.perf_event_paranoid to 0."
             if in_kernel
             else "Use a build that is not stripped, or install its debug symbols on the host.",
         )

@@ -1,6 +1,7 @@
 """Reads what `perf script` prints with `OPTIONS`."""
 
 import functools
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -15,6 +16,7 @@ _FORK = re.compile(r"PERF_RECORD_FORK\((\d+):(\d+)\):\((\d+):\d+\)")
 _NAMING = re.compile(r"PERF_RECORD_COMM(?: exec)?: (.*):(\d+)/(\d+)")
 _MAPPING = re.compile(r"PERF_RECORD_MMAP2 (\d+)/\d+: \[\S+ @ \S+ (\S+ \d+) \d+\]: \S+ (/.*)")
 _FRAME = re.compile(r"\t *([0-9a-f]+) (.*?) \(([/\[].*|\S*)\)")
+_HIDDEN_KERNEL = re.compile(r"\t *[89a-f][0-9a-f]{15} \[unknown\] \(\[unknown\]\)")
 _CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|llvm)(\.\d+)?)+$")
 """What a compiler appends to its copies of a function, differently from one build to the next."""
 _SYMBOL_MAP = re.compile(r"perf-\d+\.map")
@@ -64,7 +66,7 @@ def read_ticks(
             continue
         if head:
             name, pid, thread, cpu, seconds, nanos, period = head.groups()
-            known = [frame for each in frames if (frame := _frame(each))]
+            known = _frames(frames)
             owner, stack = process(pid), _stack(known)
             files.named[owner].update(path for _, path, is_named in known if is_named)
             owner.name = owner.name or name.strip()
@@ -85,6 +87,13 @@ def read_ticks(
             files.map(process(mapping[1]), mapping[2], mapping[3])
         head = None
     files.mark_replaced(agents)
+
+
+def _frames(lines: list[str]) -> list[tuple[str, str, bool]]:
+    """If the kernel hides its symbols, its frames lie in no file either, but they come before all others."""
+    hidden = len(list(itertools.takewhile(_HIDDEN_KERNEL.fullmatch, lines)))
+    kernel = [(f"[kernel]{KERNEL_MARK}", UNKNOWN, False)] if hidden else []
+    return kernel + [frame for line in lines[hidden:] if (frame := _frame(line))]
 
 
 def _stack(frames: list[tuple[str, str, bool]]) -> Stack:

@@ -8,6 +8,7 @@ file without a name, and is read only after the measuring.
 """
 
 import contextlib
+import re
 import secrets
 import shlex
 import threading
@@ -31,6 +32,11 @@ PERMISSION = (
     "`sysctl -w kernel.perf_event_paranoid=0` there. A container must also permit perf_event_open"
 )
 
+_HIDDEN_KERNEL = re.compile(
+    r"WARNING: Kernel address maps.*(vmlinux or kallsyms file|permission or run as root)\."
+)
+"""perf goes on after this warning, so it is never the reason of a failure."""
+
 _SCRIPT = """
 command -v perf >/dev/null || {{ echo "{mark} absent"; exit; }}
 export PERF_CONFIG=/dev/null DEBUGINFOD_URLS= LC_ALL=C
@@ -48,7 +54,9 @@ perf script -f -i /proc/self/fd/3 {options} </dev/null && printf '\\n{mark} end\
 
 def gist(errors: str) -> str:
     """perf's first sentence gives the reason, and a page of advice follows it."""
-    return errors.partition(". ")[0][:_SHOWN_CHARACTERS] or "it gave no reason"
+    return (
+        _HIDDEN_KERNEL.sub("", errors).strip().partition(". ")[0][:_SHOWN_CHARACTERS] or "it gave no reason"
+    )
 
 
 class CannotProfile(HostError):
