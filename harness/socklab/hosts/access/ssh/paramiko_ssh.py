@@ -16,6 +16,7 @@ from socklab.hosts.access.ssh.config import ANSWER_TIMEOUT_S, SshConfig
 from socklab.hosts.access.ssh.known_hosts import KnownHost
 from socklab.hosts.access.ssh.paramiko_calls import call_apart
 from socklab.hosts.access.ssh.paramiko_login import SSH_ERRORS, Login
+from socklab.hosts.access.ssh.paramiko_order import keep_order
 from socklab.hosts.access.ssh.private_keys import Keys
 
 _PIECE = 32 << 10  # paramiko copies all that is left for each packet it sends
@@ -54,6 +55,7 @@ class ParamikoConnection:
         try:
             with self._opening:
                 login, channel = self._open_channel()
+            keep_order(channel)
             start = channel.invoke_subsystem if subsystem else channel.exec_command
             login.call(lambda: start(command), 4 * ANSWER_TIMEOUT_S)
         except SSH_ERRORS as error:
