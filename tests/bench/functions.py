@@ -37,12 +37,15 @@ def _server(program, label, kind="none", amount=0):
     return {"label": label, "server": {"protocol": "echo", "command": command}}
 
 
+def _time_ns(program, kind, amount):
+    return float(subprocess.check_output([program, "time", kind, str(amount)]))
+
+
 def _amount(program, kind, wanted_ns):
     """The amount with which a call takes about that long by itself."""
     amount = 256
     for _ in range(5):
-        took_ns = float(subprocess.check_output([program, "time", kind, str(amount)]))
-        amount = min(65536, max(1, round(amount * wanted_ns / took_ns)))
+        amount = min(65536, max(1, round(amount * wanted_ns / _time_ns(program, kind, amount))))
     return amount
 
 
@@ -52,15 +55,21 @@ def _counted(name, count, detail):
 
 
 def _planted(program, kind, server_ns):
-    """The true cost is what the function adds to the server's CPU clock, over all the runs."""
-    cases = [_server(program, "a"), _server(program, "b", kind, _amount(program, kind, ADDED * server_ns))]
-    runs = [_measured(cases) for _ in range(COUNT)]
-    true_ns = statistics.median(cpu_ns["b"] - cpu_ns["a"] for _, cpu_ns in runs)
+    """The true cost is the time of a call by itself. The server's CPU clock scatters by more than that."""
+    amount = _amount(program, kind, ADDED * server_ns)
+    cases = [_server(program, "a"), _server(program, "b", kind, amount)]
+    runs, timings = [], []
+    for _ in range(COUNT):
+        timings.append(_time_ns(program, kind, amount))
+        runs.append(_measured(cases))
+    true_ns = statistics.median(timings)
+    clock_ns = statistics.median(cpu_ns["b"] - cpu_ns["a"] for _, cpu_ns in runs)
     firsts = [found for explained, _ in runs for found in explained["explanations"][0]["functions"][:1]]
     named = [found["ns_per_message"] for found in firsts if IS_PLANTED[kind](found)]
     names = ", ".join(sorted({found["function"] for found in firsts}))
     detail = (
-        f"it adds {true_ns:.0f} ns to {server_ns:.0f} ns; named first in {len(named)}, with a median of "
+        f"it adds {true_ns:.0f} ns to {server_ns:.0f} ns, or {clock_ns:.0f} ns by the CPU clock; "
+        f"named first in {len(named)}, with a median of "
         f"{statistics.median(named or [0]):.0f} ns; first were {names}"
     )
     count = sum(bool(abs(ns - true_ns) <= true_ns / 3) for ns in named)
