@@ -14,6 +14,7 @@ that it starts, so `socklab.run(...)` and `subprocess.run([*SOCKLAB, "run", ...,
 Fixtures, each fresh for its test:
     lab        hosts `lab.a` and `lab.b`. Skips where namespaces cannot be made.
     bare_lab   the same without hosts, for `add_host` with options.
+    rack       the same for many hosts, with `add_hosts` and faults on the switch. See `lab.rack`.
     ssh_lab    `lab`, or without root two sshd on loopback. For tests that need SSH and no network faults.
 
 Lab:      inventory, placement, options, out, add_host, configure, drop, duplicate, mark, count, when

@@ -4,6 +4,7 @@ import pytest
 
 from lab.loopback import LoopbackLab
 from lab.network import Lab, why_no_namespaces
+from lab.rack import Rack
 
 
 @pytest.fixture
@@ -20,6 +21,15 @@ def lab(bare_lab):
     bare_lab.add_host("a")
     bare_lab.add_host("b")
     return bare_lab
+
+
+@pytest.fixture
+def rack(monkeypatch):
+    if reason := why_no_namespaces():
+        pytest.skip(f"needs {reason}")
+    _forget_the_user(monkeypatch)
+    with Rack() as made:
+        yield made
 
 
 @pytest.fixture

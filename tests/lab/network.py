@@ -61,6 +61,11 @@ def why_no_namespaces():
     return f"namespaces, bridges and veth ({tried.stderr.strip()})" if tried.returncode else None
 
 
+def mac_of(link, number):
+    """The Ethernet address of a host on the "data" or the "mgmt" link. The controller's number is 254."""
+    return f"02:00:00:00:{77 if link == 'data' else 78}:{number:02x}"
+
+
 def _ip():
     return tool("ip", "iproute2")
 
@@ -157,7 +162,8 @@ class LabHost(SshHost):
         self._proc = Path(f"/proc/{self._holder.pid}")
         self._namespace = (self._proc / "ns/net").readlink()
         wiring = "".join(
-            f"link add {link}-{number} type veth peer name {link}0 netns {self._holder.pid}\n"
+            f"link add {link}-{number} type veth peer name {link}0 address {mac_of(link, number)} "
+            f"netns {self._holder.pid}\n"
             f"link set {link}-{number} master {link} up\n"
             for link in ("data", "mgmt")
         )
@@ -259,7 +265,7 @@ class Lab(Site):
         self._outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
         _libc("unshare", _CLONE_NEWNET)
         bridges = "".join(
-            f"link add {link} address 02:00:00:00:00:{net} type bridge mcast_snooping 0\n"
+            f"link add {link} address {mac_of(link, 254)} type bridge mcast_snooping 0\n"
             f"address add 10.{net}.0.254/24 dev {link}\n"
             f"address add fd{net}::254/64 dev {link} nodad\n"
             f"link set {link} up\n"
@@ -332,7 +338,7 @@ class Lab(Site):
     def _rule(self, source, target, match, every, numbers, action):
         self._rules += 1
         counter, port = f"rule{self._rules}", f"data-{source.number}"
-        mac = target.run("cat", "/sys/class/net/data0/address").strip()
+        mac = mac_of("data", target.number)
         match = f"meta l4proto {match}" if match in ("udp", "tcp") else match
         if every:
             match += f" numgen inc mod {every} == {every - 1}"
