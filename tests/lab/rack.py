@@ -26,6 +26,7 @@ _QUIET_IPV6 = """
     echo 0 >/proc/sys/net/ipv6/conf/default/router_solicitations
 """
 _SWITCH = 254
+_BURSTS = "burst 64kb cburst 64kb quantum 1514"
 
 
 class Rack(Lab):
@@ -73,7 +74,7 @@ class Rack(Lab):
             self._shaped_ports.add(target)
             _tc(f"qdisc replace {port} root handle 1: htb")
         _tc(
-            f"class replace {port} parent 1: classid {lane} htb rate {rate} burst 64kb cburst 64kb quantum 1514",
+            f"class replace {port} parent 1: classid {lane} htb rate {rate} {_BURSTS}",
             f"qdisc replace {port} parent {lane} bfifo limit {queue}",
         )
         self._rule(source, target, "", None, None, f"meta priority set {lane}")

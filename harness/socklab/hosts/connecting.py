@@ -1,13 +1,13 @@
-"""Connects the hosts of a run."""
+"""Connects the hosts of a run, and disconnects them."""
 
 import contextlib
 import os
-import threading
 import time
 from collections.abc import Iterable, Iterator
 
 from socklab.errors import HostError
 from socklab.hosts.agent.launchers import require_controller
+from socklab.hosts.concurrency import allow_open_files, side_by_side
 from socklab.hosts.host import Host
 from socklab.scenario.inventory import Inventory, load_inventory
 
@@ -16,54 +16,46 @@ def connect_all(hosts: Iterable[Host]) -> dict[str, HostError]:
     """Connects hosts side by side, with one attempt for each. Returns the failures."""
     require_controller()
     hosts, began = list(hosts), time.monotonic()
-    outcomes: dict[str, Exception] = {}
-    given_up = threading.Event()
+    allow_open_files(len(hosts))
+    failures = side_by_side(hosts, lambda host: host.connect(began), given_up=Host.close)
+    return {host.name: error for host, error in failures.items()}
 
-    def connect(host: Host) -> None:
-        try:
-            host.connect(began)
-        except Exception as error:
-            outcomes[host.name] = error
-        if given_up.is_set():
-            host.close()
 
-    # Daemon threads, unlike a pool's, do not hold up the exit after Ctrl-C.
-    threads = [
-        threading.Thread(target=connect, args=(h,), name="socklab-connect", daemon=True) for h in hosts
-    ]
+@contextlib.contextmanager
+def closing_all(hosts: Iterable[Host]) -> Iterator[None]:
+    """Closes them side by side, so that silent hosts cost one wait between them."""
     try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    except BaseException:
-        given_up.set()
-        raise
-    failures = {}
-    for host in hosts:
-        error = outcomes.get(host.name)
-        if isinstance(error, HostError):
-            failures[host.name] = error
-        elif error:
-            raise error
-    return failures
+        yield
+    finally:
+        side_by_side(hosts, Host.close)
 
 
 @contextlib.contextmanager
 def open_hosts(
-    names: Iterable[str], inventory: Inventory | str | os.PathLike[str] | None = None
+    names: Iterable[str],
+    inventory: Inventory | str | os.PathLike[str] | None = None,
+    *,
+    enough: int | None = None,
 ) -> Iterator[dict[str, Host]]:
-    """Connected hosts by name. Raises HostError, naming every host that failed."""
+    """Connected hosts by name. Raises HostError, naming every host that failed.
+
+    If `enough` hosts are connected, those that failed are `absent` instead.
+    """
     known = load_inventory(inventory)
     hosts = {name: Host(name, known) for name in names}
-    with contextlib.ExitStack() as stack:
-        for host in hosts.values():
-            stack.callback(host.close)
-        if failures := connect_all(hosts.values()):
+    with closing_all(hosts.values()):
+        failures = connect_all(hosts.values())
+        if failures and (enough is None or len(hosts) - len(failures) < enough):
             raise HostError("\n".join(map(str, failures.values())))
-        for host in hosts.values():
-            others = [other for other in hosts.values() if not host.shares_network(other)]
-            # Whatever its role, such a host's traffic does not take the interface that has its address.
-            if others and (host.facts["nic"] == "lo" or host.facts["nic_driver"] == "dummy"):
-                host.use_interface_towards(others[0])
+        for name, error in failures.items():
+            hosts[name].give_up(error)
+        present = [host for host in hosts.values() if not host.absent]
+        side_by_side(present, lambda host: find_interface(host, present))
         yield hosts
+
+
+def find_interface(host: Host, hosts: Iterable[Host]) -> None:
+    """Whatever its role, traffic does not take the loopback or dummy interface that has a host's address."""
+    other = next((each for each in hosts if not host.shares_network(each)), None)
+    if other and (host.facts["nic"] == "lo" or host.facts["nic_driver"] == "dummy"):
+        host.use_interface_towards(other)

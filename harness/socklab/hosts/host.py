@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import re
 import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 from socklab.errors import HostError
 from socklab.hosts.access.host_access import Access
-from socklab.hosts.access.shell import Shell
+from socklab.hosts.access.shell import LoginRefused, Shell
 from socklab.hosts.access.step_log import host_step, step
 from socklab.hosts.addresses import family_of, first_of
 from socklab.hosts.agent import launchers
@@ -32,6 +33,12 @@ class RunLocks(Protocol):
 
     def held(self, host: Host) -> bool: ...
 
+    def has_lapsed(self, host: Host) -> bool: ...
+
+    def retake(self, host: Host) -> None: ...
+
+    def give_back(self, host: Host) -> None: ...
+
     def restore(self) -> None: ...
 
 
@@ -42,6 +49,9 @@ class Host:
         """With `traceless`, the agent goes into a folder of its own, which `close` removes."""
         self.name = name
         self.entry = inventory.host(name)
+        self.absent: str | None = None
+        """Why the run goes on without this host. An absent host may have no facts, and takes no calls."""
+        self.refused_login = False
         self.launcher = ""
         self.platform = ""
         self.kernel_id = ""
@@ -228,12 +238,24 @@ class Host:
 
     def alive(self) -> bool:
         """Whether the host answers, and its lock, if one was taken, is still held."""
-        return self.connected() and (self.locks is None or self.locks.held(self))
+        return not self.absent and self.connected() and (self.locks is None or self.locks.held(self))
+
+    def give_up(self, cause: HostError) -> None:
+        """Makes the host absent. Its agents end, and it undoes its changes by itself."""
+        named = re.match(rf"host {re.escape(self.name)}[: ]", str(cause))
+        self.absent = str(cause) if named else f"host {self.name}: {cause}"
+        self.refused_login = isinstance(cause, LoginRefused)
+        _log.info("going on without a host: %s", self.absent)
+        self.undoing.leave_to_host()
+        self.access.disconnect()
+        if self.locks:
+            self.locks.give_back(self)
 
     def reconnect(self) -> None:
         """One attempt to restore the connection and to retake lost locks, for which it may wait."""
         if not self.connected():
             self.redial()
+        self.absent = None
         if self.locks:
             self.locks.restore()
 

@@ -5,6 +5,9 @@ when the controller stops answering. A run never waits while it holds a lock, so
 
 Waiters are served by their tickets. A run has one ticket for all its hosts, so the oldest run is first in
 every queue that it has joined. It joins that of a host when it finds the host busy, and stays until it ends.
+
+Every host has such an agent, even if it shares its lock file with another host of the run. It then stands by
+in the queue, and takes the lock over if the host that holds it is lost.
 """
 
 from __future__ import annotations
@@ -23,7 +26,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from socklab.errors import HostError
 from socklab.hosts.access.step_log import step
-from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, Inbox, next_frame
+from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, Agent, Inbox, next_frame
+from socklab.hosts.concurrency import side_by_side
 from socklab.hosts.host import Host
 
 LEASE_S = 30.0
@@ -44,6 +48,8 @@ class _LockAgent:
         self.asked_at = 0.0
         self.ticket: int | None = None
         self.has_waited = False
+        self.has_lock = False
+        self.turn = threading.Lock()
 
     def ask(self, holder: str, ticket: int | None) -> str | None:
         """Who holds the lock, or None if this agent now does. Without a ticket, the host gives one."""
@@ -59,56 +65,112 @@ class _LockAgent:
                 "set SOCKLAB_LOCK to a path that every user can write on every host"
             )
         self.ticket = head["ticket"]
+        self.has_lock |= head["type"] == "locked"
         return None if head["type"] == "locked" else str(head.get("holder") or "another run")
 
     def unlock(self) -> None:
         """Keeps its place in the queue."""
+        self.has_lock = False
         with contextlib.suppress(HostError):  # its end has freed the lock too
             self.agent.send({"type": "unlock"})
 
     def renew(self) -> None:
         with contextlib.suppress(HostError):  # `held` reports it
-            if self.held():
+            if self.is_leased():
                 self.asked_at = time.monotonic()
                 self.agent.send({"type": "renew", "lease_ns": self._request["lease_ns"]})
 
-    def held(self) -> bool:
+    def is_leased(self) -> bool:
         return not self.agent.ended and time.monotonic() - self.asked_at < LEASE_S
 
 
 class Locks:
     """The locks of one run's hosts."""
 
-    def __init__(self, hosts: list[Host], holder: str, on_wait: Callable[[str, str], None] | None) -> None:
-        self._hosts = sorted(hosts, key=lambda host: (host.kernel_id, host.name))
+    def __init__(
+        self, hosts: list[Host], holder: str, on_wait: Callable[[str, str], None] | None, enough: int | None
+    ) -> None:
+        self._members = sorted(hosts, key=lambda host: (host.kernel_id, host.name))
+        self._enough = enough
         printable = "".join(filter(str.isprintable, holder))[:200]
         self._holder = f"{printable} ({_user()}@{socket.gethostname()}, pid {os.getpid()})"
         self._on_wait = on_wait
         self._lockers: dict[Host, _LockAgent] = {}
         self._ticket: int | None = None
+        self._mark = ""
+        self._holders: list[_LockAgent] = []
+        """Every agent that has had a lock since `acquire`, even one that has ended."""
         self._complete = False
         self._reported = ("", "")
 
+    @property
+    def _hosts(self) -> list[Host]:
+        return [host for host in self._members if not host.absent]
+
     def held(self, host: Host) -> bool:
-        """Whether every lock on this host's kernel is still ours."""
-        lockers = dict(self._lockers)
-        near = [locker for at, locker in lockers.items() if at.kernel_id == host.kernel_id]
-        # Without one of its own, it shares another machine's lock file, as over NFS.
-        return self._complete and all(locker.held() for locker in near or lockers.values())
+        """Whether this host's lock is still ours. A host that stands by may take it over for that."""
+        locker = self._lockers.get(host)
+        if not (self._complete and locker and locker.is_leased()):
+            return False
+        if locker.has_lock or all(each.is_leased() for each in self._holders):
+            return True
+        try:
+            return self._take(locker) is None
+        except HostError:
+            return False
+
+    def has_lapsed(self, host: Host) -> bool:
+        """Whether the host's own agent has ended. It asks nobody."""
+        locker = self._lockers.get(host)
+        return not (locker and locker.is_leased())
+
+    def retake(self, host: Host) -> None:
+        """Locks one host again, and raises HostError if it is in use, since a holder must not wait."""
+        if self.held(host):
+            return
+        self.give_back(host)
+        self._lockers[host] = locker = _LockAgent(host)
+        if other := self._take(locker):
+            raise HostError(f"host {host.name} is in use by {_without_mark(other)}")
+
+    def give_back(self, host: Host) -> None:
+        if locker := self._lockers.pop(host, None):
+            locker.agent.close()
+
+    def _take(self, locker: _LockAgent) -> str | None:
+        """Returns the other run that has the lock, if one does."""
+        with locker.turn:
+            other = locker.ask(self._mark, self._ticket)
+        if other is None:
+            self._holders.append(locker)
+        return None if other == self._mark else other
 
     def acquire(self) -> None:
         self._ticket = None
-        first: Host | None = self._hosts[0] if self._hosts else None
+        first = next(iter(self._hosts), None)
         while first:
             # Two hosts may be one machine, or containers that share a kernel but no lock file. So every
             # host is asked, and this mark tells when the holder is this very attempt.
-            holder = f"{self._holder} #{secrets.token_hex(4)}"
-            with step(logging.getLogger(__name__), f"host {first.name}: waiting for its lock"):
-                self._wait_for(first, holder)
-            if first := self._try_the_rest(first, holder):
+            self._mark = f"{self._holder} #{secrets.token_hex(4)}"
+            try:
+                with step(logging.getLogger(__name__), f"host {first.name}: waiting for its lock"):
+                    self._wait_for(first, self._mark)
+            except HostError as error:
+                self._do_without(first, error)
+                self._step_back()
+                first = next(iter(self._hosts), None)
+                continue
+            if first := self._try_the_rest(first, self._mark):
                 self._step_back()
                 time.sleep(random.uniform(0, 0.1))
+        self._holders = [locker for locker in self._lockers.values() if locker.has_lock]
         self._complete = True
+
+    def _do_without(self, host: Host, error: HostError) -> None:
+        if self._enough is None or len(self._hosts) <= self._enough:
+            raise error
+        host.give_up(error)
+        self.give_back(host)
 
     def _ask(self, host: Host, holder: str) -> str | None:
         while True:
@@ -131,7 +193,7 @@ class Locks:
 
     def _wait_for(self, host: Host, holder: str) -> None:
         while other := self._ask(host, holder):
-            self._report_wait(host.name, other.rpartition(" #")[0] or other)
+            self._report_wait(host.name, _without_mark(other))
             time.sleep(random.uniform(0.05, 0.2))
 
     def _step_back(self) -> None:
@@ -143,23 +205,31 @@ class Locks:
     def _report_wait(self, name: str, holder: str) -> None:
         if self._on_wait and self._reported != (name, holder):
             self._reported = (name, holder)
-            self._on_wait(name, "".join(filter(str.isprintable, holder)))
+            self._on_wait(name, holder)
 
     def _try_the_rest(self, first: Host, holder: str) -> Host | None:
         """Returns a host that another run holds or is due to get, if there is one."""
         self._lockers |= {host: _LockAgent(host) for host in self._hosts if host not in self._lockers}
-        held = [first]
-        for host in (host for host in self._hosts if host is not first):
-            other = self._ask(host, holder)
-            if other is None:
-                held.append(host)
-            elif other != holder:
+        answers: dict[Host, str | None] = {}
+
+        def ask(host: Host) -> None:
+            answers[host] = self._ask(host, holder)
+
+        rest = [host for host in self._hosts if host is not first]
+        had_waited = {host for host, locker in self._lockers.items() if locker.has_waited}
+        for host, error in side_by_side(rest, ask).items():
+            self._do_without(host, error)
+        doubtful = [host for host in rest if answers.get(host) not in (None, holder)]
+        for host in doubtful:  # it may have read the file just before another of our hosts wrote the mark
+            self._lockers[host].has_waited = host in had_waited
+        for host in doubtful:
+            if (other := self._ask(host, holder)) not in (None, holder):
+                held = [at for at, locker in self._lockers.items() if locker.has_lock]
                 self._require_readable_mark(held, holder, other, host)
                 return host
-        _close([self._lockers.pop(host) for host in self._hosts if host not in held])
         return None
 
-    def _require_readable_mark(self, held: list[Host], holder: str, other: str, busy: Host) -> None:
+    def _require_readable_mark(self, held: list[Host], holder: str, other: str | None, busy: Host) -> None:
         """On a full disk this run cannot write its mark into the lock file, and would wait for itself."""
         for host in held:
             locker = self._lockers[host]
@@ -195,8 +265,11 @@ def _close(lockers: Iterable[_LockAgent]) -> None:
     agents = [locker.agent for locker in lockers]
     for agent in agents:
         agent.end_input()
-    for agent in agents:
-        agent.close()
+    side_by_side(agents, Agent.close)  # each waits a moment for a silent host
+
+
+def _without_mark(holder: str) -> str:
+    return "".join(filter(str.isprintable, holder.rpartition(" #")[0] or holder))
 
 
 def _user() -> str:
@@ -211,10 +284,15 @@ def lock_hosts(
     hosts: Mapping[str, Host] | Iterable[Host],
     holder: str,
     on_wait: Callable[[str, str], None] | None = None,
+    *,
+    enough: int | None = None,
 ) -> Iterator[None]:
-    """Holds every host's lock. `on_wait(host name, holder)` is told of each holder that it waits for."""
+    """Holds every host's lock. `on_wait(host name, holder)` is told of each holder that it waits for.
+
+    As long as `enough` hosts remain, one that cannot be locked becomes absent.
+    """
     members = list(dict.fromkeys(hosts.values() if isinstance(hosts, Mapping) else hosts))
-    locks, done = Locks(members, holder, on_wait), threading.Event()
+    locks, done = Locks(members, holder, on_wait, enough), threading.Event()
     renewer = threading.Thread(target=locks.renew_until, args=(done,), name="socklab-lease", daemon=True)
     renewer.start()
     try:

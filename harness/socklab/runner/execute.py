@@ -12,13 +12,15 @@ from typing import Any, cast
 from socklab import __version__
 from socklab.errors import HostError, StoreError
 from socklab.figures.recent_load import RecentLoad
-from socklab.hosts import Host, lock_hosts, open_hosts
+from socklab.hosts import Host, lock_hosts, open_hosts, roll_call, side_by_side
 from socklab.hosts.agent.launchers import require_controller
+from socklab.hosts.attendance import Latecomers
 from socklab.results.client_metrics import named
 from socklab.results.findings import Finding, warning
 from socklab.results.manifest import Manifest, Resumption, Retry
 from socklab.results.trial import Trial, TrialRow
 from socklab.runner.batches import Batch, batches, run_batch
+from socklab.runner.host_readiness import Readiness, enough_hosts
 from socklab.runner.permission import require_permission
 from socklab.runner.plan import SCENARIO_COPY, Plan
 from socklab.runner.progress import Progress
@@ -75,6 +77,9 @@ class Runner:
         self._writer: RunWriter
         self._builds: RunBuilds
         self._hosts: dict[str, Host] = {}
+        self._readiness: Readiness
+        self._latecomers: Latecomers
+        self._told_absent: set[Host] = set()
         self._manifest_keys: dict[str, Any] = {}
         self._lost: TrialRow | None = None
         self._baselines = {case.name: case for case in plan.scenario.cases() if case.is_baseline}
@@ -109,19 +114,24 @@ class Runner:
         self._builds = RunBuilds(plan.scenario.cases(), stored or [])
         rounds = filter(None, self._schedule.rounds())
         if first := next(rounds, None):
+            enough = enough_hosts(plan)
             with (
-                open_hosts(plan.host_names, plan.inventory) as self._hosts,
-                lock_hosts(self._hosts, f"scenario {plan.name}", self._tell_of_wait),
+                open_hosts(plan.host_names, plan.inventory, enough=enough) as hosts,
+                lock_hosts(hosts, f"scenario {plan.name}", self._tell_of_wait, enough=enough),
+                closing(Latecomers(hosts.values())) as self._latecomers,
                 closing(self._builds),
             ):
+                self._hosts, self._readiness = hosts, Readiness(plan, hosts, self._progress.say)
                 self._begin()
                 # Under the lock, so that a compiler disturbs no other run on this machine either.
                 self._builds.make(self._writer, self._progress.say)
                 for steps in itertools.chain([first], rounds):
                     self._update_manifest()
                     for batch in self._batches(steps):
+                        self._take_attendance(batch)
                         self._announce(batch.steps)
                         self._measure(batch)
+                        self._tell_of_absent()
                     self._lost = None
         self._update_manifest()
 
@@ -134,13 +144,9 @@ class Runner:
         self._log.restore(stored, stored.rows[:-1] if self._lost else stored.rows)
 
     def _begin(self) -> None:
-        plan, receiver = self._plan, self._hosts[self._plan.receivers[0]]
-        for host in self._hosts.values():
-            self._clear_earlier_changes(host)
-        for sender in (self._hosts[name] for name in plan.senders if name not in plan.receivers):
-            if not sender.entry.address and not sender.shares_network(receiver):
-                sender.use_interface_towards(receiver)  # which need not be the interface of SSH
-        facts = {name: host.facts for name, host in self._hosts.items()}
+        plan = self._plan
+        self._readiness.prepare(waited=self._waited)
+        facts = {host.name: host.facts for host in self._readiness.present}
         if self.folder:
             if self._lost:
                 self._writer.withdraw_last()
@@ -148,11 +154,11 @@ class Runner:
             resumed: Resumption = {"time": _now(), "trials": kept, "hosts": facts, "socklab": __version__}
             self._writer.update(resumed=[*self._writer.manifest.get("resumed", []), resumed])
             return
-        kernels = {name: host.kernel_id for name, host in self._hosts.items()}
+        settings = self._readiness.network_settings()
+        facts = {name: facts[name] for name in settings}
+        kernels = {name: self._hosts[name].kernel_id for name in facts}
         manifest: Manifest = {**plan.manifest(), "hosts": facts, "kernels": kernels}
-        manifest["network_settings"] = {
-            name: self._network_settings(host) for name, host in self._hosts.items()
-        }
+        manifest["network_settings"] = settings
         if self._builds.entries:
             manifest["builds"] = self._builds.entries
         self._writer = RunWriter.create(plan.request.out, plan.name, manifest)
@@ -160,20 +166,31 @@ class Runner:
         self._writer.update(command=plan.command(self.folder))
         self._writer.attach(SCENARIO_COPY, to_toml(manifest["scenario"]))
 
-    def _network_settings(self, host: Host) -> dict[str, Any]:
-        alone = all(host.shares_network(other) for other in self._hosts.values())
-        return host.network.settings("lo" if alone else host.facts.get("nic") or "lo")
+    def _take_attendance(self, batch: Batch) -> None:
+        if not any(getattr(case, "pattern", None) for case in batch.cases):
+            return
+        roll_call(self._hosts.values())
+        self._tell_of_absent()
+        for host in self._latecomers.admit(self._admit):
+            self._told_absent.discard(host)
+            self._progress.say(f"Host {host.name} is back.")
 
-    def _clear_earlier_changes(self, host: Host) -> None:
-        """The facts were read before the lock was taken, perhaps while another run had changed the host."""
-        if self._waited:
-            host.refresh_facts()
-        if host.has_undo_records:
-            if host.undo_abandoned():
-                self._progress.say(
-                    f"Host {host.name} was left changed by an earlier run, and has been put back."
-                )
-            host.refresh_facts()
+    def _admit(self, host: Host) -> None:
+        self._readiness.prepare_latecomer(host)
+        manifest = self._writer.manifest
+        if host.name not in manifest["hosts"]:
+            settings = self._readiness.network_settings_of(host)
+            self._writer.update(
+                hosts=manifest["hosts"] | {host.name: host.facts},
+                kernels=manifest.get("kernels", {}) | {host.name: host.kernel_id},
+                network_settings=manifest.get("network_settings", {}) | {host.name: settings},
+            )
+
+    def _tell_of_absent(self) -> None:
+        for host in self._hosts.values():
+            if host.absent and host not in self._told_absent:
+                self._told_absent.add(host)
+                self._progress.say(f"Going on without {host.absent}")
 
     def _warn_once(self, text: str) -> None:
         """Through `logging`, which reaches stderr even if the progress output is off."""
@@ -239,7 +256,7 @@ class Runner:
                 trial = result.build(self._load)
                 failed = trial.row["status"] == "failed"
                 if failed and not lost:
-                    lost = [host for host in self._hosts.values() if not host.alive()]
+                    lost = self._lost_hosts(step.case, trial)
                 if failed and lost:
                     disturbed.append((step, trial))
                 else:
@@ -249,7 +266,12 @@ class Runner:
         if not disturbed:
             return
         try:
-            self._recover(lost, disturbed[0][1])
+            if getattr(disturbed[0][0].case, "pattern", None):
+                for host in lost:
+                    self._record_retry(disturbed[0][1], host.name, host.absent)
+                self._tell_of_absent()
+            else:
+                self._recover(lost, disturbed[0][1])
         except HostError:
             self._store(*disturbed[0])  # resuming repeats this one, and finds the others missing
             raise
@@ -262,6 +284,17 @@ class Runner:
             [Batch([step]) for step in steps] if attempt + 1 == MOST_RETRIES else self._batches(steps)
         ):
             self._measure(again, attempt + 1)
+
+    def _lost_hosts(self, case: Case, failed: Trial) -> list[Host]:
+        """Those whose loss has spoilt this trial. In a pattern, a host may cost only its own edges."""
+        hosts = list(self._hosts.values())
+        if not getattr(case, "pattern", None):
+            alive: dict[Host, bool] = {}
+            side_by_side(hosts, lambda host: alive.update({host: host.alive()}))
+            return [host for host in hosts if not alive.get(host)]
+        if any(each["code"] == "host_error" for each in failed.row["findings"]) and not failed.edges:
+            return roll_call(hosts, suspects=hosts)
+        return []
 
     def _earlier_retries(self, step: Step) -> int:
         lost = self._lost
@@ -279,17 +312,18 @@ class Runner:
             hosts[plan.proxy] if plan.proxy else None,
         )
 
-    def _recover(self, lost: list[Host], trial: Trial) -> None:
+    def _record_retry(self, trial: Trial, host: str, error: str | None) -> None:
         disturbed = {key: trial.row.get(key) for key in ("case", "repetition", "reason", "sent", "received")}
+        attempt = {"time": _now(), "host": host, "reconnected": error is None, "error": error}
+        self._writer.update(retries=[*self._writer.manifest["retries"], cast(Retry, disturbed | attempt)])
 
+    def _recover(self, lost: list[Host], trial: Trial) -> None:
         def record(host: str, error: str | None) -> None:
-            attempt = {"time": _now(), "host": host, "reconnected": error is None, "error": error}
-            retry = cast(Retry, disturbed | attempt)
-            self._writer.update(retries=[*self._writer.manifest["retries"], retry])
+            self._record_retry(trial, host, error)
             self._progress.say(f"Cannot reconnect yet: {error}" if error else f"Reconnected to {host}.")
 
         for host in lost:
-            self._progress.say(f"Lost host {host.name} during {disturbed['case']}; reconnecting.")
+            self._progress.say(f"Lost host {host.name} during {trial.row['case']}; reconnecting.")
         reconnect(lost, parse_time(self._plan.scenario.value("reconnect_timeout")) / SECOND_NS, record)
 
     def _store(self, step: Step, trial: Trial) -> None:
@@ -306,7 +340,7 @@ class Runner:
                 remedy="Start a new run if its kernel or settings changed.",
             )
             for name, kernel in self._writer.manifest.get("kernels", {}).items()
-            if name in self._hosts and self._hosts[name].kernel_id != kernel
+            if (host := self._hosts.get(name)) and not host.absent and host.kernel_id != kernel
         ]
         if retries:
             cause = "a connection dropped during this trial, so it was run again"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from socklab.errors import HostError, InputError
-from socklab.hosts import Host
+from socklab.hosts import Host, side_by_side
 from socklab.hosts.tuning import Refused, SettingChange, Target, await_link, change_for
 from socklab.hosts.tuning.interface import LINK_UP_S
 from socklab.hosts.tuning.sysctl import is_writable
@@ -24,6 +24,12 @@ class RoleHost:
     interface: str
     """The interface that carries its traffic, or "" if that is unknown."""
     address: str
+
+
+def refresh_facts(roles: Iterable[RoleHost]) -> None:
+    present = (role.host for role in roles if not role.host.absent)
+    for error in side_by_side(present, Host.refresh_facts).values():
+        raise error
 
 
 def check_agreement(case: Case, hosts: Iterable[tuple[str, str]]) -> None:
@@ -133,7 +139,7 @@ class HostChanges:
 
     def _settle(self, changes: list[SettingChange]) -> None:
         """A bond or a bridge can keep its carrier while a port resets, so each device is waited for."""
-        made = [change for change in changes if change.made]
+        made = [change for change in changes if change.made and not change.host.absent]
         reset = dict.fromkeys(
             (change.host, device.name)
             for change in made
@@ -142,15 +148,20 @@ class HostChanges:
         )
         if sum(await_link(*each) for each in reset):
             self._await_traffic()
-        for host in dict.fromkeys(role.host for role in self._roles) if made else ():
-            host.refresh_facts()
+        if made:
+            refresh_facts(self._roles)
 
     def _await_traffic(self) -> None:
         """A switch may take longer than the NIC. If nothing gets through, the trial itself says why."""
         deadline = time.monotonic() + LINK_UP_S
-        sender, receiver = (
-            next(r.host for r in self._roles if r.role == name) for name in ("sender", "receiver")
+        senders, receivers = (
+            [r.host for r in self._roles if r.role == name and not r.host.absent]
+            for name in ("sender", "receiver")
         )
+        if not (senders and receivers):
+            return
+        receiver = receivers[0]
+        sender = next((host for host in senders if host is not receiver), receiver)
         while time.monotonic() < deadline and not exchange(sender, receiver).row["received"]:
             if not (sender.alive() and receiver.alive()):
                 raise HostError("a host was lost after a change of its settings")

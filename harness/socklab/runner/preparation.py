@@ -14,7 +14,7 @@ from socklab.hosts.peers import address_towards, seen_by
 from socklab.hosts.tuning import Refused, SettingChange
 from socklab.hosts.undo import LOST_CONTACT
 from socklab.results.findings import Finding, failed, unsupported
-from socklab.runner.host_changes import HostChanges, RoleHost
+from socklab.runner.host_changes import HostChanges, RoleHost, refresh_facts
 from socklab.runner.run_builds import CaseBuild
 from socklab.runner.user_commands import UserCommands, with_port_chosen
 from socklab.scenario import Case
@@ -102,7 +102,7 @@ class Preparation:
 
     def tear_down(self) -> None:
         for host in self._changed_hosts:
-            if not host.undoing.keeps_changes():
+            if not (host.absent or host.undoing.keeps_changes()):
                 self._later_findings.append(failed("host_error", f"host {host.name}: {LOST_CONTACT}"))
         self._attempt(self._run_teardown, ends_with_link=True)
 
@@ -114,8 +114,8 @@ class Preparation:
 
     def _refresh_after_commands(self) -> None:
         """A command may have changed what the checks of a trial rely on, such as the MTU or a qdisc."""
-        for host in dict.fromkeys(role.host for role in self._roles) if self.case.runs_commands else ():
-            host.refresh_facts()
+        if self.case.runs_commands:
+            refresh_facts(self._roles)
 
     def _attempt(self, step: Callable[[], None], *, ends_with_link: bool = False) -> None:
         """A host that was lost puts itself back, and the next trial on it finds out that it is gone."""
@@ -123,7 +123,7 @@ class Preparation:
             step()
         except HostError as error:
             self._later_findings.append(failed("host_error", str(error)))
-            if not (ends_with_link and self._link) and all(host.alive() for host in self._hosts):
+            if not (ends_with_link and self._link) and all(h.absent or h.alive() for h in self._hosts):
                 self.stuck = self.stuck or error
                 self._warn(str(error))  # after Ctrl-C, nothing else would report it
 

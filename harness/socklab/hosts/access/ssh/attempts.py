@@ -25,8 +25,11 @@ from socklab.hosts.access.ssh.prompts import who_answers
 
 REMEMBERED_S = 180
 
-# By default sshd drops connections once ten are logging in, which hosts behind one proxy can reach.
+# By default sshd drops connections once ten are logging in, which hosts that share a server can reach.
 _LOGINS_AT_ONCE = 6
+_proxy_slots = threading.Semaphore(_LOGINS_AT_ONCE)
+"""For all proxy commands together, since different ones may log in at the same bastion."""
+_server_slots: dict[tuple[str, int], threading.Semaphore] = {}
 
 
 class _Record:
@@ -34,7 +37,6 @@ class _Record:
 
     def __init__(self) -> None:
         self.turn = threading.Lock()
-        self.slots = threading.Semaphore(_LOGINS_AT_ONCE)
         self.tried_at = -math.inf
         self._failure: HostError | None = None
         self._credentials: list[object] | None = None
@@ -65,7 +67,8 @@ _proxies: dict[tuple[str, str], _Record] = {}
 def one_attempt(config: SshConfig, began: float) -> Iterator[None]:
     """Surrounds a login. `began` is when the caller set out to connect its hosts, on the monotonic clock."""
     record = _logins.setdefault(config.identity, _Record())
-    with record.turn, _through_proxy(config, began):
+    slots = _server_slots.setdefault((config.host, config.port), threading.Semaphore(_LOGINS_AT_ONCE))
+    with record.turn, slots, _through_proxy(config, began):
         record.check(config, began)
         try:
             yield
@@ -83,7 +86,7 @@ def _through_proxy(config: SshConfig, began: float) -> Iterator[None]:
         yield
         return
     record = _proxies.setdefault((" ".join(config.program), config.proxy_command), _Record())
-    with record.slots, contextlib.ExitStack() as alone:
+    with _proxy_slots, contextlib.ExitStack() as alone:
         alone.enter_context(record.turn)
         record.check(config, began)
         first = record.tried_at < began
