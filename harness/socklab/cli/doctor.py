@@ -23,9 +23,10 @@ from socklab.cli.json_output import error_as_json
     type=click.IntRange(1, 65535),
     help="Check the paths between hosts on this TCP and UDP port, for a firewall that blocks the others.",
 )
+@click.option("--all", "in_full", is_flag=True, help="Print every check, even for more than three hosts.")
 @options.as_json("Print the checks as one JSON object, even after an error.")
 def doctor(
-    names: tuple[str, ...], hosts: str | None, selftest: bool, port: int | None, as_json: bool
+    names: tuple[str, ...], hosts: str | None, selftest: bool, port: int | None, in_full: bool, as_json: bool
 ) -> None:
     """Check each HOST and the network paths between them, without changing any setting.
 
@@ -39,6 +40,8 @@ def doctor(
         sections = examine(
             names, hosts, selftest=selftest, port=port or 0, say=lambda line: click.echo(line, err=True)
         )
-    click.echo(json.dumps(to_json(sections), allow_nan=False) if as_json else to_text(sections))
+    click.echo(
+        json.dumps(to_json(sections), allow_nan=False) if as_json else to_text(sections, in_full=in_full)
+    )
     if any(section.failed for section in sections):
         raise SystemExit(FAILED)

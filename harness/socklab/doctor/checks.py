@@ -25,7 +25,7 @@ class Check(NamedTuple):
     remedy: str | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Section:
     """The checks of one host, or of the path from a sender to a receiver."""
 

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 
 from socklab.doctor.checks import Check, Section, check_host, put_back
 from socklab.doctor.machine import check_machine
-from socklab.doctor.paths import check_path
 from socklab.doctor.profiling import check_profiling
 from socklab.doctor.rdma import check_rdma
-from socklab.doctor.selftest import run_selftest
+from socklab.doctor.traffic import send_test_traffic
 from socklab.errors import HostError, InputError
-from socklab.hosts import Host, lock_hosts
-from socklab.hosts.connecting import connect_all
+from socklab.hosts import Host, side_by_side
+from socklab.hosts.connecting import closing_all, connect_all
 from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
-
-
-class _HostInUseError(Exception):
-    """A run is measuring on the host, and any traffic of ours could disturb it."""
 
 
 def examine(
@@ -40,15 +34,15 @@ def examine(
         raise InputError("--port applies to the path between two hosts; name a remote host, or leave it out")
     all_names = dict.fromkeys([*names, *(name for path in paths for name in path)])
     hosts = {name: Host(name, inventory, traceless=True) for name in all_names}
-    with contextlib.ExitStack() as stack:
-        for host in hosts.values():
-            stack.callback(host.close)
+    with closing_all(hosts.values()):
         failures = connect_all(hosts.values())
-        sections = {name: _host_section(hosts[name], failures.get(name)) for name in names}
+        sections = _host_sections([hosts[name] for name in names], failures)
         unusable = {*failures, *(name for name, section in sections.items() if section.failed)}
+        # A first host that is down must not keep the paths between the others from being checked.
+        paths = _paths_to_check(sorted(names, key=unusable.__contains__), inventory)
         between = [Section(path) for path in paths if not unusable & {*path}]
         within = [section for name, section in sections.items() if selftest and name not in unusable]
-        _send_test_traffic([*within, *between], hosts, selftest, port, say)
+        send_test_traffic([*within, *between], hosts, selftest, port, say)
     for section in between:
         if section.hosts[0] not in names:
             section.checks = list(map(_blocked_path_as_warning, section.checks))
@@ -70,36 +64,26 @@ def _blocked_path_as_warning(check: Check) -> Check:
     return check._replace(status="warning") if blocked else check
 
 
-def _host_section(host: Host, failure: HostError | None) -> Section:
-    if failure is None:
-        checks = [*put_back(host), *check_host(host), *check_machine(host.facts), *check_rdma(host.facts)]
-        return Section((host.name,), [*checks, check_profiling(host)], host.facts)
-    finding = str(failure).removeprefix(f"host {host.name}: ")
+def _host_sections(hosts: list[Host], failures: dict[str, HostError]) -> dict[str, Section]:
+    sections = {host.name: Section((host.name,)) for host in hosts}
+    reached = [host for host in hosts if host.name not in failures]
+    for host in reached:  # in turn, since two names of one machine find the same leftovers
+        sections[host.name].checks += put_back(host)
+
+    def check(host: Host) -> None:
+        section = sections[host.name]
+        section.facts = host.facts
+        section.checks += [*check_host(host), *check_machine(host.facts), *check_rdma(host.facts)]
+        section.checks.append(check_profiling(host))
+
+    failures = failures | {host.name: error for host, error in side_by_side(reached, check).items()}
+    for name in sections.keys() & failures.keys():
+        sections[name].checks.append(_failure(name, failures[name]))
+    return sections
+
+
+def _failure(host_name: str, error: HostError) -> Check:
+    finding = str(error).removeprefix(f"host {host_name}: ")
     name = "launcher" if finding.startswith("no agent starts") else "reachable"
     # The error's message already includes a remedy.
-    return Section((host.name,), [Check(name, "failed", finding)])
-
-
-def _send_test_traffic(
-    sections: list[Section], hosts: dict[str, Host], selftest: bool, port: int, say: Callable[[str], None]
-) -> None:
-    def on_wait(name: str, holder: str) -> None:
-        if not selftest:
-            raise _HostInUseError(f"host {name} is in use by {holder}")
-        say(f"Waiting for host {name}, which is in use by {holder}")
-
-    for section in sections:
-        sender, receiver = hosts[section.hosts[0]], hosts[section.hosts[-1]]
-        try:
-            with lock_hosts([sender, receiver], "socklab doctor", on_wait):
-                if sender is not receiver:
-                    section.checks += check_path(sender, receiver, port)
-                if selftest and not section.failed:
-                    say(f"Self-test of {' to '.join(section.hosts)}")
-                    section.checks += run_selftest(sender, receiver, 0 if sender is receiver else port)
-        except _HostInUseError as busy:
-            section.checks.append(
-                Check("data path", "unavailable", f"not checked: {busy}", "try again later")
-            )
-        except HostError as error:
-            section.checks.append(Check("lock", "failed", str(error)))
+    return Check(name, "failed", finding)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from socklab.doctor.checks import Section, Status
+from socklab.doctor.overview import MOST_HOSTS_IN_FULL, overview
 from socklab.report.table import WIDTH, printable, wrap
 
 _MAX_NAME_WIDTH = 30
@@ -21,7 +22,12 @@ def to_json(sections: Sequence[Section]) -> dict[str, Any]:
     return document
 
 
-def to_text(sections: Sequence[Section]) -> str:
+def to_text(sections: Sequence[Section], *, in_full: bool = False) -> str:
+    counts = Counter(check.status for section in sections for check in section.checks)
+    total = ", ".join(f"{counts[status]} {status}" for status in get_args(Status))
+    if not in_full and sum(len(section.hosts) == 1 for section in sections) > MOST_HOSTS_IN_FULL:
+        sections = overview(sections)
+        total += ". --all shows every check of every host."
     checks = [check for section in sections for check in section.checks]
     status_width = max(map(len, get_args(Status)))
     name_width = min(_MAX_NAME_WIDTH, max(len(check.name) for check in checks))
@@ -37,6 +43,4 @@ def to_text(sections: Sequence[Section]) -> str:
             lines.append((prefix if len(prefix) > indent else prefix + body.pop(0)).rstrip())
             lines += [" " * indent + line for line in body]
         lines.append("")
-    counts = Counter(check.status for check in checks)
-    lines.append(", ".join(f"{counts[status]} {status}" for status in get_args(Status)))
-    return "\n".join(lines)
+    return "\n".join([*lines, total])
