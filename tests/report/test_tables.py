@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from known_runs import LABELS, of_scenario, rounds, spread, stored, trial
 from socklab.cli import cli
 from socklab.report.layouts import LAYOUTS
+from socklab.report.table import markdown_text
 from socklab.report.text import render
 from socklab.results.units import show
 from socklab.workloads import TABLES
@@ -171,6 +172,20 @@ def test_a_count_per_second_is_of_all_trials_and_needs_the_count_of_each(tmp_pat
 
     text = render(stored(tmp_path, [*flood("a", [100, 800]), *flood("b", [100, None])]))
     assert [cells(text, case, "Receiver threads")[-1] for case in "ab"] == ["300", "-"]
+
+
+@pytest.mark.parametrize(
+    ("text", "escaped"),
+    [
+        ("www.example.com", r"www\.example.com"),
+        ("to (WWW.example.com/a) and www.b.example", r"to (WWW\.example.com/a) and www\.b.example"),
+        ("https://www.example.com", r"https\://www\.example.com"),
+        ("example.com has 1.5 www", "example.com has 1.5 www"),
+    ],
+)
+def test_a_bare_address_does_not_become_a_link(text, escaped):
+    assert markdown_text(text) == escaped
+    assert MarkdownIt("commonmark").renderInline(escaped) == text
 
 
 def test_labels_stay_text(tmp_path):

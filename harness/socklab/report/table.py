@@ -128,8 +128,9 @@ def printable(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     """Escapes whatever Markdown, or the HTML and mathematics inside it, would act on."""
-    marks = r"[\\`*\[\]<>|$&~#@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]\s|(?<=^\d)[.)]\s|:(?=//)"
-    return re.sub(marks, r"\\\g<0>", printable(text))
+    marks = r"[\\`*\[\]<>|$&~#@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]\s|(?<=^\d)[.)]\s"
+    links = r":(?=//)|(?<=[wW]{3})\."  # GitHub links a bare address that has a scheme or begins with "www."
+    return re.sub(f"{marks}|{links}", r"\\\g<0>", printable(text))
 
 
 def text_of(cell: str | Cell) -> str:
