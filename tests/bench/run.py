@@ -28,6 +28,7 @@ GROUPS = (
         "clients",
         "history",
         "large_runs",
+        "odd_links",
     ),
 )
 

@@ -15,6 +15,8 @@ from socklab.analysis.compare.bounds import BudgetCheck
 from socklab.analysis.compare.budgets import check_run
 from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
+from socklab.analysis.edges.faults import Diagnosis, diagnose
+from socklab.analysis.edges.network import networks
 from socklab.analysis.stages import Breakdown, of_samples
 from socklab.analysis.statistics import typical
 from socklab.analysis.studies import cut, ratio
@@ -70,6 +72,12 @@ class CaseSummary:
     @cached_property
     def measured(self) -> list[TrialRow]:
         return measured(self.rows)
+
+    @property
+    def has_figures(self) -> bool:
+        """A trial fails with one of its edges, but the others keep their figures."""
+        found = None if self.measured else self.summary.diagnoses.get(self.name)
+        return bool(self.measured or (found and found.network.metrics))
 
     @cached_property
     def statuses(self) -> Counter[str]:
@@ -190,10 +198,20 @@ class Summary:
     def budget_checks(self) -> list[BudgetCheck]:
         return check_run(self.run)
 
+    @cached_property
+    def diagnoses(self) -> dict[str, Diagnosis]:
+        """What is odd among the edges of each case that has several. A search overloads them on purpose."""
+        found = {} if self.searches else networks(self.run)
+        return {case: diagnose(found[case]) for case in self.by_name if case in found}
+
+    @property
+    def has_figures(self) -> bool:
+        return any(case.has_figures for case in self.cases)
+
     def changes(self, *metrics: str) -> dict[tuple[str, str], Change]:
         """What `compare` finds, by case and metric. Without metrics, those of each case's workload."""
         if metrics not in self._changes:
-            found = [] if self.searches else compare_within(self.run, metrics).changes
+            found = [] if self.searches else compare_within(self.run, metrics, edges=False).changes
             self._changes[metrics] = {(change.case, change.metric): change for change in found}
         return self._changes[metrics]
 

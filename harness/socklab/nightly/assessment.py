@@ -142,7 +142,7 @@ class Assessment:
         lengths = Counter(len(series.values) for series in current)
         notes = [
             *dict.fromkeys(
-                f"{series.key.scenario}: {series.case} ({series.key.hosts}) was last measured on "
+                f"{series.key.scenario}: {series.title} ({series.key.hosts}) was last measured on "
                 f"{series.nights[-1].started[:10]}. Its regression stays open until it is measured back at "
                 "its level, or accepted."
                 for series in (point.series for point in self.alarms)

@@ -41,7 +41,9 @@ def bisect_regressions(
     plans = {(job.name, job.hosts): job.plan for job in jobs}
     found: dict[SeriesKey, Blame] = {}
     seen = set()
-    for point in sorted((point for point in alarms if point.state == "new"), key=_uncertainty):
+    for point in sorted(
+        (point for point in alarms if point.state == "new" and not point.series.key.edge), key=_uncertainty
+    ):
         key = point.series.key
         plan, which = plans.get((key.scenario, key.hosts)), (key.scenario, key.hosts, point.series.case)
         cases = plan.scenario.cases() if plan else []

@@ -55,12 +55,15 @@ class _Trend:
 
 
 def index_page(night: Assessment, reports: Sequence[DatedReport]) -> str:
-    """One self-contained page. Within a scenario, the trends with a regression come first."""
+    """One self-contained page. Within a scenario, the trends with a regression come first.
+
+    An edge gets a card only if it has a change point.
+    """
     own: dict[SeriesKey, list[ChangePoint]] = {}
     for point in reversed(night.points):
         own.setdefault(point.series.key, []).append(point)
     groups: dict[str, list[_Trend]] = {}
-    for one in night.watched:
+    for one in (one for one in night.watched if one.key in own or not one.key.edge):
         trend = _trend(one, own.get(one.key, []), night.definition.effect)
         groups.setdefault(printable(f"{one.key.scenario} ({one.key.hosts})"), []).append(trend)
     for trends in groups.values():
@@ -99,7 +102,7 @@ def _trend(series: Series, points: list[ChangePoint], effect: float) -> _Trend:
     levels = [f"M{x(a - 0.5)} {y(median(values[a:b]))}H{x(min(b - 0.5, end))}" for a, b in pairwise(edges)]
     verdict, tone = _verdict(series, points, effect)
     return _Trend(
-        case=printable(series.case),
+        case=printable(series.title),
         metric=metric.name,
         latest=show_mean(values[-1], metric.unit),
         verdict=verdict,

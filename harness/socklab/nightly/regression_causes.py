@@ -28,6 +28,8 @@ def explain_regressions(alarms: Sequence[ChangePoint]) -> list[list[str]]:
 
     def lines(point: ChangePoint) -> list[str]:
         key = point.series.key
+        if key.edge:  # what is observed beside a trial is not kept for each edge
+            return []
         try:
             explainer, names = opened(point.night_before, point.night)
             new, old = (each.get((key.case_id, key.occurrence), point.series.case) for each in names)

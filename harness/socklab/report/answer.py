@@ -8,6 +8,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.ranking import Ranking, gain, rankings
 from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
+from socklab.report.edge_answer import edge_answer
 from socklab.report.notices import NOISE, Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
 from socklab.report.tls_cost import tls_cost
@@ -34,10 +35,8 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
         trouble += [f"in addition, {doubts}"] if failures and doubts else []
     else:
         trouble = [_all_well(summary)] if summary.run.rows and not gates else []
-    return [
-        f"{capital(text)}."
-        for text in [*_undecided_budgets(summary), *gates, *tls_cost(summary), *found, *trouble]
-    ]
+    opening = [*edge_answer(summary), *_undecided_budgets(summary), *gates, *tls_cost(summary)]
+    return [f"{capital(text)}." for text in [*opening, *found, *trouble]]
 
 
 def _undecided_budgets(summary: Summary) -> list[str]:
@@ -74,7 +73,7 @@ def _failed_gates(summary: Summary) -> list[str]:
 def _findings(summary: Summary) -> list[str]:
     groups = rankings(summary)
     if len(groups) < 2:
-        return [_finding(groups[0]) if groups else "nothing was measured"]
+        return [_finding(groups[0])] if groups else [] if summary.has_figures else ["nothing was measured"]
     groups.sort(key=lambda group: (not any(map(_decided, group)), not group[0].changes))
     found = [f"for {group[0].workload}, {_finding(group)}" for group in groups[:_MOST_WORKLOADS]]
     if rest := [group[0].workload for group in groups[_MOST_WORKLOADS:]]:
@@ -242,7 +241,11 @@ def _failures(summary: Summary) -> Iterable[str]:
         yield "the run was aborted"
     elif manifest["state"] != "finished":
         yield "the run was interrupted" if manifest["state"] == "interrupted" else "the run is unfinished"
-    yield from _trials(summary, "failed", "failed", "failed")
+    failing = [summary.diagnoses.get(case.name) for case in summary.cases if case.statuses["failed"]]
+    in_part = all(found and found.network.pattern and found.network.metrics for found in failing)
+    yield from _trials(
+        summary, "failed", *(["has failed edges", "have failed edges"] if in_part else ["failed"] * 2)
+    )
     if broken := [check for check in summary.budget_checks if check.broken and not check.undecided]:
         cases = list(dict.fromkeys(check.case for check in broken))
         yield f"{_budgets_are(broken)} broken by {some_of(cases, 'case')}"

@@ -17,7 +17,7 @@ class Chapter:
         self.summary, self.name, self.byline = summary, summary.run.name, sections.byline(summary)
         self.description = str(summary.run.manifest.get("description") or "")
         self.command = str(summary.run.manifest.get("command") or "")
-        self.measured = any(case.measured for case in summary.cases)
+        self.measured = summary.has_figures
         self.problems, self.warnings = status_notices(summary), warnings_of(summary)
         self.answer, self.panels = answer(summary, self.warnings), panels(summary)
         self.figures = sections.tables(summary, sections.FIGURES)

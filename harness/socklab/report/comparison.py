@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from socklab.analysis.compare.changes import Change, Comparison, GroupChange, GroupDifference, RunGroup
 from socklab.analysis.differences import Difference, version_note
+from socklab.analysis.history import edge_levels
 from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.series import CAPACITY, basis_of
 from socklab.report.ratio_text import INTERVAL_NOTE, interval_text, ratio_text
@@ -158,7 +159,7 @@ def change_points_table(title: str, points: Sequence[ChangePoint]) -> Table:
         series, night, metric = point.series, point.night, point.series.key.metric
         rows.append(
             [
-                f"{series.key.scenario}: {series.case}",
+                f"{series.key.scenario}: {series.title}",
                 metric.name,
                 Cell(verdict_of(point), tone_of(point)),
                 f"{show_mean(point.before, metric.unit)} → {show_mean(point.after, metric.unit)}",
@@ -179,7 +180,9 @@ def change_points_table(title: str, points: Sequence[ChangePoint]) -> Table:
             )
         if point.accepted:
             notes.append(f"Accepted at {night.folder.name}: {point.accepted.reason}")
-    notes += basis_notes([point.series.key.metric for point in points])
+    notes += basis_notes([point.series.key.metric for point in points if not point.series.key.edge])
+    if any(point.series.key.edge for point in points):
+        notes.append(f"The trend of an edge is as bad as {edge_levels.BASIS} of a run are.")
     columns = [*text_columns("case", "metric", "verdict"), Column("before → after"), Column("change")]
     return Table(title, [*columns, _INTERVAL, Column("since")], rows, list(dict.fromkeys(notes)), keys=2)
 

@@ -32,7 +32,7 @@ def changes_sentence(points: Sequence[ChangePoint], noun: str) -> str:
         f"There is 1 {noun}:" if len(points) == 1 else f"There are {len(points):,} {noun}s; for example,"
     )
     return (
-        f"{opening} {quoted(series.case)} of {quoted(series.key.scenario)} {size} in {metric.title} "
+        f"{opening} {quoted(series.title)} of {quoted(series.key.scenario)} {size} in {metric.title} "
         f"on {'some nights since ' * point.recurring}{point.night.started[:10]} (from {figures}{sureness})."
     )
 

@@ -21,4 +21,6 @@ PLOTS = (
     "stage-tail",
     "ratios",
     "flame",
+    "matrix",
+    "senders-over-time",
 )

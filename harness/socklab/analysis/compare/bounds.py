@@ -57,6 +57,12 @@ class BudgetCheck:
     """Whether the figure is within the limit, but does not count for the reason that `note` gives."""
     wants_rounds: bool = False
     """Whether it is undecided, and more rounds can decide it."""
+    edge: str = ""
+    """The edge whose figure it is, as "a to b", if the budget holds for each edge of the case."""
+
+    @property
+    def where(self) -> str:
+        return f"{self.case} ({self.edge})" if self.edge else self.case
 
     @property
     def undecided(self) -> bool:
@@ -85,8 +91,8 @@ class BudgetCheck:
             result = f"leaves the budget {self.budget} undecided, and passes by its figure"
         found = "has no figure, which" if self.value is None else f"is {self.figure}, which"
         if self.discounted:
-            return f"{self.case}: breaks the budget {self.metric} {self.budget}, because {self.note}"
-        return f"{self.case}: {self.metric} {found} {result}{f'; {self.note}' if self.note else ''}"
+            return f"{self.where}: breaks the budget {self.metric} {self.budget}, because {self.note}"
+        return f"{self.where}: {self.metric} {found} {result}{f'; {self.note}' if self.note else ''}"
 
 
 def overdue(row: TrialRow, bound: "Budget") -> bool:
@@ -202,9 +208,12 @@ class Checker:
             clear = statistics.decide(beyond) != "inconclusive"
         if unanimous or clear:
             return replace(check, outcome="broken" if broken else "met")
-        note = f"{len(own):,} rounds are inconclusive, and {_MORE_TIME if self.looking else _MORE_ROUNDS}"
-        note = note if several else _ONE_TRIAL
+        note = self.why_undecided(len(own), several=several)
         return replace(check, outcome="inconclusive", note=note, wants_rounds=self.can_narrow(trials))
+
+    def why_undecided(self, count: int, *, several: bool) -> str:
+        note = f"{count:,} rounds are inconclusive, and {_MORE_TIME if self.looking else _MORE_ROUNDS}"
+        return note if several else _ONE_TRIAL
 
     def can_narrow(self, trials: Trials) -> bool:
         """No interval shows an exact ratio. If all rounds agree, only a bucket's width is left of it."""

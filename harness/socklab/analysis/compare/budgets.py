@@ -10,7 +10,9 @@ from typing import Any
 from socklab.analysis import bad_trials, shortfalls
 from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case
 from socklab.analysis.compare.bounds import BudgetCheck, Checker
+from socklab.analysis.compare.edge_budgets import check_edges, is_for_each_edge
 from socklab.analysis.compare.looks import looks_at_budgets
+from socklab.analysis.edges.network import networks
 from socklab.errors import BudgetError, InputError
 from socklab.results.client_metrics import declared_by
 from socklab.results.manifest import GateCheck
@@ -45,8 +47,21 @@ def check_budgets(
             if bound.relative and not compared:
                 checks.append(checker.broken("a relative budget needs a measured case beside the baseline"))
             else:
-                checks.append(checker.check(cases[case], run))
+                checks.append(_check(checker, cases[case], baseline_of(case, baseline), run))
     return checks
+
+
+def _check(checker: Checker, trials: Sequence[TrialRow], baseline: str, run: StoredRun | None) -> BudgetCheck:
+    """With a pattern, the edges answer in place of their total. Without one, they can only break a budget."""
+    known = networks(run) if run else {}
+    network = known.get(checker.case)
+    if not (network and is_for_each_edge(network, checker.metric)):
+        return checker.check(trials, run)
+    of_edges = check_edges(checker, network, known.get(baseline))
+    if of_edges and network.pattern:
+        return of_edges
+    total = checker.check(trials, run)
+    return of_edges if of_edges and of_edges.outcome == "broken" and total.outcome != "broken" else total
 
 
 def check_run(run: StoredRun, budget: Mapping[str, Any] | None = None) -> list[BudgetCheck]:

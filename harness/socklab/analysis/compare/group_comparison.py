@@ -12,6 +12,7 @@ from socklab.analysis.compare.changes import Change, Comparison, GroupChange, Ru
 from socklab.analysis.compare.comparison_notes import lost_capacities, noise_notes
 from socklab.analysis.compare.contrasts import Contrast, change_of, metrics_for
 from socklab.analysis.compare.designs import Evidence, OfRuns
+from socklab.analysis.compare.edge_changes import worse_places
 from socklab.analysis.compare.group_cases import GroupCase, cases_of, counterparts
 from socklab.analysis.compare.group_notes import group_differences, group_notes
 from socklab.analysis.compare.groups import Grouping, group_runs, some
@@ -67,6 +68,7 @@ def compare_by_tag(
         return f"{case.scenario}: {case.name}" if several else case.name
 
     contrasts: list[_GroupContrast] = []
+    of_edges: list[Change] = []
     only_old, only_new, notes, unjudged, failures = [], [], [], [], [*grouping.unreadable]
     for value in others:
         matches, label = counterparts(cases[value], cases[first]), grouping.label(value)
@@ -76,6 +78,7 @@ def compare_by_tag(
             for metric in metrics_for(chosen, this.trials, other.trials)
         ]
         contrasts += own
+        of_edges += _of_edges(matches, chosen, effect, value, first)
         if lacking := [title(case) for case in cases[first] if case not in matches.values()]:
             only_old += lacking
             notes.append(f"No run of {label} has: {'; '.join(lacking)}")
@@ -89,7 +92,7 @@ def compare_by_tag(
     changes: list[Change] = [_change(each, each.judged(rules), grouping) for each in contrasts]
     trials = [row for own_cases in cases.values() for case in own_cases for row in case.trials]
     return Comparison(
-        changes,
+        [*changes, *of_edges],
         old=grouping.runs[first][0].folder,
         new=grouping.runs[others[-1]][-1].folder,
         effect=effect,
@@ -102,6 +105,23 @@ def compare_by_tag(
         by=tag,
         groups=[RunGroup(value, [run.folder for run in runs]) for value, runs in grouping.runs.items()],
     )
+
+
+def _of_edges(
+    matches: dict[GroupCase, GroupCase], chosen: Sequence[Metric], effect: float, group: str, first: str
+) -> Iterator[GroupChange]:
+    repeated = {this: other for this, other in matches.items() if min(len(this.sides), len(other.sides)) > 1}
+    for this, other in repeated.items():
+        for change in worse_places(this.sides, other.sides, chosen, effect, len(repeated)):
+            yield GroupChange(
+                **vars(change),
+                scenario=this.scenario,
+                group=group,
+                against_group=first,
+                runs=len(this.sides),
+                against_runs=len(other.sides),
+                runs_needed=None,
+            )
 
 
 def _failures(

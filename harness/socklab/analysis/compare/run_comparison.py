@@ -27,6 +27,7 @@ from socklab.analysis.compare.contrasts import (
 )
 from socklab.analysis.compare.designs import Evidence, Paired
 from socklab.analysis.compare.drift import Drift
+from socklab.analysis.compare.edge_changes import worse_places
 from socklab.analysis.compare.looks import verdict_alpha
 from socklab.analysis.compare.repeats import Sources, are_copies
 from socklab.analysis.compare.verdicts import Operands, of_figures, ratio_of
@@ -50,13 +51,20 @@ REMEASURED = (
 _SAME_RUN = "The two runs are the same run, or one is a copy of the other."
 
 
-def compare_within(run: StoredRun, metrics: Metrics = None, effect: float = SMALLEST_EFFECT) -> Comparison:
-    """Each case over its baseline. Without `metrics`, a case is judged by those of its workload."""
+def compare_within(
+    run: StoredRun, metrics: Metrics = None, effect: float = SMALLEST_EFFECT, *, edges: bool = True
+) -> Comparison:
+    """Each case over its baseline. Without `metrics`, a case is judged by those of its workload.
+
+    With `edges`, a host or a link that is worse than in the baseline gets a change of its own.
+    """
+    metrics = chosen_metrics(metrics)
     against = {case: baseline for case, baseline in baselines(run.manifest).items() if case != baseline}
     rows, sides = run.rows, sides_of(run)
-    contrasts = [BaselineContrast(*each) for each in _matched(sides, sides, against, chosen_metrics(metrics))]
+    contrasts = [BaselineContrast(*each) for each in _matched(sides, sides, against, metrics)]
     rules = _rules(contrasts, effect, run)
     changes = [each.change(each.judged(rules)) for each in contrasts]
+    changes += _of_edges(contrasts, metrics, effect) if edges else []
     notes = [] if len(run.cases) > 1 else ["This run has one case, so there is nothing to compare it with."]
     notes += [REMEASURED] if any(row.get("baseline_figures") for row in rows) else []
     notes += noise_notes(rows)
@@ -72,9 +80,10 @@ def compare_between(
     history: Sources = None,
 ) -> Comparison:
     """Each case of `new` over the same case of `old`, allowing for the drift that their `history` shows."""
+    metrics = chosen_metrics(metrics)
     old_ids, new_ids = identities(old.manifest["cases"]), identities(new.manifest["cases"])
     matches, old_rows, new_rows = matching_cases(old_ids, new_ids), old.rows, new.rows
-    sides = [*_matched(sides_of(new), sides_of(old), matches, chosen_metrics(metrics))]
+    sides = [*_matched(sides_of(new), sides_of(old), matches, metrics)]
     drift = Drift(old, new, list({each for each, _, _ in sides}), history)
     contrasts = [
         RunContrast(each, this, other, drift.of_case(old_ids[other.case], new_ids[this.case], each))
@@ -100,6 +109,7 @@ def compare_between(
     only_old = [case for case in old.cases if case not in matches.values()]
     only_new = [case for case in new.cases if case not in matches]
     alone = [f"{case}: only one of the runs has it" for case in (*only_old, *only_new)]
+    changes += _of_edges(contrasts, metrics, effect)
     return Comparison(
         changes,
         new=new.folder,
@@ -146,6 +156,13 @@ def _matched(
     for case, other_case in against.items():
         this, other = new[case], old[other_case]
         yield from ((each, this, other) for each in metrics_for(chosen, this.trials, other.trials))
+
+
+def _of_edges(contrasts: Sequence[CaseContrast], metrics: list[Metric], effect: float) -> list[Change]:
+    cases = {each.this.case: each for each in contrasts}.values()
+    return [
+        change for c in cases for change in worse_places([c.this], [c.other], metrics, effect, len(cases))
+    ]
 
 
 def _rules(contrasts: Sequence[CaseContrast], effect: float, *runs: StoredRun) -> Rules:

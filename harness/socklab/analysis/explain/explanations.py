@@ -172,7 +172,7 @@ def _settings_in(side: Side) -> Mapping[str, Any]:
 
 def _by_cases(changes: Sequence[Change]) -> dict[tuple[str, str], list[Change]]:
     found: dict[tuple[str, str], list[Change]] = {}
-    for change in changes:
+    for change in (change for change in changes if not change.of_edges):  # only whole trials are observed
         found.setdefault((change.case, change.against), []).append(change)
     return found
 

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,8 +11,9 @@ from statistics import median, median_low
 from typing import Any, Literal
 
 from socklab.analysis.differences import Difference, differences
+from socklab.analysis.history import edge_levels
 from socklab.analysis.history.levels import SHORT_HISTORY
-from socklab.analysis.history.series import Night, Series, trend_basis
+from socklab.analysis.history.series import Night, Series, SeriesKey, trend_basis
 from socklab.analysis.history.shifts import Shift, Suspect, find_shifts
 from socklab.analysis.statistics import DEVIATIONS, MEDIAN_TO_MEAN, SMALLEST_EFFECT, Interval, Verdict
 from socklab.errors import StoreError
@@ -35,7 +37,7 @@ class Acceptance:
         """The one shift of the series that it means: the first to begin, or else to be found, in its run."""
         if not (
             self.scenario in (None, series.key.scenario)
-            and self.case in (None, series.case, series.key.case_id)
+            and self.case in (None, series.case, series.title, series.key.case_id)
             and self.metric in (None, series.key.metric.name, series.key.metric.column)
         ):
             return None
@@ -85,7 +87,7 @@ class ChangePoint:
         return {
             "scenario": key.scenario,
             "hosts": key.hosts,
-            "case": self.series.case,
+            "case": self.series.title,
             "metric": key.metric.name,
             "run": self.night.folder.name,
             "run_started": self.night.started,
@@ -99,7 +101,7 @@ class ChangePoint:
             "state": self.state,
             "differences": [str(difference) for difference in self.differences],
             "socklab_change": self.versions and " → ".join(self.versions),
-            "basis": trend_basis(key.metric),
+            "basis": edge_levels.BASIS if key.edge else trend_basis(key.metric),
             "recurring": self.recurring,
         }
 
@@ -117,14 +119,17 @@ def find_change_points(
             return None
 
     # A night is judged among the series that there were by then, so that a new case cannot end an old alarm.
-    beginnings = sorted(series.nights[0].started for series in watched)
+    # The many trends of edges do not raise the threshold for those of cases.
+    of_all = sorted(series.nights[0].started for series in watched)
+    of_cases = sorted(series.nights[0].started for series in watched if not series.key.edge)
     points = []
     for series in watched:
         suspect, last = _suspicion(series, effect), len(series.nights) - 1
+        beginnings = of_all if series.key.edge else of_cases
         shifts = find_shifts(
             series.logs,
             [each.error for each in series.figures],
-            effect=effect,
+            effect=max(effect, edge_levels.SMALLEST_SHIFT) if series.key.edge else effect,
             family=[bisect_right(beginnings, night.started) for night in series.nights],
             versions=[night.version for night in series.nights],
             worse=_worse(series),
@@ -160,7 +165,21 @@ def find_change_points(
                 recurring=shift.recurring,
             )
             points.append(point)
-    return sorted(points, key=lambda point: point.night.started, reverse=True)
+    return sorted(_without_echoes(points, watched), key=lambda point: point.night.started, reverse=True)
+
+
+def _without_echoes(points: list[ChangePoint], watched: Sequence[Series]) -> list[ChangePoint]:
+    """If most edges of a case shift with it, the case's own change point says all."""
+
+    def event(point: ChangePoint) -> tuple[SeriesKey, Night, State]:
+        return point.series.key._replace(edge=""), point.night, point.state
+
+    edges = Counter(series.key._replace(edge="") for series in watched if series.key.edge)
+    shifted = Counter(event(point) for point in points if point.series.key.edge)
+    shared = {
+        event(p) for p in points if not p.series.key.edge and 2 * shifted[event(p)] > edges[p.series.key]
+    }
+    return [point for point in points if not (point.series.key.edge and event(point) in shared)]
 
 
 def _worse(series: Series) -> int:

@@ -48,7 +48,9 @@ def with_saved(
     wanted.update(each for each in declared if not metrics or each in resolved(metrics, [each]))
     points: dict[Night, list[tuple[Series, NightFigures]]] = {}
     for saved in every:
-        for night, figures in saved.points() if saved.key.metric in wanted else ():
+        for night, figures in (
+            saved.points() if saved.key.metric in wanted or (saved.key.edge and not metrics) else ()
+        ):
             points.setdefault(night, []).append((saved, figures))
     present = set(nights)
     oldest = {(n.scenario, n.hosts, n.job): n.started for n in sorted(nights, key=_time, reverse=True)}
@@ -85,7 +87,8 @@ def save_trends(history: History, root: Path) -> None:
         "runs": [[night.folder.name, *night[1:]] for night in places],
         "series": [
             {
-                "key": [*series.key[:-1], series.key.metric.name],
+                "key": [*series.key[:4], series.key.metric.name],
+                **({"edge": series.key.edge} if series.key.edge else {}),
                 "case": series.case,
                 **_declaration(series.key.metric),
                 "points": [[places[night], *figures] for night, figures in series.points()],
@@ -123,7 +126,7 @@ def _read(root: Path) -> dict[SeriesKey, Series]:
 def _series(saved: dict[str, Any], nights: list[Night]) -> Series:
     scenario, hosts, case_id, occurrence, name = saved["key"]
     (metric,) = declared_by([saved]) or [DERIVED.get(name) or METRICS[name]]
-    key = SeriesKey(scenario, hosts, case_id, occurrence, metric)
+    key = SeriesKey(scenario, hosts, case_id, occurrence, metric, str(saved.get("edge", "")))
     series = Series(key, str(saved["case"]))
     for place, value, error, degraded, served in saved["points"]:
         if not all(0 <= figure < math.inf for figure in (value, error, served)):

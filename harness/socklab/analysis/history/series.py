@@ -12,6 +12,8 @@ from socklab.analysis import bad_trials
 from socklab.analysis.case_figures import ALL_TRIALS, MEAN_TRIAL, MEDIAN_TRIAL, combine, weights_of
 from socklab.analysis.cases import by_case, identities, valued
 from socklab.analysis.differences import host_pair, version_of
+from socklab.analysis.edges.network import networks
+from socklab.analysis.history.edge_levels import edge_levels
 from socklab.analysis.statistics import MEDIAN_TO_MEAN, logs, robust_deviation
 from socklab.errors import StoreError
 from socklab.results import client_metrics
@@ -57,6 +59,7 @@ class SeriesKey(NamedTuple):
     case_id: str
     occurrence: int  # tells apart the cases of one run that differ in nothing but their labels
     metric: Metric
+    edge: str = ""  # as "a to b", for the trend of one of the case's several edges
 
 
 class NightFigures(NamedTuple):
@@ -75,6 +78,7 @@ class _Point(NamedTuple):
     figures: NightFigures | None
     lacking: int = 0
     unsupported: str | None = None
+    edge: str = ""
 
 
 @dataclass
@@ -90,6 +94,10 @@ class Series:
     latest: Night | None = None
     lacking: int = 0
     unsupported: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.case} ({self.key.edge})" if self.key.edge else self.case
 
     def add(self, night: Night, figures: NightFigures) -> None:
         self.nights.append(night)
@@ -147,7 +155,7 @@ def add_figures(
 ) -> None:
     """Extends the series by one run. Without `metrics`, each case gives those of its workload.
 
-    With `medians`, the level is the median trial for counts and extremes too.
+    With `medians`, the level is the median trial for counts and extremes too, and edges are left out.
     """
     try:
         run = StoredRun.open(night.folder)
@@ -178,7 +186,7 @@ def add_run(
 ) -> None:
     """As `add_figures`, for a caller that has already read the run's `trend_rows`."""
     for point in _capacities(run) if run.manifest.get("search") else _levels(run, rows, metrics, medians):
-        key = SeriesKey(night.scenario, night.hosts, *point.identity, point.metric)
+        key = SeriesKey(night.scenario, night.hosts, *point.identity, point.metric, point.edge)
         if (series := history.series.get(key)) is None:
             if point.figures is None:
                 continue
@@ -267,6 +275,9 @@ def _levels(
             yield _Point(case, identity, metric, level, len(bad_trials.without_value(trials, metric)))
         if served:
             yield _Point(case, identity, SERVED, served)
+        if not medians and (network := networks(run).get(case)):
+            for link, metric, value, error in edge_levels(network, metrics):
+                yield _Point(case, identity, metric, NightFigures(value, error, degraded), edge=str(link))
 
 
 def _served_share(row: TrialRow) -> float | None:

@@ -18,6 +18,8 @@ from socklab.report.plots import (
     captions,
     distributions,
     flames,
+    incasts,
+    matrix,
     ratios,
     resources,
     stage_breakdown,
@@ -33,10 +35,14 @@ from socklab.workloads import stored_workload
 
 
 class Kind(NamedTuple):
-    """`takes` names the options that the plot accepts, of "metric" and "x"."""
+    """`takes` names the options that the plot accepts, of "metric" and "x".
+
+    A plot `of_edges` also gets the cases whose trials failed in some of their edges.
+    """
 
     draw: Callable[[Request, Axes], str]
     takes: tuple[str, ...] = ()
+    of_edges: bool = False
 
 
 _MOST_TIMELINES = 8
@@ -59,6 +65,8 @@ KINDS: dict[str, Kind] = {
     "throughput-over-time": Kind(timelines.throughput_over_time, ("metric",)),
     "throughput-vs-cpu": Kind(resources.throughput_vs_cpu, ("metric",)),
     "flame": Kind(flames.flame),
+    "matrix": Kind(matrix.matrix, ("metric",), of_edges=True),
+    "senders-over-time": Kind(incasts.senders_over_time, of_edges=True),
 }
 
 
@@ -164,7 +172,8 @@ def _paint(kind: str, layers: Sequence[Layer], ax: Axes, metric: str | None, x: 
         for summary, cases in layers
     ]
     chosen = [case for turn in zip_longest(*columns) for case in turn if case]
-    request = Request(names, [case for case in chosen if case.measured], metric, x)
+    drawn = [case for case in chosen if case.measured or (KINDS[kind].of_edges and case.has_figures)]
+    request = Request(names, drawn, metric, x)
     try:
         if not request.cases:
             raise NothingToDrawError("a case with a measured trial")
@@ -215,6 +224,10 @@ def _kinds(summary: Summary, cases: Sequence[CaseSummary], every: bool) -> list[
         "sweep" in suited and not summary.searches and sweeps.numeric_sweep([c for c in cases if c.measured])
     ):
         suited.insert(0, "sweep")
+    if found := [summary.diagnoses[case.name] for case in cases if case.name in summary.diagnoses]:
+        edges = ["matrix", "senders-over-time"]
+        edges = edges[::-1] if all(len(each.network.receivers) == 1 for each in found) else edges
+        suited = [*edges, *suited] if any(each.network.pattern for each in found) else [*suited, *edges]
     return list(dict.fromkeys([*asked, *suited] if every or not asked else asked))
 
 

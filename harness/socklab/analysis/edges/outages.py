@@ -1,0 +1,63 @@
+"""Says where the failed edges lie, so that a host that was down is named once and not thirty times."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from socklab.analysis.edges.network import Link, Network
+from socklab.analysis.edges.places import Kind, Place
+from socklab.results.trial import TrialRow, number
+
+
+@dataclass(frozen=True)
+class Outage:
+    place: Place
+    reason: str
+    throughout: bool
+    """Whether its edges failed in every trial. If not, those of a host worked at first."""
+
+
+def outages(network: Network) -> list[Outage]:
+    """Hosts first. Every edge that failed in any trial belongs to one of them."""
+    failed = {link for link, rows in network.trials.items() if any(map(_failed, rows))}
+    found = []
+    while place := max(_dead_hosts(network, failed), key=lambda each: len(each.links & failed), default=None):
+        found.append(_outage(network, place, place.links & failed))
+        failed -= place.links
+    for link in network.links:
+        if link in failed:
+            own = frozenset({link, link.back} & failed)
+            found.append(_outage(network, Place("pair" if len(own) > 1 else "direction", link, own), own))
+            failed -= own
+    return found
+
+
+def _dead_hosts(network: Network, unexplained: set[Link]) -> list[Place]:
+    """The hosts, and the sides of hosts, at which several edges failed and none worked after that."""
+    places = []
+    for host in filter({host for link in unexplained for host in link}.__contains__, network.hosts):
+        into = [link for link in network.links if link.receiver == host]
+        out = [link for link in network.links if link.sender == host]
+        sides: dict[Kind, list[Link]] = {"host": into + out, "into": into, "out of": out}
+        for kind, links in sides.items():
+            rows = [(link, row) for link in links for row in network.trials[link]]
+            last = max((_moment(row) for _, row in rows if not _failed(row)), default=(-1, 0))
+            dead = frozenset(link for link, row in rows if _moment(row) > last)
+            peers = {frozenset(link) for link in dead & unexplained}
+            # With one host on the other side, as in an incast, a host has a single edge.
+            if len(peers) > 1 or (peers and kind == "host" and len(links) == 1):
+                places.append(Place(kind, (host,), dead))
+    return places
+
+
+def _outage(network: Network, place: Place, own: frozenset[Link]) -> Outage:
+    rows = [row for link in sorted(own) for row in network.trials[link]]
+    reasons = Counter(row.get("reason") or "no reason was stored" for row in rows if _failed(row))
+    return Outage(place, reasons.most_common(1)[0][0], all(map(_failed, rows)))
+
+
+def _failed(row: TrialRow) -> bool:
+    return row["status"] == "failed"
+
+
+def _moment(row: TrialRow) -> tuple[int, float]:
+    return row["trial"], number(row, "step") or 0
