@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.fixtures import bare_lab, lab, rack, ssh_lab  # noqa: F401
+from lab.fixtures import bare_lab, containers, lab, rack, ssh_lab  # noqa: F401
 from lab.quota import limited_cgroup  # noqa: F401
 from lab.trials import a_to_b, idle, in_turns, local, local_with, needs, roomy, trial  # noqa: F401
 

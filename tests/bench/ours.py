@@ -54,12 +54,17 @@ def row(host=None, **settings):
     return trial(host, **settings).row
 
 
+def _placement(where):
+    sender, receiver = where if isinstance(where, tuple) else (where, where)
+    return Placement([sender], [receiver])
+
+
 def in_slices(contenders, rounds):
-    """The rows of each contender, which is a host and its settings. All of a round take turns."""
+    """The rows of each contender, which is a host or a pair, and its settings. All of a round take turns."""
     rows, shuffler = {name: [] for name in contenders}, random.Random(1)
     for repetition in range(rounds):
         members = {
-            name: Member(_case(slice="2ms", **settings), Placement([host], [host]), repetition)
+            name: Member(_case(slice="2ms", **settings), _placement(host), repetition)
             for name, (host, settings) in shuffler.sample(list(contenders.items()), len(contenders))
         }
         known = dict.fromkeys(member.case.name for member in members.values())

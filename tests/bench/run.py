@@ -12,6 +12,7 @@ HERE = Path(__file__).parent
 GROUPS = (
     *("latency", "fast_path", "datagrams", "streams", "calls", "stamping", "overhead", "link", "servers"),
     "tls",
+    "containers",
     "mixes",
     "profiling",
     *(

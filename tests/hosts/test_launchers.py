@@ -11,7 +11,7 @@ import pytest
 from lab import tool
 from socklab.errors import HostError
 from socklab.hosts import open_hosts
-from socklab.hosts.access.ssh.posix import quote
+from socklab.hosts.access.posix import quote
 from socklab.hosts.agent import launchers
 from socklab.hosts.agent.channel import next_frame
 from socklab.hosts.agent.launchers import standalone_file

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab.containers import Containers
 from lab.loopback import LoopbackLab
 from lab.network import Lab, why_no_namespaces
 from lab.rack import Rack
@@ -29,6 +30,12 @@ def rack(monkeypatch):
         pytest.skip(f"needs {reason}")
     _forget_the_user(monkeypatch)
     with Rack() as made:
+        yield made
+
+
+@pytest.fixture
+def containers(bare_lab):
+    with Containers(bare_lab) as made:
         yield made
 
 

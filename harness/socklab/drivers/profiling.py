@@ -52,7 +52,7 @@ class Profiling:
 
     def _make_scratch(self) -> None:
         """The usual folder ends with the program, and with it the symbols of whatever was built there."""
-        parent = f"/tmp/socklab-profiled.{secrets.token_hex(12)}"
+        parent = f"{self._endpoint.host.temporary}/socklab-profiled.{secrets.token_hex(12)}"
         self._endpoint.scratch, self._removal = f"{parent}/files", ["rm", "-rf", parent]
         making = ["mkdir", "-m", "711", parent, self._endpoint.scratch]
         self._endpoint.host.run(making, timeout_s=_COMMAND_S, undo=self._removal)

@@ -8,7 +8,7 @@ from socklab.drivers import events, routing, tls
 from socklab.drivers.agent import AgentDriver
 from socklab.drivers.driver import Driver, Turn
 from socklab.errors import HostError
-from socklab.hosts import Frame
+from socklab.hosts import Frame, Host
 from socklab.hosts.access.process import describe_signal, one_line
 from socklab.hosts.commands import conceal
 from socklab.measurement.agent_result import AgentResult, ProgramReport
@@ -28,12 +28,12 @@ class Launch(NamedTuple):
     """What tells an agent to run it."""
 
 
-def launch_of(endpoint: Endpoint, supplied: Mapping[str, Value]) -> Launch:
+def launch_of(endpoint: Endpoint[Host], supplied: Mapping[str, Value]) -> Launch:
     """Its command, with its own variables, `{scratch}` and those that are `supplied`."""
     assert endpoint.program and endpoint.program.command
     command = endpoint.program.command
     needs_folder = "scratch" in names_in(command) and not endpoint.scratch
-    scratch = f"/tmp/socklab-scratch.{secrets.token_hex(12)}" if needs_folder else ""
+    scratch = f"{endpoint.host.temporary}/socklab-scratch.{secrets.token_hex(12)}" if needs_folder else ""
     values = {**supplied, "scratch": endpoint.scratch or f"{scratch}/files", **endpoint.program.vars}
     shown, real = fill_command(command, values), real_command(command, values, endpoint.secrets)
     line, env = (real, {}) if real == shown else conceal(real)

@@ -40,6 +40,22 @@ def resolve(names: Iterable[str], kind: str) -> list[str]:
     return list(dict.fromkeys(addresses))
 
 
+def default_addresses(own: Iterable[str]) -> tuple[str, ...]:
+    """The only one of a host's addresses that others can reach, or the only one of each family.
+
+    An IPv6 address may be spelled as in /proc. A host that has none can still measure over its loopback.
+    """
+    found = (ipaddress.ip_address(each if "." in each else bytes.fromhex(each)) for each in own)
+    usable = [str(each) for each in dict.fromkeys(found) if not (each.is_loopback or each.is_link_local)]
+    families = [[each for each in usable if family_of(each) == family] for family in ("ipv4", "ipv6")]
+    if len(families[0] or families[1]) > 1:
+        raise HostError(
+            f"it has several addresses ({', '.join(usable[:8])}); "
+            "set address in the inventory to that of its data interface"
+        )
+    return tuple(each[0] for each in families if len(each) == 1) or ("127.0.0.1", "::1")
+
+
 def source_towards(address: str) -> str:
     """The address from which this machine sends to another. Raises OSError if it has no route."""
     kind, _, _, _, target = socket.getaddrinfo(address, 9, type=socket.SOCK_DGRAM)[0]

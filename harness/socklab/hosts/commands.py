@@ -111,7 +111,7 @@ class CommandResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Scripts:
-    """Runs scripts through a host's prefix. They can call `agent`, `supervise` and `kill_tree`."""
+    """Runs scripts through a host's prefix. They have `agent`, `supervise`, `kill_tree` and `$temporary`."""
 
     shell: Shell
     agent_argv: Sequence[str]
@@ -121,6 +121,7 @@ class Scripts:
     def start(self, name: str, script: str) -> tuple[Process, bytes]:
         """Starts `sh` with `name` in its argv. Returns it and the bytes that make it run the script."""
         text = f'agent() {{ exec {shlex.join(self.agent_argv)} "$@"; }}\n{_FUNCTIONS}\n{script}\n{name}\n'
+        text = f"temporary={shlex.quote(self.shell.temporary)}\n{text}"
         text = "".join(f"export {name}={shlex.quote(each)}\n" for name, each in self.concealed.items()) + text
         data = text.encode(errors="surrogateescape")
         return self.shell.spawn(["sh", "-c", _READ_SCRIPT, "socklab", name], {}), data

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from socklab.errors import HostError
+from socklab.hosts.access.exec_shell import ExecShell
 from socklab.hosts.access.host_access import Access
 from socklab.hosts.access.shell import LoginRefused, Shell
 from socklab.hosts.access.step_log import host_step, step
@@ -22,8 +23,9 @@ from socklab.hosts.facts.host_facts import cores_first, facts_request, has_undo_
 from socklab.hosts.network import Network
 from socklab.hosts.peers import seen_by
 from socklab.hosts.profiler import Profiler
+from socklab.hosts.tether import Tether
 from socklab.hosts.undoing import Undoing
-from socklab.scenario.inventory import LOCAL, Inventory
+from socklab.scenario.inventory import Inventory
 
 _log = logging.getLogger(__name__)
 
@@ -74,7 +76,12 @@ class Host:
 
     @property
     def is_local(self) -> bool:
-        return self.entry.ssh == LOCAL
+        return self.entry.is_local
+
+    @property
+    def temporary(self) -> str:
+        """The folder for temporary files of a Linux host, which is /tmp unless that is read-only."""
+        return self.access.shell.temporary if self.access.shell else "/tmp"
 
     def connect(self, began: float | None = None) -> None:
         """Logs in, puts the agent in place and learns the facts.
@@ -86,6 +93,8 @@ class Host:
                 shell = self.access.open(time.monotonic() if began is None else began)
                 self.network = Network(self.entry, shell.reached, self.agents.ask)
                 self._choose_launcher(shell)
+                if isinstance(shell, ExecShell):
+                    Tether(self.name, shell, self.entry.prefix, self.agents.argv)
                 if self._peer:
                     self.use_interface_towards(self._peer)
         except BaseException:
@@ -135,7 +144,7 @@ class Host:
     def ssh_interface(self) -> str | None:
         """The interface that has the address at which SSH reached the host."""
         shell = self.access.shell
-        if self.is_local or not (shell and shell.reached):
+        if self.is_local or self.entry.exec or not (shell and shell.reached):
             return None
         return self.network.facts_at(shell.reached[0]).get("nic")
 

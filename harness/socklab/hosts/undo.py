@@ -48,8 +48,10 @@ LEASE_S = 20.0
 LOST_CONTACT = "the host lost contact with this run, and may have undone the run's changes"
 _RENEWALS_PER_LEASE = 5
 _POLL_S = 0.1
+_RELEASE_S = 1.0
 
 _FUNCTIONS = r"""
+[ "$temporary" = /tmp ] || records_in=$temporary
 read -r boot </proc/sys/kernel/random/boot_id
 set -- $(ls -Lid /proc/self/ns/net /proc/self/ns/pid)
 lists=$(cd -P "$records_in" && pwd)/socklab-undo.$boot-$1-$3 || exit 1
@@ -63,6 +65,7 @@ enter() {
 # Runs the current folder's entries, last first. An entry is removed only after it has run.
 undo_all() {
   rm -f open
+  unset SOCKLAB_CONNECTION # or the timers of these commands would end with the connection
   attended= entries=
   for file in *.undo; do [ -e "$file" ] && entries="${file%.undo} $entries"; done
   for entry in $entries; do [ -e "$entry.running" ] && kill_tree "$entry" 2>/dev/null; done
@@ -221,6 +224,8 @@ class UndoList:
     def release(self) -> None:
         """Tells the host to undo the changes, without waiting."""
         self._closing.set()
+        with contextlib.suppress(HostError):  # an `exec` command may not pass the end of input on
+            self._agent.send(lease(_RELEASE_S))
         self._agent.end_input()
 
     def finish(self, scripts: Scripts) -> list[str]:

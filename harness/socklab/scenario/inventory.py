@@ -27,8 +27,10 @@ class HostEntry(BaseModel):
 
     ssh: str
     """An alias, `user@host:port`, or `local` for this machine."""
+    exec: tuple[str, ...] = ()
+    """A command that runs its arguments on the host. It starts where `ssh` leads."""
     address: tuple[str, ...] = ()
-    """The data address, or one for each family. Default: the one that SSH reached."""
+    """The data address, or one for each family. Default: the one that SSH reached, or the only one."""
     public_address: tuple[str, ...] = ()
     """What the other hosts connect to, or one for each family, where NAT makes that differ from `address`."""
     launcher: Literal["auto", "module", "standalone"] = "auto"
@@ -39,6 +41,16 @@ class HostEntry(BaseModel):
     python: str | None = None
     prefix: tuple[str, ...] = ()
     """A command that wraps the agent, such as `sudo -n`."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the host is this machine itself, and not a container on it."""
+        return self.ssh == LOCAL and not self.exec
+
+    @property
+    def route(self) -> str:
+        """How the host is reached, for the log."""
+        return f"exec {self.exec[0]}" if self.exec else f"ssh {self.ssh}"
 
     @field_validator("launcher", "client", mode="before")
     @classmethod
@@ -55,7 +67,7 @@ class HostEntry(BaseModel):
     def _plain_addresses(cls, value: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(_data_address(text) for text in value)
 
-    @field_validator("prefix", mode="before")
+    @field_validator("prefix", "exec", mode="before")
     @classmethod
     def _words(cls, value: object) -> object:
         return shlex.split(re.sub(r"\s", " ", value)) if isinstance(value, str) else value
@@ -68,7 +80,7 @@ class HostEntry(BaseModel):
         split_destination(value)
         return value
 
-    @field_validator("agent_dir", "python", "prefix")
+    @field_validator("agent_dir", "python", "prefix", "exec")
     @classmethod
     def _one_line(cls, value: str | tuple[str, ...] | None) -> object:
         for text in (value,) if isinstance(value, str) else value or ():
@@ -186,7 +198,8 @@ def _entry(name: str, table: object, folder: Path) -> HostEntry:
     where = f"hosts.{name}"
     if not isinstance(table, dict):
         raise ValueError(f'{where}: not a table; write [{where}] and under it ssh = "..."')
-    fields = {"ssh": name} | _known_keys(table, tuple(HostEntry.model_fields), f"{where}.")
+    given = _known_keys(table, tuple(HostEntry.model_fields), f"{where}.")
+    fields = {"ssh": LOCAL if "exec" in given else name} | given
     if "agent" in fields:
         fields["agent"] = _file(fields["agent"], folder, f"{where}.agent")
     try:
@@ -205,12 +218,26 @@ def _entry(name: str, table: object, folder: Path) -> HostEntry:
             f"{where}.python: has no effect together with a prebuilt agent; "
             "leave agent out to run the module in this Python"
         )
-    for key in ("client", "agent_dir"):
+    if "exec" in fields:
+        entry = _with_exec(name, entry, folder)
+    for key in ("client",) if entry.exec else ("client", "agent_dir"):
         if entry.ssh == LOCAL and key in fields:
             raise ValueError(
                 f"{where}.{key}: has no effect on this machine, which needs no SSH; "
                 "set ssh to the host that is meant, or remove it"
             )
+    return entry
+
+
+def _with_exec(name: str, entry: HostEntry, folder: Path) -> HostEntry:
+    where = f"hosts.{name}.exec"
+    if not entry.exec:
+        raise ValueError(f'{where}: is empty; write a command such as "podman exec -i NAME"')
+    if name == LOCAL:
+        raise ValueError(f"{where}: the name local means this machine; give the host another name")
+    program, *arguments = entry.exec
+    if entry.ssh == LOCAL and "/" in program and not program.startswith("/"):
+        return entry.model_copy(update={"exec": (str(_file(program, folder, where)), *arguments)})
     return entry
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from socklab.errors import HostError
+from socklab.hosts.access.exec_command import ExecConnection
+from socklab.hosts.access.exec_shell import ExecShell
 from socklab.hosts.access.shell import Connection, LocalShell, Shell
 from socklab.hosts.access.step_log import step
 from socklab.scenario.inventory import LOCAL, HostEntry
@@ -24,20 +26,31 @@ class Access:
     def __init__(self, name: str, entry: HostEntry, ssh_config: Path | None, *, traceless: bool) -> None:
         self.shell: Shell | None = None
         self.connection: Connection | None = None
-        self._name, self._entry, self._ssh_config, self._traceless = name, entry, ssh_config, traceless
+        self.ssh_config = ssh_config
+        self._name, self._entry, self._traceless = name, entry, traceless
         self._dialer: Dialer | None = None
 
     def open(self, began: float) -> Shell:
-        if self._entry.ssh == LOCAL:
-            self.shell = LocalShell(self._entry)
+        entry = self._entry
+        if entry.is_local:
+            self.shell = LocalShell(entry)
             return self.shell
-        from socklab.hosts.access.ssh.login import Dialer, open_shell  # paramiko is slow to import
-
-        self._dialer = self._dialer or Dialer(self._entry, self._ssh_config)
-        self.connection = self._dialer.log_in(began)
+        self.connection = None if entry.ssh == LOCAL else self._log_in(began)
         with step(_log, f"host {self._name}: finding its shell and a folder for the agent"):
-            self.shell = open_shell(self.connection, self._entry, traceless=self._traceless)
+            if self.connection and not entry.exec:
+                from socklab.hosts.access.ssh.login import open_shell
+
+                self.shell = open_shell(self.connection, entry, traceless=self._traceless)
+            else:
+                self.connection = inside = ExecConnection(entry.exec, self.connection)
+                self.shell = ExecShell(inside, entry, self._traceless)
         return self.shell
+
+    def _log_in(self, began: float) -> Connection:
+        from socklab.hosts.access.ssh.login import Dialer  # paramiko is slow to import
+
+        self._dialer = self._dialer or Dialer(self._entry, self.ssh_config)
+        return self._dialer.log_in(began)
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class ForeignShell(HostError):
 
 
 class Connection(Protocol):
-    """A logged-in SSH connection."""
+    """A logged-in SSH connection, or an `exec` command."""
 
     facts: dict[str, Any]
 
@@ -47,7 +47,7 @@ class Connection(Protocol):
         """Hands a command line to the login shell, or starts the subsystem of that name."""
 
     def alive(self) -> bool:
-        """Whether the SSH server answers within a few seconds."""
+        """Whether the host answers within a few seconds."""
 
     def close(self) -> None: ...
 
@@ -60,6 +60,8 @@ class Shell(Protocol):
     """As `uname -m` spells it on Linux."""
     reached: tuple[str, ...]
     """The default data addresses."""
+    temporary: str
+    """The folder for the lock, the undo records and scratch files of a Linux host."""
     facts: dict[str, Any]
 
     def python(self, module_name: str) -> str:
@@ -79,6 +81,8 @@ class Shell(Protocol):
 
 class LocalShell:
     """This machine."""
+
+    temporary = "/tmp"
 
     def __init__(self, entry: HostEntry) -> None:
         self._entry = entry
@@ -108,9 +112,9 @@ class LocalShell:
 
 def kill_agent(spawn: Callable[[list[str]], Process], prefix: Sequence[str], token: str) -> None:
     """Kills by the agent's random token: a pid may be unknown, reused, or of another pid namespace."""
-    script = (
-        f"for f in $(grep -lsF -e {shlex.quote(token)} /proc/[0-9]*/cmdline); do "
-        'p=${f%/*}; kill -9 "${p##*/}" || [ ! -d "$p" ] || exit 1; done'
+    script = (  # BusyBox's `grep -F` would look no further than the first argument
+        f"for f in $(grep -lsE -e {shlex.quote(token)} /proc/[0-9]*/cmdline); do "
+        'p=${f%/*}; kill -9 "${p##*/}" || [ ! -d "$p" ] || exit 1; done; exit\n'
     ).encode()
     outcome = complete(spawn(["sh"]), script, timeout_s=10)
     if outcome.status == 1 and prefix:  # it runs as another user

@@ -10,7 +10,7 @@ from pathlib import Path
 import socklab
 from socklab.errors import HostError
 from socklab.hosts.access.shell import Shell
-from socklab.scenario.inventory import LOCAL, HostEntry
+from socklab.scenario.inventory import HostEntry
 
 # importlib.util would do this in fewer words, but importing it costs every trial milliseconds.
 _LOAD_MODULE = (
@@ -111,7 +111,7 @@ def _standalone_for(entry: HostEntry, shell: Shell) -> Path:
     if shell.platform not in ("linux", "windows"):
         system = "macOS" if shell.platform == "darwin" else shell.platform
         raise HostError(
-            f"{'this machine' if entry.ssh == LOCAL else 'the host'} runs {system}, and socklab has agents "
+            f"{'this machine' if entry.is_local else 'the host'} runs {system}, and socklab has agents "
             "only for Linux and Windows; measure on such hosts, with --sender HOST --receiver HOST"
         )
     if build == _this_machine():

@@ -45,7 +45,7 @@ _FILES = (
     *SLOW_CORE_FILES,
     "/sys/devices/system/node/node*/cpulist",
     "/proc/irq/*/*_affinity_list",
-    "/tmp/socklab-undo.*/since",
+    *(f"{folder}/socklab-undo.*/since" for folder in ("/tmp", "/dev/shm")),
 )
 """The globs that a Linux agent reads. It adds the files of its cgroups and of RDMA devices by itself."""
 # The devices below an interface, which may be a VLAN or a bond. The kernel stacks at most eight interfaces.

@@ -24,7 +24,7 @@ from socklab.hosts.access.ssh.config import SshConfig
 from socklab.hosts.access.ssh.master import Master
 from socklab.hosts.access.ssh.paramiko_login import WantsPassword
 from socklab.hosts.access.ssh.paramiko_ssh import ParamikoConnection
-from socklab.hosts.access.ssh.posix import PosixShell
+from socklab.hosts.access.posix import PosixShell
 from socklab.hosts.access.ssh.prompts import who_answers
 from socklab.hosts.access.ssh.system_ssh import SystemSshConnection
 from socklab.hosts.access.ssh.windows import WindowsShell

@@ -20,7 +20,7 @@ import paramiko
 from socklab.errors import HostError
 from socklab.hosts.access.process import Process, complete
 from socklab.hosts.access.shell import Connection, ForeignShell
-from socklab.hosts.access.ssh.posix import SLOWEST_UPLOAD, read_upload, server_address
+from socklab.hosts.access.posix import SLOWEST_UPLOAD, read_upload, server_address
 from socklab.hosts.access.ssh.sftp import open_sftp
 from socklab.hosts.access.step_log import step
 from socklab.scenario.inventory import HostEntry
@@ -82,6 +82,8 @@ def sftp_path(path: str) -> str:
 
 
 class WindowsShell:
+    temporary = ""
+
     platform = "windows"
 
     def __init__(self, connection: Connection, entry: HostEntry, traceless: bool) -> None:

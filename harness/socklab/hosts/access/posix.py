@@ -1,4 +1,4 @@
-"""A POSIX host behind SSH. It needs `sh` and a few basic commands: no SFTP, no Python, no root."""
+"""A POSIX host behind a connection. It needs `sh` and a few basic commands: no SFTP, no Python, no root."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import ipaddress
 import logging
 import re
 import secrets
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -68,6 +69,7 @@ try '~/.cache/socklab' '' "$@" && exit
 for parent in /var/tmp /tmp $XDG_RUNTIME_DIR /dev/shm; do
   try "$parent/socklab-$(id -u)" public "$@" && exit
 done
+for parent in $more; do try "$parent/socklab-$(id -u)" public "$@" && exit; done
 """
 
 # Arguments: the module's file name, then interpreters.
@@ -91,7 +93,8 @@ _CHECK = _INTACT + 'intact "$@"'
 # The fourth argument is a random word. Another host with the same home may have been quicker, and over NFS
 # its running agent would crash if the file were replaced. So only a damaged file ever is.
 _UPLOAD = _INTACT + (
-    'umask 077; t=$1.part$4; cat >"$t" && chmod 700 "$t" && intact "$t" "$2" "$3" && '
+    'umask 077; t=$1.part$4; take() { if head -c 0 </dev/null 2>&-; then head -c "$1"; else cat; fi; }; '
+    'take "$2" >"$t" && chmod 700 "$t" && intact "$t" "$2" "$3" && '
     '{ ln "$t" "$1" 2>/dev/null || intact "$@" || mv -f "$t" "$1"; }; s=$?; rm -f "$t"; exit $s'
 )
 
@@ -110,11 +113,18 @@ def quote(word: str) -> str:
 
 
 class PosixShell:
-    def __init__(self, connection: Connection, entry: HostEntry, traceless: bool) -> None:
+    temporary = "/tmp"
+
+    def __init__(
+        self, connection: Connection, entry: HostEntry, traceless: bool, more_parents: Sequence[str] = ()
+    ) -> None:
+        """`more_parents` may hold the agent's folder if none of the usual ones can."""
         self._connection = connection
         self._entry = entry
         choices = (entry.agent_dir or "", "traceless" if traceless else "")
-        outcome, said = self._script(_SURVEY, *choices, secrets.token_hex(6), *entry.prefix)
+        more = " ".join(each for each in more_parents if each not in ("/var/tmp", "/tmp", "/dev/shm"))
+        survey = f"more={shlex.quote(more)}\n{_SURVEY}"
+        outcome, said = self._script(survey, *choices, secrets.token_hex(6), *entry.prefix)
         if "system" not in said:
             answer = outcome.errors or " ".join(outcome.output.split())[-200:]
             raise ForeignShell(f"sh does not run there ({answer!r})")
@@ -134,9 +144,9 @@ class PosixShell:
 
     def _script(self, script: str, *arguments: str) -> tuple[Outcome, dict[str, list[str]]]:
         """Runs a script from stdin, so that no login shell parses it, and collects its answers."""
-        outcome = complete(self._start(["sh", "-s", "--", *arguments]), script.encode())
+        outcome = complete(self._start(["sh", "-s", "--", *arguments]), f"{script}\nexit\n".encode())
         said: dict[str, list[str]] = {}
-        for key, value in re.findall(r"^socklab:(\w+)=(.*)$", outcome.output, re.MULTILINE):
+        for key, value in re.findall(r"^socklab:(\w+)=(.*?)\r?$", outcome.output, re.MULTILINE):
             said.setdefault(key, []).append(value)
         return outcome, said
 
@@ -158,16 +168,28 @@ class PosixShell:
         digest = hashlib.sha256(content).hexdigest()
         path = f"{self._folder}/socklab-agent-{digest[:24]}{'.so' if file.suffix == '.so' else ''}"
         arguments = ["sh", path, str(len(content)), digest, secrets.token_hex(6)]
-        if complete(self._start(["sh", "-c", _CHECK, *arguments])).status != 0:
+        cached = complete(self._start(["sh", "-c", _CHECK, *arguments])).status == 0
+        if not (cached and self._keep_if_verified(path, content)):
             timeout_s = 60 + len(content) / SLOWEST_UPLOAD
-            with step(_log, f"ssh {self._entry.ssh}: uploading {len(content):,} B to {path}"):
+            with step(_log, f"{self._entry.route}: uploading {len(content):,} B to {path}"):
                 outcome = complete(self._start(["sh", "-c", _UPLOAD, *arguments]), content, timeout_s)
-            if outcome.status != 0:
+            if outcome.status != 0 or not self._keep_if_verified(path, content):
+                cause = outcome.errors or "it arrived damaged or cut short"
+                remedy = "check that exec passes all input on unchanged, " if self._entry.exec else ""
                 raise HostError(
-                    f"the upload to {self._folder} failed ({outcome.errors or 'it arrived damaged'}); "
-                    "free some space there, or set agent_dir in the inventory"
+                    f"the upload to {self._folder} failed ({cause}); "
+                    f"{remedy}free some space there, or set agent_dir in the inventory"
                 )
         return path
+
+    def _keep_if_verified(self, path: str, content: bytes) -> bool:
+        if not (verified := self._is_verified(path, content)):
+            complete(self._start(["rm", "-f", path]))
+        return verified
+
+    def _is_verified(self, path: str, content: bytes) -> bool:
+        """For a file that has passed the host's own check. SSH itself lets no byte change on the way."""
+        return True
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
         return start_with_environment(self._start, self._entry.prefix, argv, env)
