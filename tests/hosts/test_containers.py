@@ -1,5 +1,6 @@
 """Real containers of podman and runc, whose image is BusyBox alone."""
 
+import contextlib
 import subprocess
 
 import pytest
@@ -8,7 +9,7 @@ from lab.repositories import Repository
 
 import socklab
 from socklab.errors import HostError
-from socklab.hosts import lock_hosts, open_hosts
+from socklab.hosts import lock, lock_hosts, open_hosts
 
 BRIEF = {"workload": "pingpong", "count": 200, "warmup": 0, "repetitions": 1, "progress": False}
 READ_ONLY = ("--read-only", "--read-only-tmpfs=false")
@@ -23,7 +24,7 @@ def test_two_containers_measure_a_round_trip_and_are_known_to_share_their_kernel
     dropped = lab.drop(lab.a, lab.b, "udp length 72", every=10)
     flood = {"workload": "paced", "transport": "udp", "size": 64, "rate": "2k/s"}
     run = socklab.run(**BRIEF | flood | lab.placement)
-    (row,) = run.rows
+    (row,) = run.trials.to_dict("records")
     assert (row["sent"], row["lost"], row["shared_kernel"]) == (200, dropped.packets, True)
     assert dropped.packets == 20
     a, b = (run.manifest["hosts"][name] for name in "ab")
@@ -32,17 +33,21 @@ def test_two_containers_measure_a_round_trip_and_are_known_to_share_their_kernel
     wait_until(lambda: not containers.processes("a") + containers.processes("b"))
 
 
-def test_a_read_only_root_has_its_commands_servers_and_undo_records_in_memory(containers):
-    containers.start("a", *READ_ONLY)
+def test_a_read_only_root_has_its_agent_lock_and_undo_records_in_memory(containers, monkeypatch):
+    containers.start("a", *READ_ONLY, "--tmpfs", "/work:exec")
     with open_hosts(["a"], containers.lab.inventory) as hosts:
         host = hosts["a"]
-        assert (host.temporary, host.facts["agent_dir"]) == ("/dev/shm", "/dev/socklab-0")
+        assert (host.temporary, host.facts["agent_dir"]) == ("/dev/shm", "/work/socklab-0")
         assert host.run("echo x >/dev/shm/x", timeout_s=60, undo="rm /dev/shm/x").status == 0
         host.refresh_facts()
         assert host.has_undo_records
         host.undoing.finish()
         assert host.run("ls /dev/shm", timeout_s=60).output == ""
         assert host.run("sleep 900", timeout_s=0.1).status is None
+        monkeypatch.delenv("SOCKLAB_LOCK")
+        monkeypatch.setattr(lock, "outer_machines", lambda _: contextlib.nullcontext([]))
+        with lock_hosts(hosts, "this test"):
+            assert host.run("cat /dev/shm/socklab.lock", timeout_s=60).output.startswith("this test")
 
 
 def test_a_container_in_which_no_program_may_be_put_is_refused_with_the_remedy(containers):
@@ -65,7 +70,7 @@ def test_a_server_of_a_build_runs_in_a_container(containers, tmp_path):
         server={"protocol": "http", "command": "{checkout}/serve {address}:{port} {scratch}"},
         allow=["commands"],
     )
-    assert [(row["reason"] if row["status"] == "failed" else row["received"]) for row in run.rows] == [5]
+    assert list(run.trials.received) == [5], list(run.trials.reason)
     wait_until(lambda: not containers.processes("b"))
 
 
@@ -81,7 +86,7 @@ def test_a_restart_costs_one_retry(containers):
 
     lab.when(lambda: dropped.packets, restart)
     paced = {"workload": "paced", "transport": "udp", "size": 64, "rate": "100/s", "count": 300}
-    (row,) = socklab.run(**BRIEF | paced | lab.placement).rows
+    (row,) = socklab.run(**BRIEF | paced | lab.placement).trials.to_dict("records")
     assert (row["retries"], row["received"]) == (1, 300)
 
 

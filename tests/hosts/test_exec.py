@@ -131,7 +131,7 @@ def test_with_ssh_the_command_runs_there_and_finds_the_only_address(lab):
     run = socklab.run(**BRIEF | lab.placement)
     facts = run.manifest["hosts"]["b"]
     assert (facts["address"], facts["nic"], facts["exec"]) == ("10.79.0.2", "eth0", "ip")
-    assert [row["received"] for row in run.rows] == [200]
+    assert list(run.trials.received) == [200]
 
 
 def test_a_trial_and_its_commands_need_no_end_of_input(lab):
@@ -139,7 +139,7 @@ def test_a_trial_and_its_commands_need_no_end_of_input(lab):
     log = lab.folder / "log"
     commands = {"receiver.setup": f"echo up >>{log}", "receiver.teardown": f"echo down >>{log}"}
     run = socklab.run(**BRIEF | commands | lab.placement, allow=["commands"])
-    assert [row["received"] for row in run.rows] == [200]
+    assert list(run.trials.received) == [200]
     assert log.read_text().split() == ["up", "down"]
     wait_until(lambda: not lab.a.agents() + lab.b.agents())
 

@@ -50,10 +50,11 @@ class Containers:
 
     def start(self, name, *options, commands=_COMMANDS, **entry):
         host, root = self.lab.hosts.get(name) or self.lab.add_host(name), self.root(name)
-        locks = Path(os.environ.get("SOCKLAB_LOCK", "/tmp/lock")).parent.relative_to("/")
-        for folder in ("bin", "etc", "tmp", locks):
-            (root / folder).mkdir(parents=True, exist_ok=True)
-            (root / folder).chmod(0o755 if folder in ("bin", "etc") else 0o1777)
+        if lock := os.environ.get("SOCKLAB_LOCK"):
+            options = (*options, "--tmpfs", f"{Path(lock).parent}:noexec,mode=1777")
+        for folder in ("bin", "etc", "tmp"):
+            (root / folder).mkdir(parents=True)
+            (root / folder).chmod(0o1777 if folder == "tmp" else 0o755)
         shutil.copy(tool("busybox", "busybox-static"), root / "bin/busybox")
         for command in commands:
             (root / "bin" / command).symlink_to("busybox")

@@ -41,7 +41,8 @@ class _LockAgent:
         self._inbox: Inbox = queue.SimpleQueue()
         self._greeted = False
         self._request = {"type": "lock", "lease_ns": int(LEASE_S * 1e9)}
-        if path := os.environ.get("SOCKLAB_LOCK"):
+        moved = host.platform == "linux" and host.temporary != "/tmp"
+        if path := os.environ.get("SOCKLAB_LOCK") or (f"{host.temporary}/socklab.lock" if moved else ""):
             self._request["path"] = path
         self.path = path or ("/tmp/socklab.lock" if host.platform == "linux" else "the lock file")
         self.agent = host.start_helper("lock", self._inbox)

@@ -135,6 +135,7 @@ class PosixShell:
             raise HostError(
                 f"no folder can hold the agent: {refused}; set agent_dir in the inventory to a private "
                 "folder that is writable and allows programs to run"
+                + (", such as a volume or an emptyDir" if entry.exec else "")
             )
         self._folder = said["folder"][0]
         self.facts: dict[str, Any] = {"agent_dir": self._folder, "agent_dir_reason": refused or None}
