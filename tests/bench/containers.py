@@ -26,4 +26,6 @@ def measure():
     inside, outside = ([row["rtt_p50_ns"] / 1e3 for row in rows[name]] for name in pairs)
     found = ratio("round trip between containers / over SSH", inside, outside, "", "us")
     target = f"{1 - WITHIN} to {1 + WITHIN}"
-    yield Result(found.name, found.value, target, abs(found.value - 1) <= WITHIN, found.low, found.high, found.detail)
+    yield Result(
+        found.name, found.value, target, abs(found.value - 1) <= WITHIN, found.low, found.high, found.detail
+    )

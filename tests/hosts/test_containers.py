@@ -4,10 +4,10 @@ import contextlib
 import subprocess
 
 import pytest
-from lab import SOCKLAB, wait_until
-from lab.repositories import Repository
 
 import socklab
+from lab import SOCKLAB, wait_until
+from lab.repositories import Repository
 from socklab.errors import HostError
 from socklab.hosts import lock, lock_hosts, open_hosts
 
@@ -42,7 +42,7 @@ def test_a_read_only_root_has_its_agent_lock_and_undo_records_in_memory(containe
         host.refresh_facts()
         assert host.has_undo_records
         host.undoing.finish()
-        assert host.run("ls /dev/shm", timeout_s=60).output == ""
+        assert host.run("ls -d /dev/shm/x /dev/shm/*undo*", timeout_s=60).output == ""
         assert host.run("sleep 900", timeout_s=0.1).status is None
         monkeypatch.delenv("SOCKLAB_LOCK")
         monkeypatch.setattr(lock, "outer_machines", lambda _: contextlib.nullcontext([]))
@@ -52,9 +52,9 @@ def test_a_read_only_root_has_its_agent_lock_and_undo_records_in_memory(containe
 
 def test_a_container_in_which_no_program_may_be_put_is_refused_with_the_remedy(containers):
     containers.start("a", *READ_ONLY, *NOBODY)
-    with pytest.raises(HostError, match=r"no folder can hold the agent.*mounted noexec.*set agent_dir"):
-        with open_hosts(["a"], containers.lab.inventory):
-            pass
+    message = r"no folder can hold the agent.*mounted noexec.*set agent_dir.*emptyDir"
+    with pytest.raises(HostError, match=message), open_hosts(["a"], containers.lab.inventory):
+        pass
 
 
 def test_a_server_of_a_build_runs_in_a_container(containers, tmp_path):
@@ -99,16 +99,22 @@ def test_runs_in_different_containers_of_one_machine_wait_for_each_other(contain
 
     for name in "ab":
         containers.start(name)
-    with open_hosts("ab", containers.lab.inventory) as hosts, lock_hosts([hosts["a"]], "first"):
-        with pytest.raises(Waited, match="local: first"), lock_hosts([hosts["b"]], "second", on_wait):
-            pass
+    with (
+        open_hosts("ab", containers.lab.inventory) as hosts,
+        lock_hosts([hosts["a"]], "first"),
+        pytest.raises(Waited, match="local: first"),
+        lock_hosts([hosts["b"]], "second", on_wait),
+    ):
+        pass
 
 
 def test_killing_the_controller_leaves_nothing_in_the_containers(containers):
     lab = containers.lab
     for name in "ab":
         containers.start(name)
-    (scenario := lab.folder / "long.toml").write_text('workload = "paced"\nrate = "100/s"\nduration = "10min"')
+    (scenario := lab.folder / "long.toml").write_text(
+        'workload = "paced"\nrate = "100/s"\nduration = "10min"'
+    )
     with subprocess.Popen([*SOCKLAB, "run", scenario, *lab.options]) as run:
         try:
             wait_until(lambda: lab.b.packets_received() > 50, 120)

@@ -3,9 +3,9 @@
 import subprocess
 
 import pytest
-from lab import SOCKLAB, wait_until
 
 import socklab
+from lab import SOCKLAB, wait_until
 from socklab.errors import HostError, InputError
 from socklab.hosts import open_hosts
 from socklab.hosts.addresses import default_addresses
@@ -79,9 +79,9 @@ def test_the_default_address_is_the_only_one_that_others_can_reach(own, chosen):
 
 def test_several_addresses_are_named_and_none_is_guessed(lab):
     through_exec(lab, address=None)
-    with pytest.raises(HostError, match=r"several addresses \(10.77.0.1, 10.78.0.1, .*set address"):
-        with open_hosts(["a"], lab.inventory):
-            pass
+    message = r"several addresses \(10.77.0.1, 10.78.0.1, .*set address"
+    with pytest.raises(HostError, match=message), open_hosts(["a"], lab.inventory):
+        pass
 
 
 @pytest.mark.parametrize(

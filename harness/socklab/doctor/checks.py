@@ -54,7 +54,10 @@ def check_host(host: Host) -> Iterator[Check]:
     facts = host.facts
     client, reason = facts.get("ssh_client"), facts.get("ssh_client_reason")
     access = {None: "this machine", "system": f"through the system's ssh, because {reason}"}
-    yield Check("reachable", "ok", access.get(client, f"through {client}"))
+    way = access.get(client, f"through {client}")
+    if program := facts.get("exec"):
+        way = f"{way}, and then through {program}" if client else f"through {program}"
+    yield Check("reachable", "ok", way)
     system = (facts.get(key) for key in ("os", "kernel", "arch", "cpu_model"))
     yield Check("system", "ok", ", ".join(str(part) for part in system if part))
     if wine := facts.get("wine"):

@@ -52,7 +52,7 @@ def examine(
 def _paths_to_check(names: list[str], inventory: Inventory) -> list[tuple[str, str]]:
     """Those of the inventory's pairs, or else those from the first host to each of the others."""
     if len(names) == 1:
-        return [] if inventory.host(names[0]).ssh == LOCAL else [(LOCAL, names[0])]
+        return [] if inventory.host(names[0]).is_local else [(LOCAL, names[0])]
     hops = [hop for pair in inventory.pairs for hop in (pair[:2], pair[1:])]
     paired = [(start, end) for start, end in hops if start in names and end in names and end and start != end]
     return list(dict.fromkeys(paired)) or [(names[0], name) for name in names[1:]]

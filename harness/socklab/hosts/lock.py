@@ -29,6 +29,7 @@ from socklab.hosts.access.step_log import step
 from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, Agent, Inbox, next_frame
 from socklab.hosts.concurrency import side_by_side
 from socklab.hosts.host import Host
+from socklab.hosts.outer_machines import outer_machines
 
 LEASE_S = 30.0
 _RENEWALS_PER_LEASE = 6
@@ -293,7 +294,15 @@ def lock_hosts(
     As long as `enough` hosts remain, one that cannot be locked becomes absent.
     """
     members = list(dict.fromkeys(hosts.values() if isinstance(hosts, Mapping) else hosts))
-    locks, done = Locks(members, holder, on_wait, enough), threading.Event()
+    with outer_machines(members) as outer:
+        members += outer
+        with _holding(Locks(members, holder, on_wait, enough and enough + len(outer)), members):
+            yield
+
+
+@contextlib.contextmanager
+def _holding(locks: Locks, members: list[Host]) -> Iterator[None]:
+    done = threading.Event()
     renewer = threading.Thread(target=locks.renew_until, args=(done,), name="socklab-lease", daemon=True)
     renewer.start()
     try:

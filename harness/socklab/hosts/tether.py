@@ -4,7 +4,7 @@ An agent exits at the end of its input, but a container's runtime may keep that 
 host waits for one idle agent, and then kills the others that the connection has started. The idle agent exits
 at the end of its input, at the last words that follow the controller's, or when its lease expires.
 
-Only agents are killed. The supervisors of commands and servers then end those, and the host undoes its changes.
+Only agents are killed. Commands and servers end with them, and the host undoes its changes.
 """
 
 from __future__ import annotations

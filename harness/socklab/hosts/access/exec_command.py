@@ -17,7 +17,7 @@ from socklab.hosts.access.shell import Connection
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 # Without these, srun holds output back until a line is full, and one command waits for the end of another.
-_OPTIONS = {"srun": ("--unbuffered", "--overlap", "--nodes=1", "--ntasks=1", "--quiet")}
+_OPTIONS = {"srun": ("--unbuffered", "--overlap", "--nodes=1", "--ntasks=1", "--quiet", "--immediate=30")}
 
 # Arguments: a format for printf, and a command. The command's input ends with those bytes.
 _WITH_LAST_WORDS = (

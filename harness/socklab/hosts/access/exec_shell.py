@@ -22,17 +22,21 @@ MARK = "SOCKLAB_CONNECTION"
 
 _LINGER_S = 2
 
-# Arguments: the prefix. The script arrives as input, so any answer shows that input gets through.
+# Arguments: a random word and the prefix. The script arrives as input, so any answer shows that input works.
 _LOOK_AROUND = r"""
 say() { printf '\nsocklab:%s=%s\n' "$1" "$2"; }
 [ -t 0 ] && { say terminal yes; exit; }
 say input yes
-for program in cat chmod grep id ls mkdir mv rm uname wc; do
+unique=$1; shift
+for program in cat chmod grep id ls mkdir mv rm rmdir uname wc; do
   command -v $program >/dev/null || say missing $program
 done
 command -v sha256sum >/dev/null && say checksum yes
 [ -e /proc/self/stat ] || { say unmounted /proc; exit; }
-for folder in /tmp /dev/shm; do [ -d $folder ] && [ -w $folder ] && say temporary $folder; done
+for folder in /tmp /dev/shm; do # BusyBox's `test -w` tells root that a read-only folder is writable
+  tried=$folder/.socklab-try.$unique
+  mkdir $tried 2>/dev/null && rmdir $tried && say temporary $folder && break
+done
 while read -r _ folder kind options _; do
   case $kind,$options, in
     *,noexec,*) ;;
@@ -58,6 +62,8 @@ _IF_CONNECTED = (
 
 
 class ExecShell(PosixShell):
+    _TAKE = 'take() { if head -c 0 </dev/null 2>/dev/null; then head -c "$1"; else cat; fi; }; '
+
     def __init__(self, connection: ExecConnection, entry: HostEntry, traceless: bool) -> None:
         self.connection, self._entry = connection, entry
         self.mark = secrets.token_hex(12)
@@ -72,7 +78,7 @@ class ExecShell(PosixShell):
         self.outer_kernel_id = connection.outer_kernel_id()
 
     def _look_around(self) -> dict[str, list[str]]:
-        outcome, said = self._script(_LOOK_AROUND, *self._entry.prefix)
+        outcome, said = self._script(_LOOK_AROUND, self.mark, *self._entry.prefix)
         command = f"its exec command `{self.connection.program}`"
         if "terminal" in said:
             raise HostError(f"{command} gives it a terminal, which alters binary data; remove -t or --pty")

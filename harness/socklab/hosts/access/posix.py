@@ -93,8 +93,7 @@ _CHECK = _INTACT + 'intact "$@"'
 # The fourth argument is a random word. Another host with the same home may have been quicker, and over NFS
 # its running agent would crash if the file were replaced. So only a damaged file ever is.
 _UPLOAD = _INTACT + (
-    'umask 077; t=$1.part$4; take() { if head -c 0 </dev/null 2>&-; then head -c "$1"; else cat; fi; }; '
-    'take "$2" >"$t" && chmod 700 "$t" && intact "$t" "$2" "$3" && '
+    'umask 077; t=$1.part$4; take "$2" >"$t" && chmod 700 "$t" && intact "$t" "$2" "$3" && '
     '{ ln "$t" "$1" 2>/dev/null || intact "$@" || mv -f "$t" "$1"; }; s=$?; rm -f "$t"; exit $s'
 )
 
@@ -114,6 +113,8 @@ def quote(word: str) -> str:
 
 class PosixShell:
     temporary = "/tmp"
+    _TAKE = "take() { cat; }; "
+    """Copies an upload from its input. The argument is its size."""
 
     def __init__(
         self, connection: Connection, entry: HostEntry, traceless: bool, more_parents: Sequence[str] = ()
@@ -173,7 +174,9 @@ class PosixShell:
         if not (cached and self._keep_if_verified(path, content)):
             timeout_s = 60 + len(content) / SLOWEST_UPLOAD
             with step(_log, f"{self._entry.route}: uploading {len(content):,} B to {path}"):
-                outcome = complete(self._start(["sh", "-c", _UPLOAD, *arguments]), content, timeout_s)
+                outcome = complete(
+                    self._start(["sh", "-c", self._TAKE + _UPLOAD, *arguments]), content, timeout_s
+                )
             if outcome.status != 0 or not self._keep_if_verified(path, content):
                 cause = outcome.errors or "it arrived damaged or cut short"
                 remedy = "check that exec passes all input on unchanged, " if self._entry.exec else ""

@@ -19,9 +19,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from socklab.errors import HostError
+from socklab.hosts.access.posix import quote
 from socklab.hosts.access.process import LocalProcess, complete
 from socklab.hosts.access.shell import NeedsSystemSsh
-from socklab.hosts.access.posix import quote
 from socklab.scenario.inventory import split_destination
 
 ANSWER_TIMEOUT_S = 5

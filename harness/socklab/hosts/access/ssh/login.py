@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from socklab.errors import HostError
+from socklab.hosts.access.posix import PosixShell
 from socklab.hosts.access.shell import Connection, ForeignShell, NeedsSystemSsh, Shell
 from socklab.hosts.access.ssh import mux
 from socklab.hosts.access.ssh.askpass import NOBODY
@@ -24,7 +25,6 @@ from socklab.hosts.access.ssh.config import SshConfig
 from socklab.hosts.access.ssh.master import Master
 from socklab.hosts.access.ssh.paramiko_login import WantsPassword
 from socklab.hosts.access.ssh.paramiko_ssh import ParamikoConnection
-from socklab.hosts.access.posix import PosixShell
 from socklab.hosts.access.ssh.prompts import who_answers
 from socklab.hosts.access.ssh.system_ssh import SystemSshConnection
 from socklab.hosts.access.ssh.windows import WindowsShell

@@ -18,9 +18,9 @@ from typing import Any
 import paramiko
 
 from socklab.errors import HostError
+from socklab.hosts.access.posix import SLOWEST_UPLOAD, read_upload, server_address
 from socklab.hosts.access.process import Process, complete
 from socklab.hosts.access.shell import Connection, ForeignShell
-from socklab.hosts.access.posix import SLOWEST_UPLOAD, read_upload, server_address
 from socklab.hosts.access.ssh.sftp import open_sftp
 from socklab.hosts.access.step_log import step
 from socklab.scenario.inventory import HostEntry
