@@ -89,6 +89,13 @@ def test_edges_that_differ_without_a_culprit_are_not_called_alike():
     across = said(slow=lambda a, b: 4 if (int(a[1:]) <= 8) != (int(b[1:]) <= 8) else 1)
     assert "alike" not in across
     assert "differ" in across
+    lossy = said(workload="flood", loss=lambda a, b: 0.01 * ((int(a[1:]) <= 8) != (int(b[1:]) <= 8)))
+    assert "alike" not in lossy
+
+
+def test_a_very_noisy_run_says_what_it_could_have_missed():
+    assert "noise could hide one that is up to" in said(noise=0.3)
+    assert "noise" not in said(noise=0.05)
 
 
 def test_a_stall_is_no_fault_and_one_trial_says_that_it_cannot_tell():
@@ -106,8 +113,11 @@ def test_a_stall_is_no_fault_and_one_trial_says_that_it_cannot_tell():
         (lambda a, b, *_: {"h4", "h7"} & {a, b}, "hosts h4 and h7 were down or cut off; the 182 measured"),
         (
             lambda a, b, *when: "h4" in (a, b) and when >= (1, 5),
-            "host h4 went down or was cut off during the run;",
+            "host h4 was down or cut off for part of the run;",
         ),
+        (lambda a, b, n, _: "h4" in (a, b) and n == 0, "host h4 was down or cut off for part of the run;"),
+        (lambda a, b, n, _: n == 2, "all 240 edges among the 16 hosts are alike"),
+        (lambda a, b, *when: when == (2, 14), "all 240 edges among the 16 hosts are alike"),
         (lambda a, b, *_: b == "h4", "everything into h4 failed;"),
         (lambda a, b, *_: {a, b} == {"h1", "h2"}, "the link between h1 and h2 failed;"),
         (

@@ -15,6 +15,7 @@ from socklab.results.units import show
 
 _MOST_NAMED = 3
 _MOST_CASES = 2
+_COARSE = 2  # edges that could differ by more than this factor are not simply called alike
 
 
 def edge_answer(summary: Summary) -> list[str]:
@@ -44,7 +45,11 @@ def sentence(found: Diagnosis) -> str:
     faults = [_fault(fault, network) for fault in found.faults]
     # A single edge that failed once must not push a slow host out of the sentence.
     hosts = sum(len(outage.place.hosts) == 1 for outage in found.outages)
-    parts = [*_down(found.outages[:hosts]), *_first(faults, "odd place"), *_first(outages[hosts:], "link")]
+    parts = [
+        *_down(found.outages[:hosts]),
+        *_first(faults, "the matrix shows {}", "more odd place"),
+        *_first(outages[hosts:], "{} failed", "more link"),
+    ]
     if not found.faults or found.uneven:
         parts.append(_rest(found))
     once = all(len(rows) == 1 for rows in network.trials.values())
@@ -53,9 +58,9 @@ def sentence(found: Diagnosis) -> str:
     )
 
 
-def _first(parts: list[str], noun: str) -> list[str]:
+def _first(parts: list[str], rest: str, noun: str) -> list[str]:
     more = len(parts) - _MOST_NAMED
-    return parts if more <= 0 else [*parts[:_MOST_NAMED], f"the matrix shows {counted(more, f'more {noun}')}"]
+    return parts if more <= 0 else [*parts[:_MOST_NAMED], rest.format(counted(more, noun))]
 
 
 def _down(outages: Sequence[Outage]) -> list[str]:
@@ -69,7 +74,7 @@ def _down(outages: Sequence[Outage]) -> list[str]:
 def _outage(outage: Outage) -> str:
     place = outage.place
     if place.kind == "host":
-        return f"host {place.hosts[0]} went down or was cut off during the run"
+        return f"host {place.hosts[0]} was down or cut off for part of the run"
     when = "" if outage.throughout else " in some trials"
     return f"{_subject(place)} failed{when}"
 
@@ -140,7 +145,7 @@ def _share(ratio: float) -> str:
 def _rest(found: Diagnosis) -> str:
     """The edges at which nothing is odd."""
     network, odd = found.network, found.odd
-    metric = network.metrics[0]
+    metric = found.uneven or network.metrics[0]
     values = [value for link, value in network.figures(metric).items() if link not in odd]
     others = bool(found.outages or found.faults)
     if found.uneven:
@@ -160,7 +165,9 @@ def _rest(found: Diagnosis) -> str:
     )
     losses = network.figures(LOSS).values() if LOSS in network.metrics else ()
     lose = f", and the median edge loses {_share(median(losses))}" if losses and median(losses) else ""
-    return f"{who} are alike, {_span(values, metric)}{lose}"
+    factor = found.resolution
+    doubt = f", but noise could hide one that is up to {factor:.1f}× worse" if factor > _COARSE else ""
+    return f"{who} are alike, {_span(values, metric)}{lose}{doubt}"
 
 
 def _span(values: Sequence[float], metric: Metric) -> str:

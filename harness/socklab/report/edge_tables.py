@@ -35,7 +35,7 @@ def first_table(summary: Summary) -> Iterable[Table]:
 def shown_metrics(found: Diagnosis) -> list[Metric]:
     """The workload's own figure, and those in which something is odd. That of the first fault leads."""
     odd = [symptom.metric for fault in found.faults for symptom in fault.symptoms[:1]]
-    return list(dict.fromkeys([*odd, *found.network.metrics[:1]]))
+    return list(dict.fromkeys([*odd, *filter(None, [found.uneven]), *found.network.metrics[:1]]))
 
 
 def _of_case(found: Diagnosis, where: str, short: bool = False) -> Iterator[Table]:

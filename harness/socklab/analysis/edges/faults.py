@@ -9,10 +9,10 @@ import numpy as np
 
 from socklab.analysis.edges.network import LOSS, Link, Network
 from socklab.analysis.edges.outages import Outage, outages
-from socklab.analysis.edges.outliers import GROSS, known, middle, mostly
-from socklab.analysis.edges.places import Place, odd_places
+from socklab.analysis.edges.outliers import GROSS, Scatter, known, middle, mostly
+from socklab.analysis.edges.places import SEARCHES, Place, odd_places
 from socklab.analysis.edges.scores import Scale, without_steps, without_trials
-from socklab.analysis.statistics import ALPHA
+from socklab.analysis.statistics import ALPHA, DEVIATIONS
 from socklab.results.metrics import Metric
 
 #: Sound hosts differ by this much, through their CPUs and the queues that their flows are hashed to.
@@ -42,8 +42,8 @@ class Diagnosis:
     outages: list[Outage]
     faults: list[Fault]
     """Those with the most edges come first, and among equals the worst."""
-    uneven: bool
-    """Whether edges that belong to no fault stay far apart in every trial, as across two switches."""
+    uneven: Metric | None
+    """The metric in which edges that belong to no fault stay far apart in every trial, as across two switches."""
 
     @property
     def odd(self) -> frozenset[Link]:
@@ -52,6 +52,16 @@ class Diagnosis:
     def odd_in(self, metric: Metric) -> frozenset[Link]:
         faults = (fault for fault in self.faults if any(each.metric == metric for each in fault.symptoms))
         return frozenset().union(*(fault.place.links for fault in faults))
+
+    @property
+    def resolution(self) -> float:
+        """About the least factor by which one edge must be worse in the first metric to stand out."""
+        network = self.network
+        scores = without_steps(Scale.of(network, network.metrics[0]).scores(network), network)
+        alpha = EDGE_ALPHA / len(network.metrics) / SEARCHES / len(scores)
+        return math.exp(
+            max(each.margin(alpha) for each in (Scatter.of_trials(scores), Scatter.of_rows(scores)))
+        )
 
 
 def diagnose(network: Network) -> Diagnosis:
@@ -92,9 +102,13 @@ def _median(figures: dict[Link, float], links: Iterable[Link]) -> float:
     return median([figures[link] for link in links if link in figures] or figures.values())
 
 
-def _uneven(network: Network, rows: list[int]) -> bool:
-    """Whether one edge is mostly worse, by a gross factor, than another is even in its bad trials."""
-    if not (network.metrics and rows):
-        return False
-    scores = without_trials(Scale.of(network, network.metrics[0]).scores(network))[rows]
-    return bool(max(known(mostly(scores)), default=0) + max(known(mostly(-scores)), default=0) >= GROSS)
+def _uneven(network: Network, rows: list[int]) -> Metric | None:
+    """Whether one edge is mostly worse than another is in its bad trials, by a gross factor beyond noise."""
+    for metric in (each for each in network.metrics if rows and each in (network.metrics[0], LOSS)):
+        scale = Scale.of(network, metric)
+        scores = without_trials(scale.scores(network))[rows]
+        gap = max(known(mostly(scores)), default=0) + max(known(mostly(-scores)), default=0)
+        noise = max(Scatter.of_trials(scores).deviation, scale.least_noise)
+        if gap >= GROSS + DEVIATIONS * noise:
+            return metric
+    return None

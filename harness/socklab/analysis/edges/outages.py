@@ -1,7 +1,6 @@
 """Says where the failed edges lie, so that a host that was down is named once and not thirty times."""
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from socklab.analysis.edges.network import Link, Network
 from socklab.analysis.edges.places import Kind, Place
@@ -11,13 +10,13 @@ from socklab.results.trial import TrialRow, number
 @dataclass(frozen=True)
 class Outage:
     place: Place
-    reason: str
     throughout: bool
-    """Whether its edges failed in every trial. If not, those of a host worked at first."""
+    """Whether its edges failed in every trial."""
 
 
 def outages(network: Network) -> list[Outage]:
-    """Hosts first. Every edge that failed in any trial belongs to one of them."""
+    """Hosts first. Every edge that failed while others worked belongs to one of them."""
+    network = _without_collapses(network)
     failed = {link for link, rows in network.trials.items() if any(map(_failed, rows))}
     found = []
     while place := max(_dead_hosts(network, failed), key=lambda each: len(each.links & failed), default=None):
@@ -31,8 +30,21 @@ def outages(network: Network) -> list[Outage]:
     return found
 
 
+def _without_collapses(network: Network) -> Network:
+    """A trial that failed whole says nothing about a host. Nor does such a step, unless its edges meet."""
+    rows = [(link, row) for link, own in network.trials.items() for row in own]
+    working = {_moment(row) for _, row in rows if not _failed(row)}
+    trials = {trial for trial, _ in working}
+    hubs: dict[tuple[int, float], set[str]] = {}
+    for link, row in rows:
+        hubs[_moment(row)] = hubs.get(_moment(row), set(link)) & set(link)
+    telling = working | {moment for moment, hosts in hubs.items() if hosts and moment[0] in trials}
+    kept = {link: [row for row in own if _moment(row) in telling] for link, own in network.trials.items()}
+    return replace(network, trials=kept)
+
+
 def _dead_hosts(network: Network, unexplained: set[Link]) -> list[Place]:
-    """The hosts, and the sides of hosts, at which several edges failed and none worked after that."""
+    """The hosts, or sides of hosts, whose edges all failed at some time, or from some moment to the end."""
     places = []
     for host in filter({host for link in unexplained for host in link}.__contains__, network.hosts):
         into = [link for link in network.links if link.receiver == host]
@@ -42,6 +54,8 @@ def _dead_hosts(network: Network, unexplained: set[Link]) -> list[Place]:
             rows = [(link, row) for link in links for row in network.trials[link]]
             last = max((_moment(row) for _, row in rows if not _failed(row)), default=(-1, 0))
             dead = frozenset(link for link, row in rows if _moment(row) > last)
+            if {link for link, row in rows if _failed(row)} == {link for link, _ in rows}:
+                dead = frozenset(links)
             peers = {frozenset(link) for link in dead & unexplained}
             # With one host on the other side, as in an incast, a host has a single edge.
             if len(peers) > 1 or (peers and kind == "host" and len(links) == 1):
@@ -50,9 +64,7 @@ def _dead_hosts(network: Network, unexplained: set[Link]) -> list[Place]:
 
 
 def _outage(network: Network, place: Place, own: frozenset[Link]) -> Outage:
-    rows = [row for link in sorted(own) for row in network.trials[link]]
-    reasons = Counter(row.get("reason") or "no reason was stored" for row in rows if _failed(row))
-    return Outage(place, reasons.most_common(1)[0][0], all(map(_failed, rows)))
+    return Outage(place, all(_failed(row) for link in own for row in network.trials[link]))
 
 
 def _failed(row: TrialRow) -> bool:

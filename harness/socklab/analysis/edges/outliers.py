@@ -21,6 +21,8 @@ CROWD = 5
 GROSS = math.log(2)
 #: A median absolute deviation is known as well as a standard deviation of this share of its values.
 _EFFICIENCY = 0.37
+#: `alpha` has a reserve for tails that are heavier than assumed. Stalls are counted, and so need none.
+_COUNTED = 10
 
 
 def quantile(grid: Floats, share: float, axis: int = -1) -> Floats:
@@ -98,7 +100,7 @@ def standing_out(grid: Floats, alpha: float, smallest: float, least_noise: float
     above_own = grid - mostly(grid)[:, None]
     for row in np.flatnonzero(odd & (counts > 1)):
         stalls = known(np.delete(above_own, row, axis=0))
-        odd[row] = rows * _by_stalls(stalls, float(mostly(excess[row])), int(counts[row])) <= alpha
+        odd[row] = rows * _by_stalls(stalls, float(mostly(excess[row])), int(counts[row])) <= _COUNTED * alpha
     return odd
 
 

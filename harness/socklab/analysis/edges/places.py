@@ -12,7 +12,7 @@ from socklab.analysis.edges.outliers import Mask, middle, mostly, standing_out
 
 Kind = Literal["host", "into", "out of", "pair", "direction"]
 
-_SEARCHES = 3  # of the receivers, the senders and the single edges
+SEARCHES = 3  # of the receivers, the senders and the single edges
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ def odd_places(
     links: Sequence[Link], scores: Floats, alpha: float, smallest: float, least_noise: float = 0
 ) -> list[Place]:
     """The fewest places that account for the edges which stand out. `scores` has a row for each link."""
-    places = [*_odd_hosts(links, scores, alpha / _SEARCHES, smallest, least_noise)]
+    places = [*_odd_hosts(links, scores, alpha / SEARCHES, smallest, least_noise)]
     explained = frozenset().union(*(place.links for place in places))
     rest = np.where(np.array([link in explained for link in links])[:, None], np.nan, scores)
-    odd = standing_out(rest, alpha / _SEARCHES, smallest, least_noise)
+    odd = standing_out(rest, alpha / SEARCHES, smallest, least_noise)
     excess = dict(zip(links, mostly(rest) - middle(middle(rest)), strict=True))
     for link in compress(links, odd):
         if link in explained:
