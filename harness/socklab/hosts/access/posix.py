@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import ipaddress
 import logging
 import re
@@ -17,6 +16,7 @@ from socklab.errors import HostError
 from socklab.hosts.access.process import Outcome, Process, complete
 from socklab.hosts.access.shell import Connection, ForeignShell, kill_agent, start_with_environment
 from socklab.hosts.access.step_log import step
+from socklab.hosts.access.uploads import read_upload
 from socklab.scenario.inventory import HostEntry
 
 _log = logging.getLogger(__name__)
@@ -166,8 +166,7 @@ class PosixShell:
         raise HostError(f"the host has {found}, and the module is {module_name}")
 
     def place(self, file: Path) -> str:
-        content = read_upload(file)
-        digest = hashlib.sha256(content).hexdigest()
+        content, digest = read_upload(file)
         path = f"{self._folder}/socklab-agent-{digest[:24]}{'.so' if file.suffix == '.so' else ''}"
         arguments = ["sh", path, str(len(content)), digest, secrets.token_hex(6)]
         cached = complete(self._start(["sh", "-c", _CHECK, *arguments])).status == 0
@@ -204,13 +203,6 @@ class PosixShell:
     def remove_agent(self) -> None:
         script = 'rm -f "$1"/socklab-agent-*; rmdir "$1"'
         complete(self._start(["sh", "-c", script, "sh", self._folder]), timeout_s=10)
-
-
-def read_upload(file: Path) -> bytes:
-    try:
-        return file.read_bytes()
-    except OSError as error:
-        raise HostError(f"cannot read {file}: {error.strerror}") from None
 
 
 def server_address(ssh_connection: str) -> tuple[str, ...]:

@@ -6,7 +6,6 @@ Commands go through the shell, and files through SFTP: neither shell can copy it
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import logging
 import ntpath
 import re
@@ -18,11 +17,12 @@ from typing import Any
 import paramiko
 
 from socklab.errors import HostError
-from socklab.hosts.access.posix import SLOWEST_UPLOAD, read_upload, server_address
+from socklab.hosts.access.posix import SLOWEST_UPLOAD, server_address
 from socklab.hosts.access.process import Process, complete
 from socklab.hosts.access.shell import Connection, ForeignShell
 from socklab.hosts.access.ssh.sftp import open_sftp
 from socklab.hosts.access.step_log import step
+from socklab.hosts.access.uploads import read_upload
 from socklab.scenario.inventory import HostEntry
 
 _log = logging.getLogger(__name__)
@@ -129,10 +129,10 @@ class WindowsShell:
         raise HostError("the module is not built for Windows")
 
     def place(self, file: Path) -> str:
-        content = read_upload(file)
+        content, digest = read_upload(file)
         if not content.startswith(b"MZ"):
             raise HostError(f"{file} is not a Windows program; build one with `make agent-windows`")
-        path = ntpath.join(self._folder, f"socklab-agent-{hashlib.sha256(content).hexdigest()[:24]}.exe")
+        path = ntpath.join(self._folder, f"socklab-agent-{digest[:24]}.exe")
         doing = f"the upload to {self._folder}"
         with open_sftp(self._connection, doing, 60 + 2 * len(content) / SLOWEST_UPLOAD) as sftp:
             if not _has_content(sftp, sftp_path(path), content):
