@@ -1,17 +1,20 @@
 """Many hosts are connected and locked at once, and one that is lost costs the others nothing."""
 
 import contextlib
+import json
 import os
 import re
 import resource
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from lab import SOCKLAB, wait_until
 from lab.logins import prepend
+from lab.sshd import agent_pids
 from socklab.cli import cli
 from socklab.errors import HostError
 from socklab.hosts import attendance, lock_hosts, open_hosts, roll_call, side_by_side
@@ -143,3 +146,36 @@ def test_the_doctor_says_each_thing_once_and_names_what_is_broken(rack):
     assert "h2 to h3: packets of up to 1,500 B" in text and "h2 to h5: packets of up to 1,400 B" in text
     assert text.count("system h2, h3, h4, h5: ") == 1
     assert not [file for host in rack.hosts.values() for file in host.home.iterdir()]
+
+
+@pytest.fixture
+def two_containers(rack, private_host_lock):
+    """They share this machine's kernel, and each has a lock file of its own."""
+    for host in rack.add_hosts(2, setup=f"mount -n -t tmpfs none {private_host_lock.parent}"):
+        rack.configure(host.name, ssh=None, exec=host.enter(), agent_dir=host.home, launcher="standalone")
+    return rack
+
+
+def test_the_doctor_checks_containers_unless_a_run_has_their_machine(two_containers):
+    def paths():
+        result = CliRunner().invoke(cli, ["doctor", "--hosts", str(two_containers.inventory), "--json"])
+        assert result.exit_code == 0, result.output
+        (path,) = json.loads(result.stdout)["paths"]
+        return {check["name"]: check["finding"] for check in path["checks"]}
+
+    packets = two_containers.count(*two_containers.hosts.values(), "tcp")
+    with open_hosts(["local"]) as hosts, lock_hosts(hosts, "scenario night"):
+        assert "host local is in use by scenario night" in paths()["data path"]
+    assert packets.packets == 0
+    assert list(paths()) == ["tcp path", "udp path", "packet size"]
+
+
+def test_containers_are_locked_only_while_their_machine_is(two_containers):
+    with open_hosts(two_containers.hosts, two_containers.inventory) as hosts, lock_hosts(hosts, "run"):
+        here = Path("/proc/thread-self/ns/net").readlink()
+        os.kill(*agent_pids(lambda pid: Path(f"/proc/{pid}/ns/net").readlink() == here, "lock"), 9)
+        wait_until(lambda: not hosts["h1"].alive())
+        assert roll_call(hosts.values()) == []
+        assert all(host.alive() for host in hosts.values())
+        with open_hosts(["local"]) as rival:
+            assert not is_free(rival)

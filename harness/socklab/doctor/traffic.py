@@ -24,12 +24,12 @@ def send_test_traffic(
     say: Callable[[str], None],
 ) -> None:
     """Adds to the sections' checks. Only a self-test waits for a host that a run is using."""
-    in_use: dict[str, str] = {}
+    in_use: list[str] = []
 
     def on_wait(name: str, holder: str) -> None:
         if not selftest:  # any traffic of ours could disturb that run
-            in_use[name] = f"host {name} is in use by {holder}"
-            raise HostError(in_use[name])
+            in_use.append(f"host {name} is in use by {holder}")
+            raise HostError(in_use[-1])
         say(f"Waiting for host {name}, which is in use by {holder}")
 
     used = [hosts[name] for section in sections for name in section.hosts]
@@ -39,7 +39,7 @@ def send_test_traffic(
             absent = next((hosts[name] for name in section.hosts if hosts[name].absent), None)
             if absent is None:
                 locked.append(section)
-            elif busy := in_use.get(absent.name):
+            elif busy := next((text for text in in_use if text in str(absent.absent)), None):
                 section.checks.append(
                     Check("data path", "unavailable", f"not checked: {busy}", "try again later")
                 )

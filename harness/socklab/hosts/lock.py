@@ -90,9 +90,19 @@ class Locks:
     """The locks of one run's hosts."""
 
     def __init__(
-        self, hosts: list[Host], holder: str, on_wait: Callable[[str, str], None] | None, enough: int | None
+        self,
+        hosts: list[Host],
+        outer: list[Host],
+        holder: str,
+        on_wait: Callable[[str, str], None] | None,
+        enough: int | None,
     ) -> None:
-        self._members = sorted(hosts, key=lambda host: (host.kernel_id, host.name))
+        """`outer` has the machines that are locked only for the sake of the containers on them."""
+        self.members = sorted([*hosts, *outer], key=lambda host: (host.kernel_id, host.name))
+        self._machine_of = {
+            host: each for host in hosts for each in outer if each.kernel_id == host.kernel_id
+        }
+        self._outer, self._retaking_machine = outer, threading.Lock()
         self._enough = enough
         printable = "".join(filter(str.isprintable, holder))[:200]
         self._holder = f"{printable} ({_user()}@{socket.gethostname()}, pid {os.getpid()})"
@@ -107,12 +117,14 @@ class Locks:
 
     @property
     def _hosts(self) -> list[Host]:
-        return [host for host in self._members if not host.absent]
+        return [host for host in self.members if not host.absent]
 
     def held(self, host: Host) -> bool:
         """Whether this host's lock is still ours. A host that stands by may take it over for that."""
         locker = self._lockers.get(host)
         if not (self._complete and locker and locker.is_leased()):
+            return False
+        if host in self._machine_of and not self.held(self._machine_of[host]):
             return False
         if locker.has_lock or all(each.is_leased() for each in self._holders):
             return True
@@ -122,17 +134,24 @@ class Locks:
             return False
 
     def has_lapsed(self, host: Host) -> bool:
-        """Whether the host's own agent has ended. It asks nobody."""
-        locker = self._lockers.get(host)
-        return not (locker and locker.is_leased())
+        """Whether the host's own agent has ended, or that of its machine. It asks nobody."""
+        locker, machine = self._lockers.get(host), self._machine_of.get(host)
+        return not (locker and locker.is_leased()) or bool(machine and self.has_lapsed(machine))
 
     def retake(self, host: Host) -> None:
         """Locks one host again, and raises HostError if it is in use, since a holder must not wait."""
+        if machine := self._machine_of.get(host):
+            with self._retaking_machine:
+                if not machine.connected():
+                    machine.redial()
+                self.retake(machine)
+                machine.absent = None
         if self.held(host):
             return
         self.give_back(host)
         self._lockers[host] = locker = _LockAgent(host)
         if other := self._take(locker):
+            self.give_back(host)
             raise HostError(f"host {host.name} is in use by {_without_mark(other)}")
 
     def give_back(self, host: Host) -> None:
@@ -169,10 +188,12 @@ class Locks:
         self._complete = True
 
     def _do_without(self, host: Host, error: HostError) -> None:
-        if self._enough is None or len(self._hosts) <= self._enough:
+        lost = [host, *(each for each, machine in self._machine_of.items() if machine is host)]
+        if self._enough is None or len({*self._hosts} - {*lost, *self._outer}) < self._enough:
             raise error
-        host.give_up(error)
-        self.give_back(host)
+        for each in lost:
+            each.give_up(error)
+            self.give_back(each)
 
     def _ask(self, host: Host, holder: str) -> str | None:
         while True:
@@ -221,7 +242,7 @@ class Locks:
         had_waited = {host for host, locker in self._lockers.items() if locker.has_waited}
         for host, error in side_by_side(rest, ask).items():
             self._do_without(host, error)
-        doubtful = [host for host in rest if answers.get(host) not in (None, holder)]
+        doubtful = [host for host in rest if not host.absent and answers[host] not in (None, holder)]
         for host in doubtful:  # it may have read the file just before another of our hosts wrote the mark
             self._lockers[host].has_waited = host in had_waited
         for host in doubtful:
@@ -294,24 +315,22 @@ def lock_hosts(
     As long as `enough` hosts remain, one that cannot be locked becomes absent.
     """
     members = list(dict.fromkeys(hosts.values() if isinstance(hosts, Mapping) else hosts))
-    with outer_machines(members) as outer:
-        members += outer
-        with _holding(Locks(members, holder, on_wait, enough and enough + len(outer)), members):
-            yield
+    with outer_machines(members) as outer, _holding(Locks(members, outer, holder, on_wait, enough)):
+        yield
 
 
 @contextlib.contextmanager
-def _holding(locks: Locks, members: list[Host]) -> Iterator[None]:
+def _holding(locks: Locks) -> Iterator[None]:
     done = threading.Event()
     renewer = threading.Thread(target=locks.renew_until, args=(done,), name="socklab-lease", daemon=True)
     renewer.start()
     try:
         locks.acquire()
-        for host in members:
+        for host in locks.members:
             host.locks = locks
         yield
     finally:
-        for host in members:
+        for host in locks.members:
             host.locks = None
         done.set()
         locks.release()
