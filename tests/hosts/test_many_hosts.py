@@ -144,7 +144,7 @@ def test_the_doctor_says_each_thing_once_and_names_what_is_broken(rack):
     assert text.startswith("5 hosts, of which 1 failed a check failed reachable h1: cannot reach")
     assert "3 paths, of which 1 failed a check failed udp path h2 to h4: the data address 10.77.0.4" in text
     assert "h2 to h3: packets of up to 1,500 B" in text and "h2 to h5: packets of up to 1,400 B" in text
-    assert text.count("system h2, h3, h4, h5: ") == 1
+    assert text.count("system all others: ") == text.count("unavailable features all others: ") == 1
     assert not [file for host in rack.hosts.values() for file in host.home.iterdir()]
 
 

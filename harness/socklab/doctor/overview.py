@@ -27,18 +27,25 @@ def _heading(sections: Sequence[Section], noun: str) -> str:
 
 
 def _folded(sections: Sequence[Section]) -> list[Check]:
-    groups: dict[tuple[str, str, str, str | None], list[tuple[Section, Check]]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], dict[Section, Check]] = defaultdict(dict)
     for section in sections:
         for check in section.checks:
             if check.status != "ok" or check.name in _COMPARED:
-                groups[check.status, check.name, _gist(check, section), check.remedy].append((section, check))
-    folded = []
+                groups[check.status, check.name, _gist(check, section)][section] = check
+    examined = {section for section in sections if len(section.hosts) == 2 or section.facts is not None}
+    everyone = "all" if len(examined) == len(sections) else "all others"
+    folded, lacking = [], []
     for members in groups.values():
-        section, first = members[0]
-        who = "all" if 1 < len(members) == len(sections) else _names([each for each, _ in members])
-        alike = all(check.finding == first.finding for _, check in members)
-        example = "" if alike else f", such as {' to '.join(section.hosts)}"
+        section, first = next(iter(members.items()))
+        is_general = len(members) > 1 and members.keys() == examined
+        if is_general and first.status == "unavailable" and len(section.hosts) == 1:
+            lacking.append(first.name)
+            continue
+        who = everyone if is_general else _names(list(members))
+        example = "" if len(set(members.values())) == 1 else f", such as {' to '.join(section.hosts)}"
         folded.append(first._replace(finding=f"{who}{example}: {first.finding}"))
+    if lacking:
+        folded.append(Check("features", "unavailable", f"{everyone}: {', '.join(lacking)}"))
     return sorted(folded, key=lambda check: _ORDER.index(check.status))
 
 
@@ -46,10 +53,10 @@ def _gist(check: Check, section: Section) -> str:
     """Findings that differ only in the host's name, or in a figure such as the load, are one."""
     if check.status == "ok":
         return check.finding
-    finding = check.finding
+    text = f"{check.finding} {check.remedy}"
     for name in section.hosts:
-        finding = re.sub(rf"\b{re.escape(name)}\b", "", finding)
-    return re.sub(r"\d[\d.,]*", "", finding)
+        text = re.sub(rf"\b{re.escape(name)}\b", "", text)
+    return re.sub(r"\d[\d.,]*", "", text)
 
 
 def _names(sections: Sequence[Section]) -> str:
