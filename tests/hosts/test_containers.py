@@ -57,7 +57,7 @@ def test_a_container_in_which_no_program_may_be_put_is_refused_with_the_remedy(c
         pass
 
 
-def test_a_server_of_a_build_runs_in_a_container(containers, tmp_path):
+def test_a_server_of_a_build_runs_in_a_container_and_leaves_no_process(containers, tmp_path):
     lab = containers.lab
     lab.add_host("a")
     containers.start("b")
@@ -68,10 +68,11 @@ def test_a_server_of_a_build_runs_in_a_container(containers, tmp_path):
         **BRIEF | {"workload": "connect", "count": 5} | lab.placement,
         build={"repo": str(repository.path), "command": "true"},
         server={"protocol": "http", "command": "{checkout}/serve {address}:{port} {scratch}"},
+        **{"receiver.setup": "true", "receiver.teardown": "true"},
         allow=["commands"],
     )
     assert list(run.trials.received) == [5], list(run.trials.reason)
-    wait_until(lambda: not containers.processes("b"))
+    wait_until(lambda: not containers.processes("b") and not containers.zombies("b"), 60)
 
 
 def test_a_restart_costs_one_retry(containers):

@@ -8,6 +8,8 @@ import socklab
 from lab import SOCKLAB, wait_until
 from socklab.errors import HostError, InputError
 from socklab.hosts import open_hosts
+from socklab.hosts.access.exec_command import ExecConnection
+from socklab.hosts.access.process import complete
 from socklab.hosts.addresses import default_addresses
 from socklab.hosts.commands import lease
 from socklab.scenario.inventory import load_inventory
@@ -88,11 +90,12 @@ def test_several_addresses_are_named_and_none_is_guessed(lab):
     ("wrapper", "message"),
     [
         ('exec "$@" </dev/null', "does not pass input and output on"),
+        ('exec script -qec "$(printf "\'%s\' " "$@")" /dev/null', "gives it a terminal"),
         ("echo no such container >&2; exit 125", r"cannot run sh \(no such container\)"),
         ('case "$*" in *chmod*) head -c 9999 | "$@" ;; *) exec "$@" ;; esac', "damaged or cut short"),
         ('case "$*" in *chmod*) tr a b | "$@" ;; *) exec "$@" ;; esac', "damaged or cut short"),
     ],
-    ids=["no input", "not running", "cut short", "altered"],
+    ids=["no input", "terminal", "not running", "cut short", "altered"],
 )
 def test_a_command_that_cannot_carry_the_agent_is_named(bare_lab, wrapper, message):
     host = bare_lab.add_host("a")
@@ -100,6 +103,11 @@ def test_a_command_that_cannot_carry_the_agent_is_named(bare_lab, wrapper, messa
     with pytest.raises(HostError, match=message), open_hosts(["a"], bare_lab.inventory):
         pass
     assert list(host.home.glob("agents/*")) == []
+
+
+def test_a_script_whose_child_hangs_is_given_up_at_the_deadline():
+    connection = ExecConnection(["sh", "-c", "sleep 900; :"], None)
+    assert complete(connection.start(["true"], brief=True), timeout_s=0.1).errors == "no answer within 0.1 s"
 
 
 def test_without_a_checksum_program_the_agent_is_read_back_and_a_damaged_one_is_replaced(bare_lab):

@@ -10,7 +10,6 @@ podman keeps its state in the lab's folder, and the cgroups are removed at the e
 
 import contextlib
 import os
-import re
 import secrets
 import shutil
 import subprocess
@@ -63,7 +62,7 @@ class Containers:
             *("run", "--detach", "--name", self._names[-1], "--cgroup-parent", f"/{self._cgroup}"),
             *("--ulimit", "nofile=4096:4096", "--ulimit", "nproc=4096:4096", "--stop-timeout", "0"),
             *("--network", f"ns:/proc/{host.pid}/ns/net", "--env", "PATH=/bin", *options),
-            *("--rootfs", root, "/bin/busybox", "sleep", "900"),
+            *("--pidfile", self._folder / f"{name}.pid", "--rootfs", root, "/bin/busybox", "sleep", "900"),
         )
         self.lab.configure(name, **{"ssh": None, "exec": self.exec(name)} | entry)
         return host
@@ -73,15 +72,22 @@ class Containers:
 
     def processes(self, name):
         """The command lines of all that runs in it, besides its first process."""
-        root = self.root(name).stat()
+        return list(filter(None, self._command_lines(name)))
+
+    def zombies(self, name):
+        """Its first process never collects them, as in many a pod."""
+        return self._command_lines(name).count("")
+
+    def _command_lines(self, name):
         found = []
-        for process in Path("/proc").glob("[0-9]*"):
+        for process in Path(f"/proc/{self._first_pid(name)}/root/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if os.path.samestat((process / "root").stat(), root):
-                    status = (process / "status").read_text()
-                    if not re.search(r"^NSpid:.*\t1$", status, re.MULTILINE):
-                        found.append((process / "cmdline").read_bytes().replace(b"\0", b" ").decode())
+                if process.name != "1":
+                    found.append((process / "cmdline").read_bytes().replace(b"\0", b" ").decode())
         return found
+
+    def _first_pid(self, name):
+        return int((self._folder / f"{name}.pid").read_text())
 
     def __enter__(self):
         return self

@@ -123,7 +123,8 @@ UNSUPPORTED: dict[str, tuple[str, str]] = {
     "uring_memory": ("io_uring_setup failed: {0}", "raise the locked-memory limit (ulimit -l)"),
     "uring_missing": (
         "io_uring_setup failed: {0}",
-        f"use Linux 5.11 or newer with io_uring built in, or {_SOCKET_ENGINE}",
+        "use Linux 5.11 or newer with io_uring built in, allow it in a container's seccomp profile, "
+        f"or {_SOCKET_ENGINE}",
     ),
     "uring_sockets": ("io_uring cannot drive these sockets", _SOCKET_ENGINE),
     "uring_too_old": (

@@ -89,7 +89,8 @@ supervise() {
       timer=$! watcher=
       if [ "$attended" ]; then { read -r _; kill -KILL $timer; } <&7 5>&- & watcher=$!; fi
       wait $timer; expired=$?
-      [ "$watcher" ] && kill -KILL $watcher
+      # The first process of a container may never collect an orphan.
+      [ "$watcher" ] && { kill -KILL $watcher; wait $watcher; }
       [ $expired = 0 ] || { kill_tree "$command_id"; echo timeout >&5; }
     }
   } 8<&0); } 3>&1 4>&2 7<&0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import signal
 import threading
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ _WITH_LAST_WORDS = (
     'exec 3<&0; { cat; printf "$0"; } <&3 2>/dev/null | "$@" 3<&- & exec >&- 2>&- 3<&- <&-; wait $!'
 )
 _SIGNALLED = 128
+_LINGER_S = 2
 
 
 class Lifeline(Protocol):
@@ -38,27 +40,32 @@ class ExecConnection:
     """Closing it also closes the SSH connection over which it runs."""
 
     def __init__(self, words: Sequence[str], over: Connection | None) -> None:
-        self.program = PurePosixPath(words[0]).name
+        at = next((i for i, word in enumerate(words) if not re.fullmatch(r"env|\w+=.*", word)), 0)
+        self.program = PurePosixPath(words[at]).name
         self.facts: dict[str, Any] = (over.facts if over else {}) | {"exec": self.program}
         self.lifeline: Lifeline | None = None
-        self._words = [words[0], *_OPTIONS.get(self.program, ()), *words[1:]]
+        self._words = [*words[: at + 1], *_OPTIONS.get(self.program, ()), *words[at + 1 :]]
         self._over = over
         self._closed = False
 
     def spawn(self, command: str, *, subsystem: bool = False) -> Process:
         return self.start(["sh", "-c", command])
 
-    def start(self, argv: Sequence[str], *, last_words: str = "", linger_s: float = 0) -> Process:
-        """`last_words` is a format for printf, which the host reads even if the controller is killed."""
+    def start(self, argv: Sequence[str], *, last_words: str = "", brief: bool = False) -> Process:
+        """`last_words` is a format for printf, which the host reads even if the controller is killed.
+
+        A `brief` command ends by itself once it has read its input, and leaves nothing running.
+        """
         if self._closed:
             raise HostError("the host is not connected")
         wrapper = ["sh", "-c", _WITH_LAST_WORDS, last_words] if last_words else []
-        return _Executed(self._start_outside([*wrapper, *self._words, *argv]), linger_s)
+        process = self._start_outside([*wrapper, *self._words, *argv], brief=brief)
+        return _Executed(process, _LINGER_S if brief else 0)
 
-    def _start_outside(self, argv: Sequence[str]) -> Process:
+    def _start_outside(self, argv: Sequence[str], *, brief: bool = False) -> Process:
         if self._over:
             return self._over.spawn(" ".join(["exec", *map(quote, argv)]))
-        return LocalProcess(argv)
+        return LocalProcess(argv, with_children=brief)
 
     def outer_kernel_id(self) -> str:
         """That of the machine on which the command starts. It is empty if that machine has none."""

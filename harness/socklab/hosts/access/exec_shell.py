@@ -20,8 +20,6 @@ from socklab.scenario.inventory import HostEntry
 MARK = "SOCKLAB_CONNECTION"
 """The variable by which a connection's processes are known on the host."""
 
-_LINGER_S = 2
-
 # Arguments: a random word and the prefix. The script arrives as input, so any answer shows that input works.
 _LOOK_AROUND = r"""
 say() { printf '\nsocklab:%s=%s\n' "$1" "$2"; }
@@ -97,7 +95,7 @@ class ExecShell(PosixShell):
         return said
 
     def _start(self, argv: Sequence[str]) -> Process:
-        return self.connection.start(argv, linger_s=_LINGER_S)
+        return self.connection.start(argv, brief=True)
 
     def _is_verified(self, path: str, content: bytes) -> bool:
         """Without `sha256sum`, the file is read back, so that the checksum can be taken here."""

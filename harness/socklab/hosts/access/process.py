@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -90,8 +91,15 @@ class LocalProcess:
     """A child process. Unless it needs the terminal, it gets its own session, so Ctrl-C does not hit it."""
 
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str] | None = None, *, terminal: bool = False
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        *,
+        terminal: bool = False,
+        with_children: bool = False,
     ) -> None:
+        """`with_children` makes `kill` end its whole process group, which may hold its output open."""
+        self._with_children = with_children
         pipe = subprocess.PIPE
         try:
             self._child = subprocess.Popen(
@@ -127,6 +135,8 @@ class LocalProcess:
 
     def kill(self) -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # it may run as another user
+            if self._with_children and self._child.returncode is None:  # its pid is not yet free
+                os.killpg(self._child.pid, signal.SIGKILL)
             self._child.kill()
             self._child.wait(1)
 
