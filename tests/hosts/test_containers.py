@@ -9,7 +9,7 @@ import socklab
 from lab import SOCKLAB, wait_until
 from lab.repositories import Repository
 from socklab.errors import HostError
-from socklab.hosts import lock, lock_hosts, open_hosts
+from socklab.hosts import Agent, lock, lock_hosts, open_hosts
 
 BRIEF = {"workload": "pingpong", "count": 200, "warmup": 0, "repetitions": 1, "progress": False}
 READ_ONLY = ("--read-only", "--read-only-tmpfs=false")
@@ -75,20 +75,19 @@ def test_a_server_of_a_build_runs_in_a_container_and_leaves_no_process(container
     wait_until(lambda: not containers.processes("b") and not containers.zombies("b"), 60)
 
 
-def test_a_restart_costs_one_retry(containers):
-    lab = containers.lab
-    lab.add_host("a")
+def test_a_restart_costs_one_retry(containers, monkeypatch):
+    containers.lab.add_host("a")
     containers.start("b", "--read-only")  # the agent's folder is lost with it
-    dropped = lab.drop(lab.a, lab.b, "udp length 72")
+    due, send = ["b"], Agent.send
 
-    def restart():
-        containers.restart("b")
-        lab.clear_rules()
+    def restart_before_the_traffic(agent, head, *blob):
+        if head["type"] == "start" and due:
+            containers.restart(due.pop())
+        send(agent, head, *blob)
 
-    lab.when(lambda: dropped.packets, restart)
-    paced = {"workload": "paced", "transport": "udp", "size": 64, "rate": "100/s", "count": 300}
-    (row,) = socklab.run(**BRIEF | paced | lab.placement).trials.to_dict("records")
-    assert (row["retries"], row["received"]) == (1, 300)
+    monkeypatch.setattr(Agent, "send", restart_before_the_traffic)
+    (row,) = socklab.run(**BRIEF | containers.lab.placement).trials.to_dict("records")
+    assert (row["retries"], row["received"]) == (1, 200)
 
 
 def test_runs_in_different_containers_of_one_machine_wait_for_each_other(containers):
