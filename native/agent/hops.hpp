@@ -10,7 +10,7 @@ namespace socklab {
 
 class Hops {
  public:
-  explicit Hops(const Spec& spec) : spec_(spec) {}
+  Hops(const Spec& spec, Part part) : spec_(spec), part_(part) {}
 
   // Returns once every flow is open. A listening end tells the controller how far it has come. After a
   // failure the sockets stay open, so that the peer has no error of its own to report first.
@@ -21,7 +21,7 @@ class Hops {
     const bool one_socket = settings_.transport == "shm" || (settings_.datagrams() && !hop.connects);
     const std::size_t sockets =
         one_socket ? 0 : std::size_t{settings_.flows} * (hop.connects ? 1 : hop.senders);
-    os::reserve_descriptors(sockets + (std::size_t{6} * settings_.threads) + 64);
+    part_.reserve_descriptors(sockets + (std::size_t{6} * settings_.threads));
     if (spec_.backend) {
       backend_engine_ = &find_engine(spec_.backend->settings);
       backend_transport_ = make_transport(*spec_.backend);
@@ -33,10 +33,10 @@ class Hops {
       transport_->connected(hop.peer.port);
     } else {
       const ListenAddress endpoint = transport_->listen();
-      write_frame({{"type", "prepared"}, {"endpoint", endpoint}});
+      part_.write({{"type", "prepared"}, {"endpoint", endpoint}});
       transport_->accept();
       transport_->connected(endpoint.port);
-      write_frame({{"type", "accepted"}});
+      part_.write({{"type", "accepted"}});
     }
     for (Flow& flow : transport_->flows()) flows_.push_back(&flow);
   }
@@ -69,6 +69,7 @@ class Hops {
 
  private:
   const Spec& spec_;
+  const Part part_;
   const Settings& settings_ = spec_.hop.settings;
   const EngineRow* engine_ = nullptr;
   std::unique_ptr<Transport> transport_;

@@ -9,7 +9,7 @@ namespace socklab {
 // Calls `note_progress()` about once a second while it goes on. The loop itself gives up on a stall.
 template <class Note>
 void run_loading(const Spec& spec, Note note_progress) {
-  Hops hops(spec);
+  Hops hops(spec, Part());
   hops.connect();
   ThreadGroup group;
   Counters counters;

@@ -5,7 +5,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "agent/frames.hpp"
+#include "agent/part.hpp"
 #include "agent/settings.hpp"
 #include "measure/counters.hpp"
 
@@ -69,7 +69,7 @@ class ResultWriter {
     return described;
   }
 
-  void write(const Json& head) const { write_frame(head, pieces_); }
+  void write(Json head, Part part = {}) const { part.write(std::move(head), pieces_); }
 
  private:
   Json describe(const Histogram& histogram) {

@@ -7,6 +7,7 @@
 
 #include "agent/frames.hpp"
 #include "agent/held_file.hpp"
+#include "agent/part.hpp"
 #include "agent/program.hpp"
 #include "agent/registry.hpp"
 #include "agent/trial.hpp"
@@ -75,7 +76,7 @@ void ask_for_lock(const Json& frame) {
 
 void handle_frame(const Json& frame) {
   const std::string type = frame["type"];
-  if (frame.contains("lease_ns")) os::exit_after(frame["lease_ns"]);
+  if (frame.contains("lease_ns")) Part(frame).lease(frame["lease_ns"]);
   if (type == "facts") {
     Json facts = os::facts(frame, text_of(frame, "address"));
     facts["capabilities"] = capabilities();
@@ -84,6 +85,8 @@ void handle_frame(const Json& frame) {
     constexpr int kAnyPort = 9;  // nothing is sent
     const Address peer = Address::parse(text_of(frame, "peer"), kAnyPort);
     answer("route", {{"route", find_route(text_of(frame, "address"), peer)}});
+  } else if (type == "clock") {
+    answer("clock", {{"now_ns", os::now_ns()}});
   } else if (type == "hold") {
     Json paths = Json::object();
     for (const auto& [name, text] : frame.at("files").items())

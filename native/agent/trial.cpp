@@ -8,6 +8,7 @@
 #include "agent/frames.hpp"
 #include "agent/hops.hpp"
 #include "agent/loading.hpp"
+#include "agent/part.hpp"
 #include "agent/result.hpp"
 #include "measure/slice_median.hpp"
 #include "workloads/flood_receiver.hpp"
@@ -50,16 +51,18 @@ Nanos longest_silence_ns(const Settings& settings) {
 class Trial {
  public:
   explicit Trial(const Json& frame)
-      : spec_(parse_spec(frame)),
+      : part_(frame),
+        spec_(parse_spec(frame)),
         settings_(spec_.hop.settings),
         hardware_events_(frame.value("hardware_events", Json::object())),
-        keeps_spans_(frame.value("keep_spans", false)) {
+        keeps_spans_(frame.value("keep_spans", false)),
+        warming_ns_(frame.value("warming_ns", 25 * kMillisecond)) {
     if (frame.contains("load")) load_ = parse_spec({{"link", frame["load"]}});
     group_.turns.on_pause = [this](const TurnReport& turn) {
       for (const MeasuringThread& member : threads_) {
         for (const Delivery& peer : member.counters.peers) slice_median_.add(peer.delay);
       }
-      write_frame({{"type", "paused"},
+      part_.write({{"type", "paused"},
                    {"median_ns", slice_median_.take()},
                    {"turn_ns", turn.turn_ns},
                    {"measured_ns", turn.measured_ns},
@@ -67,7 +70,14 @@ class Trial {
                    {"windows", turn.windows},
                    {"progress", total(&Counters::progress)}});
     };
-    std::thread([this] { run(); }).detach();
+    control_ = std::thread([this] { run(); });
+  }
+
+  // True if it has handed in its result. None of its threads is left then, and it may be destroyed.
+  bool join() {
+    if (!await(0, [&] { return reported_; })) return false;
+    control_.join();
+    return true;
   }
 
   bool handle(const std::string& type, const Json& frame) {
@@ -80,16 +90,18 @@ class Trial {
     if (type == "announce") {
       group_.turns.give({});
       group_.turns.open();
-      write_frame({{"type", "counted"}});
+      part_.write({{"type", "counted"}});
       return true;
     }
     const std::scoped_lock lock(mutex_);
     if (type == "start") {
       started_ = true;
+      start_at_ns_ = frame.value("at_ns", Nanos{0});
     } else if (type == "measure") {
       group_.extend_duration(time_in(frame, "duration_ns"));
       sliced_ = frame.contains("slice_ns");
       if (sliced_) group_.turns.set_first_slice(time_in(frame, "slice_ns"));
+      measure_at_ns_ = frame.value("at_ns", Nanos{0});
       measure_asked_ = true;
     } else if (type == "pause") {
       group_.turns.close(frame.at("had_slice"), settings_.polls());
@@ -116,7 +128,7 @@ class Trial {
 
   // The hard deadline: the agent ends unless it keeps making progress, whatever became of the controller.
   void renew_lease(Nanos extra_ns = 0) const {
-    os::exit_after((2 * settings_.stall_timeout_ns) + (3 * kSecond) + extra_ns);
+    part_.lease((2 * settings_.stall_timeout_ns) + (3 * kSecond) + extra_ns);
   }
 
   void run() {
@@ -126,7 +138,7 @@ class Trial {
       if (load_) {
         const auto note_progress = [&](bool done = false) {
           renew_lease(kSetUp);
-          write_frame({{"type", "loading"}, {"done", done}});
+          part_.write({{"type", "loading"}, {"done", done}});
         };
         note_progress();
         run_loading(*load_, note_progress);
@@ -136,13 +148,13 @@ class Trial {
       const Json options = hops_.transport().options();
       start_threads();
       start_hardware_counters();
-      write_frame({{"type", "ready"}, {"options", options}});
+      part_.write({{"type", "ready"}, {"options", options}});
       while (!await(kSetUp, [&] { return started_; })) {
       }
       supervise();
       report();
     } catch (const std::exception& error) {
-      write_error(error);
+      part_.write_error(error);
     }
   }
 
@@ -215,7 +227,7 @@ class Trial {
       const bool moved = has_moved();
       const bool overtime = now_ns > planned_end_ns_;
       if (overtime && moved) renew_lease(slack_ns_);
-      write_frame({{"type", "heartbeat"}, {"progress", progress_}, {"overdue", overtime && !moved}});
+      part_.write({{"type", "heartbeat"}, {"progress", progress_}, {"overdue", overtime && !moved}});
       heartbeat_ns_ = now_ns + spec_.heartbeat_ns;
     }
     return heartbeat_ns_ - now_ns;
@@ -235,11 +247,10 @@ class Trial {
 
   // Reports on the warm-up, from this time on, until the controller finds the path steady.
   void report_warming(Nanos from_ns) {
-    constexpr Nanos kInterval = 25 * kMillisecond;
     for (Nanos due_ns = from_ns; !heartbeat_until(due_ns, [&] { return over() || measure_asked_; });) {
       const PathDelay delay = PathDelay::of(hops_.flows());
       const Nanos now_ns = os::now_ns();
-      write_frame({{"type", "warming"},
+      part_.write({{"type", "warming"},
                    {"elapsed_ns", now_ns - start_ns_},
                    {"progress", total(&Counters::progress)},
                    {"retransmits", delay.retransmits},
@@ -247,7 +258,7 @@ class Trial {
                    {"reply_bytes", threads_[0].counters.server.largest_reply.get()},
                    {"min_rtt_ns", delay.min_rtt_ns},
                    {"srtt_ns", delay.srtt_ns}});
-      due_ns = now_ns + kInterval;
+      due_ns = now_ns + warming_ns_;
     }
   }
 
@@ -261,7 +272,7 @@ class Trial {
       if (has_moved()) renew_lease(slack_ns_);
       const std::uint64_t turn = group_.turns.current();
       if (std::exchange(seen, turn) == turn && turn != 0 && spec_.hop.connects)
-        write_frame({{"type", "heartbeat"}, {"progress", progress_}, {"overdue", false}});
+        part_.write({{"type", "heartbeat"}, {"progress", progress_}, {"overdue", false}});
     }
     heartbeat_ns_ = os::now_ns() + spec_.heartbeat_ns;
   }
@@ -288,24 +299,45 @@ class Trial {
     if (!emptied_ns) return;
     group_.turns.end_arrivals(arriving.latest_timed_ns());
     group_.turns.close(turn->had_slice, settings_.polls());
-    write_frame({{"type", "counted"}, {"emptying_ns", *emptied_ns - turn->asked_ns}});
+    part_.write({{"type", "counted"}, {"emptying_ns", *emptied_ns - turn->asked_ns}});
+  }
+
+  // The time for which the controller has set a step, or 0.
+  Nanos appointed(const Nanos& time_ns) {
+    const std::scoped_lock lock(mutex_);
+    return time_ns;
+  }
+
+  // Releases the threads, at the appointed time if there is one. A warm-up absorbs a late wake-up, so that it
+  // still ends together with those of other agents.
+  void start() {
+    const Nanos at_ns = appointed(start_at_ns_);
+    const Nanos wait_ns = std::max<Nanos>(at_ns - os::now_ns(), 0);
+    renew_lease(wait_ns + (spec_.leased ? 0 : settings_.warmup_ns + settings_.duration_ns + slack_ns_));
+    if (settings_.auto_warmup) group_.warm_up_until(kForever);
+    group_.turns.network.open();
+    if (at_ns != 0) {
+      part_.write({{"type", "started"}});
+      heartbeat_ns_ = os::now_ns() + spec_.heartbeat_ns;
+      heartbeat_until(at_ns, [&] { return over(); });
+    }
+    group_.turns.host_load.open();
+    const Nanos late_ns = os::now_ns() - at_ns;
+    start_ns_ = group_.start(late_ns >= 0 && late_ns < settings_.warmup_ns ? at_ns : 0);
+    if (at_ns != 0) return;
+    part_.write({{"type", "started"}});
+    heartbeat_ns_ = start_ns_ + spec_.heartbeat_ns;
   }
 
   void supervise() {
     HostLoad& load = group_.turns.host_load;
     const auto is_over = [&] { return over(); };
-    renew_lease(spec_.leased ? 0 : settings_.warmup_ns + settings_.duration_ns + slack_ns_);
-    if (settings_.auto_warmup) group_.warm_up_until(kForever);
-    group_.turns.network.open();
-    load.open();
-    start_ns_ = group_.start();
-    write_frame({{"type", "started"}});
-    heartbeat_ns_ = start_ns_ + spec_.heartbeat_ns;
+    start();
     Nanos begin_ns = start_ns_ + settings_.warmup_ns;
     if (settings_.auto_warmup) {
       report_warming(begin_ns - (2 * kLead));
       hardware_.stop();
-      begin_ns = std::max(begin_ns, os::now_ns() + kLead);
+      begin_ns = std::max({begin_ns, os::now_ns() + kLead, appointed(measure_at_ns_)});
       group_.warm_up_until(begin_ns);
       renew_lease(spec_.leased ? 0 : group_.duration_ns(settings_) + slack_ns_);
     }
@@ -323,7 +355,7 @@ class Trial {
     heartbeat_until(kForever, is_over);
     if (settings_.wake_threshold > 0) group_.shared<AwakeThreads>(settings_.threads).wake_all();
     drain();
-    write_frame({{"type", "ended"}});  // a large result takes time to follow
+    part_.write({{"type", "ended"}});  // a large result takes time to follow
     stop_threads();
   }
 
@@ -378,16 +410,22 @@ class Trial {
     }
     // A large result takes time to cross a slow link. The controller renews the lease while it is arriving.
     renew_lease();
-    writer.write(result);
+    {
+      const std::scoped_lock lock(mutex_);
+      reported_ = true;
+    }
+    writer.write(std::move(result), part_);
   }
 
+  const Part part_;
   const Spec spec_;
   const Settings& settings_;
   const Json hardware_events_;
   const bool keeps_spans_;
+  const Nanos warming_ns_;  // between two reports on the warm-up
   std::optional<Spec> load_;
   os::HardwareCounters hardware_;
-  Hops hops_{spec_};
+  Hops hops_{spec_, part_};
   ThreadGroup group_;
   std::deque<MeasuringThread> threads_;
   Nanos start_ns_ = 0;
@@ -396,6 +434,7 @@ class Trial {
   Nanos heartbeat_ns_ = 0;
   std::uint64_t progress_ = 0;
   SliceMedian slice_median_;
+  std::thread control_;
 
   std::mutex mutex_;  // guards what follows, and each thread's `ended`
   std::condition_variable changed_;
@@ -403,6 +442,9 @@ class Trial {
   bool measure_asked_ = false;
   bool sliced_ = false;
   bool stop_asked_ = false;
+  bool reported_ = false;
+  Nanos start_at_ns_ = 0;
+  Nanos measure_at_ns_ = 0;
   std::optional<Expected> expected_;
   std::optional<Settling> settling_;
   std::size_t ended_ = 0;
@@ -412,10 +454,17 @@ class Trial {
 }  // namespace
 
 bool handle_trial_frame(const std::string& type, const Json& frame) {
-  static std::optional<Trial> trial;  // never destroyed: serve() ends the process with its threads running
-  if (trial) return trial->handle(type, frame);
-  if (type == "prepare") trial.emplace(frame);
-  return trial.has_value();
+  // Never destroyed: serve() ends the process with its threads running.
+  static std::map<std::uint32_t, Trial> trials;
+  const Part part(frame);
+  const auto found = trials.find(part.id());
+  if (type == "drop") {
+    if (found != trials.end() && found->second.join()) trials.erase(found);
+    part.forget();
+    return true;
+  }
+  if (found != trials.end()) return found->second.handle(type, frame);
+  return type == "prepare" && trials.try_emplace(part.id(), frame).second;
 }
 
 }  // namespace socklab

@@ -12,6 +12,12 @@
 // lost. A receiver of one-way traffic answers `announce` before each turn, and `settle` after it, with
 // `counted`.
 //
+// `start` and `measure` may have `at_ns`, a time on this agent's clock, so that many agents act together. The
+// answer `started` then comes at once.
+//
+// A process holds one trial for each part (part.hpp). `drop` frees one that has handed in its result. Any
+// other stays until the process ends.
+//
 // `error` replaces `prepared` or `ready`. From `start` on there is always a result, with the counts so far.
 // `ended` precedes it, as soon as the traffic is over.
 #pragma once

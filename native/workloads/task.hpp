@@ -73,9 +73,10 @@ class ThreadGroup {
     changed_.wait(lock, [&] { return ready_ == threads || left_ > 0; });
     return left_ == 0;
   }
-  Nanos start() {
+  // The threads count their warm-up from `due_ns`, if that is given.
+  Nanos start(Nanos due_ns = 0) {
     const std::scoped_lock lock(mutex_);
-    start_ns_ = os::now_ns();
+    start_ns_ = due_ns != 0 ? due_ns : os::now_ns();
     started_.notify_all();
     return start_ns_;
   }

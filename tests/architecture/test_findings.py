@@ -86,6 +86,6 @@ def test_every_check_is_on_the_list():
         {file.stem for file in PACKAGE.glob("checks/*.py")} - {"__init__", "subjects"}
     )
     for name in CHECKS:
-        assert {"check_traffic", "check_result"} & vars(
+        assert {"check_traffic", "check_result", "check_step"} & vars(
             importlib.import_module(f"socklab.checks.{name}")
         ).keys()

@@ -29,6 +29,8 @@ def test_each_edge_has_its_own_counts_and_the_roles_would_give_the_same(shape, t
         assert edge["received"] == (50 if label == "main" else done.row[f"{label}_received"])
     main = [edge["messages_per_s"] for edge in done.edges if edge["label"] == "main"]
     assert sum(main) == pytest.approx(done.row["messages_per_s"])
+    series = [edge.pop("series_bytes", None) and edge.pop("series_interval_ns") for edge in done.edges]
+    assert all(series) if shape == "senders" else not any(series)
     assert derived_edges(done.row, done.roles) == done.edges
 
 

@@ -1,10 +1,12 @@
 """Whether a trial measured what was asked for, and what its reader should know.
 
-A check is a module of this package that is named in `CHECKS`. It yields findings from either or both of:
+A check is a module of this package that is named in `CHECKS`. It yields findings from any of:
 
 - `check_traffic(traffic: GroupTraffic)`, for the measured group and for any background load, while the hosts
   are still as they were in the trial;
-- `check_result(result: Result)`, once everything has been handed in. This also sees other tools' trials.
+- `check_result(result: Result)`, once everything has been handed in. This also sees other tools' trials;
+- `check_step(groups: Sequence[Group])`, for what shows only over all the groups of one step of a pattern. The
+  other two see each of its edges as a trial.
 """
 
 import importlib
@@ -30,6 +32,7 @@ CHECKS = (
     "resumption",
     "stamps",
     "cpu_layout",
+    "common_span",
     "agent_warnings",
     "private_link",
     "noise",
@@ -49,6 +52,11 @@ def of_traffic(groups: Sequence[Group[Host]], rows: list[Row], earlier: list[Fin
             traffic = GroupTraffic(group, typed(row), groups, not has_failed(earlier), [*earlier, *found])
             found += check(traffic) if traffic.is_measured else map(_of_background, check(traffic))
     return found
+
+
+def of_step(edges: Sequence[Sequence[Group[Host]]]) -> list[Finding]:
+    groups = [group for own in edges for group in own]
+    return [finding for check in _each("check_step") for finding in check(groups)]
 
 
 def of_result(result: Result) -> list[Finding]:

@@ -1,6 +1,6 @@
 """Whether the CPUs that the roles were given suit them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from socklab.checks.subjects import GroupTraffic
 from socklab.hosts.facts.topology import cpu_list, cpus_in
@@ -24,6 +24,11 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
                 f"share of {len(endpoint.host.cpus)} CPUs",
                 remedy="Set threads for this role to choose another number.",
             )
+
+
+def check_step(groups: Sequence[Group]) -> Iterator[Finding]:
+    for endpoints in by_kernel(groups):
+        yield from _crowding(endpoints)
 
 
 def _crowding(endpoints: list[Endpoint]) -> Iterator[Finding]:

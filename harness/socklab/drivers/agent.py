@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import queue
 import secrets
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from socklab.drivers.profiling import Profiling
 from socklab.errors import HostError, InputError
 from socklab.hosts import Frame, Host
 from socklab.hosts.agent.channel import Agent
+from socklab.hosts.agent.shared import Part
 from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint
 from socklab.measurement.warmup import Report
@@ -24,12 +26,15 @@ from socklab.workloads import workload_of
 
 CONTROLLER_SETTINGS = (
     *("auto_duration", "cpus", "family", "link_speed_bps", "local", "repetitions", "slice", "tool"),
-    *("load", "profile", "request_names"),
+    *("load", "pattern", "profile", "request_names"),
 )
 """No agent reads these. An agent refuses any other setting that it does not know."""
 HARDWARE_EVENTS = {"cycles": (0, 0), "instructions": (0, 1), "cache_misses": (0, 3), "branch_misses": (0, 5)}
 """The type and the number of each, as perf_event_open takes them."""
 _UNTIL_STOPPED_NS = 10**15
+_WARMING_NS = 25_000_000
+_GROUPS_REPORTING_SO_OFTEN = 16
+"""More groups report on their warm-up less often, so that the controller keeps up."""
 
 
 class _Forwarder(queue.SimpleQueue[Any]):
@@ -46,7 +51,7 @@ class AgentDriver(Driver):
 
     def __init__(self, endpoint: Endpoint[Host], context: Context) -> None:
         super().__init__(endpoint, context)
-        self._agent: Agent | None = None
+        self._agent: Agent | Part | None = None
         self._listens = endpoint.role != "sender"
         self._only_receives = self._listens and workload_of(self.group).one_way
         self._heartbeat_ns = int(min(1.0, context.silence_s / 4) * 1e9)
@@ -82,7 +87,11 @@ class AgentDriver(Driver):
             self.tell(events.Finished(None, refusal))
         preload = real_text(endpoint.settings.preload or "", {}, endpoint.secrets)
         env = {"LD_PRELOAD": preload} if preload and endpoint.host.launcher == "module" else {}
-        self._agent = endpoint.host.start_agent(endpoint.title, inbox, {**endpoint.env, **env}, self._argv)
+        host, env = endpoint.host, {**endpoint.env, **env}
+        if shared := self.context.shared_agents:
+            self._agent = shared.part(host, endpoint.title, endpoint.background, inbox, env, self._argv)
+        else:
+            self._agent = host.start_agent(endpoint.title, inbox, env, self._argv)
 
     def prepare(self, settings: Settings, server: Driver | None) -> None:
         """A front tier has two hops: it listens on the first, and calls its backend on the second."""
@@ -102,6 +111,7 @@ class AgentDriver(Driver):
             seed=secrets.randbits(62),
             shared_clock=self.group.shares_clock,
             heartbeat_ns=self._heartbeat_ns,
+            warming_ns=_WARMING_NS * math.ceil(self.context.groups_at_once / _GROUPS_REPORTING_SO_OFTEN),
             hardware_events=HARDWARE_EVENTS,
             keep_spans=self._profiling.is_on,
             leased=endpoint.background,
@@ -111,11 +121,11 @@ class AgentDriver(Driver):
 
     def start(self) -> None:
         self._has_counts = True
-        self._send("start")
+        self._send("start", at_ns=self.endpoint.start_at_ns or 0)
 
     def begin_measuring(self, least_duration_ns: int, first_slice_ns: int | None = None) -> None:
         sliced = {} if first_slice_ns is None else {"slice_ns": first_slice_ns}
-        self._send("measure", duration_ns=least_duration_ns, **sliced)
+        self._send("measure", duration_ns=least_duration_ns, at_ns=self.endpoint.measure_at_ns or 0, **sliced)
 
     def extend_deadline(self, extra_s: float = 0) -> None:
         self._send("renew", lease_ns=int((2 * self.context.silence_s + 3 + extra_s) * 1e9))

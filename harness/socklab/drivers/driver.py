@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from socklab.builder import ResultBuilder
 from socklab.drivers import events, routing
 from socklab.hosts import Host
+from socklab.hosts.agent.shared import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.results.findings import Finding
 from socklab.scenario import Case
@@ -27,6 +28,10 @@ class Context:
     """The one queue on which a trial waits for all of its drivers. `Driver.read` interprets each message."""
     silence_s: float
     """How long a running role may be silent."""
+    shared_agents: SharedAgents | None = None
+    """Those that play its roles, unless each role starts one of its own."""
+    groups_at_once: int = 1
+    """How many measured groups report to the controller."""
 
 
 class Turn(NamedTuple):

@@ -29,6 +29,11 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Cued:
+    """The trial's own word that the other measured groups are ready too."""
+
+
+@dataclass(frozen=True)
 class Reached:
     """A listener has `accepted` its flows, or the role's traffic has `started` or `ended`."""
 
@@ -91,6 +96,7 @@ Event = (
     Listening
     | SettingUp
     | Ready
+    | Cued
     | Reached
     | WarmingUp
     | Heartbeat

@@ -75,6 +75,9 @@ def add_samples(group: Group[Host], trial: Trial) -> None:
     if group.settings.timestamps:
         timestamps.add_stages(group, trial)
     trial.series = samples.time_series(group, workload.observed_ns(group, typed(trial.row)))
+    if len(group.senders) > 1 and len(group.receivers) == 1:
+        for sender, edge in zip(group.senders, trial.edges, strict=False):
+            edge |= samples.edge_series(samples.series_of_sender(group, sender, trial.series))
     if not workload.one_way:
         kept = len(trial.samples.get("rtt_ns", ()))
         trial.row |= {"samples_kept": kept, "samples_total": trial.row["received"] or 0}

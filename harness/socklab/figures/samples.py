@@ -1,12 +1,17 @@
 """A trial's raw samples and its time series."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from socklab.measurement.agent_result import INTERVAL_FIELDS, SAMPLE_FIELDS, Thread
-from socklab.measurement.endpoints import Group, earliest_ns
+from socklab.measurement.endpoints import Endpoint, Group, earliest_ns
 from socklab.results.histogram import Integers
-from socklab.results.trial import Columns
+from socklab.results.trial import Columns, Row
 from socklab.workloads import workload_of
+
+_MOST_EDGE_INTERVALS = 100
 
 
 def raw_samples(group: Group) -> Columns:
@@ -72,6 +77,33 @@ def time_series(group: Group, elapsed_ns: int) -> Columns:
     else:
         columns |= _tcp_state([thread for _, thread in threads], np.append(times, elapsed_ns))
     return columns
+
+
+def series_of_sender(group: Group, sender: Endpoint, whole: Columns) -> Columns:
+    """One of several senders' bytes. Empty for a flood, whose receiver keeps one series for all."""
+    if not whole:
+        return {}
+    if not workload_of(group).one_way:
+        return time_series(replace(group, senders=[sender]), int(np.sum(whole["interval_ns"])))
+    peers = [peer for peer in group.receivers[0].arrivals(sender) if len(peer["arrivals"])]
+    if not peers or not (firsts_ns := [p["first_ns"] for p in group.receivers[0].arrivals() if p["bytes"]]):
+        return {}
+    edges_ns = min(firsts_ns) + np.append(0, np.cumsum(whole["interval_ns"]))
+    totals = sum(np.interp(edges_ns, *peer["arrivals"].T, left=0) for peer in peers)
+    arrived = np.diff(np.rint(totals).astype(np.int64))
+    return {"interval_ns": whole["interval_ns"], "bytes": arrived, "warmup_bytes": np.zeros_like(arrived)}
+
+
+def edge_series(series: Columns) -> Row:
+    """The columns in which an edge's row has the bytes of its time series, over whole intervals."""
+    if not series:
+        return {}
+    arrived = np.add(series["bytes"], series["warmup_bytes"])
+    interval_ns = int(series["interval_ns"][0])
+    whole = arrived[: len(arrived) - (series["interval_ns"][-1] != interval_ns)]
+    joined = math.ceil(len(whole) / _MOST_EDGE_INTERVALS)
+    sums = whole[: len(whole) // joined * joined].reshape(-1, joined).sum(axis=1)
+    return {"series_interval_ns": interval_ns * joined, "series_bytes": sums.tolist()}
 
 
 def _tcp_state(threads: list[Thread], edges_ns: Integers) -> Columns:

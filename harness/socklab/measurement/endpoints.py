@@ -70,6 +70,11 @@ class Endpoint(Generic[H_co]):
     """A folder for its program's `{scratch}`, if that must outlast the program."""
     read_ticks: Callable[[], list[Tick]] | None = None
     """If it is profiled: gives the samples of its host, once it has ended. Raises HostError."""
+    start_at_ns: int | None = None
+    measure_at_ns: int | None = None
+    """The moments on its own clock at which it was to start and to measure, together with other groups."""
+    same_agent: list["Endpoint"] = field(default_factory=list, repr=False)
+    """The endpoints that its agent plays at the same time, itself included, if there are several."""
 
     def __str__(self) -> str:
         if self.program and self.program.address:
@@ -162,6 +167,8 @@ class Group(Generic[H_co]):
     token: int = field(default_factory=lambda: secrets.randbits(32))
     starting_ns: int = 0
     """The time from telling the first sender to start until the last had said that it had."""
+    shared_span: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What its workload has worked out over all the groups that were measured beside it."""
 
     @property
     def tiers(self) -> list[list[Endpoint[H_co]]]:

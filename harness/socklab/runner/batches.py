@@ -89,6 +89,7 @@ def run_batch(
     controls: Controls,
     warn: Callable[[str], None],
     build_of: Callable[[Case], CaseBuild | None] = lambda case: None,
+    announce_step: Callable[[int, int], None] = lambda number, steps: None,
 ) -> Generator[tuple[Step, ResultBuilder], None, None]:
     """Yields each trial as soon as it is whole, and before the hosts are put back.
 
@@ -111,7 +112,7 @@ def run_batch(
             turns.set_aside(each, in_place)
         stack.callback(turns.close)
         preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.steps)
-        for finished in stack.enter_context(closing(_measure(batch, ready, seed, controls))):
+        for finished in stack.enter_context(closing(_measure(batch, ready, seed, controls, announce_step))):
             with DeferredStop() as deferred:  # which lasts while the caller stores these trials
                 for step, result, wall_ns in finished:
                     began_ns = time.monotonic_ns()
@@ -125,7 +126,11 @@ def run_batch(
 
 
 def _measure(
-    batch: Batch, ready: Mapping[str, Preparation], seed: int, controls: Controls
+    batch: Batch,
+    ready: Mapping[str, Preparation],
+    seed: int,
+    controls: Controls,
+    announce_step: Callable[[int, int], None],
 ) -> Generator[list[tuple[Step, ResultBuilder, int]], None, None]:
     """Yields the trials that have ended together, each with the time that it took."""
 
@@ -134,7 +139,12 @@ def _measure(
     def member(case: Case, *, only_beside_others: bool = False) -> Member:
         prepared = ready[case.name]
         return Member(
-            prepared.case, prepared.placement, first.repetition, only_beside_others, prepared.take_hosts
+            prepared.case,
+            prepared.placement,
+            first.repetition,
+            only_beside_others,
+            prepared.take_hosts,
+            announce_step,
         )
 
     steps = {member(step.case): step for step in batch.steps}

@@ -6,6 +6,7 @@ import shlex
 import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -40,12 +41,6 @@ from socklab.trial import Placement
 
 #: A trial that takes its host down every time must not hold up the others for ever.
 MOST_RETRIES = 2
-
-
-def planned_seconds(case: Case) -> float | None:
-    """The length of one trial, unless it ends by count."""
-    duration = case.value("duration")
-    return duration and (parse_time(duration) + parse_time(case.value("warmup"))) / SECOND_NS
 
 
 def schedule_for(plan: Plan) -> tuple[Schedule, TrialLog]:
@@ -230,14 +225,17 @@ class Runner:
         runnable = {name: case for name, case in self._baselines.items() if name not in self._log.unsupported}
         return batches(steps, runnable, self._placement)
 
-    def _announce(self, steps: list[Step]) -> None:
+    def _announce(self, steps: list[Step], number: int = 0, of: int = 1) -> None:
+        """`number` is that of the next step of a pattern, which has `of` them."""
         case = steps[0].case
         log, remaining = self._log, self._schedule.remaining()
         done = log.statuses.total()
         timed = done - log.statuses["unsupported"]
-        each_s = log.wall_ns / timed / SECOND_NS if timed else planned_seconds(case)
+        each_s = log.wall_ns / timed / SECOND_NS if timed else self._plan.seconds_of(case)
         name = case.name + (f" and {len(steps) - 1} more, in turns" if len(steps) > 1 else "")
-        self._progress.advance(done, done + remaining, each_s and each_s * remaining, name)
+        name += f", step {number + 1} of {of}" if of > 1 else ""
+        share = number / of
+        self._progress.advance(done + share, done + remaining, each_s and each_s * (remaining - share), name)
 
     def _measure(self, batch: Batch, attempt: int = 0) -> None:
         """A trial that lost a host says nothing about its case: it goes into `retries`, and runs again."""
@@ -246,7 +244,13 @@ class Runner:
         stored_ns = time.monotonic_ns()
         with closing(
             run_batch(
-                batch, self._placement, self._plan.seed, self._controls, self._warn_once, self._builds.of
+                batch,
+                self._placement,
+                self._plan.seed,
+                self._controls,
+                self._warn_once,
+                self._builds.of,
+                partial(self._announce, batch.steps),
             )
         ) as finished:
             for step, result in finished:

@@ -20,6 +20,8 @@ from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
 from socklab.scenario.loading import Source, load_scenario
 from socklab.scenario.writing import to_assignment, with_toml_types
 from socklab.secrecy import take_out, without_names
+from socklab.settings.patterns import MOST_EDGES_AT_ONCE, MOST_HOSTS, steps_of
+from socklab.settings.quantities import SECOND_NS, parse_time
 from socklab.store.folder import read_manifest
 from socklab.trial import check_placement
 
@@ -78,6 +80,18 @@ class Plan:
     def backend_of(self, case: Case) -> str | None:
         """The backend's own host. Without one it shares the front tier's."""
         return self.backend if "backend" in case.roles and not case.value("backend.local") else None
+
+    def steps_of(self, case: Case) -> list[list[tuple[str, str]]]:
+        """The senders and receivers of each step of its pattern."""
+        assert case.pattern
+        return steps_of(case.pattern, self.senders, self.receivers)
+
+    def seconds_of(self, case: Case) -> float | None:
+        """The length of one trial, unless it ends by count."""
+        if not (duration := case.value("duration")):
+            return None
+        steps = len(self.steps_of(case)) if case.pattern else 1
+        return steps * (parse_time(duration) + parse_time(case.value("warmup"))) / SECOND_NS
 
     def manifest(self) -> Manifest:
         scenario, searching = self.scenario, self.scenario.search is not None
@@ -149,10 +163,48 @@ def make_plan(request: Request) -> Plan:
             f"proxy host {plan.proxy}: no case has a proxy.command to run there; give one, or leave it out"
         )
     for case in cases:
-        check_placement(case, len(plan.senders), len(plan.receivers))
+        if case.pattern:
+            _check_pattern(case, plan)
+        else:
+            check_placement(case, len(plan.senders), len(plan.receivers))
         if case.has_host_keys:
             _check_hosts_of(case, plan)
     return plan
+
+
+def _check_pattern(case: Case, plan: Plan) -> None:
+    about = f"case {case.name}: pattern {case.pattern}"
+    if (hosts := len({*plan.senders, *plan.receivers})) > MOST_HOSTS:
+        raise InputError(
+            f"{about} covers at most {MOST_HOSTS} hosts, and there are {hosts:,}; name fewer with --sender "
+            "and --receiver"
+        )
+    if plan.scenario.search:
+        raise InputError(f"{about} cannot be searched; search one pair of hosts, or sweep the key instead")
+    if not (steps := plan.steps_of(case)):
+        raise InputError(
+            f"{about} needs two hosts or more; give an inventory with --hosts, or name them with --sender "
+            "and --receiver"
+        )
+    if (edges := max(map(len, steps))) > MOST_EDGES_AT_ONCE:
+        raise InputError(
+            f"{about} would have {edges:,} edges at once, and the limit is {MOST_EDGES_AT_ONCE:,}; name "
+            'fewer hosts with --sender and --receiver, or set pattern = "permutation"'
+        )
+
+
+def _hosts_of_pattern(request: Request, inventory: Inventory) -> tuple[list[str], list[str]]:
+    """Several hosts on one side alone talk among themselves, and a single one with the whole inventory."""
+    spelled = {name.lower(): name for name in inventory.hosts}
+    senders, receivers = (
+        list(dict.fromkeys(spelled.get(name.strip().lower(), name) for name in side))
+        for side in (request.senders, request.receivers)
+    )
+    named = senders or receivers
+    rest = named if len(named) > 1 else [name for name in inventory.hosts if name not in named]
+    if not named and request.backend:
+        rest = [name for name in rest if name.lower() != request.backend.lower()]
+    return senders or rest, receivers or rest
 
 
 def _check_hosts_of(case: Case, plan: Plan) -> None:
@@ -164,7 +216,8 @@ def _check_hosts_of(case: Case, plan: Plan) -> None:
                 "leave out the hosts, or set link = false"
             )
         senders, receivers = ["link-sender"], ["link-receiver"]
-    hosts = {"sender": senders, "receiver": receivers, "backend": [plan.backend_of(case) or receivers[0]]}
+    backend = plan.backend_of(case)
+    hosts = {"sender": senders, "receiver": receivers, "backend": [backend] if backend else receivers}
     hosts["proxy"] = [plan.proxy or receivers[0]]
     check_agreement(case, [(role, name.lower()) for role in case.host_roles for name in hosts[role]])
 
@@ -172,12 +225,16 @@ def _check_hosts_of(case: Case, plan: Plan) -> None:
 def _fresh(request: Request) -> Plan:
     scenario = load_scenario(request.source, request.settings)
     _check_out(Path(request.out))
+    inventory = load_inventory(request.inventory)
+    senders, receivers = list(request.senders), list(request.receivers)
+    if any(case.pattern for case in scenario.cases()):
+        senders, receivers = _hosts_of_pattern(request, inventory)
     return Plan(
         request,
         scenario,
-        load_inventory(request.inventory),
-        list(request.senders) or [LOCAL],
-        list(request.receivers) or [LOCAL],
+        inventory,
+        senders or [LOCAL],
+        receivers or [LOCAL],
         request.backend,
         secrets.randbits(32) if scenario.seed is None else scenario.seed,
         {str(key): str(value) for key, value in request.tags.items()},

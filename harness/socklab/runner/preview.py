@@ -1,6 +1,6 @@
 """What `--dry-run` prints."""
 
-from socklab.runner.execute import planned_seconds, schedule_for
+from socklab.runner.execute import schedule_for
 from socklab.runner.permission import actions, describe_actions
 from socklab.runner.plan import Plan
 from socklab.runner.progress import clock
@@ -22,7 +22,7 @@ def preview(plan: Plan) -> str:
         log.restore(stored, stored.rows[:-1] if lost_with_its_host(stored) else stored.rows)
     next(filter(None, schedule.rounds()), None)  # replays a resumed search
     trials = schedule.remaining()
-    lengths = [planned_seconds(case) for case in cases for _ in range(case.repetitions)]
+    lengths = [length for case in cases for length in [plan.seconds_of(case)] * case.repetitions]
     known = [length for length in lengths if length is not None]
     time = f", about {clock(trials * sum(known) / len(known))}" if len(known) == len(lengths) else ""
     open_ended = scenario.precision or scenario.runs_until_decided
@@ -42,6 +42,10 @@ def preview(plan: Plan) -> str:
     for case in cases:
         compared = case.is_baseline and len(cases) > 1 and not scenario.search
         lines.append(f"{case.id}  {case.name}{'  (baseline)' if compared else ''}")
+        if case.pattern:
+            steps = plan.steps_of(case)
+            edges = _counted(sum(map(len, steps)), "edge")
+            lines.append(f"{'':14}{case.pattern}: {edges} in {_counted(len(steps), 'step')}")
         lines += [f"{'':14}warning: {warning['cause']}" for warning in case.warnings]
     if needed := actions(cases):
         lines += ["", *describe_actions(needed)]

@@ -1,4 +1,4 @@
-"""Progress on stderr or in a notebook. It is drawn between trials only, so it takes no CPU from one."""
+"""Progress on stderr or in a notebook. It is drawn between measurements, so it takes no CPU from one."""
 
 import html
 import os
@@ -22,10 +22,10 @@ def clock(seconds: float) -> str:
 class Progress:
     """Shows nothing. The subclasses each know one kind of screen."""
 
-    def advance(self, done: int, total: int, seconds_left: float | None, case: str) -> None:
-        """Before each trial."""
+    def advance(self, done: float, total: int, seconds_left: float | None, case: str) -> None:
+        """Before each trial, and each step of a pattern."""
         left = "" if seconds_left is None else f", {clock(seconds_left)} left"
-        self._show(done / max(total, 1), f"trial {done + 1} of {total}{left}: {case}")
+        self._show(done / max(total, 1), f"trial {int(done) + 1} of {total}{left}: {case}")
 
     def say(self, text: str) -> None:
         """A line that stays."""

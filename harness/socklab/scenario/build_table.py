@@ -8,7 +8,7 @@ from socklab.settings.builds import CHECKOUT, BuildSettings
 
 
 class _BuildTable(OptionalTable[BuildSettings]):
-    stores_defaults = True
+    stores_defaults = suits_patterns = True
 
     def build(self, fields: dict[str, Any], case: RestOfCase) -> BuildSettings:
         if not fields["repo"]:

@@ -59,6 +59,10 @@ class Case(CaseSettings):
     def repetitions(self) -> int:
         return int(self.view()["repetitions"])
 
+    @property
+    def pattern(self) -> str | None:
+        return self.view()["pattern"] or None
+
     def columns(self) -> dict[str, Any]:
         """The case's part of a result row."""
         return {"case": self.name, "case_id": self.id} | self._setting_columns

@@ -62,6 +62,8 @@ class OptionalTable(Section, Generic[Values]):
     """Whether the keys that were not given get a column too."""
     keeps_idle_keys = False
     """Whether a key keeps its value, and so its place in the id, where it cannot act."""
+    suits_patterns = False
+    """Whether it can act on each of many edges at once."""
 
     def __init__(self, name: str, values: type[Values], about: str = "") -> None:
         super().__init__(f"`[{name}]`", about, declared(values), (name,))

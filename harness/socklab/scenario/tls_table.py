@@ -9,6 +9,8 @@ from socklab.settings.tls import PAIR_VARIABLES, TlsSettings
 
 
 class _TlsTable(OptionalTable[TlsSettings]):
+    suits_patterns = True
+
     def build(self, fields: dict[str, Any], case: RestOfCase) -> TlsSettings:
         tls = super().build(fields, case)
         if tls.version_of_cipher and tls.version not in ("auto", tls.version_of_cipher):

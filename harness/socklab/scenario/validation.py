@@ -5,6 +5,7 @@ from socklab.scenario.case_settings import CaseSettings
 from socklab.scenario.variables import check_filled_length, with_secrets
 from socklab.settings.declaration import entries
 from socklab.settings.host_and_link import LONGEST_COMMAND
+from socklab.settings.patterns import INTO_ONE_HOST
 from socklab.settings.request_entries import LONGEST_REQUEST
 
 
@@ -22,6 +23,29 @@ def validate(case: CaseSettings) -> None:
             raise BadKeyError("env.LD_PRELOAD", "preload sets this variable too; keep one")
     for table, values in case.tables.items():
         table.check(values, case)
+    if case.value("pattern"):
+        _check_pattern(case)
+
+
+def _check_pattern(case: CaseSettings) -> None:
+    """A pattern needs socklab's own agents at both ends of each edge, on hosts that exist."""
+    view, load = case.view(), case.background
+    for table in case.tables:
+        if not table.suits_patterns:
+            raise BadKeyError("pattern", f"cannot be used with a [{table.name}]; set one of the two to false")
+    if view["tool"] != "socklab":
+        raise BadKeyError("pattern", f'{view["tool"]} measures one pair of hosts; set tool = "socklab"')
+    if view["profile"]:
+        raise BadKeyError("pattern", "cannot be profiled; profile one pair, with --sender and --receiver")
+    views = [each.view(role) for each in filter(None, (case, load)) for role in each.roles]
+    if any(each["multicast"] for each in views):
+        raise BadKeyError("pattern", "a multicast reaches all receivers at once; leave out one of the two")
+    if view["pattern"] in INTO_ONE_HOST and any(each["port"] for each in views):
+        raise BadKeyError(
+            "port",
+            f"in {view['pattern']}, a host listens on a port for each sender; leave port out, or set "
+            'pattern = "permutation"',
+        )
 
 
 def _check_filled_lengths(case: CaseSettings) -> None:

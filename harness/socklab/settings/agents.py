@@ -13,6 +13,7 @@ from socklab.settings import kinds
 from socklab.settings.declaration import Derived, setting
 from socklab.settings.kinds import TRUTH
 from socklab.settings.needs import LOADS, MULTICASTS, NOTHING
+from socklab.settings.patterns import PATTERN
 from socklab.settings.scopes import IP, SOCKETS, Scope, engine_is, over, role, wait_is
 
 _MESSAGE = kinds.size("16 B", "16 MiB")
@@ -306,6 +307,12 @@ class MeasurementSettings:
         "socklab",
         needs=NOTHING,
     )
+    pattern: str | None = setting(
+        "Measure [many pairs of hosts](racks.md) in one trial, and in which steps",
+        PATTERN,
+        False,
+        needs=NOTHING,
+    )
     timestamps: bool = setting(
         "Split each round trip into stages", TRUTH, False, over("tcp", "udp"), by_workload=True, needs=NOTHING
     )
@@ -315,7 +322,10 @@ class MeasurementSettings:
     duration_ns: int | None = setting(
         "The length of the measured phase. By default a `stream` lasts at least ten round trips",
         kinds.time("1ms", "24h", bare_seconds=True),
-        Derived("1s", lambda view: None if view["count"] else "1s"),
+        Derived(
+            "1s, or 500ms with a pattern",
+            lambda view: None if view["count"] else "500ms" if view["pattern"] else "1s",
+        ),
         shapes=False,
         needs=NOTHING,
     )
@@ -333,7 +343,13 @@ class MeasurementSettings:
         shapes=False,
         needs=NOTHING,
     )
-    repetitions: int = setting("Trials of each case", kinds.count(1, 10000), 7, shapes=False, needs=NOTHING)
+    repetitions: int = setting(
+        "Trials of each case",
+        kinds.count(1, 10000),
+        Derived("7, or 3 with a pattern", lambda view: 3 if view["pattern"] else 7),
+        shapes=False,
+        needs=NOTHING,
+    )
     slice: str = setting(
         "The length of the turns that the cases of a round take. `auto` fits it to the case and the path",
         kinds.SLICE,

@@ -76,6 +76,8 @@ def why_unbroken(case: CaseInfo) -> str | None:
     """Why no trial of the case can be cut, whatever `slice` says."""
     if case.background:
         return "a background load needs unbroken time"
+    if case.view()["pattern"]:
+        return "the edges of a pattern cannot pause together"
     if (tool := case.view()["tool"]) != "socklab":
         return f"{tool} cannot pause"
     for view in map(case.view, case.roles):

@@ -53,13 +53,13 @@ _FINDINGS = _list_of(STORED_FIELDS)
 
 #: The columns of a trial, and of the tables of roles and threads, that are neither metrics nor settings.
 _NAMES = {
-    _INTEGER: "trial repetition index thread cpu numa_node messages bytes dequeues path_mtu calls",
+    _INTEGER: "trial repetition index thread cpu numa_node messages bytes dequeues path_mtu calls step",
     _NUMBER: "share repetitions",  # format 1 stores that setting as a double
     _FLAG: "local",
     _TEXT: """run scenario case case_id started status reason path background host launcher role kind label
         stamp_source limited_by interface tls_library name build_commit build_subject""",
     _JSON: """options features evidence baseline_figures host_settings commands own_counters shared_counters
-        client_metrics replies expect slice_pairs""",
+        client_metrics replies expect slice_pairs series_bytes""",
     _WARNINGS: "warnings",
     _FINDINGS: "findings",
 }

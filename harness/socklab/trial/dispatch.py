@@ -125,6 +125,8 @@ class Dispatcher:
             case events.Ready(options):
                 driver.endpoint.options = options
                 self._steps[driver].add("ready")
+            case events.Cued():
+                self._steps[driver].add("cued")
             case events.Reached(step):
                 self._steps[driver].add(step)
             case events.Transferring():

@@ -3,7 +3,19 @@
 from itertools import cycle, islice
 
 from socklab.hosts.facts.topology import cpus_in
-from socklab.measurement.endpoints import Endpoint
+from socklab.measurement.endpoints import Endpoint, Group, by_kernel
+
+
+def pin_side_by_side(groups: list[Group]) -> None:
+    """For several measured groups. Where their threads outnumber a kernel's CPUs, `auto` pins none.
+
+    A pinned edge would get as much of a CPU as its neighbours there leave, which would read as a slow link.
+    """
+    for endpoints in by_kernel(groups):
+        cpus = {cpu for endpoint in endpoints for cpu in endpoint.host.cpus}
+        if len(groups) > 1 and sum(endpoint.threads for endpoint in endpoints) > len(cpus):
+            endpoints = [each for each in endpoints if each.settings.cpus != "auto"]
+        pin(endpoints)
 
 
 def pin(endpoints: list[Endpoint]) -> None:

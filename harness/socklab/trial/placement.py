@@ -1,10 +1,12 @@
 """Which endpoints a case needs, on which hosts they run, and with how many threads."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from socklab.errors import InputError
 from socklab.hosts import Host
+from socklab.hosts.agent.shared import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, unsupported
 from socklab.scenario.case import Case
@@ -27,16 +29,18 @@ class Placement:
     """Why the hosts could not be made ready for the trial."""
     supplied: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The variables whose values depend on the host, by its name."""
+    shared_agents: SharedAgents | None = None
+    """Agents that are running already, and play its roles."""
 
     def of_roles(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
-        """Each role with each of its hosts."""
+        """Each role with each of its hosts that is present."""
         hosts = {
             "sender": self.senders,
             "receiver": self.receivers,
-            "backend": [self.backend or self.receivers[0]],
+            "backend": [self.backend] if self.backend else self.receivers,
             "proxy": [self.proxy or self.receivers[0]],
         }
-        return [(role, host) for role in roles for host in hosts[role]]
+        return [(role, host) for role in roles for host in hosts[role] if not host.absent]
 
 
 def check_placement(case: Case, senders: int, receivers: int) -> None:
@@ -46,7 +50,7 @@ def check_placement(case: Case, senders: int, receivers: int) -> None:
     if receivers > 1 and not case.settings("sender").multicast:
         raise InputError(
             f"case {case.name}: several receivers need multicast; "
-            "set multicast = true in a flood or paced case over udp, or give one --receiver"
+            "set multicast = true in a flood or paced case over udp, set a pattern, or give one --receiver"
         )
 
 
@@ -69,15 +73,40 @@ def _unsupported(client: Endpoint, server: Endpoint) -> Finding | None:
 
 def assign_roles(case: Case, placement: Placement) -> list[Group[Host]]:
     """The group that is measured, and then the background's if there is one."""
+    groups = _groups(case, placement)
+    _fit(groups)
+    return groups
+
+
+def assign_edges(
+    case: Case, placement: Placement, pairs: Sequence[tuple[Host, Host]]
+) -> list[list[Group[Host]]]:
+    """The same for each of several senders with its receiver, which run at once and share their agents."""
+    edges = [_groups(case, replace(placement, senders=[one], receivers=[other])) for one, other in pairs]
+    groups = [group for own in edges for group in own]
+    _fit(groups)
+    played = defaultdict(list)
+    for endpoint in (each for group in groups for each in group.endpoints):
+        played[endpoint.host, endpoint.role, endpoint.background].append(endpoint)
+    for together in played.values():
+        for endpoint in together if len(together) > 1 else ():
+            endpoint.same_agent = together
+    return edges
+
+
+def _groups(case: Case, placement: Placement) -> list[Group[Host]]:
     groups = [_group(case, placement, background=False)]
     if load := case.background:
         receivers = placement.receivers if load.settings("sender").multicast else placement.receivers[:1]
         groups.append(_group(load, replace(placement, receivers=receivers), background=True))
+    return groups
+
+
+def _fit(groups: Sequence[Group[Host]]) -> None:
     for endpoints in by_kernel(groups):
         _fit_threads(endpoints)
     for group in groups:
         _agree_on_flows(group)
-    return groups
 
 
 def _group(case: Case, placement: Placement, background: bool) -> Group[Host]:

@@ -1,4 +1,4 @@
-"""Takes one trial through its states.
+"""Takes one measured group, and any background load beside it, through the states of a trial.
 
     checked -> connected -> warming up -> first turn -> finishing -> closed
                                             |    ^
@@ -7,6 +7,7 @@
 
 An unbroken trial is one whose first turn lasts to its end. Between its turns a sliced trial's agents sleep,
 and other trials have the hosts. A failure in any state collects the counts so far, and closes the trial.
+Several measured groups have a state machine each, and share a timetable.
 """
 
 import contextlib
@@ -28,6 +29,7 @@ from socklab.slices.passes import UNBROKEN_NS
 from socklab.slices.policy import Slicing
 from socklab.trial.dispatch import Dispatcher, Halt
 from socklab.trial.steady_state import WarmUp
+from socklab.trial.timetable import Cue, Timetable
 from socklab.workloads import workload_of
 
 
@@ -39,17 +41,22 @@ class StateMachine:
     """`begin` takes the first turn. Unless that has left the trial `closed`, `take_turn` takes the others."""
 
     def __init__(
-        self, case: Case, groups: Sequence[Group[Host]], take_hosts: Callable[[], None] = lambda: None
+        self,
+        case: Case,
+        groups: Sequence[Group[Host]],
+        take_hosts: Callable[[], None] = lambda: None,
+        timetable: Timetable | None = None,
     ) -> None:
         """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`."""
-        self._take_hosts = take_hosts
+        self._take_hosts, self._timetable = take_hosts, timetable or Timetable(1)
+        shared, at_once = self._timetable.shared_agents, self._timetable.groups
         self._groups, self._measured = groups, groups[0]
         stall_s = self._measured.settings.stall_timeout_ns / 1e9
         self._events = Dispatcher(stall_s, self._handle)
         self._drivers: dict[Endpoint[Host], Driver] = {}
         """In the order of the path, from the senders on."""
         for group in groups:
-            context = Context(case, group, self._events.messages, self._events.silence_s)
+            context = Context(case, group, self._events.messages, self._events.silence_s, shared, at_once)
             self._drivers |= {each: driver_for(each, context) for tier in group.tiers for each in tier}
         self._senders = self._of(self._measured.senders)
         self._listeners = [each for each in self._drivers.values() if each not in self._senders]
@@ -57,7 +64,7 @@ class StateMachine:
         self._warm_up: WarmUp | None = None
         """None once it is over, and if the agents time it by themselves."""
         self._slicing: Slicing | None = None
-        self._sliced = self.has_started = self.closed = False
+        self._sliced = self._is_steady = self.has_started = self.closed = False
         self._pause: events.Paused | None = None
         self._paused_at, self._progress = time.monotonic(), 0
         self._counted: dict[Endpoint, events.Counted] = {}
@@ -65,6 +72,10 @@ class StateMachine:
     @property
     def is_transparent(self) -> bool:
         return all(driver.is_transparent for driver in self._drivers.values())
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._events.failures)
 
     def check(self) -> Finding | None:
         """The first thing that keeps a role from starting. Raises HostError."""
@@ -101,6 +112,7 @@ class StateMachine:
     def close(self) -> None:
         """Ends whatever still runs. It may be called again."""
         self.closed = True
+        self._timetable.leave(self)
         if self._slicing:
             self._slicing.ended = True
         for driver in self._drivers.values():
@@ -125,6 +137,7 @@ class StateMachine:
             try:
                 yield
             except Halt:
+                self._timetable.leave(self)
                 self._events.collect_counts(self._drivers.values())
                 if self._slicing and self._sliced:
                     self._slicing.note_failures(self._events.failures)
@@ -147,8 +160,15 @@ class StateMachine:
         for group in self._groups:
             self._connect(group)
         self._events.await_step(self._drivers.values(), "ready")
+        self._timetable.ask(self, self._note_start)
+        self._events.await_that(lambda: self._events.reached(self._senders[:1], "cued"))
         for group in reversed(self._groups):
             self._start(group)
+
+    def _note_start(self, cue: Cue) -> None:
+        for endpoint in self._drivers:
+            endpoint.start_at_ns = cue.times_ns.get(endpoint.clock)
+        self._senders[0].tell(events.Cued())
 
     def _connect(self, group: Group[Host]) -> None:
         """From the far end of the path back, because each client needs to know where its server is."""
@@ -206,8 +226,9 @@ class StateMachine:
             case events.SettingUp():
                 for other in self._drivers.values():
                     other.extend_deadline(SET_UP_S)
-            case events.WarmingUp(report) if self._warm_up and self._warm_up.note(endpoint, report):
-                self._end_warm_up(self._warm_up)
+            case events.WarmingUp(report) if self._warm_up and not self._is_steady:
+                if self._warm_up.note(endpoint, report):
+                    self._end_warm_up(self._warm_up)
             case events.Heartbeat(progress, overdue):
                 if endpoint.background or self._warm_up or (overdue and self._watched_by_peer(endpoint)):
                     driver.extend_deadline()
@@ -230,9 +251,14 @@ class StateMachine:
                 driver.begin_measuring(0, self._slicing.first_slice_ns)
             self._events.unwatch(self._listeners)  # they send no heartbeats during the turns
         elif not self._slicing or warm_up.has_lasted():
-            least_ns, self._warm_up = warm_up.least_duration_ns(), None
-            for driver in self._drivers.values():
-                driver.begin_measuring(least_ns)
+            self._is_steady = True
+            self._timetable.ask(self, self._begin_measuring, warm_up.least_duration_ns())
+
+    def _begin_measuring(self, cue: Cue) -> None:
+        self._warm_up = None
+        for endpoint, driver in self._drivers.items():
+            endpoint.measure_at_ns = cue.times_ns.get(endpoint.clock)
+            driver.begin_measuring(cue.least_duration_ns)
 
     def _watched_by_peer(self, endpoint: Endpoint) -> bool:
         measured = self._measured

@@ -15,6 +15,7 @@ from socklab.errors import HostError
 from socklab.figures.hops import SAFE_PACKET, udp_headers
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
+from socklab.hosts.agent.shared import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, failed, warning
 from socklab.results.trial import Trial
@@ -25,6 +26,8 @@ from socklab.trial import path_probes
 from socklab.trial.pinning import pin
 from socklab.trial.placement import Placement, assign_roles, unsupported_edges
 from socklab.trial.state_machine import StateMachine
+from socklab.trial.steps import run_steps
+from socklab.trial.timetable import Timetable
 from socklab.workloads import workload_of
 
 SMALLEST_MESSAGE = 16
@@ -48,6 +51,8 @@ class Member:
     """Whether it is left out unless another member, before it, is really sliced."""
     take_hosts: Callable[[], None] = lambda: None
     """Gives the hosts this trial's settings, whenever another may have had them. Raises HostError."""
+    announce_step: Callable[[int, int], None] = lambda number, steps: None
+    """Is told before each step of a pattern."""
     wall_ns: int = 0
     """The time of its own turns, set-up included."""
     notes: list[Finding] = field(default_factory=list)
@@ -80,7 +85,9 @@ def run_trials(
         def start(member: Member) -> tuple[StateMachine, Slicing | None]:
             """Starts it again if its control has run, or its first pauses have made it fail."""
             groups = assign_roles(member.case, member.placement)
-            machine = StateMachine(member.case, groups, member.take_hosts)
+            machine = StateMachine(
+                member.case, groups, member.take_hosts, Timetable(1, member.placement.shared_agents)
+            )
             stack.callback(machine.close)
             machines.append(machine)
             slicing = _begin(member, machine, groups, controls)
@@ -92,6 +99,11 @@ def run_trials(
 
         for member in members:
             if member.only_beside_others and not paused:
+                continue
+            if member.case.pattern:  # it takes no turns, and so is alone
+                with _timed(member):
+                    _run_pattern(member)
+                yield [member]
                 continue
             with _timed(member):
                 machine, slicing = start(member)
@@ -134,10 +146,21 @@ def run_trial(case: Case, placement: Placement, repetition: int) -> Trial:
     return member.result.build()
 
 
-def exchange(sender: Host, receiver: Host, **settings: Any) -> Trial:
+def exchange(sender: Host, receiver: Host, shared: SharedAgents | None = None, /, **settings: Any) -> Trial:
     """A few round trips that are not a measurement."""
     case = Case(read_settings({"count": 1, "warmup": 0, "cpus": "none"} | settings))
-    return run_trial(case, Placement([sender], [receiver]), 0)
+    return run_trial(case, Placement([sender], [receiver], shared_agents=shared), 0)
+
+
+def _note_start(member: Member) -> None:
+    member.result.add_columns({"started": datetime.now(UTC).isoformat(timespec="milliseconds")})
+
+
+def _run_pattern(member: Member) -> None:
+    _note_start(member)
+    member.result.add(*member.placement.unready)
+    if not member.placement.unready:
+        run_steps(member.case, member.placement, member.result, _clear_path, member.announce_step)
 
 
 def _begin(
@@ -145,7 +168,7 @@ def _begin(
 ) -> Slicing | None:
     """Takes the trial's first turn, unless something keeps it from starting."""
     measured, slicing = groups[0], None
-    member.result.add_columns({"started": datetime.now(UTC).isoformat(timespec="milliseconds")})
+    _note_start(member)
     found = [] if controls is None else list(policy.unsupported_in_slices(measured))
     found = found or [*member.placement.unready, *unsupported_edges(groups)] or _clear_path(machine, groups)
     for endpoints in by_kernel(groups):
@@ -165,20 +188,24 @@ def _known_shaper(machine: StateMachine, group: Group[Host]) -> bool | None:
     return policy.known_shaper(group, set(path_probes.queues(group)), lambda: path_probes.may_police(group))
 
 
-def _clear_path(machine: StateMachine, groups: list[Group[Host]]) -> list[Finding]:
+def _clear_path(
+    machine: StateMachine, groups: list[Group[Host]], shared: SharedAgents | None = None
+) -> list[Finding]:
     """Does what must precede the start of any role, and returns what keeps one from starting."""
     try:
         if finding := machine.check():
             return [finding]
         for group in groups:
             for sender, source, target in udp_paths(group):
-                _learn_path_mtu(sender, group.receivers[0], source, target)
+                _learn_path_mtu(sender, group.receivers[0], source, target, shared)
     except HostError as error:
         return [failed("host_error", str(error))]
     return []
 
 
-def _learn_path_mtu(client: Endpoint[Host], server: Endpoint[Host], source: str, target: str) -> None:
+def _learn_path_mtu(
+    client: Endpoint[Host], server: Endpoint[Host], source: str, target: str, shared: SharedAgents | None
+) -> None:
     """Lets both kernels learn the path's MTU before a UDP trial.
 
     A router drops the first datagram that is too large and reports its MTU. The kernel then sends fragments,
@@ -196,7 +223,7 @@ def _learn_path_mtu(client: Endpoint[Host], server: Endpoint[Host], source: str,
     mtus: list[int | None] = []
     for _ in range(_MOST_NARROWINGS):
         options = sizes | {"transport": "udp", "family": family_of(target), "port": settings.port}
-        trial = exchange(client.host, server.host, **options)
+        trial = exchange(client.host, server.host, shared, **options)
         before, mtus = mtus, [role["path_mtu"] for role in trial.roles]
         if trial.row["received"] or mtus == before:
             break

@@ -1,7 +1,7 @@
 """What a workload declares and decides. docs/extending.md shows how to write one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol
 
 from socklab.measurement.agent_result import Peer
@@ -122,6 +122,10 @@ class Workload(Presentation, ABC):
         return {}
 
     # Its figures and checks
+
+    def share_span(self, groups: Sequence[Group]) -> None:
+        """Sees all the groups that were measured side by side, before `measure` sees any of them."""
+        return
 
     @abstractmethod
     def measure(self, selection: Selection) -> Traffic:

@@ -99,7 +99,7 @@ def _interpret(head: dict[str, Any]) -> dict[str, Any]:
     try:
         match head["type"]:
             case "error":
-                return _failure(head, "error") | {"type": "error"}
+                return _failure(head, "error") | {key: head[key] for key in head.keys() & {"type", "part"}}
             case "facts":
                 return interpret_facts(head)
             case "result":

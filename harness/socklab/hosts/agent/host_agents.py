@@ -23,6 +23,8 @@ class Agents:
     def __init__(self, host_name: str, access: Access) -> None:
         self.argv: list[str] = []
         self.installed = False
+        self.find_route: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+        """While it is set, an agent that is running anyway answers a question for a route."""
         self._host_name, self._access = host_name, access
         self._abandoned: set[str] = set()
         self._reapers: list[threading.Thread] = []
@@ -75,6 +77,8 @@ class Agents:
         self, question: dict[str, Any], answer_type: str = "", argv: list[str] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Sends one frame to a fresh agent, and returns its hello and its answer."""
+        if self.find_route and question["type"] == "route":
+            return {}, self.find_route(question)
         inbox: Inbox = queue.SimpleQueue()
         with contextlib.closing(self.start("probe", inbox, {}, argv=argv)) as agent:
             hello = next_frame(inbox, agent, "hello", timeout_s=HELLO_TIMEOUT_S).head

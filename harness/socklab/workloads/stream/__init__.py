@@ -1,6 +1,6 @@
 """Bytes as fast as the path takes them, which gives the goodput and what it costs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from socklab.measurement.agent_result import Peer
 from socklab.measurement.endpoints import Endpoint, Group, threads_of
@@ -31,7 +31,9 @@ _SINK = Scope(
 def _bytes_per_ns(selection: Selection, way: Way) -> float | None:
     if not (delivery := goodput.delivery(selection.group, way)):
         return None
-    return delivery.bytes_per_ns * (delivery.share(selection.sender) if selection.sender else 1)
+    if not (selection.sender or selection.group.shared_span):
+        return delivery.bytes_per_ns
+    return delivery.bytes_per_ns * sum(map(delivery.share, selection.senders))
 
 
 class Stream(OneWay):
@@ -86,6 +88,10 @@ class Stream(OneWay):
 
     def peer_sees_stall(self, endpoint: Endpoint) -> bool:
         return True
+
+    def share_span(self, groups: Sequence[Group]) -> None:
+        if len(groups) > 1 and not groups[0].settings.count:
+            goodput.share_span(groups)
 
     def measure(self, selection: Selection) -> Traffic:
         group, ends = selection.group, [*selection.senders, *selection.receivers]

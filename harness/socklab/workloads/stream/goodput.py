@@ -1,6 +1,8 @@
 """A stream's rate in one direction, from the totals that had arrived by each moment."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from socklab.measurement.endpoints import Endpoint, Group, earliest_ns, results_of
 from socklab.measurement.spans import sending_ns, warmed_ns
 from socklab.results.histogram import Integers
-from socklab.workloads.stream.directions import Way
+from socklab.workloads.stream.directions import Way, ways
 
 Floats = NDArray[np.float64]
 
@@ -117,7 +119,8 @@ class _Curve(NamedTuple):
 
 def _curves(way: Way) -> Iterator[_Curve]:
     # The sinks were all told to start at once, which is what different clocks have in common.
-    for sink, zero_ns in earliest_ns(way.sinks, "start_ns").items():
+    for sink, started_ns in earliest_ns(way.sinks, "start_ns").items():
+        zero_ns = sink.start_at_ns or started_ns
         for source in way.sources:
             for peer in sink.arrivals(source):
                 if not len(peer["arrivals"]):
@@ -136,9 +139,12 @@ def _curves(way: Way) -> Iterator[_Curve]:
                 )
 
 
-def _end_ns(curves: list[_Curve], last_ns: float) -> float:
+def _closed_ns(curves: list[_Curve], otherwise_ns: float) -> float:
+    return min((each.closed_ns for each in curves if each.closed_ns is not None), default=otherwise_ns)
+
+
+def _end_ns(curves: list[_Curve], closed_ns: float) -> float:
     """The path stays full until the first flow ends. After that, the others have its share too."""
-    closed_ns = min((each.closed_ns for each in curves if each.closed_ns is not None), default=last_ns)
     in_order = sorted(curves, key=lambda each: each.begin_ns)
     ends_ns = {each.source: each.begin_ns + sending_ns(each.source) for each in in_order}
     # Without a warm-up, one sender may have ended before another began. The span then covers them all.
@@ -153,9 +159,32 @@ def _slack_ns(srtt_ns: int, *, lossy: bool) -> float:
     return recovery_ns(srtt_ns) if lossy else 1.1 * srtt_ns
 
 
+def share_span(groups: Sequence[Group]) -> None:
+    """The groups with one receiving host become one delivery, and the first flow to end ends them all."""
+    into: dict[tuple[str, str], list[tuple[Group, list[_Curve]]]] = defaultdict(list)
+    for group in groups:
+        for way in ways(group):
+            into[way.name, group.receivers[0].host.name].append((group, list(_curves(way))))
+    curves = {key: [curve for _, own in members for curve in own] for key, members in into.items()}
+    closed_ns = min(_closed_ns(each, math.inf) for each in curves.values())
+    for key, members in into.items():
+        # A very slow edge may have had no two arrivals in the common span.
+        joint = _delivery(curves[key], closed_ns) or _delivery(curves[key])
+        for group, _ in members:
+            group.shared_span[key[0]] = joint
+
+
 def delivery(group: Group, way: Way) -> Delivery | None:
     """Over all senders, which thus share one span. None where all came in one read, or nothing."""
-    curves = list(_curves(way))
+    if group.shared_span:
+        joint: Delivery | None = group.shared_span[way.name]
+        return joint
+    return _delivery(list(_curves(way)), by_count=bool(group.settings.count))
+
+
+def _delivery(
+    curves: list[_Curve], closed_ns: float = math.inf, *, by_count: bool = False
+) -> Delivery | None:
     if not (measured := sum(each.measured_bytes for each in curves)):
         return None
     times_ns = np.unique(np.concatenate([each.times_ns for each in curves])).astype(float)
@@ -166,7 +195,8 @@ def delivery(group: Group, way: Way) -> Delivery | None:
     totals = np.sum(list(by_sender.values()), axis=0)
 
     begin_ns = min(each.begin_ns for each in curves)
-    end_ns = times_ns[-1] if group.settings.count else _end_ns(curves, times_ns[-1])
+    closed_ns = min(closed_ns, _closed_ns(curves, times_ns[-1]))
+    end_ns = times_ns[-1] if by_count else _end_ns(curves, closed_ns)
     first, last = np.searchsorted(times_ns, [begin_ns, end_ns], side="right") - 1
     if first == last:
         return None
@@ -175,7 +205,7 @@ def delivery(group: Group, way: Way) -> Delivery | None:
     heads = [result.head for result in results_of(sources)]
     srtt_ns = max((head["srtt_ns"] for head in heads), default=0)
     lossy = any(head["evidence"].get("retransmits") for head in heads) and recovery_ns(srtt_ns) > 0
-    slack_ns = 0 if group.settings.count else _slack_ns(srtt_ns, lossy=lossy)
+    slack_ns = 0 if by_count else _slack_ns(srtt_ns, lossy=lossy)
     sent_ns = max(map(sending_ns, sources))
     fastest = max(totals[-1] - totals[first], measured) / sent_ns if sent_ns else np.inf
     return Delivery(times_ns, totals, by_sender, int(first), int(last), slack_ns, lossy, fastest)

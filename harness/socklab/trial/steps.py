@@ -1,0 +1,115 @@
+"""Runs a trial that has several measured groups: step by step, and those of a step side by side.
+
+Each group has a state machine and a thread of its own, so that its failure is no other's. They share their
+agents, and a timetable.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from socklab.builder import ResultBuilder
+from socklab.hosts import Host, roll_call
+from socklab.hosts.agent.shared import SharedAgents
+from socklab.measurement.endpoints import Group
+from socklab.results.findings import Finding, failed
+from socklab.scenario import Case
+from socklab.settings.patterns import steps_of
+from socklab.step_builder import EdgeResult, StepBuilder
+from socklab.trial.pinning import pin_side_by_side
+from socklab.trial.placement import Placement, assign_edges, unsupported_edges
+from socklab.trial.state_machine import StateMachine
+from socklab.trial.timetable import Timetable
+from socklab.workloads import workload_of
+
+ClearPath = Callable[[StateMachine, list[Group[Host]], SharedAgents], list[Finding]]
+"""Does what must precede the start of any role, and returns what keeps one from starting."""
+
+
+@dataclass
+class _Edge:
+    sender: Host
+    receiver: Host
+    result: ResultBuilder
+    groups: list[Group[Host]] = field(default_factory=list)
+    """The measured one, and any background load. It has none if one of its hosts is absent."""
+    machine: StateMachine | None = None
+
+
+def run_steps(
+    case: Case,
+    placement: Placement,
+    result: ResultBuilder,
+    clear_path: ClearPath,
+    announce: Callable[[int, int], None],
+) -> None:
+    """`announce` is given the number of each step, and how many there are."""
+    assert case.pattern
+    steps = steps_of(case.pattern, placement.senders, placement.receivers)
+    hosts = list(
+        dict.fromkeys([*placement.senders, *placement.receivers, *filter(None, [placement.backend])])
+    )
+    settings = case.settings("sender")
+    columns = case.columns()
+    whole = StepBuilder(placement.senders, placement.receivers, settings, columns)
+    # The cap is the trial's, so its edges share it.
+    max_samples = settings.max_samples // sum(map(len, steps))
+    suspects: set[Host] = set()
+    with contextlib.closing(SharedAgents(max(settings.stall_timeout_ns / 1e9, 1.0))) as shared:
+        for host in hosts:
+            shared.answer_for(host)
+        for number, pairs in enumerate(steps):
+            announce(number, len(steps))
+            roll_call(hosts, suspects=suspects)
+            shared.end_spent()
+            edges = [_Edge(sender, receiver, ResultBuilder(columns)) for sender, receiver in pairs]
+            _place(case, placement, edges, max_samples)
+            _measure(case, edges, shared, clear_path)
+            done = [
+                EdgeResult(each.sender, each.receiver, each.groups, each.result.build()) for each in edges
+            ]
+            whole.add_step(done)
+            broken = (each for each in edges if each.machine and each.machine.has_failed)
+            suspects = {endpoint.host for each in broken for endpoint in each.groups[0].endpoints}
+        roll_call(hosts, suspects=suspects)
+    whole.add_to(result)
+
+
+def _place(case: Case, placement: Placement, edges: Sequence[_Edge], max_samples: int) -> None:
+    present = []
+    for edge in edges:
+        hosts = (edge.sender, edge.receiver, placement.backend)
+        if reasons := [host.absent for host in hosts if host and host.absent]:
+            edge.result.add(*(failed("host_absent", reason, root=True) for reason in reasons))
+        else:
+            present.append(edge)
+    placed = assign_edges(case, placement, [(edge.sender, edge.receiver) for edge in present])
+    for edge, groups in zip(present, placed, strict=True):
+        edge.groups = groups
+        groups[0].settings.max_samples = max_samples
+    pin_side_by_side([group for groups in placed for group in groups])
+
+
+def _measure(case: Case, edges: Sequence[_Edge], shared: SharedAgents, clear_path: ClearPath) -> None:
+    present = [each for each in edges if each.groups]
+    timetable = Timetable(len(present), shared)
+    for edge in present:
+        machine = StateMachine(case, edge.groups, timetable=timetable)
+        if found := unsupported_edges(edge.groups) or clear_path(machine, edge.groups, shared):
+            edge.result.add(*found)
+            machine.close()
+        else:
+            edge.machine = machine
+    running = [(edge, edge.machine) for edge in edges if edge.machine]
+    with ThreadPoolExecutor(len(running) or 1, "socklab-edge") as threads:
+        try:
+            for ending in [threads.submit(machine.begin, None) for _, machine in running]:
+                ending.result()
+        except BaseException:
+            shared.close()  # which ends every thread
+            raise
+    if complete := [edge.groups[0] for edge, machine in running if not machine.has_failed]:
+        workload_of(complete[0]).share_span(complete)
+    for edge, machine in running:
+        machine.hand_in(edge.result)

@@ -1,0 +1,185 @@
+"""A pattern measures each of its edges once in a trial, and an edge fails alone."""
+
+import itertools
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+import socklab
+from socklab.drivers.agent import AgentDriver
+from socklab.errors import InputError
+from socklab.hosts.agent.host_agents import Agents
+from socklab.runner.plan import Request, make_plan
+from socklab.runner.preview import preview
+from socklab.scenario.inventory import Inventory
+from socklab.settings.patterns import steps_of
+
+PATTERNS = ("pairs", "permutation", "incast", "all-to-all")
+BRIEF = {"repetitions": 1, "warmup": "10ms", "stall_timeout": "60s"}
+
+
+def inventory(hosts):
+    return Inventory(hosts={f"h{number}": {"ssh": "local"} for number in range(1, hosts + 1)})
+
+
+def plan(tmp_path, hosts, senders=(), receivers=(), **settings):
+    return make_plan(Request(None, settings, inventory(hosts), senders, receivers, None, tmp_path, {}, None))
+
+
+@pytest.fixture
+def run(tmp_path):
+    return lambda hosts=3, **keys: socklab.run(
+        socklab.Scenario(**BRIEF | keys), hosts=inventory(hosts), out=tmp_path
+    )
+
+
+def by_hosts(edges, column):
+    return {(row.sender_host, row.receiver_host): getattr(row, column) for row in edges.itertuples()}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize(
+    ("senders", "receivers"), [("abcde", "edcba"), ("ab", "cde"), ("abcd", "ce"), ("abc", "a")]
+)
+def test_each_sender_meets_each_other_receiver_once(pattern, senders, receivers):
+    steps = steps_of(pattern, senders, receivers)
+    wanted = [(one, other) for one, other in itertools.product(senders, receivers) if one != other]
+    assert sorted(edge for step in steps for edge in step) == sorted(wanted)
+    for step in steps:
+        sending, receiving = (len(set(side)) for side in zip(*step, strict=True))
+        assert {
+            "pairs": len(step) == 1,
+            "permutation": sending == receiving == len(step),
+            "incast": receiving == 1,
+            "all-to-all": len(steps) == 1,
+        }[pattern]
+
+
+def test_a_dry_run_counts_the_steps_and_their_time(tmp_path):
+    text = preview(plan(tmp_path, 64, pattern="permutation"))
+    assert "3 trials to run, about 2:12" in text
+    assert "permutation: 4,032 edges in 63 steps" in text
+
+
+@pytest.mark.parametrize(
+    ("senders", "receivers", "expected"),
+    [
+        ((), (), ("h1 h2 h3", "h1 h2 h3")),
+        ((), ("H2",), ("h1 h3", "h2")),
+        (("h1", "h3", "h1"), (), ("h1 h3", "h1 h3")),
+        (("h1",), ("h3",), ("h1", "h3")),
+    ],
+)
+def test_the_hosts_are_those_given_or_the_inventory(senders, receivers, expected, tmp_path):
+    made = plan(tmp_path, 3, senders, receivers, pattern="incast")
+    assert (" ".join(made.senders), " ".join(made.receivers)) == expected
+
+
+@pytest.mark.parametrize(
+    ("hosts", "settings", "message"),
+    [
+        (1, {}, "needs two hosts or more"),
+        (0, {}, "needs two hosts or more"),
+        (129, {}, "at most 128 hosts"),
+        (33, {"pattern": "All to all"}, "1,056 edges at once, and the limit is 1,024"),
+        (3, {"pattern": "permutaton"}, "did you mean 'permutation'"),
+        (3, {"pattern": "incast", "port": 5000}, "a port for each sender"),
+        (3, {"workload": "flood", "multicast": True}, "multicast"),
+        (3, {"workload": "stream", "tool": "iperf3"}, "measures one pair"),
+        (3, {"link": {"rtt": "1ms"}}, r"with a \[link\]"),
+        (3, {"slice": "5ms"}, "cannot pause together"),
+    ],
+)
+def test_what_cannot_run_is_refused_with_its_cause(hosts, settings, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        plan(tmp_path, hosts, **{"pattern": "pairs"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "settings"),
+    [
+        ("pairs", {}),
+        ("permutation", {"workload": "stream", "direction": "both"}),
+        ("incast", {"workload": "flood", "rate": 2000}),
+        ("all-to-all", {"workload": "rpc", "flows": 2}),
+        ("permutation", {"workload": "paced", "rate": 2000, "timestamps": True}),
+        ("permutation", {"workload": "connect", "tls": True}),
+        ("incast", {"workload": "tiered"}),
+        ("permutation", {"transport": "shm"}),
+        ("all-to-all", {"workload": "paced", "rate": 20, "background": {"workload": "flood", "rate": 200}}),
+    ],
+)
+def test_each_edge_has_its_own_count_and_the_trial_their_sum(pattern, settings, run):
+    done = run(pattern=pattern, count=20, **settings)
+    (row,), edges = done.trials.to_dict("records"), done.edges.query("label == 'main'")
+    assert row["status"] in ("ok", "degraded"), row["reason"]
+    each = 40 if "direction" in settings else 20
+    assert by_hosts(edges, "received") == dict.fromkeys(itertools.permutations(("h1", "h2", "h3"), 2), each)
+    assert (row["pattern"], row["sent"], row["received"], row["lost"]) == (pattern, 6 * each, 6 * each, 0)
+    if "rtt_max_ns" in edges:
+        assert (row["rtt_min_ns"], row["rtt_max_ns"]) == (edges.rtt_min_ns.min(), edges.rtt_max_ns.max())
+        assert row["rtt_mean_ns"] == pytest.approx(edges.rtt_mean_ns.mean())
+        assert edges.rtt_p50_ns.min() * 0.99 <= row["rtt_p50_ns"] <= edges.rtt_p50_ns.max() * 1.01
+
+
+def test_a_step_begins_at_one_moment_and_its_rates_add_up(tmp_path, monkeypatch):
+    moments, begin = [], AgentDriver.begin_measuring
+
+    def note(driver, *arguments):
+        moments.append(driver.endpoint.measure_at_ns)
+        begin(driver, *arguments)
+
+    monkeypatch.setattr(AgentDriver, "begin_measuring", note)
+    scenario = socklab.Scenario(pattern="incast", duration="300ms", repetitions=1, stall_timeout="60s")
+    done = socklab.run(scenario, hosts=inventory(3), out=tmp_path)
+    assert len(moments) == 12
+    assert all(len(set(moments[first : first + 4])) == 1 for first in (0, 4, 8))
+    totals = done.edges.groupby("step").messages_per_s.sum()
+    assert done.trials.messages_per_s[0] == pytest.approx(totals.mean())
+
+
+def test_agents_grow_with_the_hosts_and_not_with_the_edges(run, monkeypatch):
+    started, start = Counter(), Agents.start
+
+    def count(agents, role, *arguments, **keys):
+        started[role] += 1
+        return start(agents, role, *arguments, **keys)
+
+    monkeypatch.setattr(Agents, "start", count)
+    assert len(run(4, pattern="permutation", workload="flood", count=5).edges) == 12
+    assert (started["sender"], started["receiver"]) == (4, 4)
+
+
+def test_an_agent_that_dies_in_a_step_costs_only_its_edge_of_that_step(run, monkeypatch):
+    start, killed = AgentDriver.start, []
+
+    def kill_once(driver):
+        start(driver)
+        if (driver.endpoint.role, driver.endpoint.host.name) == ("sender", "h3") and not killed:
+            killed.append(os.kill(driver.endpoint.pid, signal.SIGKILL))
+
+    monkeypatch.setattr(AgentDriver, "start", kill_once)
+    done = run(pattern="incast", workload="stream", count=20, warmup="300ms")
+    statuses = by_hosts(done.edges, "status")
+    assert statuses.pop(("h3", "h1")) == "failed"
+    assert set(statuses.values()) == {"ok"}
+    assert "sender on h3: the agent was killed" in by_hosts(done.edges, "reason")["h3", "h1"]
+    assert done.trials.reason[0].startswith("1 of 6 edges failed")
+
+
+def test_what_no_edge_supports_is_unsupported(run):
+    done = run(pattern="permutation", engine="rio", count=5)
+    assert set(done.edges.status) == set(done.trials.status) == {"unsupported"}
+
+
+def test_each_edge_loses_what_the_firewall_dropped(rack):
+    h1, h2, h3 = rack.add_hosts(3)
+    counters = {("h1", "h2"): rack.drop(h1, h2, every=7), ("h3", "h2"): rack.drop(h3, h2, every=11)}
+    scenario = socklab.Scenario(
+        pattern="all-to-all", workload="flood", size=64, count=100, drain="200ms", **BRIEF | {"warmup": 0}
+    )
+    lost = by_hosts(socklab.run(scenario, **rack.placement).edges, "lost")
+    assert all(counter.packets for counter in counters.values())
+    assert lost == dict.fromkeys(lost, 0) | {edge: counter.packets for edge, counter in counters.items()}
