@@ -94,7 +94,7 @@ def test_edges_that_differ_without_a_culprit_are_not_called_alike():
 
 
 def test_a_very_noisy_run_says_what_it_could_have_missed():
-    assert "noise could hide one that is up to" in said(noise=0.3)
+    assert "noise could hide one that is up to" in said(noise=0.45)
     assert "noise" not in said(noise=0.05)
 
 

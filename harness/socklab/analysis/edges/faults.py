@@ -43,7 +43,7 @@ class Diagnosis:
     faults: list[Fault]
     """Those with the most edges come first, and among equals the worst."""
     uneven: Metric | None
-    """The metric in which edges that belong to no fault stay far apart in every trial, as across two switches."""
+    """The metric in which edges without a fault stay far apart in every trial, as across two switches."""
 
     @property
     def odd(self) -> frozenset[Link]:
@@ -109,6 +109,6 @@ def _uneven(network: Network, rows: list[int]) -> Metric | None:
         scores = without_trials(scale.scores(network))[rows]
         gap = max(known(mostly(scores)), default=0) + max(known(mostly(-scores)), default=0)
         noise = max(Scatter.of_trials(scores).deviation, scale.least_noise)
-        if gap >= GROSS + DEVIATIONS * noise:
+        if gap >= GROSS + 2 * DEVIATIONS * noise:  # at either end
             return metric
     return None
