@@ -315,7 +315,7 @@ class Trial {
     const Nanos wait_ns = std::max<Nanos>(at_ns - os::now_ns(), 0);
     renew_lease(wait_ns + (spec_.leased ? 0 : settings_.warmup_ns + settings_.duration_ns + slack_ns_));
     if (settings_.auto_warmup) group_.warm_up_until(kForever);
-    group_.turns.network.open();
+    if (part_.id() == 0) group_.turns.network.open();  // the stack's counters tell nothing of one part
     if (at_ns != 0) {
       part_.write({{"type", "started"}});
       heartbeat_ns_ = os::now_ns() + spec_.heartbeat_ns;

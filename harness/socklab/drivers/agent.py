@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import queue
 import secrets
 from collections.abc import Iterator
@@ -33,8 +32,8 @@ HARDWARE_EVENTS = {"cycles": (0, 0), "instructions": (0, 1), "cache_misses": (0,
 """The type and the number of each, as perf_event_open takes them."""
 _UNTIL_STOPPED_NS = 10**15
 _WARMING_NS = 25_000_000
-_GROUPS_REPORTING_SO_OFTEN = 16
-"""More groups report on their warm-up less often, so that the controller keeps up."""
+_LONGEST_WARMING_NS = 1_000_000_000
+"""Between two reports on the warm-up. Many groups take turns, so that the controller keeps up."""
 
 
 class _Forwarder(queue.SimpleQueue[Any]):
@@ -111,7 +110,7 @@ class AgentDriver(Driver):
             seed=secrets.randbits(62),
             shared_clock=self.group.shares_clock,
             heartbeat_ns=self._heartbeat_ns,
-            warming_ns=_WARMING_NS * math.ceil(self.context.groups_at_once / _GROUPS_REPORTING_SO_OFTEN),
+            warming_ns=min(_WARMING_NS * self.context.groups_at_once, _LONGEST_WARMING_NS),
             hardware_events=HARDWARE_EVENTS,
             keep_spans=self._profiling.is_on,
             leased=endpoint.background,
@@ -227,7 +226,7 @@ class AgentDriver(Driver):
 
     def _hop(self, settings: Settings, listener: Endpoint[Host], address: str) -> dict[str, Any]:
         """Its end of a connection to `listener`. Traffic that lacks the token is counted as stray."""
-        values = dataclasses.asdict(dataclasses.replace(settings, load=None))
+        values = vars(settings) | {"load": None}
         if self.endpoint.background:
             values["duration_ns"] = _UNTIL_STOPPED_NS
         secured = tls.of_hop(self.context.case, self.group, self.endpoint, listener)

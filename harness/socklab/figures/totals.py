@@ -128,6 +128,8 @@ _IN_TURN: _Combine = _EITHER_WAY | {"rate": _mean, "load": _mean, "span": sum}
 
 
 def _combined(rows: Sequence[Row], combine: _Combine) -> Row:
+    if len(rows) == 1:
+        return {name: None if _rule(name) == "unknown" else value for name, value in rows[0].items()}
     total: Row = {}
     for name in dict.fromkeys(name for row in rows for name in row):
         rule, known = _rule(name), [row for row in rows if row.get(name) is not None]

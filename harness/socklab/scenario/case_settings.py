@@ -119,7 +119,14 @@ class CaseSettings:
 
     def resolved(self, role: str | None) -> dict[str, Any]:
         """Every setting of a role, by the names and in the units of `Settings`."""
-        return wire_values(self.view(role))
+        if role not in self._resolved:
+            self._resolved[role] = wire_values(self.view(role))
+        return dict(self._resolved[role])
+
+    @cached_property
+    def _resolved(self) -> dict[str | None, dict[str, Any]]:
+        """A pattern asks for each of thousands of edges."""
+        return {}
 
     @cached_property
     def resolution(self) -> Resolution:

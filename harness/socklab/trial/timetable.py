@@ -13,8 +13,8 @@ from socklab.hosts.agent.shared import SharedAgents
 
 _LEAST_LEAD_NS = 5_000_000
 _LONGEST_LEAD_NS = 2_000_000_000
-_LEAD_FACTOR = 3
-"""A start takes two round trips, one to each side, and the third is room for their scatter."""
+_ROUND_TRIPS_TO_START, _ROUND_TRIPS_TO_MEASURE = 3, 1
+"""A start goes to one side after the other, and the word to measure only one way. The rest is room."""
 _LONGEST_READING_S = 0.5
 """An agent that is slower than this to tell its time may have died, which must not hold up the others."""
 
@@ -32,6 +32,7 @@ class Timetable:
     def __init__(self, groups: int, agents: SharedAgents | None = None) -> None:
         """The state machine of each of the `groups` must ask or leave."""
         self.groups, self.shared_agents = groups, agents
+        self._round_trips = _ROUND_TRIPS_TO_START
         self._lock = threading.Lock()
         self._left: set[object] = set()
         self._waiting: dict[object, tuple[int, Callable[[Cue], None]]] = {}
@@ -60,8 +61,9 @@ class Timetable:
     def _give_cue(self, due: list[tuple[int, Callable[[Cue], None]]]) -> None:
         times_ns = {}
         if self.shared_agents and len(due) > 1:
-            lead_ns = _LEAST_LEAD_NS + _LEAD_FACTOR * self.shared_agents.reaching_ns(_LONGEST_READING_S)
+            lead_ns = _LEAST_LEAD_NS + self._round_trips * self.shared_agents.reaching_ns(_LONGEST_READING_S)
             times_ns = self.shared_agents.moment(min(lead_ns, _LONGEST_LEAD_NS))
+            self._round_trips = _ROUND_TRIPS_TO_MEASURE
         cue = Cue(times_ns, max((least_ns for least_ns, _ in due), default=0))
         for _, act in due:
             act(cue)
