@@ -183,3 +183,11 @@ def test_each_edge_loses_what_the_firewall_dropped(rack):
     lost = by_hosts(socklab.run(scenario, **rack.placement).edges, "lost")
     assert all(counter.packets for counter in counters.values())
     assert lost == dict.fromkeys(lost, 0) | {edge: counter.packets for edge, counter in counters.items()}
+
+
+def test_a_link_that_takes_no_connection_fails_alone(rack):
+    h1, h2, _ = rack.add_hosts(3, separate=True)
+    rack.drop(h1, h2, "tcp flags == syn")
+    scenario = socklab.Scenario(pattern="permutation", count=20, **BRIEF | {"stall_timeout": "5s"})
+    statuses = by_hosts(socklab.run(scenario, **rack.placement).edges, "status")
+    assert statuses == dict.fromkeys(statuses, "ok") | {("h1", "h2"): "failed"}

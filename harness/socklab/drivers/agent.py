@@ -14,7 +14,7 @@ from socklab.drivers.profiling import Profiling
 from socklab.errors import HostError, InputError
 from socklab.hosts import Frame, Host
 from socklab.hosts.agent.channel import Agent
-from socklab.hosts.agent.shared import Part
+from socklab.hosts.shared_agents import Part
 from socklab.measurement.agent_result import AgentResult
 from socklab.measurement.endpoints import Endpoint
 from socklab.measurement.warmup import Report

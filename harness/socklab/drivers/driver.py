@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from socklab.builder import ResultBuilder
 from socklab.drivers import events, routing
 from socklab.hosts import Host
-from socklab.hosts.agent.shared import SharedAgents
+from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.results.findings import Finding
 from socklab.scenario import Case

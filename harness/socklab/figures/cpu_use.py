@@ -54,7 +54,7 @@ def _agent_cpu_ns(endpoint: Endpoint) -> float | None:
     cpu_ns = total(spent(thread, "thread_cpu_ns") for thread in threads)
     if cpu_ns is None:
         return None
-    if endpoint.same_agent:  # the process's clock has the other edges too, and their SQPOLL threads
+    if endpoint.shares_agent:  # the process's clock has the other edges too, and their SQPOLL threads
         return None if endpoint.settings.sqpoll else cpu_ns
     took_turns = bool(endpoint.result and endpoint.result.head["took_turns"])
     # A thread that only receives learns of a pause when it is over, so the process's clock has the handover.

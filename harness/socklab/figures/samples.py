@@ -88,8 +88,9 @@ def series_of_sender(group: Group, sender: Endpoint, whole: Columns) -> Columns:
     peers = [peer for peer in group.receivers[0].arrivals(sender) if len(peer["arrivals"])]
     if not peers or not (firsts_ns := [p["first_ns"] for p in group.receivers[0].arrivals() if p["bytes"]]):
         return {}
-    edges_ns = min(firsts_ns) + np.append(0, np.cumsum(whole["interval_ns"]))
-    totals = sum(np.interp(edges_ns, *peer["arrivals"].T, left=0) for peer in peers)
+    edges_ns = min(firsts_ns) + np.append(0, np.cumsum(whole["interval_ns"], dtype=float))
+    curves = [peer["arrivals"] for peer in peers]
+    totals = np.sum([np.interp(edges_ns, each[:, 0], each[:, 1], left=0) for each in curves], axis=0)
     arrived = np.diff(np.rint(totals).astype(np.int64))
     return {"interval_ns": whole["interval_ns"], "bytes": arrived, "warmup_bytes": np.zeros_like(arrived)}
 

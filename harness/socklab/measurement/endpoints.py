@@ -73,8 +73,8 @@ class Endpoint(Generic[H_co]):
     start_at_ns: int | None = None
     measure_at_ns: int | None = None
     """The moments on its own clock at which it was to start and to measure, together with other groups."""
-    same_agent: list["Endpoint"] = field(default_factory=list, repr=False)
-    """The endpoints that its agent plays at the same time, itself included, if there are several."""
+    shares_agent: bool = False
+    """Whether its agent plays other endpoints at the same time."""
 
     def __str__(self) -> str:
         if self.program and self.program.address:

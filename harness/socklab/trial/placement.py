@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from socklab.errors import InputError
 from socklab.hosts import Host
-from socklab.hosts.agent.shared import SharedAgents
+from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, unsupported
 from socklab.scenario.case import Case
@@ -89,8 +89,8 @@ def assign_edges(
     for endpoint in (each for group in groups for each in group.endpoints):
         played[endpoint.host, endpoint.role, endpoint.background].append(endpoint)
     for together in played.values():
-        for endpoint in together if len(together) > 1 else ():
-            endpoint.same_agent = together
+        for endpoint in together:
+            endpoint.shares_agent = len(together) > 1
     return edges
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from socklab.builder import ResultBuilder
 from socklab.hosts import Host, roll_call
-from socklab.hosts.agent.shared import SharedAgents
+from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Group
 from socklab.results.findings import Finding, failed
 from socklab.scenario import Case

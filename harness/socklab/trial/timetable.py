@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from socklab.hosts.agent.shared import SharedAgents
+from socklab.hosts.shared_agents import SharedAgents
 
 _LEAST_LEAD_NS = 5_000_000
 _LONGEST_LEAD_NS = 2_000_000_000

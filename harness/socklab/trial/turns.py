@@ -15,7 +15,7 @@ from socklab.errors import HostError
 from socklab.figures.hops import SAFE_PACKET, udp_headers
 from socklab.hosts import Host
 from socklab.hosts.addresses import family_of
-from socklab.hosts.agent.shared import SharedAgents
+from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, failed, warning
 from socklab.results.trial import Trial

@@ -81,7 +81,7 @@ class SharedAgent(queue.SimpleQueue[Any]):
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         self._heard_at = time.monotonic()
         message: Frame | HostError = item[1]
-        head = message.head if isinstance(message, Frame) else {"type": "ended"}
+        head: dict[str, Any] = message.head if isinstance(message, Frame) else {"type": "ended"}
         if "part" in head:
             if part := self.parts.get(head["part"]):
                 part.has_result |= head["type"] == "result"
@@ -197,7 +197,8 @@ class SharedAgents:
 
     def moment(self, delay_ns: int) -> dict[tuple[str, object], int]:
         """What each `Endpoint.clock` that has been read will show after this time."""
-        now_ns, ahead_ns = time.monotonic_ns(), {}
+        now_ns = time.monotonic_ns()
+        ahead_ns: dict[tuple[str, object], float] = {}
         for agent in self._all():
             clock = agent.host.kernel_id, agent.host.facts.get("time_namespace")
             if (own_ns := agent.ahead_ns(now_ns)) > ahead_ns.get(clock, float("-inf")):
