@@ -64,7 +64,7 @@ def in_slices(contenders, rounds):
     rows, shuffler = {name: [] for name in contenders}, random.Random(1)
     for repetition in range(rounds):
         members = {
-            name: Member(_case(slice="2ms", **settings), _placement(host), repetition)
+            name: Member(_case(**{"slice": "2ms"} | settings), _placement(host), repetition)
             for name, (host, settings) in shuffler.sample(list(contenders.items()), len(contenders))
         }
         known = dict.fromkeys(member.case.name for member in members.values())

@@ -20,6 +20,7 @@ from lab.tools import tool
 from lab.waiting import wait_until
 
 _COMMANDS = (*BASIC_COMMANDS, "head", "ln", "sha256sum", "sleep")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class Containers:
@@ -67,6 +68,12 @@ class Containers:
         self.lab.configure(name, **{"ssh": None, "exec": self.exec(name)} | entry)
         return host
 
+    def join_cgroups(self, name):
+        """A prefix that runs a command in the container's cgroups."""
+        made = Path(f"/proc/{self._first_pid(name)}/cgroup").read_text().split()[0].split(":")[2]
+        files = (*_CGROUPS.glob(f"{made[1:]}/cgroup.procs"), *_CGROUPS.glob(f"*{made}/cgroup.procs"))
+        return ["sh", "-c", "".join(f"echo $$ >{file} && " for file in files) + 'exec "$@"', "sh"]
+
     def restart(self, name):
         self.call("restart", "--time", "0", f"{self._cgroup}-{name}")
 
@@ -101,8 +108,7 @@ class Containers:
 
     def _remove_cgroups(self):
         """The last of podman's own processes may still be in them."""
-        top = Path("/sys/fs/cgroup")
-        made = [*top.glob(self._cgroup), *top.glob(f"*/{self._cgroup}")]
+        made = [*_CGROUPS.glob(self._cgroup), *_CGROUPS.glob(f"*/{self._cgroup}")]
         for parent in made:
             for folder, _, _ in os.walk(parent, topdown=False):
                 with contextlib.suppress(OSError):
