@@ -29,7 +29,11 @@ def measure():
             lab.configure(f"joined-{name}", **entry, prefix=containers.join_cgroups(name))
         with open_hosts([way + name for way in ("", *WAYS) for name in "ab"], lab.inventory) as hosts:
             pairs = {
-                way: ((hosts[f"{way}a"], hosts[f"{way}b"]), {"workload": "pingpong", "slice": "40ms"}) for way in ("", *WAYS)
+                way: (
+                    (hosts[f"{way}a"], hosts[f"{way}b"]),
+                    {"workload": "pingpong", "slice": "100ms", "duration": 0.4},
+                )
+                for way in ("", *WAYS)
             }
             rows = ours.in_slices(pairs, int(os.environ.get("BENCH_COUNT", "21")))
     times = {way: [row["rtt_p50_ns"] / 1e3 for row in each] for way, each in rows.items()}

@@ -142,6 +142,16 @@ def test_with_ssh_the_command_runs_there_and_finds_the_only_address(lab):
     assert list(run.trials.received) == [200]
 
 
+def test_slices_are_long_so_that_the_runtime_which_passes_turns_on_slows_few_messages(tmp_path):
+    (inventory := tmp_path / "hosts.toml").write_text(
+        '[hosts.a]\nexec = "env"\naddress = "127.0.0.1"\nagent_dir = "{}"\n'.format(tmp_path / "agents")
+    )
+    placement = {"hosts": inventory, "sender": "a", "receiver": "a", "out": tmp_path / "results"}
+    cases = {"sweep": {"size": [64, 65]}, "duration": "500ms", "warmup": "20ms", "repetitions": 1}
+    run = socklab.run(workload="pingpong", progress=False, **cases | placement)
+    assert [slices <= 6 for slices in run.trials.slices] == [True, True]
+
+
 def test_a_trial_and_its_commands_need_no_end_of_input(lab):
     through_exec(lab, script(lab, NEVER_ENDING))
     log = lab.folder / "log"
@@ -190,3 +200,13 @@ def test_a_host_that_hears_nothing_more_ends_only_that_connections_agents_and_co
         for command in commands:
             command.close(wait_s=0)
     wait_until(lambda: not lab_host.agents())
+
+
+def test_a_pattern_goes_on_without_a_host_whose_command_fails(lab):
+    through_exec(lab)
+    lab.configure("c", exec="false")
+    run = socklab.run(**BRIEF, pattern="all-to-all", hosts=lab.inventory, out=lab.out)
+    failed = {
+        (edge.sender_host, edge.receiver_host): edge.status == "failed" for edge in run.edges.itertuples()
+    }
+    assert failed == {(a, b): "c" in (a, b) for a in "abc" for b in "abc" if a != b}

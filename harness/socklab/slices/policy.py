@@ -191,6 +191,8 @@ _QUEUES_WARM_NS, _THREADS_WARM_NS = 500_000, 1_000_000
 """Least warm-ups of a turn: for buffers and a program's caches to fill, and for all threads to wake."""
 _SHORTEST_ON_SHARED_CPUS_NS = 200_000_000
 """Threads that hold a shared CPU wait milliseconds for it, and after a pause they do so less often."""
+_SHORTEST_THROUGH_EXEC_NS = 100_000_000
+"""A container's runtime passes each turn on from the same CPUs, which slows the first milliseconds of it."""
 _SHORTEST_WARM_UP_NS, _TRIAL_OVER_WARM_UP = 20_000_000, 10
 """A case that has passed the control warms up again in every turn, so its first warm-up can be short."""
 _HANDOVERS_TIMED = 10
@@ -317,6 +319,7 @@ class Slicing(Allotment):
             _SLICE_OVER_OVERHEAD * max(self.warm_ns, self._unmeasured_cycles * self._cycle_ns),
             _SLICE_OVER_HANDOVER * self._handover_ns if self._handover_ns < math.inf else 0,
             self._total_ns / _MOST_SLICES,
+            _SHORTEST_THROUGH_EXEC_NS * any(each.host.facts.get("exec") for each in self._group.endpoints),
         )
 
     def run_control(self, traffic: Traffic, busy_threads: Mapping[Endpoint, int]) -> None:
