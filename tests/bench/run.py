@@ -14,6 +14,7 @@ GROUPS = (
     "tls",
     "containers",
     "mixes",
+    "racks",
     "profiling",
     *(
         "verdicts",

@@ -162,7 +162,7 @@ class Runner:
         self._writer.attach(SCENARIO_COPY, to_toml(manifest["scenario"]))
 
     def _take_attendance(self, batch: Batch) -> None:
-        if not any(getattr(case, "pattern", None) for case in batch.cases):
+        if not any(case.pattern for case in batch.cases):
             return
         roll_call(self._hosts.values())
         self._tell_of_absent()
@@ -270,7 +270,7 @@ class Runner:
         if not disturbed:
             return
         try:
-            if getattr(disturbed[0][0].case, "pattern", None):
+            if disturbed[0][0].case.pattern:
                 for host in lost:
                     self._record_retry(disturbed[0][1], host.name, host.absent)
                 self._tell_of_absent()
@@ -292,7 +292,7 @@ class Runner:
     def _lost_hosts(self, case: Case, failed: Trial) -> list[Host]:
         """Those whose loss has spoilt this trial. In a pattern, a host may cost only its own edges."""
         hosts = list(self._hosts.values())
-        if not getattr(case, "pattern", None):
+        if not case.pattern:
             alive: dict[Host, bool] = {}
             side_by_side(hosts, lambda host: alive.update({host: host.alive()}))
             return [host for host in hosts if not alive.get(host)]

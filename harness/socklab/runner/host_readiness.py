@@ -71,4 +71,4 @@ class Readiness:
 
 def enough_hosts(plan: Plan) -> int | None:
     """A run of patterns begins if it has the two ends of an edge. Any other run needs all its hosts."""
-    return 2 if all(getattr(case, "pattern", None) for case in plan.scenario.cases()) else None
+    return 2 if all(case.pattern for case in plan.scenario.cases()) else None

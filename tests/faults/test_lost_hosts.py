@@ -1,0 +1,104 @@
+"""A pattern over SSH hosts: one that is down or dies costs its own edges, and the rest of the run goes on."""
+
+import itertools
+import logging
+import re
+from collections import Counter
+
+import pytest
+
+import socklab
+from lab.state import state_of
+from socklab.errors import HostError
+from socklab.hosts import attendance
+from socklab.runner.execute import Runner
+from socklab.runner.preparation import Preparation
+
+BRIEF = {"workload": "paced", "transport": "udp", "rate": "200/s", "duration": "100ms", "warmup": 0}
+
+
+def run_on(rack, **settings):
+    return socklab.run(**BRIEF | {"pattern": "permutation", "repetitions": 1} | settings, **rack.placement)
+
+
+def failed_pairs(edges):
+    failed = edges[edges.status == "failed"]
+    assert (edges[edges.status != "failed"].received > 0).all()
+    return set(zip(failed.sender_host, failed.receiver_host, strict=True))
+
+
+def pairs_of(name, rack):
+    return {pair for pair in itertools.permutations(rack.hosts, 2) if name in pair}
+
+
+def before_trial(monkeypatch, number, action):
+    """Acts once the runner has last looked at its hosts."""
+    numbers, prepare = itertools.count(), Preparation._prepare
+
+    def acting(self, stack):
+        if next(numbers) == number:
+            action()
+        return prepare(self, stack)
+
+    monkeypatch.setattr(Preparation, "_prepare", acting)
+
+
+def test_a_host_that_is_down_from_the_start(rack, capsys):
+    h1, *_ = rack.add_hosts(4, launcher="standalone")
+    rack.kill(h1)
+    run = run_on(rack, repetitions=2)
+    assert len(run.edges) == 2 * 12
+    assert failed_pairs(run.edges) == pairs_of("h1", rack)
+    assert all("host h1: cannot reach" in reason for reason in run.edges[run.edges.status == "failed"].reason)
+    assert list(run.manifest["hosts"]) == ["h2", "h3", "h4"]
+    assert capsys.readouterr().err.count("Going on without host h1") == 1
+
+
+def test_a_run_needs_two_hosts(rack):
+    h1, _ = rack.add_hosts(2, launcher="standalone")
+    rack.kill(h1)
+    with pytest.raises(HostError, match="host h1: cannot reach"):
+        run_on(rack)
+
+
+@pytest.mark.parametrize("settings", [{}, {"mtu": 1400, "teardown": "true"}], ids=["plain", "changed hosts"])
+def test_the_host_that_holds_the_shared_lock_dies(rack, monkeypatch, settings):
+    h1, h2, _ = rack.add_hosts(3, launcher="standalone")
+    before = state_of(h2)
+    before_trial(monkeypatch, 1, lambda: rack.kill(h1))
+    run = run_on(rack, repetitions=3, allow=["settings", "commands"], **settings)
+    by_trial = [failed_pairs(edges) for _, edges in run.edges.groupby("trial")]
+    assert by_trial == [set(), pairs_of("h1", rack), pairs_of("h1", rack)]
+    assert (len(run.edges), run.manifest["state"], state_of(h2)) == (3 * 6, "finished", before)
+
+
+def test_a_host_dies_while_it_measures(rack):
+    h1, *_ = rack.add_hosts(3, launcher="standalone")
+    before = h1.packets_received()
+    rack.when(lambda: h1.packets_received() > before + 40, lambda: rack.kill(h1))
+    run = run_on(rack, pattern="all-to-all", duration="3s", mtu=1400, allow="settings")
+    assert failed_pairs(run.edges) == pairs_of("h1", rack)
+
+
+def test_a_host_that_comes_back_is_measured_and_described(rack, monkeypatch):
+    monkeypatch.setattr(attendance, "_FIRST_WAIT_S", 60)
+    h1, *_ = rack.add_hosts(3, launcher="standalone")
+    begin = Runner._begin
+    monkeypatch.setattr(Runner, "_begin", lambda self: (h1.drop_connections(), begin(self)))
+    run = run_on(rack)
+    assert not failed_pairs(run.edges)
+    assert {*run.manifest["hosts"]} == {*run.manifest["network_settings"]} == {"h1", "h2", "h3"}
+
+
+@pytest.mark.parametrize("pattern", ["pairs", "all-to-all"])
+def test_losses_agree_with_the_firewall_and_sessions_grow_with_the_hosts(rack, caplog, pattern):
+    hosts = rack.add_hosts(4, launcher="standalone", sshd={"LogLevel": "VERBOSE"})
+    dropped = rack.drop_into(hosts[2], "udp length 208", every=7)
+    with caplog.at_level(logging.INFO, "socklab"):
+        edges = run_on(rack, pattern=pattern, workload="flood", size=200, rate="1000/s").edges
+    lost = {(edge.sender_host, edge.receiver_host): edge.lost for edge in edges.itertuples() if edge.lost}
+    assert lost == {(name, "h3"): rule.packets for name, rule in dropped.items()}
+    assert [host.log.read_text().count("Accepted publickey") for host in hosts] == [1] * 4
+    started = Counter(re.findall(r"host (\w+): starting the (\w+) agent", caplog.text))
+    assert set(started.values()) == {1, 2}  # two probes, and one agent for the lock and for each role
+    assert all(count == 1 for (_, role), count in started.items() if role != "probe")
