@@ -89,11 +89,10 @@ class StepBuilder:
         row = self._whole.row()
         for role, hosts in (("sender", self._senders), ("receiver", self._receivers)):
             row[f"{role}_host"] = ",".join(host.name for host in hosts)
-        roles, places = [], Counter[str]()
-        for (role, _), each in sorted(self._roles.items(), key=self._place):
-            own = each.row()
-            roles.append(own | {"index": places[role]} | _cpus_lost(self._lost[own["kernel_id"]]))
-            places[role] += 1
+        roles = []
+        for key in sorted(self._roles, key=lambda key: (key[0] != "sender", key[0], self._place(*key))):
+            own = self._roles[key].row() | {"index": self._place(*key)}
+            roles.append(own | _cpus_lost(self._lost[own["kernel_id"]]))
         blocks = self._samples
         names = [name for name in (blocks[0] if blocks else ()) if all(name in each for each in blocks)]
         kept = {name: np.concatenate([each[name] for each in blocks]) for name in names}
@@ -109,10 +108,9 @@ class StepBuilder:
         row = {k: v for k, v in trial.row.items() if k not in _OUTCOME and (k not in given or given[k] != v)}
         return Trial(row, histograms=trial.histograms)
 
-    def _place(self, item: tuple[tuple[str, str], totals.Totals]) -> tuple[bool, int]:
-        role, name = item[0]
+    def _place(self, role: str, name: str) -> int:
         names = [host.name for host in (self._senders if role.endswith("sender") else self._receivers)]
-        return role != "sender", names.index(name) if name in names else 0
+        return names.index(name) if name in names else 0
 
     def _add_edge(self, edge: EdgeResult, *, with_series: bool) -> None:
         trial, names = edge.trial, (edge.sender.name, edge.receiver.name)

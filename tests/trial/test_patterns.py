@@ -1,7 +1,9 @@
 """A pattern measures each of its edges once in a trial, and an edge fails alone."""
 
+import contextlib
 import itertools
 import os
+import queue
 import signal
 from collections import Counter
 
@@ -11,6 +13,7 @@ import socklab
 from socklab.drivers.agent import AgentDriver
 from socklab.errors import InputError
 from socklab.hosts.agent.host_agents import Agents
+from socklab.hosts.shared_agents import SharedAgents
 from socklab.runner.plan import Request, make_plan
 from socklab.runner.preview import preview
 from socklab.scenario.inventory import Inventory
@@ -167,6 +170,15 @@ def test_an_agent_that_dies_in_a_step_costs_only_its_edge_of_that_step(run, monk
     assert set(statuses.values()) == {"ok"}
     assert "sender on h3: the agent was killed" in by_hosts(done.edges, "reason")["h3", "h1"]
     assert done.trials.reason[0].startswith("1 of 6 edges failed")
+
+
+def test_a_frame_that_crosses_the_end_of_its_part_does_not_end_the_agent(local):
+    with contextlib.closing(SharedAgents(60)) as shared:
+        shared.answer_for(local)
+        part = shared.part(local, "sender", False, queue.SimpleQueue(), {}, None)
+        part.close()
+        part.send({"type": "measure", "duration_ns": 0})
+        assert local.network.route("", "127.0.0.1", fresh=True)["interface"] == "lo"
 
 
 def test_what_no_edge_supports_is_unsupported(run):

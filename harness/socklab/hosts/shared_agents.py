@@ -34,7 +34,7 @@ class Part:
 
     def send(self, head: dict[str, Any]) -> None:
         self.is_prepared |= head["type"] == "prepare"
-        self._agent.process.send(head | {"part": self.number})
+        self._agent.send(self, head)
 
     def end_input(self) -> None:
         self._agent.drop(self)
@@ -71,12 +71,18 @@ class SharedAgent(queue.SimpleQueue[Any]):
                 inbox.put((self.process, item))
         return part
 
+    def send(self, part: Part, head: dict[str, Any]) -> None:
+        """A cue may cross the end of its part. The agent would refuse that frame, and end with all others."""
+        with self._lock:
+            if part.number in self.parts:
+                self.process.send(head | {"part": part.number})
+
     def drop(self, part: Part) -> None:
         with self._lock:
-            if self.parts.pop(part.number, None):
-                self.is_spent |= part.is_prepared and not part.has_result
-                with contextlib.suppress(HostError):
-                    part.send({"type": "drop"})
+            self.is_spent |= part.is_prepared and not part.has_result
+            with contextlib.suppress(HostError):
+                self.send(part, {"type": "drop"})
+            self.parts.pop(part.number, None)
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         self._heard_at = time.monotonic()
