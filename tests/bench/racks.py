@@ -92,7 +92,7 @@ def _permutation(rack: Rack) -> Iterator[Result]:
     name = f"permutation of {_MANY} hosts"
     yield Result(f"{name}: pairs measured", pairs, f"{every}", pairs == every)
     yield Result(f"{name}: steps", steps, f"{_MANY - 1}", steps == _MANY - 1)
-    yield judge(f"{name}: seconds of overhead for a step", [wall_s / steps - _STEP_S], "< 1")
+    yield judge(f"{name}: seconds of overhead for a step", [float(wall_s / steps) - _STEP_S], "< 1")
     yield Result(f"{name}: the controller's peak memory, MiB", usage.ru_maxrss / 1024, "", True)
 
 
@@ -100,7 +100,7 @@ def _incast(rack: Rack) -> Result:
     target, *senders = list(rack.hosts)[:16]
     rack.shape_port(rack.hosts[target], f"{_PORT_MBIT}mbit")
     scenario = socklab.Scenario(workload="stream", pattern="incast", duration="3s", repetitions=3)
-    edges = socklab.run(scenario, sender=senders, receiver=target, **rack.placement).edges
+    edges = socklab.run(scenario, sender=senders, receiver=target, progress=False, **rack.placement).edges
     totals = edges.groupby("trial").goodput_bps.sum() / (_PORT_MBIT * 1e6 * _PAYLOAD_SHARE)
     detail = f"the sums are {', '.join(f'{total:.4f}' for total in totals)} of what the port carries"
     name = f"incast of {len(senders)} through one port: largest error of the senders' sum"
