@@ -76,6 +76,10 @@ def test_the_words_for_each_fault(planted, text):
     assert said(noise=0, stalls=0, **planted).startswith(text)
 
 
+def test_the_retransmits_of_an_incast_are_no_fault():
+    assert "are alike" in said(pattern="incast", loss=into("h6", 0.01, 0))
+
+
 def test_two_faults_are_both_named():
     text = said(slow=lambda a, b: into("h3", 10)(a, b) * both_ways("h5", "h9", 4)(a, b))
     assert re.fullmatch("everything into h3 is [^;]*; the link between h5 and h9 is [^;]*", text)

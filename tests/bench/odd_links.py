@@ -14,21 +14,15 @@ RUNS = int(os.environ.get("BENCH_COUNT", "20"))
 HOSTS = 16
 KINDS = ("slow direction", "lossy host", "slow pair", "nothing")
 SLOW = "20mbit"
-#: The same scenario must find every kind. Each edge offers 41 Mbit/s, which two CPUs carry for all at once.
-SCENARIO = {
-    "workload": "flood",
-    "pattern": "permutation",
-    "rate": 5000,
-    "duration": "200ms",
-    "repetitions": 3,
-}
-STREAMS = {"workload": "stream", "pattern": "permutation", "duration": "200ms", "repetitions": 3}
+STEPS = {"pattern": "permutation", "duration": "200ms", "warmup": "50ms", "repetitions": 3}
+#: Each must find every kind. The flood offers 41 Mbit/s on each edge.
+SCENARIOS = {"stream": {}, "flood": {"rate": 5000}}
 
 
 def measure() -> Iterator[Result]:
     with Rack() as rack:
         hosts = rack.add_hosts(HOSTS)
-        for name, scenario in (("flood", SCENARIO), ("stream", STREAMS)):
+        for name, scenario in SCENARIOS.items():
             if re.search(os.environ.get("BENCH_ROWS", ""), name):
                 yield _count(rack, hosts, name, scenario)
 
@@ -39,7 +33,7 @@ def _count(rack: Rack, hosts: list, name: str, scenario: dict) -> Result:
     for kind in chance.sample(kinds, RUNS):
         rack.clear_faults()
         expected = _plant(rack, kind, *chance.sample(hosts, 2), "udp" if name == "flood" else "tcp")
-        run = socklab.run(**scenario, **rack.placement, progress=False)
+        run = socklab.run(workload=name, **STEPS, **scenario, **rack.placement, progress=False)
         sentence = re.split(r"\.\n", str(run))[0].replace("\n", " ")
         print(f"{kind}: {sentence}", file=sys.stderr)
         if not re.fullmatch(f"({expected})[^;]*", sentence):

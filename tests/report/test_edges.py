@@ -40,6 +40,11 @@ def test_the_edges_of_failed_trials_are_shown(tmp_path):
     assert "othing was measured" not in page
 
 
+def test_a_count_has_no_unit_in_the_title(tmp_path):
+    run = stored_rack(tmp_path, hosts=4, loss=into("h3", 0.01, 0), **EXACT)
+    assert "Each edge's retransmits, from the row's host" in render(run, short=True)
+
+
 def test_the_heat_map_has_senders_as_rows(tmp_path):
     ax = load(stored_rack(tmp_path, hosts=4, slow=into("h3", 10), **EXACT).folder).plot("matrix").axes[0]
     (mesh,) = ax.findobj(QuadMesh)

@@ -16,7 +16,7 @@ _MOST_COLUMNS = 16
 _MOST_ROWS = 20
 _ODD = "*"
 _ODD_NOTE = f"A {_ODD} marks an edge that stands out."
-_DELAYS = [METRICS[name] for name in ("one_way_p50", "one_way_p99", "jitter_rfc3550")]
+_FURTHER = [METRICS[name] for name in ("retransmits", "one_way_p50", "one_way_p99", "jitter_rfc3550")]
 
 
 def tables(summary: Summary) -> Iterable[Table]:
@@ -75,7 +75,8 @@ def _matrix(found: Diagnosis, metric: Metric, where: str) -> Table:
         ]
         for sender in network.senders
     ]
-    title = f"Each edge's {metric.title} in {scale.symbol}, from the row's host to the column's{where}"
+    unit = f" in {scale.symbol}" if scale.symbol else ""
+    title = f"Each edge's {metric.title}{unit}, from the row's host to the column's{where}"
     return Table(
         title, [*text_columns("from"), *map(Column, network.receivers)], rows, [_ODD_NOTE] if odd else []
     )
@@ -103,7 +104,7 @@ def _worst_edges(found: Diagnosis, metric: Metric, where: str) -> Table:
 def _each_host(found: Diagnosis, where: str, short: bool) -> Table:
     network = found.network
     incast = len(network.receivers) == 1
-    metrics = list(dict.fromkeys([*network.metrics, *filter(network.has, _DELAYS)]))
+    metrics = list(dict.fromkeys([*network.metrics, *filter(network.has, _FURTHER)]))
     figures = {metric: network.figures(metric) for metric in metrics}
     odd = {metric: found.odd_in(metric) for metric in metrics}
     links = network.links

@@ -66,7 +66,9 @@ class Network:
     @cached_property
     def metrics(self) -> list[Metric]:
         """What its edges are judged by when nobody names a metric, the most telling first."""
-        wanted = dict.fromkeys([*headline_of(self.trials[self.links[0]]), LOSS, RETRANSMITS, ONE_WAY])
+        # Senders that meet at a receiver cause their own retransmits.
+        resent = [RETRANSMITS] if self.pattern in ("pairs", "permutation") else []
+        wanted = dict.fromkeys([*headline_of(self.trials[self.links[0]]), LOSS, *resent, ONE_WAY])
         return [metric for metric in wanted if self.has(metric)]
 
     def has(self, metric: Metric) -> bool:
