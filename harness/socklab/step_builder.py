@@ -91,7 +91,7 @@ class StepBuilder:
             row[f"{role}_host"] = ",".join(host.name for host in hosts)
         roles = []
         for key in sorted(self._roles, key=lambda key: (key[0] != "sender", key[0], self._place(*key))):
-            own = self._roles[key].row() | {"index": self._place(*key)}
+            own: Row = self._roles[key].row() | {"index": self._place(*key)}
             roles.append(own | _cpus_lost(self._lost[own["kernel_id"]]))
         blocks = self._samples
         names = [name for name in (blocks[0] if blocks else ()) if all(name in each for each in blocks)]

@@ -58,3 +58,11 @@ def test_an_older_run_has_edges_that_add_up_to_its_trials(folder):
     run = socklab.load(folder)
     received = run.edges.query("label == 'main'").groupby("trial")["received"].sum()
     assert received.tolist() == run.trials["received"].fillna(0).tolist()
+
+
+def test_each_sender_of_a_stream_has_a_series_of_its_own_bytes(trial, local):
+    done = trial(on=Placement([local] * 2, [local]), workload="stream", count=2000, warmup=0)
+    for edge in done.edges:
+        assert min(edge["series_bytes"]) >= 0
+        assert sum(edge["series_bytes"]) <= edge["bytes_received"]
+    assert any(sum(edge["series_bytes"]) for edge in done.edges)

@@ -43,7 +43,8 @@ class Totals:
         if not edges:
             return
         for name in dict.fromkeys(name for edge in edges for name in edge.histograms):
-            parts = [each.histograms[name] for each in (self, *edges) if name in each.histograms]
+            sources = (self.histograms, *(edge.histograms for edge in edges))
+            parts = [each[name] for each in sources if name in each]
             self.histograms[name] = Histogram.merged(parts)
         self._squares += sum(map(_sum_of_squares, edges))
         self._steps.append(_side_by_side([edge.row for edge in edges], by_count=self._by_count) | known)
