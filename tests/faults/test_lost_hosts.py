@@ -51,7 +51,7 @@ def test_a_host_that_is_down_from_the_start(rack, capsys):
     assert failed_pairs(run.edges) == pairs_of("h1", rack)
     assert all("host h1: cannot reach" in reason for reason in run.edges[run.edges.status == "failed"].reason)
     assert list(run.manifest["hosts"]) == ["h2", "h3", "h4"]
-    assert capsys.readouterr().err.count("Going on without host h1") == 1
+    assert capsys.readouterr().err.count("The run goes on without h1") == 1
 
 
 def test_a_run_needs_two_hosts(rack):

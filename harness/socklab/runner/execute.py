@@ -185,7 +185,7 @@ class Runner:
         for host in self._hosts.values():
             if host.absent and host not in self._told_absent:
                 self._told_absent.add(host)
-                self._progress.say(f"Going on without {host.absent}")
+                self._progress.say(f"The run goes on without {host.name}: {host.absent}")
 
     def _warn_once(self, text: str) -> None:
         """Through `logging`, which reaches stderr even if the progress output is off."""
