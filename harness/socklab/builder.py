@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from socklab import checks
 from socklab.checks.subjects import LinkRun, Result, has_failed
-from socklab.figures import profile, rows
+from socklab.figures import link, profile, rows
 from socklab.figures.recent_load import RecentLoad
 from socklab.hosts import Host
 from socklab.hosts.link import DirectionReport
@@ -13,7 +13,7 @@ from socklab.measurement.endpoints import Group
 from socklab.measurement.traffic_row import typed
 from socklab.results.findings import STORED_FIELDS, Finding
 from socklab.results.trial import Row, Status, Trial
-from socklab.settings.host_and_link import LinkSettings
+from socklab.settings.link import LinkSettings
 from socklab.workloads import workload_of
 
 _WORST_FIRST: tuple[Status, ...] = ("unsupported", "failed", "degraded")
@@ -73,7 +73,7 @@ class ResultBuilder:
     def add_link(self, settings: LinkSettings, reports: Sequence[DirectionReport]) -> None:
         """Takes what a private link reported as it ended."""
         self._link = LinkRun(settings, reports)
-        self.add_columns(rows.link_columns(reports, self._case_columns))
+        self.add_columns(link.link_columns(reports, self._case_columns))
 
     def build(self, recent: RecentLoad | None = None) -> Trial:
         """The machine's noise is judged only with `recent`, which a run keeps from trial to trial."""

@@ -4,8 +4,9 @@
 //   socklab-link relay NAME NAME SEED SHAPE SHAPE    links two interfaces that exist
 //   socklab-link enter PID DESCRIPTOR PROGRAM...     runs a program in a namespace that `make` keeps
 //
-// direction.hpp lists the words of a SHAPE. The first two commands print "ready", and `make` adds its pid and
+// shape.hpp lists the words of a SHAPE. The first two commands print "ready", and `make` adds its pid and
 // the namespaces' descriptors. They run until their input ends, and then report on each direction in JSON.
+// The input has the points of each trace in binary, and later the time at which the traces start.
 //
 // Without shapes, the link is one veth pair. With them, each end's veth leads to a bridge in a third
 // namespace, and from there through a pair that takes no GSO packets. The relay thus sees the frames that a
@@ -40,20 +41,40 @@ struct Side {
   std::string output;
 };
 
-// Waits until `until_ns`, or for a frame if `watched` has the sockets. False once the input has ended.
+// Waits until `until_ns`, or for a frame if `watched` has the sockets. Returns whether the input is readable.
 bool wait_until(Nanos until_ns, std::span<pollfd> watched) {
   const Nanos wait_ns = std::clamp<Nanos>(until_ns - now_ns(), 0, kSecond);
   const timespec wait{wait_ns / kSecond, wait_ns % kSecond};
   ppoll(watched.data(), watched.size(), &wait, nullptr);
-  return watched[0].revents == 0;
+  return watched[0].revents != 0;
 }
 
-void relay(const std::array<Side, 2>& sides, Words words, const std::string& ready) {
-  const std::uint64_t number = std::stoull(words[0]);
+// False if the input ends first.
+template <class Value>
+bool read_input(std::span<Value> values) {
+  for (auto rest = std::as_writable_bytes(values); !rest.empty();) {
+    const ssize_t count = read(STDIN_FILENO, rest.data(), rest.size());
+    if (count <= 0) return false;
+    rest = rest.subspan(count);
+  }
+  return true;
+}
+
+std::array<Shape, 2> read_shapes(Words words) {
+  std::array shapes{Shape::parse(words), Shape::parse(words.subspan(Shape::kWords))};
+  for (Shape& shape : shapes) {
+    if (!read_input(std::span(shape.trace))) throw std::invalid_argument("the trace was cut short");
+  }
+  return shapes;
+}
+
+void relay(const std::array<Side, 2>& sides, const std::string& seed, const std::array<Shape, 2>& shapes,
+           const std::string& ready) {
+  const std::uint64_t number = std::stoull(seed);
   std::seed_seq out_seed{number, number >> 32, std::uint64_t{0}};
   std::seed_seq back_seed{number, number >> 32, std::uint64_t{1}};
-  Direction out(sides[0].input, sides[1].output, Shape::parse(words.subspan(1)), out_seed);
-  Direction back(sides[1].input, sides[0].output, Shape::parse(words.subspan(1 + Shape::kWords)), back_seed);
+  Direction out(sides[0].input, sides[1].output, shapes[0], out_seed);
+  Direction back(sides[1].input, sides[0].output, shapes[1], back_seed);
   prctl(PR_SET_TIMERSLACK, 1UL);
   setpriority(PRIO_PROCESS, 0, -15);  // if it may; the report shows whether it kept up
   std::cout << ready << '\n' << std::flush;
@@ -71,7 +92,10 @@ void relay(const std::array<Side, 2>& sides, Words words, const std::string& rea
       until_ns = std::max(due_ns, delivered_ns + kBatchNs);
     const bool naps = nap_ns > 0 && (arrivals > 0 || until_ns < now_ns() + nap_ns);
     if (naps) until_ns = std::min(until_ns, now_ns() + nap_ns);
-    if (!wait_until(until_ns, std::span(watched).first(naps ? 1 : 3))) break;
+    if (!wait_until(until_ns, std::span(watched).first(naps ? 1 : 3))) continue;
+    Nanos start_ns = 0;
+    if (!read_input(std::span(&start_ns, 1))) break;
+    for (Direction* direction : {&out, &back}) direction->start_trace(start_ns);
   }
   out.report();
   back.report();
@@ -100,13 +124,26 @@ Side wire_to_relay(int number, const Interface& end, int mtu) {
   return {tap.name, port.name};
 }
 
+void add_addresses(const Interface& end, int number, std::size_t paths) {
+  const bool ipv6 = end.mtu >= kLeastIpv6Mtu && std::filesystem::exists("/proc/self/net/if_inet6");
+  for (std::size_t path = 0; path < paths; ++path) {
+    std::ostringstream four;
+    std::ostringstream six;
+    four << "10.0." << path << '.' << number;
+    six << "fd00:" << std::hex << path << "::" << number;
+    add_address(end.index, AF_INET, four.str(), 24);
+    if (ipv6) add_address(end.index, AF_INET6, six.str(), 64);
+  }
+}
+
 void make(Words words) {
+  const bool shaped = words.size() > 2;
+  const std::array<Shape, 2> shapes = shaped ? read_shapes(words.subspan(3)) : std::array<Shape, 2>{};
   gain_privileges();
   const std::array<int, 2> spaces{new_namespace(), new_namespace()};
   const int middle = new_namespace();
   const std::array<Interface, 2> ends{data_interface(0, std::stoi(words[0]), spaces[0]),
                                       data_interface(1, std::stoi(words[1]), spaces[1])};
-  const bool shaped = words.size() > 2;
   const int mtu = std::max(ends[0].mtu, ends[1].mtu);
   std::array<Side, 2> sides;
   if (shaped) {
@@ -123,9 +160,8 @@ void make(Words words) {
     if (shaped) await_carrier(sides[i].output);
     enter(spaces[i]);
     await_carrier(kDataInterface);
-    add_address(ends[i].index, AF_INET, "10.0.0." + std::to_string(i + 1), 24);
-    if (ends[i].mtu >= kLeastIpv6Mtu && std::filesystem::exists("/proc/self/net/if_inet6"))
-      add_address(ends[i].index, AF_INET6, "fd00::" + std::to_string(i + 1), 64);
+    add_addresses(ends[i], i + 1, shaped ? shapes[0].delays_ns.size() : 1);
+    if (shapes[0].ecn || shapes[1].ecn) write_file("/proc/sys/net/ipv4/tcp_ecn", "1");
   }
   enter(middle);
   const std::string ready =
@@ -133,7 +169,7 @@ void make(Words words) {
   std::ignore =
       std::signal(SIGPIPE, SIG_IGN);  // the namespaces must be emptied even if the controller is gone
   if (shaped) {
-    relay(sides, words.subspan(2), ready);
+    relay(sides, words[2], shapes, ready);
   } else {
     std::cout << ready << '\n' << std::flush;
     std::cin.ignore(std::numeric_limits<std::streamsize>::max());
@@ -146,7 +182,7 @@ void run(Words words, char** arguments) {
   if (command == "make" && (words.size() == 3 || words.size() == 3 + kRelayWords)) {
     make(words.subspan(1));
   } else if (command == "relay" && words.size() == 3 + kRelayWords) {
-    relay({{{words[1], words[1]}, {words[2], words[2]}}}, words.subspan(3), "ready");
+    relay({{{words[1], words[1]}, {words[2], words[2]}}}, words[3], read_shapes(words.subspan(4)), "ready");
   } else if (command == "enter" && words.size() > 3) {
     enter_that_of(words[1], words[2]);
     checked(execvp(arguments[3], arguments + 3), words[3]);

@@ -2,15 +2,15 @@
 // end's kernel runs on the relay's CPU time, and would otherwise limit the link to about 1 Gbit/s.
 #pragma once
 
+#include <netinet/in.h>
+
+#include <array>
 #include <cstring>
 #include <optional>
-#include <vector>
 
-#include "link/ports.hpp"
+#include "link/packet.hpp"
 
 namespace socklab::link {
-
-using Frame = std::vector<std::uint8_t>;  // with its virtio header
 
 class MergedSegments {
  public:
@@ -34,6 +34,7 @@ class MergedSegments {
       return std::memcmp(&first_[from], &next[from], to - from) == 0;
     };
     // All but the lengths, the IP id, the checksums, the sequence number and the PSH flag must be equal.
+    // That includes the ECN bits, so no mark is lost or spread.
     const bool same_ip = ipv6_ ? same(0, kIp + 4) && same(kIp + 6, tcp_)
                                : same(0, kIp + 2) && same(kIp + 6, kIp + 10) && same(kIp + 12, tcp_);
     if (!same_ip || !same(tcp_, tcp_ + 4) || !same(tcp_ + 8, tcp_ + 13) ||
@@ -55,26 +56,17 @@ class MergedSegments {
     std::memcpy(&first_[2], sizes.data(), sizeof sizes);
     first_[tcp_ + 13] = flags_;
     const std::size_t added = payload_ - segment_;
-    add_to_word(kIp + (ipv6_ ? 4 : 2), added);
-    add_to_word(tcp_ + 16, added);  // the unfinished checksum is the sum of the pseudo header
-    if (!ipv6_) add_to_word(kIp + 10, 0xffff - added);
+    add_to_word(first_, kIp + (ipv6_ ? 4 : 2), added);
+    add_to_word(first_, tcp_ + 16, added);  // the unfinished checksum is the sum of the pseudo header
+    if (!ipv6_) add_to_word(first_, kIp + 10, 0xffff - added);
   }
 
  private:
-  static constexpr std::size_t kIp = kVirtioHeader + ETH_HLEN;
   static constexpr std::uint8_t kNeedsChecksum = 1, kGsoTcp4 = 1, kGsoTcp6 = 4, kAck = 0x10, kPush = 0x08;
   static constexpr std::uint32_t kDontFragment = 0x4000;
 
-  static std::uint32_t word(const Frame& frame, std::size_t at) { return (frame[at] << 8) | frame[at + 1]; }
   [[nodiscard]] std::uint32_t sequence(const Frame& frame) const {
     return (word(frame, tcp_ + 4) << 16) | word(frame, tcp_ + 6);
-  }
-  // In ones' complement.
-  void add_to_word(std::size_t at, std::size_t value) {
-    std::size_t sum = word(first_, at) + value;
-    sum = (sum & 0xffff) + (sum >> 16);
-    first_[at] = static_cast<std::uint8_t>(sum >> 8);
-    first_[at + 1] = static_cast<std::uint8_t>(sum);
   }
 
   Frame& first_;

@@ -15,12 +15,9 @@
 #include <bit>
 #include <span>
 
-#include "link/system.hpp"
+#include "link/packet.hpp"
 
 namespace socklab::link {
-
-using Bytes = std::span<const std::uint8_t>;
-constexpr std::size_t kVirtioHeader = 10;
 
 template <class Value>
 void set_option(int socket, int name, const Value& value) {
@@ -50,6 +47,8 @@ inline int open_output(const std::string& interface) {
 
 class Input {
  public:
+  static constexpr int kMostAtOnce = 1024;
+
   Input(const std::string& interface, std::size_t largest_packet)
       : slot_bytes_(std::bit_ceil(largest_packet + kSlotOverhead)), socket_(packet_socket()) {
     const auto block = std::max<unsigned>(slot_bytes_, 1U << 16);
@@ -65,9 +64,9 @@ class Input {
   [[nodiscard]] int socket() const { return socket_; }
 
   // Calls `take(frame with its virtio header, its whole length, its arrival on the monotonic clock)` for the
-  // frames that wait, and returns whether there were any.
+  // frames that wait, up to `kMostAtOnce`, and returns their number.
   template <class Take>
-  bool drain(Take take) {
+  int drain(Take take) {
     const Nanos offset_ns = now_ns(CLOCK_REALTIME) - now_ns();
     int count = 0;
     for (; count < kMostAtOnce; ++count, next_ = (next_ + slot_bytes_) % kRingBytes) {
@@ -79,7 +78,7 @@ class Input {
            std::min(arrived_ns, now_ns()));
       status.store(TP_STATUS_KERNEL, std::memory_order_release);
     }
-    return count > 0;
+    return count;
   }
 
   // The frames that found the ring full since the last call.
@@ -93,7 +92,6 @@ class Input {
  private:
   static constexpr unsigned kRingBytes = 32U << 20;
   static constexpr unsigned kSlotOverhead = 128;
-  static constexpr int kMostAtOnce = 1024;
 
   unsigned slot_bytes_;
   int socket_;

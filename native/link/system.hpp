@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <ctime>
+#include <limits>
 #include <string>
 #include <system_error>
 
@@ -11,6 +12,7 @@ namespace socklab::link {
 
 using Nanos = std::int64_t;
 constexpr Nanos kSecond = 1'000'000'000;
+constexpr Nanos kNever = std::numeric_limits<Nanos>::max();
 
 template <class Result>
 Result checked(Result result, const std::string& action) {

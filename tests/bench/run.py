@@ -11,6 +11,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 GROUPS = (
     *("latency", "fast_path", "datagrams", "streams", "calls", "stamping", "overhead", "link", "servers"),
+    "disciplines",
     "tls",
     "containers",
     "mixes",

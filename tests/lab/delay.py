@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lab.tools import tool
 from socklab.hosts.agent.launchers import link_file
 from socklab.hosts.link import shape_words
-from socklab.settings.host_and_link import LinkSettings
+from socklab.scenario import Scenario
 
 MTU = 9000
 
@@ -24,14 +24,11 @@ class Way:
     """A larger IP packet is dropped, and no ICMP message says so."""
 
     def words(self):
-        link = LinkSettings(
-            rtt_ns=round(2e6 * self.delay_ms),
-            jitter_ns=0,
-            loss=self.loss,
-            rate_bps=self.mbit_per_s * 1e6,
-            queue_ns=round(1e6 * self.queue_ms),
-        )
-        return shape_words(link, self.largest_packet or MTU)
+        given = {"rtt": f"{round(2e6 * self.delay_ms)}ns", "loss": self.loss}
+        if self.mbit_per_s:
+            given |= {"rate": f"{self.mbit_per_s} Mbit/s", "queue": f"{self.queue_ms}ms"}
+        link = Scenario(link=given).cases()[0].link
+        return shape_words(link, link, self.largest_packet or MTU)
 
 
 class DelayLine:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,9 @@ from lab.network import why_no_namespaces
 from lab.taps import codes
 from socklab.drivers.agent import AgentDriver
 from socklab.errors import HostError
+from socklab.hosts.link import PrivateLink
 from socklab.runner.host_changes import HostChanges
+from socklab.scenario.inventory import HostEntry
 from socklab.store import StoredRun
 
 QUICK = {"repetitions": 1, "stall_timeout": "30s", "progress": False}
@@ -88,6 +92,9 @@ def test_jitter_spreads_the_delay_and_reorders_nothing(run):
         {"workload": "paced", "rate": 1000, "multicast": True},
         {"workload": "flood", "rate": 5000, "link.rate": "10 Mbit/s"},
         {"workload": "flood", "sender.gso": True, "link.rate": "10 Mbit/s"},
+        {"workload": "paced", "rate": 2000, "link.loss_burst": 3, "link.reorder": "10%"},
+        {"workload": "flood", "size": 1000, "link.rate": "2 Mbit/s", "link.aqm": "codel"},
+        {"workload": "flood", "size": 4000, "link.rate": "8 Mbit/s", "link.aqm": "fq_codel"},
     ],
     ids=str,
 )
@@ -106,6 +113,87 @@ def test_a_trial_that_fails_on_a_link_that_loses_everything_names_the_loss(trans
     (row,) = run(link={"loss": 1}, transport=transport, stall_timeout="1s")
     assert row["status"] == "failed" and "link.loss drops 100% of the packets" in row["reason"]
     assert "firewall" not in row["reason"]
+
+
+def test_each_direction_has_its_own_loss(run):
+    (row,) = run(link={"reverse.loss": 1}, stall_timeout="1s")
+    assert "link.reverse.loss drops 100% of the packets on the way back" in row["reason"]
+
+
+def test_each_direction_has_its_own_rate(run):
+    link = {"rate": "1 Gbit/s", "reverse.rate": "100 kbit/s"}
+    (row,) = run(link=link, transport="udp", size=1208, count=3, warmup=0, timeout="20s")
+    assert row["rtt_min_ns"] >= 100e6
+    assert (row["link_rate_bps"], row["link_reverse_rate_bps"]) == (1e9, 1e5)
+
+
+def test_reordering_loses_nothing(run):
+    link = {"rtt": "400ms", "reorder": "20%", "reverse.reorder": 0}
+    (row,) = run(link=link, workload="flood", count=200, warmup=0, drain="2s", recv_buffer="200 KiB", size=64)
+    assert row["received"] == 200 and 10 < row["reordered"] < 80
+
+
+COUNT_MARKS = "cat /proc/net/netstat /proc/net/snmp6"
+
+
+def marks_that_arrived(text):
+    """By the kernel's counters, which count each segment of a merged packet."""
+    names, values = (line.split() for line in text.splitlines() if line.startswith("IpExt:"))
+    six = re.search(r"Ip6InCEPkts\s+(\d+)", text)
+    return int(values[names.index("InCEPkts")]) + int(six[1])
+
+
+@pytest.mark.parametrize(
+    ("aqm", "family", "traffic"),
+    [
+        ("codel", "ipv4", {"workload": "stream", "congestion": "reno"}),
+        ("fq_codel", "ipv6", {"workload": "flood", "tos": 2, "drain": "2s"}),
+    ],
+)
+def test_the_link_marked_exactly_the_packets_that_arrived_marked(aqm, family, traffic, run, tmp_path):
+    """At this rate, even TCP's first window stands in the queue for longer than CoDel allows."""
+    (row,) = run(
+        link={"rate": "500 kbit/s", "queue": "5s", "aqm": aqm, "ecn": True},
+        receiver={"teardown": f"{COUNT_MARKS} >{tmp_path}/counters"},
+        **traffic,
+        size=1400,
+        count=30,
+        warmup=0,
+        family=family,
+        allow="commands",
+    )
+    assert (row["received"], row["link_dropped"]) == (30, 0)
+    assert 0 < row["link_marked"] == marks_that_arrived((tmp_path / "counters").read_text())
+
+
+@pytest.mark.parametrize("warmup", ["50ms", None])
+def test_a_trace_starts_with_the_measured_time_and_its_run_opens_without_the_file(warmup, run, tmp_path):
+    """The warm-up has the first rate. After that, a request takes 100 ms to send."""
+    trace = tmp_path / "trace.csv"
+    trace.write_text("time (ms),rate (kbit/s)\n0,1000000\n0.000001,100\n60000,100\n")
+    link = {"trace": trace, "reverse.rate": "1 Gbit/s"}
+    (row,) = run(link=link, transport="udp", size=1208, count=3, warmup=warmup, timeout="20s")
+    assert row["rtt_max_ns"] >= 99e6
+    trace.unlink()
+    assert "rtt" in socklab.load(run.last.folder).summary().to_csv()
+
+
+@pytest.mark.parametrize("family", ["-4", "-6"])
+def test_each_path_has_its_own_length(family, run):
+    link = PrivateLink(socklab.Scenario(link={"rtt": "1ms"}).cases()[0].link, [1500] * 2, 1, [200_000_000])
+    try:
+        link.connect(HostEntry(ssh="local"))
+        sender, _ = link.hosts_for(200_000_000)
+        address = link.addresses(200_000_000)[1][family == "-6"]
+        probe = (
+            "import socket, sys, time\nbegan = time.monotonic()\n"
+            "try: socket.create_connection((sys.argv[1], 9))\n"
+            "except ConnectionRefusedError: print(time.monotonic() - began)"
+        )
+        words = [*sender.entry.prefix, sys.executable, "-S", "-c", probe, address]
+        assert float(subprocess.run(words, capture_output=True, timeout=60).stdout) >= 0.2
+    finally:
+        link.close()
 
 
 def test_the_seed_decides_which_datagrams_are_lost(run):

@@ -11,7 +11,7 @@ from socklab.measurement.endpoints import Group
 from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding
 from socklab.results.trial import Trial
-from socklab.settings.host_and_link import LinkSettings
+from socklab.settings.link import LinkSettings
 
 
 @dataclass(frozen=True)

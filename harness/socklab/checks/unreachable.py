@@ -12,12 +12,14 @@ _HEAVY_LOSS = 0.1
 
 def check_result(result: Result) -> Iterator[Finding]:
     codes = {each.code for each in result.findings if each.severity == "failed"}
-    dropped = result.link and any(report["dropped_frames"] for report in result.link.reports)
-    loss = result.link.settings.loss if result.link and dropped else 0
+    ways = zip(result.link.settings.ways, result.link.reports, strict=True) if result.link else ()
+    out, back = [way.loss if report["dropped_frames"] else 0 for way, report in ways] or (0, 0)
+    loss = max(out, back)
     if loss >= _HEAVY_LOSS and codes - {"command_failed"}:
         advice = 'a bare 1 means 100%, so write "1%" for one in a hundred' if loss == 1 else "try less"
-        yield hint(
-            "link_loss", f"link.loss drops {format_share(loss)} of the packets in each direction ({advice})"
-        )
+        key, where = "link.loss", "in each direction"
+        if result.link and result.link.settings.loss != result.link.settings.ways[1].loss:
+            key, where = (key, "on the way out") if out > back else ("link.reverse.loss", "on the way back")
+        yield hint("link_loss", f"{key} drops {format_share(loss)} of the packets {where} ({advice})")
     elif "unreachable" in codes:
         yield hint("check_path", "check the host's `address`, routes and firewall")

@@ -1,14 +1,11 @@
 """Puts the figures of a trial together: its own row, and a row for each role and thread."""
 
-from collections.abc import Sequence
-
 from socklab.figures import cost, counters, kernel_share, link_speed, samples, timestamps, tls
 from socklab.figures.cpu_use import cpu_uses
 from socklab.figures.hops import ends, path_mtu
 from socklab.figures.interfaces import interface_of, interfaces_in_use
 from socklab.hosts import Host
 from socklab.hosts.facts.network_counters import of_interfaces
-from socklab.hosts.link import DirectionReport
 from socklab.measurement import spans
 from socklab.measurement.endpoints import Edge, Endpoint, Group, results_of, threads_of
 from socklab.measurement.mix import add_requests
@@ -90,16 +87,6 @@ def with_background(trial: Trial, *loads: Trial) -> Trial:
         trial.threads += load.threads
         trial.edges += load.edges
     return trial
-
-
-def link_columns(reports: Sequence[DirectionReport], row: Row) -> Row:
-    """The link knows a measured datagram by socklab's own header, and after an overflow not at all."""
-    foreign = (row["tool"] != "socklab" or row.get("client")) and row["transport"] == "udp"
-    known = not foreign and not any(report["overflowed"] for report in reports)
-    return {
-        "link_dropped": sum(report["dropped"] for report in reports) if known else None,
-        "link_late_max_ns": max(report["late_max_ns"] for report in reports),
-    }
 
 
 def placed(group: Group[Host]) -> Row:

@@ -209,8 +209,10 @@ _ROWS = [
     _counter("strays", "lower", "strays",
              "The datagrams and connections that did not belong to this trial. They get no answer."),
     _counter("link_dropped", "lower", "dropped by the link",
-             "What a [private link](tuning.md#what-the-link-reports) dropped: measured datagrams, and the "
+             "What a [private link](link.md#what-the-link-reports) dropped: measured datagrams, and the "
              "TCP segments of the whole trial."),
+    _counter("link_marked", "lower", "marked by the link",
+             "The packets of the whole trial that left a private link with its ECN mark."),
     _row("link_late_max", "ns", "lower", "max", "lateness of the link",
          "The longest time by which a packet left a private link later than it should have."),
     _counter("lost_overflow", "lower", "lost (overflow)",

@@ -263,8 +263,8 @@ def _resumed(request: Request, folder: Path) -> Plan:
     ids = {case["case"]: case.get("case_id") for case in manifest["cases"]}
     differing = {
         "scenario or settings": _content(asked) != _content(scenario),
-        "bytes in a request_file": any(
-            case.sends_files and ids.get(case.name, case.id) != case.id for case in asked.cases()
+        "bytes in a request_file or a trace": any(
+            case.input_files and ids.get(case.name, case.id) != case.id for case in asked.cases()
         ),
         "senders": list(request.senders) not in ([], senders),
         "receivers": list(request.receivers) not in ([], receivers),

@@ -18,7 +18,7 @@ from socklab.runner.host_changes import HostChanges, RoleHost, refresh_facts
 from socklab.runner.run_builds import CaseBuild
 from socklab.runner.user_commands import UserCommands, with_port_chosen
 from socklab.scenario import Case
-from socklab.settings.host_and_link import DEFAULT_LINK_MTU
+from socklab.settings.link import DEFAULT_LINK_MTU
 from socklab.trial import Placement
 
 
@@ -73,7 +73,9 @@ class Preparation:
             self._link = PrivateLink(self.case.link if self.case.emulates_link else None, mtus, self._seed)
             self._link_closer.callback(self._link.close)
             self._link.connect(machine.entry)
-            self.placement = Placement(self._link.hosts[:1], self._link.hosts[1:])
+            self.placement = Placement(
+                self._link.hosts[:1], self._link.hosts[1:], measuring_from=self._link.start_traces
+            )
         if self._build:
             supplied = self._build.bring(self.case, self.placement.of_roles(self.case.host_roles))
             self.placement = replace(self.placement, supplied=supplied)

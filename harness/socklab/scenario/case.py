@@ -104,17 +104,23 @@ class Case(CaseSettings):
     def for_trial(self, seed: int = 0) -> "Case":
         """The case with a `{password}` of its own, and with the seed of its round."""
         fresh = dataclasses.replace(self, secrets=self.secrets.for_trial(), seed=seed)
-        if self.sends_files and fresh.id != self.id:
-            raise InputError(f"case {self.name}: a request_file has changed during the run; start a new run")
+        if self.input_files and fresh.id != self.id:
+            raise InputError(
+                f"case {self.name}: {self.input_files} has changed during the run; start a new run"
+            )
         return fresh
 
     @property
-    def sends_files(self) -> bool:
-        return any(
+    def input_files(self) -> str:
+        """What it reads from files that shape its id, as in "a request_file". Empty if it reads none."""
+        if self.link and any(way.trace for way in self.link.ways):
+            return "a trace"
+        sends_files = any(
             name.endswith(".request_file")
             for _, key, value in (self.assignments() if self.server else ())
             for name, _ in entries(key.path, value)
         )
+        return "a request_file" if sends_files else ""
 
     def settings(self, role: str, supplied: Mapping[str, str] | None = None) -> Settings:
         """A new copy for one trial. `threads` and `flows` are 0 until they are fitted to a host."""

@@ -20,7 +20,8 @@ from socklab.secrecy import Secrets
 from socklab.settings.builds import CHECKOUT, BuildSettings
 from socklab.settings.client import ClientSettings
 from socklab.settings.declaration import entries
-from socklab.settings.host_and_link import HostSettings, LinkSettings
+from socklab.settings.host_and_link import HostSettings
+from socklab.settings.link import LinkSettings
 from socklab.settings.programs import ProxySettings, ServerSettings
 from socklab.settings.scopes import View
 from socklab.settings.tls import TlsSettings
@@ -94,7 +95,7 @@ class CaseSettings:
         for table, values in self.tables.items():
             for name, setting in table.settings.items():
                 key = KEYS[f"{table.name}.{name}"]
-                yield Assignment(setting.role, key, getattr(values, setting.field(name)))
+                yield Assignment(setting.role, key, table.field_of(values, name))
 
     # The agents
 

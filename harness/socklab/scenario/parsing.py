@@ -161,9 +161,11 @@ def _descendants(model: type[Table]) -> list[type[Table]]:
 def _model(owner: str) -> Any:
     """The model of the keys and the tables that may stand in `owner`."""
     fields: dict[str, Any] = {}
-    for key in (key for key in KEYS.values() if key.owner == owner):
-        fields[key.name or "enabled"] = (Any, _field_for(key.setting))  # its kind checks the value
-    for inner in dict.fromkeys(key.owner for key in KEYS.values() if key.owner):
+    places = {path: (path if key.name else f"{path}.enabled").rpartition(".") for path, key in KEYS.items()}
+    for path, (table, _, name) in places.items():
+        if table == owner:
+            fields[name] = (Any, _field_for(KEYS[path].setting))  # its kind checks the value
+    for inner in dict.fromkeys(table for table, _, _ in places.values() if table):
         outer, _, name = inner.rpartition(".")
         if outer == owner:
             fields[name] = (_model(inner) | None, None)

@@ -81,6 +81,10 @@ class OptionalTable(Section, Generic[Values]):
         """For a program that takes an agent's place: those of the roles on which that key still acts."""
         return roles
 
+    def field_of(self, values: Values, key: str) -> Any:
+        """The typed value of one of its keys."""
+        return getattr(values, self.settings[key].field(key))
+
     def further_columns(self, values: Values) -> dict[str, Any]:
         """What a row stores of it besides its keys."""
         return {}

@@ -61,8 +61,8 @@ def _of_agents(case: CaseSettings, owner: str) -> dict[str, Any]:
 
 def _of_table(case: CaseSettings, table: OptionalTable[Any]) -> dict[str, Any]:
     if table.stores_defaults:
-        fields = (setting.field(name) for name, setting in table.settings.items())
-        return {f"{table.name}_{name}": getattr(case.table(table), name) for name in fields}
+        values = case.table(table)
+        return {column_of(f"{table.name}.{name}"): table.field_of(values, name) for name in table.settings}
     columns = {}
     for path, value in case.given_in(table).items():
         key = key_at(path)

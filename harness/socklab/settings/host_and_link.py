@@ -1,7 +1,6 @@
-"""The settings that act on a host or on the private link, and not on an agent."""
+"""The settings that act on a host, and not on an agent."""
 
 import json
-import math
 import os
 import re
 import shlex
@@ -23,7 +22,6 @@ SUPPLIED_VARIABLES = ("address", "port", "interface", "target_address", "target_
 MOST_NAMES = 200
 LONGEST_VALUE = 4096
 LONGEST_COMMAND = 16384
-DEFAULT_LINK_MTU = 1500
 
 _IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
 _TC_WORDS = (
@@ -158,19 +156,6 @@ def _qdisc(value: object) -> bool | str:
     return shlex.join([words[0].lower(), *words[1:]])
 
 
-_QUEUE_TIME, _QUEUE_SIZE = kinds.time("0s", "60s"), kinds.size("0 B", "512 MiB")
-
-
-def _queue(value: object) -> int | str:
-    is_time = isinstance(value, str) and re.search(r"(?<!byte)s\s*$|sec|min", value, re.IGNORECASE)
-    parsed: int | str = (_QUEUE_TIME if is_time else _QUEUE_SIZE).parse(value)
-    return parsed
-
-
-def _spell_queue(value: int | str) -> str:
-    return quantities.format_size(value) if isinstance(value, int) else value
-
-
 COMMAND = Kind("a line for `sh`, or `false` for none", _command, lambda value: value or None)
 
 _SYSCTLS_THAT_RUN_PROGRAMS = (
@@ -243,41 +228,6 @@ class HostSettings:
         found |= {"mtu": self.mtu, "qdisc": self.qdisc}
         found |= {f"offload.{name}": value for name, value in self.offload.items()}
         return {key: value for key, value in found.items() if value is not None}
-
-
-@dataclass(kw_only=True)
-class LinkSettings:
-    """The private link. Each direction has the rate, the queue, the jitter and the loss for itself."""
-
-    rtt_ns: int = setting(
-        "The round-trip delay, half of it in each direction", kinds.time("0s", "10s"), "0s", needs=NOTHING
-    )
-    jitter_ns: int = setting(
-        "The most that a packet's delay differs from half of `rtt`, either way",
-        kinds.time("0s", "5s"),
-        "0s",
-        needs=NOTHING,
-    )
-    loss: float = setting(
-        "The share of packets that are dropped at random", kinds.share("0%", "100%"), 0.0, needs=NOTHING
-    )
-    rate_bps: float | None = setting(
-        "The rate, counting each packet from its Ethernet header on", kinds.BIT_RATE, needs=NOTHING
-    )
-    queue_ns: int | None = setting(
-        "The queue in front of `rate`. By default it holds one round trip, and at least 20 ms",
-        Kind("a time up to 60s, or a size", _queue, unit="ns", spell=_spell_queue),
-        scope=Scope("with `rate`", lambda view: bool(view["rate"])),
-        needs=NOTHING,
-    )
-    emulated: bool = True
-    """Whether it has a relay. A sweep that includes `rtt = 0` has one there too, to compare alike."""
-
-    @property
-    def held_bytes(self) -> float:
-        """The most that one direction can have on its way. It is unknown without a rate."""
-        held_ns = self.rtt_ns / 2 + self.jitter_ns + (self.queue_ns or 0)
-        return held_ns * self.rate_bps / 8e9 if self.rate_bps else math.nan
 
 
 def is_machine_wide(key: str) -> bool:

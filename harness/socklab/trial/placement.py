@@ -1,7 +1,7 @@
 """Which endpoints a case needs, on which hosts they run, and with how many threads."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from socklab.errors import InputError
@@ -31,6 +31,8 @@ class Placement:
     """The variables whose values depend on the host, by its name."""
     shared_agents: SharedAgents | None = None
     """Agents that are running already, and play its roles."""
+    measuring_from: Callable[[int], None] = lambda time_ns: None
+    """Is told when the measured time begins, on the controller's monotonic clock."""
 
     def of_roles(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
         """Each role with each of its hosts that is present."""

@@ -46,11 +46,14 @@ class StateMachine:
         groups: Sequence[Group[Host]],
         take_hosts: Callable[[], None] = lambda: None,
         timetable: Timetable | None = None,
+        measuring_from: Callable[[int], None] = lambda time_ns: None,
     ) -> None:
         """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`."""
         self._take_hosts, self._timetable = take_hosts, timetable or Timetable(1)
         shared, at_once = self._timetable.shared_agents, self._timetable.groups
         self._groups, self._measured = groups, groups[0]
+        self._measuring_from = measuring_from
+        self._is_foreign = bool(case.client) or case.value("tool") != "socklab"
         stall_s = self._measured.settings.stall_timeout_ns / 1e9
         self._events = Dispatcher(stall_s, self._handle)
         self._drivers: dict[Endpoint[Host], Driver] = {}
@@ -211,6 +214,9 @@ class StateMachine:
         sides = [group.servers, group.senders]
         for side in reversed(sides) if group.settings.direction == "reverse" else sides:
             told_ns, drivers = time.monotonic_ns(), self._of(side)
+            # Unless the warm-up will report its end, this is the moment to tell when that is.
+            if side is self._measured.senders and (self._is_foreign or not self._warm_up):
+                self._measuring_from(told_ns + (0 if self._warm_up else group.settings.warmup_ns))
             for driver in drivers:
                 driver.start()
             self._events.watch(drivers)
@@ -256,6 +262,7 @@ class StateMachine:
 
     def _begin_measuring(self, cue: Cue) -> None:
         self._warm_up = None
+        self._measuring_from(time.monotonic_ns())
         for endpoint, driver in self._drivers.items():
             endpoint.measure_at_ns = cue.times_ns.get(endpoint.clock)
             driver.begin_measuring(cue.least_duration_ns)

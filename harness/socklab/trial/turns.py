@@ -85,8 +85,9 @@ def run_trials(
         def start(member: Member) -> tuple[StateMachine, Slicing | None]:
             """Starts it again if its control has run, or its first pauses have made it fail."""
             groups = assign_roles(member.case, member.placement)
+            timetable = Timetable(1, member.placement.shared_agents)
             machine = StateMachine(
-                member.case, groups, member.take_hosts, Timetable(1, member.placement.shared_agents)
+                member.case, groups, member.take_hosts, timetable, member.placement.measuring_from
             )
             stack.callback(machine.close)
             machines.append(machine)

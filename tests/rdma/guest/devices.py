@@ -83,6 +83,10 @@ class Hosts:
         self.placement = {"hosts": self.inventory, "sender": "a", "receiver": "b"}
         self.options = ["--hosts", self.inventory, "--sender", "a", "--receiver", "b"]
 
+    def command(self, *argv):
+        """What runs a program on host `a`."""
+        return [*self.guest.prefix, *_INSIDE, *argv]
+
     def sh(self, script, *arguments):
         return self.guest.run(*_INSIDE, "sh", "-ec", script, "sh", *arguments)
 
@@ -114,9 +118,10 @@ def _make_small_root(root):
 
 
 @contextlib.contextmanager
-def booted(folder):
+def booted(folder, more_modules=()):
     _make_small_root(folder / "initramfs/small")
-    with Guest(folder, _MODULES, cpus=1) as guest:  # on a busy machine, two would wait for each other
+    # On a busy machine, two CPUs would wait for each other.
+    with Guest(folder, (*_MODULES, *more_modules), cpus=1) as guest:
         hosts = Hosts(guest, folder)
         hosts.sh(_SET_UP)
         yield hosts
