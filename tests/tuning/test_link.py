@@ -259,6 +259,12 @@ def test_a_link_that_falls_behind_degrades_the_trial(run, monkeypatch):
     assert row["status"] == "degraded" and "link_behind" in codes(row) and row["link_late_max_ns"] > 2e8
 
 
+def test_the_report_of_a_long_trial_arrives_whole(run):
+    """The log of the queue is at its longest after about eight seconds."""
+    (row,) = run(link={"rtt": "1ms"}, sender={"setup": "sleep 7"}, allow="commands", count=3, warmup=0)
+    assert measured(row) and row["link_dropped"] == 0
+
+
 def test_what_setup_left_running_ends_with_the_link(run, tmp_path):
     run(
         link=True,

@@ -63,6 +63,7 @@ def test_each_line_of_a_mahimahi_trace_carries_one_full_packet(saved):
         ("s;Mbps\n0;1,200\n1;5\n", "line 2.*grouped digits"),
         ("s;Mbps\n0;1.200\n0,5;5\n", "line 2.*grouped digits"),
         ("s,Mbps\n0,10\n1,n/a\n", "line 3.*in the place of a number"),
+        ("s,Mbps\n#DIV/0!,10\n1,5\n", "line 2.*in the place of a number"),
         ("s,Mbps\n0,-1\n", "line 2.*0 or more"),
         ("s,Mbps\n0,1e999\n", "too large"),
         ("s,Mbps\n1,10\n1,20\n", "line 3.*not later"),

@@ -19,6 +19,7 @@ from socklab.settings.link import LinkSettings, WaySettings
 
 _HOSTS = ("link-sender", "link-receiver")
 _START_S = 60
+_MOST_REPORT_BYTES = 4 << 20
 _LEAST_OVERTAKING_NS = 20_000_000
 _LEAST_TOLERANCE_NS = 250_000
 _TOLERANCE = 0.02
@@ -147,5 +148,6 @@ class PrivateLink:
         except BaseException:
             self._process.end_input()
             raise
-        lines = complete(self._process, timeout_s=_START_S).output.splitlines()
-        self.reports = [json.loads(line) for line in lines if line.startswith("{")]
+        lines = complete(self._process, timeout_s=_START_S, kept=_MOST_REPORT_BYTES).output.splitlines()
+        reports = [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
+        self.reports = reports if len(reports) == 2 else []

@@ -26,6 +26,8 @@ _OPPORTUNITY_BITS = 8 * 1514
 """A line of Mahimahi's lets 1,500 bytes of IP through, and our link counts the Ethernet header too."""
 
 _NUMBER_FIRST = re.compile(r"""(^|[,;|\t])[\s"']*[-+]?\.?\d""")
+_COMMENT = re.compile(r"#(?!N/?[AV]\b|[A-Z/0]+[!?])")
+"""A spreadsheet's errors, such as #DIV/0!, are cells."""
 _CELL = re.compile(r"\+?(?P<number>[\d.,]*\d\.?(?:[eE][-+]?\d+)?)\s*(?P<unit>[^\d\s].*)?")
 _TIME_NAME = re.compile(r"time|elapsed|offset|^t\b", re.IGNORECASE)
 _RATE_NAME = re.compile(r"rate|bandwidth|capacity|throughput|speed|bw|bps|bit", re.IGNORECASE)
@@ -81,9 +83,10 @@ def _parse(data: bytes) -> Trace:
             raise line.error(f"is longer than {_LONGEST_LINE:,} characters; {_EXAMPLE}")
         if not line.text.strip(',;|\t" '):
             continue
-        if line.text[0] != "#" and (lines or _NUMBER_FIRST.search(line.text)):
+        comment = _COMMENT.match(line.text)
+        if not comment and (lines or _NUMBER_FIRST.search(line.text)):
             lines.append(line)
-        elif not lines and (line.text[0] != "#" or not _RATE_NAME.search(header)):
+        elif not lines and (not comment or not _RATE_NAME.search(header)):
             header = line.text.lstrip("# ")
     if not lines:
         raise ValueError(f"holds no numbers; {_EXAMPLE}")

@@ -147,7 +147,7 @@ class Outcome(NamedTuple):
     errors: str
 
 
-def complete(process: Process, data: bytes = b"", timeout_s: float = 60) -> Outcome:
+def complete(process: Process, data: bytes = b"", timeout_s: float = 60, kept: int = READ_SIZE) -> Outcome:
     """Sends input to a short command and collects the end of its output. A timeout gives status None."""
 
     def feed() -> None:
@@ -160,7 +160,7 @@ def complete(process: Process, data: bytes = b"", timeout_s: float = 60) -> Outc
     try:
         with deadline(timeout_s, process.kill) as expired:
             while piece := process.read():
-                output = (output + piece)[-READ_SIZE:]
+                output = (output + piece)[-kept:]
     except BaseException:
         process.kill()
         raise
