@@ -62,7 +62,7 @@ inline const EngineRow& find_engine(const Settings& settings) {
 
 // TLS is a table of socket calls. Whatever goes round that table would send or count the wrong bytes.
 inline void require_plain_calls(const Settings& settings) {
-  throw_if(settings.transport != "tcp", "tls_transport", settings.transport);
+  throw_if(settings.transport != "tcp" && settings.transport != "mptcp", "tls_transport", settings.transport);
   throw_if(settings.engine != "socket", "tls_engine", settings.engine);
   throw_if(settings.fast_path, "tls_option", "fast_path");
   throw_if(settings.zerocopy != "off", "tls_option", "zerocopy");

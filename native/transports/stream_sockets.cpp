@@ -104,7 +104,7 @@ void StreamSockets::accept() {
     --missing;
   }
   strays_ = acceptor.strays();
-  listener_ = Socket();
+  if (!keeps_listening()) listener_ = Socket();
   for (std::size_t i = 0; i < sockets.size(); ++i) adopt(add_flow(std::move(sockets[i]), i / each, i % each));
 }
 
@@ -145,6 +145,7 @@ bool StreamSockets::reopen(Flow& flow) const {
   if (code != 0) fail_to_reach(code);
   set_options(socket, peer().family(), hop().settings, SetWhen::kAfterOpening);
   if (tls_) tls_->secure(socket);
+  retire(flow.socket);
   const std::scoped_lock lock(replacing_sockets);
   flow.socket = std::move(socket);
   return true;

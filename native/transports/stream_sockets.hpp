@@ -28,6 +28,8 @@ class StreamSockets : public Transport {
   // Gives the flow a new connection, without waiting for it where the system takes a send meanwhile.
   // False if it is known at once that the peer has refused it.
   [[nodiscard]] bool reopen(Flow& flow) const;
+  // Sees each connection of this end's making that is closed before the trial ends, after its last message.
+  virtual void retire(const Socket& /*socket*/) const {}
   [[nodiscard]] const Socket& listener() const { return listener_; }
   // Null without TLS.
   [[nodiscard]] Tls* tls() const { return tls_.get(); }
@@ -39,6 +41,8 @@ class StreamSockets : public Transport {
   [[nodiscard]] virtual Address peer_address() const;
   // Called for each flow once its opening header has passed, and before any message.
   virtual void adopt(Flow& /*flow*/) {}
+  // Whether the listener stays open once all flows have been accepted.
+  [[nodiscard]] virtual bool keeps_listening() const { return false; }
 
  private:
   [[nodiscard]] bool persistent_flows() const { return !hop().settings.traits.connection_per_request; }

@@ -101,6 +101,7 @@ class Connector {
     ++(measured ? counters.output.sent : counters.output.warm);
     Answer answer{.unanswered = &ServerCounters::refused};
     if (!refused) answer = reader_ ? ask_server(socket) : ask_for_message(socket);
+    transport_.retire(socket);
 
     counters.progress.add(1);
     if (mixed_) count_drawn(answer, measured, began_ns);

@@ -165,7 +165,9 @@ class Schedule {
   }
 
   const Task& task_;
-  double gap_ns_ = task_.settings().rate > 0 ? 1e9 * task_.settings().threads / task_.settings().rate : 0;
+  // `rate` is for each sender, also where a receiver streams back to several.
+  double rate_ = task_.settings().rate * (task_.hop.connects ? 1 : task_.hop.senders);
+  double gap_ns_ = rate_ > 0 ? 1e9 * task_.settings().threads / rate_ : 0;
   bool poisson_ = task_.settings().arrivals == "poisson";
   Random random_{task_.seed()};
   Nanos measure_ns_;

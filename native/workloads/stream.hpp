@@ -2,11 +2,12 @@
 //
 // The messages are written once and never change, so any number may be in flight, copied or not. Their
 // headers say which phase they belong to. Each end closes its direction when it is done and waits for the
-// other to do so, which drains the stream.
+// other to do so, which drains the stream. With a `rate`, the messages leave by an open loop's schedule.
 #pragma once
 
 #include "workloads/arrival_clock.hpp"
 #include "workloads/closed_loop.hpp"
+#include "workloads/schedule.hpp"
 
 namespace socklab {
 
@@ -209,22 +210,20 @@ class Stream {
 
   void run() {
     Nanos now_ns = received_ns_ = task_.group.await_start();
-    Phases phases(task_, now_ns);
     TcpWatch watch(task_);
+    bool measured = false;
     if (sends_) {
-      do {
-        send_turn(phases, watch);
-      } while (pause(phases));
+      measured = settings_.rate > 0 ? send_on_schedule(now_ns, watch) : send_freely(now_ns, watch);
       watch.note_limits();
       // Each flow ends as soon as it can, so that the first end to arrive tells when the path began to empty.
       for (finish_early(); busy_ > 0 && !task_.group.stopping(); finish_early()) {
         now_ns = reap(kTick);
-        if (phases.measured()) watch.sample(now_ns);
+        if (measured) watch.sample(now_ns);
       }
     }
     while (open_ > 0 && !task_.group.stopping()) {
       now_ns = reap(kTick);
-      if (sends_ && phases.measured()) watch.sample(now_ns);
+      if (measured) watch.sample(now_ns);
     }
     task_.counters.cpu.close();
     if (closes_last_) finish();
@@ -233,6 +232,8 @@ class Stream {
   }
 
  private:
+  static constexpr Nanos kCreditWait = 20 * kMicrosecond;  // no event announces credit
+
   struct FlowState {
     std::vector<Buffer> buffers;
     std::uint64_t messages = 0;
@@ -259,6 +260,46 @@ class Stream {
     return (states_[flow].messages * settings_.size) - read->load(std::memory_order_relaxed) < window;
   }
 
+  // This and the next return whether the measured phase has begun.
+  bool send_freely(Nanos start_ns, TcpWatch& watch) {
+    Phases phases(task_, start_ns);
+    do {
+      send_turn(phases, watch);
+    } while (pause(phases));
+    return phases.measured();
+  }
+
+  // The flows take turns. One that cannot take a message is passed over, and what is overdue is made up for.
+  bool send_on_schedule(Nanos start_ns, TcpWatch& watch) {
+    Schedule schedule(task_, start_ns);
+    std::uint32_t flow = 0;
+    const auto find_room = [&] {
+      for (std::size_t tries = 0; tries < states_.size(); ++tries) {
+        flow = flow + 1 < states_.size() ? flow + 1 : 0;
+        if (!states_[flow].busy && has_credit(flow)) return true;
+      }
+      return false;
+    };
+    for (Nanos now_ns = os::now_ns(); schedule.running(now_ns) && !task_.group.winding_down();) {
+      if (schedule.measured()) watch.sample(now_ns);
+      Nanos max_wait_ns = schedule.idle_ns(now_ns);
+      if (schedule.due_ns() <= now_ns) {
+        if (find_room()) {
+          post(flow, schedule.take(now_ns, settings_.depth), schedule.measured());
+          now_ns = os::now_ns();
+          if (busy_ == 0 && !receives_) continue;
+          max_wait_ns = schedule.idle_ns(now_ns);
+        } else {
+          max_wait_ns =
+              std::min(schedule.phase_left_ns(now_ns), busy_ < states_.size() ? kCreditWait : kTick);
+        }
+      }
+      now_ns = reap(std::clamp<Nanos>(max_wait_ns, 0, kTick));
+    }
+    schedule.close();
+    return schedule.measured();
+  }
+
   void send_turn(Phases& phases, TcpWatch& watch) {
     for (Nanos now_ns = os::now_ns(); !phases.over() && !task_.group.winding_down();) {
       bool may_send = false;
@@ -269,12 +310,12 @@ class Stream {
           wants_credit = true;
           continue;
         }
-        send(flow, phases, now_ns);
+        const std::uint32_t count = phases.take_quota(now_ns, settings_.depth);
+        post(flow, count, phases.measured());
         may_send = may_send || !states_[flow].busy;
       }
       if (phases.measured()) watch.sample(now_ns);
-      // No event announces credit, so that wait is short.
-      const Nanos max_wait_ns = wants_credit ? 20 * kMicrosecond : kTick;
+      const Nanos max_wait_ns = wants_credit ? kCreditWait : kTick;
       now_ns = may_send && busy_ == 0 && !receives_ ? os::now_ns() : reap(may_send ? 0 : max_wait_ns);
     }
     phases.close();
@@ -287,16 +328,15 @@ class Stream {
     return phases.pause([](bool /*had_slice*/) { return false; });
   }
 
-  void send(std::uint32_t flow, Phases& phases, Nanos now_ns) {
+  void post(std::uint32_t flow, std::uint32_t count, bool measured) {
     FlowState& state = states_[flow];
-    const std::uint32_t count = phases.take_quota(now_ns, settings_.depth);
     if (count == 0) return;
     do_work(settings_.work_ns * count);
-    const std::byte* messages = engine_.send_memory() + (phases.measured() ? variants_ * stride_ : 0);
+    const std::byte* messages = engine_.send_memory() + (measured ? variants_ * stride_ : 0);
     for (std::uint32_t i = 0; i < count; ++i, ++state.messages) {
       state.buffers[i] = {messages + ((state.messages % variants_) * stride_), settings_.size};
     }
-    (phases.measured() ? task_.counters.output.sent : task_.counters.output.warm) += count;
+    (measured ? task_.counters.output.sent : task_.counters.output.warm) += count;
     task_.counters.progress.add(count);
     state.busy = !engine_.send(flow, {state.buffers.data(), count}).done;
     busy_ += state.busy ? 1 : 0;
@@ -324,7 +364,7 @@ class Stream {
     if (receives_ && task_.group.turns.current() != turn_) [[unlikely]]
       note_turn();
     if (receives_ && open_ > 0 && turn_ != 0 &&
-        task_.stalled(stall_, now_ns, received_ns_, open_ < states_.size()))
+        task_.stalled(stall_, now_ns, received_ns_ + longest_gap_ns_, open_ < states_.size()))
       task_.fail_stalled();
     return now_ns;
   }
@@ -366,6 +406,9 @@ class Stream {
   std::size_t open_ = states_.size();
   std::size_t busy_ = 0;
   Nanos received_ns_ = 0;
+  // With a rate, a flow waits for the turns of all others, and longer if the threads have unequal shares.
+  Nanos longest_gap_ns_ =
+      settings_.rate > 0 ? static_cast<Nanos>(std::min(2e9 * settings_.flows / settings_.rate, 1e15)) : 0;
   std::uint64_t turn_ = 1;
   StallWatch stall_{settings_.stall_timeout_ns};
 };

@@ -96,7 +96,7 @@ def test_a_background_lasts_as_long_as_its_probe_and_can_be_switched_off():
 @pytest.mark.parametrize(
     ("keys", "told"),
     [
-        ({"rate": 1000}, "rate: cannot act.*paced or flood"),
+        ({"rate": 1000}, "rate: cannot act.*paced, flood or stream"),
         ({"threads": 2}, "threads: cannot act"),
         ({"spin_time": "1us"}, "spin_time: cannot act.*hybrid"),
         ({"sweep": {"gso": [False, True]}}, "gso: cannot act"),
@@ -109,7 +109,7 @@ def test_a_background_lasts_as_long_as_its_probe_and_can_be_switched_off():
         ({"backend": {"calls": 2}}, "backend.calls: cannot act.*tiered"),
         ({"work": "1us", "receiver": {"work": "2us"}}, "work: cannot act.*own value"),
         ({"workload": "stream", "background": {"flows": 2}}, "background.flows: cannot act"),
-        ({"background": {"rate": 5}}, "background.rate: cannot act"),
+        ({"background": {"batch": 5}}, "background.batch: cannot act"),
         ({"case": [{"sqpoll": True}, {"sqpoll": True, "engine": "uring"}]}, r"case\[1\].sqpoll: cannot act"),
         ({"background": {"workload": "rpc"}}, "background.workload"),
         ({"background": True}, "no settings"),
@@ -131,7 +131,7 @@ def test_a_background_lasts_as_long_as_its_probe_and_can_be_switched_off():
         ({"time_budget": "1min"}, "only with precision"),
         ({"time_budget": "1min", "budget": {"lost": "< 1"}, "repetitions": 3}, "neither repetitions"),
         ({"plots": ["pie"]}, "plots"),
-        ({"search": {}, "budget": {"lost": "== 0"}}, "only paced and flood"),
+        ({"search": {}, "budget": {"lost": "== 0"}}, "only paced, flood and stream"),
         ({"workload": "flood", "search": {}}, "needs a .budget."),
         ({"workload": "flood", "search": {}, "rate": 5}, "what .search. varies"),
         ({"workload": "flood", "search": {"max_rate": 5}, "budget": {"lost": "== 0"}}, "not below"),

@@ -15,7 +15,6 @@ REDIS = {"protocol": "redis", "address": "192.0.2.1:6379", "request": "PING"}
         ({"background": {"workload": "flood", "direction": "reverse"}}, "in [background], "),
         ({"workload": "flood", "depth": 4}, "set batch"),
         ({"workload": "flood", "receiver": {"gso": True}}, "write sender.gso"),
-        ({"workload": "stream", "rate": "1 Mbit/s"}, "set link.rate"),
         ({"workload": "stream", "depth": 4}, 'set engine = "uring"'),
         ({"rate": 100}, 'set workload = "paced"'),
         ({"depth": 4}, '"rpc"'),

@@ -16,7 +16,7 @@ def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
     for end in ends(traffic.group) if traffic.complete else ():
         if not (end.endpoint.host.entry.address and end.through_kernel and end.remote_peers):
             continue
-        if found := _bypass(end):
+        if end.one_route and (found := _bypass(end)):
             named, verb, other = found
             yield degraded(
                 "interface_unused",

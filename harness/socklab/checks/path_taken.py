@@ -1,4 +1,4 @@
-"""Whether the messages took the path that was asked for: rsockets, SMC-R and a preload can fall back."""
+"""Whether the messages took the path asked for: MPTCP, rsockets, SMC-R and a preload can fall back."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,9 @@ _OWN_PATH = {"rsocket": "rsocket", "smc": "smc-r"}
 
 def check_traffic(traffic: GroupTraffic) -> Iterator[Finding]:
     for end in all_ends(traffic.group):
-        if traffic.complete:
+        if end.evidence.get("connections", {}).get("tcp"):  # which may also be why the trial broke off
+            yield _left_mptcp(end)
+        elif traffic.complete:
             yield from _wrong_path(end)
         if end.proven:
             yield from _doubts(end)
@@ -33,6 +35,17 @@ def _wrong_path(end: HopEnd) -> Iterator[Finding]:
             f"{end.endpoint}: the kernel carried {share:.0%} of the traffic, in spite of the preload",
             "See the library's own log and statistics for why it left these sockets to the kernel.",
         )
+
+
+def _left_mptcp(end: HopEnd) -> Finding:
+    connections = end.evidence["connections"]
+    return failed(
+        "mptcp_fallback",
+        f"{end.endpoint}: asked for mptcp, but {connections['tcp']:,} of {sum(connections.values()):,} "
+        "connections fell back to TCP",
+        "Any server or proxy must use MPTCP too, and no firewall may strip TCP option 30. "
+        "`nstat -z | grep MPTcpExt` on both hosts counts the causes.",
+    )
 
 
 def _fell_back(end: HopEnd) -> Finding:

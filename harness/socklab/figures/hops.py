@@ -50,7 +50,12 @@ class HopEnd:
     @property
     def through_kernel(self) -> bool:
         """Whether its bytes pass the kernel's IP stack, which RDMA and a preloaded library may bypass."""
-        return self.settings.transport in ("tcp", "udp") and not self.endpoint.settings.preload
+        return self.settings.transport in ("tcp", "udp", "mptcp") and not self.endpoint.settings.preload
+
+    @property
+    def one_route(self) -> bool:
+        """Whether all its bytes take the route to its peer, which further subflows of MPTCP need not."""
+        return bool(self.evidence.get("subflows", 1) <= 1)
 
     def counted(self, direction: str) -> int:
         """The measured bytes that it `sent` to other hosts and that arrived, or `received` from them."""

@@ -55,7 +55,13 @@ def other_carrier(end: HopEnd, name: str, direction: str, *, exact: bool) -> str
     counted, carried = end.counted(direction), bytes_carried(end, direction)
     own = carried.get(name, 0)
     others = {other: count for other, count in carried.items() if other not in (name, "lo")}
-    if not end.through_kernel or not others or name == "lo" or own < 0 or counted - own < _NOISE_BYTES:
+    if (
+        not (end.through_kernel and end.one_route)
+        or not others
+        or name == "lo"
+        or own < 0
+        or counted - own < _NOISE_BYTES
+    ):
         return None
     busiest = max(others, key=lambda other: others[other])
     if exact:

@@ -32,9 +32,9 @@ def stated_speed(facts: dict[str, Any]) -> float | None:
 
 
 def speed_at(end: HopEnd) -> float | None:
-    """Traffic between agents on one kernel need not reach the wire, and SMC may choose another NIC."""
+    """Traffic between agents on one kernel need not reach the wire, and SMC or MPTCP may use other NICs."""
     one_kernel = any(peer.host.kernel_id == end.endpoint.host.kernel_id for peer in end.peers)
-    if one_kernel or end.settings.transport == "smc":
+    if one_kernel or end.settings.transport == "smc" or not end.one_route:
         return None
     return stated_speed(nic_of(end))
 

@@ -50,7 +50,8 @@ def _measured_share(group: Group, row: TrafficRow, span_ns: int, lead_ns: int) -
         return 1
     per_ns = handled / span_ns
     if group.settings.rate and lead_ns > 0:  # a few paced requests span less than their intervals
-        per_ns = min(per_ns, group.settings.rate * len(group.senders) / 1e9)
+        schedules = len(group.senders) * (2 if group.settings.direction == "both" else 1)
+        per_ns = min(per_ns, group.settings.rate * schedules / 1e9)
     outputs = [thread["output"] for thread in threads_of(group.senders)]
     in_later_turns = sum(each["warm"] - each["first_warm"] for each in outputs if each["first_warm"] >= 0)
     return float(handled / (handled + per_ns * lead_ns + in_later_turns))

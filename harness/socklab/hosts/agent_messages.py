@@ -84,6 +84,13 @@ UNSUPPORTED: dict[str, tuple[str, str]] = {
         "the kernel cannot pin one message for a zero-copy send",
         "raise the locked-memory limit (ulimit -l) and net.core.optmem_max, or lower `size` and `depth`",
     ),
+    # Multipath TCP.
+    "no_mptcp": ("this kernel has no Multipath TCP: {0}", "use Linux 5.16 or newer, with CONFIG_MPTCP"),
+    "no_mptcp_info": (
+        "this kernel does not tell whether Multipath TCP fell back to TCP: {0}",
+        "use Linux 5.16 or newer",
+    ),
+    "mptcp_disabled": ("Multipath TCP is turned off on this host", "set the sysctl net.mptcp.enabled to 1"),
     # Shared memory and the fast path.
     "cannot_share": (
         "the sender cannot access the receiver's shared memory",

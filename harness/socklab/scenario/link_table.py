@@ -52,7 +52,7 @@ class _LinkTable(OptionalTable[LinkSettings]):
         if any(each and each.address for each in (case.server, case.proxy)):
             raise BadKeyError("link", "nothing that is running already can be reached from it; use a command")
         sender = case.view("sender")
-        if sender["transport"] not in ("tcp", "udp") or sender["fast_path"]:
+        if sender["transport"] not in ("tcp", "udp", "mptcp") or sender["fast_path"]:
             path = "the fast path" if sender["fast_path"] else sender["transport"]
             raise BadKeyError("link", f"{path} would not use it; choose plain tcp or udp")
         if any((case.host_settings(role).mtu or 0) > _MOST_MTU for role in case.roles):

@@ -31,7 +31,7 @@ class _ProgramTable(OptionalTable[Values]):
 
     def check(self, values: Values, case: RestOfCase) -> None:
         sender = case.view("sender")
-        if sender["transport"] not in ("tcp", "udp"):
+        if sender["transport"] not in ("tcp", "udp", "mptcp"):
             raise BadKeyError(
                 "transport", f"a {self.name} cannot be reached over {sender['transport']}; use tcp or udp"
             )

@@ -111,7 +111,7 @@ class RoleSettings:
         "`TCP_NODELAY`, which turns Nagle's algorithm off",
         TRUTH,
         True,
-        over("tcp", "rsocket", "smc"),
+        over("tcp", "mptcp", "rsocket", "smc"),
         needs=NOTHING,
     )
     send_buffer: int | None = setting(
@@ -121,7 +121,11 @@ class RoleSettings:
         "`SO_RCVBUF`. By default the kernel chooses", _BUFFER, None, SOCKETS, needs=NOTHING
     )
     congestion: str | None = setting(
-        "`TCP_CONGESTION`, such as `cubic` or `bbr`", kinds.NAME, None, over("tcp", "smc"), needs=NOTHING
+        "`TCP_CONGESTION`, such as `cubic` or `bbr`",
+        kinds.NAME,
+        None,
+        over("tcp", "mptcp", "smc"),
+        needs=NOTHING,
     )
     tos: int | None = setting("`IP_TOS` or `IPV6_TCLASS`", kinds.count(0, 255), None, IP, needs=NOTHING)
     busy_poll_ns: int | None = setting(
@@ -147,13 +151,18 @@ class RoleSettings:
         "Send without a copy", kinds.ZEROCOPY, False, over("tcp"), by_workload=True, needs=NOTHING
     )
     cork: bool = setting(
-        "Send only full segments (`TCP_CORK`)", TRUTH, False, over("tcp"), by_workload=True, needs=NOTHING
+        "Send only full segments (`TCP_CORK`)",
+        TRUTH,
+        False,
+        over("tcp", "mptcp"),
+        by_workload=True,
+        needs=NOTHING,
     )
     skip_copy: bool = setting(
         "Receive without a copy (`MSG_TRUNC`)",
         TRUTH,
         False,
-        over("tcp") & engine_is("socket"),
+        over("tcp", "mptcp") & engine_is("socket"),
         by_workload=True,
         needs=NOTHING,
     )
@@ -208,9 +217,9 @@ class RoleSettings:
 class HopSettings:
     """Settings of the connection between two roles."""
 
-    transport: Literal["tcp", "udp", "unix", "shm", "rsocket", "smc"] = setting(
+    transport: Literal["tcp", "udp", "mptcp", "unix", "shm", "rsocket", "smc"] = setting(
         "How the two ends are connected",
-        kinds.choice("tcp", "udp", "unix", "shm", "rsocket", "smc"),
+        kinds.choice("tcp", "udp", "mptcp", "unix", "shm", "rsocket", "smc"),
         "tcp",
         needs=NOTHING,
     )
@@ -253,7 +262,7 @@ class TrafficSettings:
     """It is declared in `scenario.keys`, which knows the workloads."""
     family: str = setting("The IP version", kinds.choice("auto", "ipv4", "ipv6"), "auto", IP, needs=NOTHING)
     rate: float | None = setting(
-        "The offered load of each sender. `paced` needs it, and without it `flood` sends as fast as it can",
+        "The offered load of each sender. `paced` needs it, and without it the others send at full speed",
         kinds.RATE,
         by_workload=True,
         needs=NOTHING,

@@ -14,7 +14,7 @@ from socklab.results.trial import Row
 from socklab.settings import Settings
 from socklab.settings.scopes import Scope, View
 
-RELIABLE_TRANSPORTS = ("tcp", "unix", "shm", "rsocket", "smc")
+RELIABLE_TRANSPORTS = ("tcp", "mptcp", "unix", "shm", "rsocket", "smc")
 
 
 class StallWatch(Protocol):

@@ -12,7 +12,7 @@ from socklab.workloads.closed_loop import ClosedLoop
 
 class Connect(ClosedLoop):
     name = "connect"
-    transports = ("tcp", "unix")
+    transports = ("tcp", "mptcp", "unix")
     settings = (*ClosedLoop.settings, "threads")
     keeps_connections = False
     takes_server = True

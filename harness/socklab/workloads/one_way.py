@@ -17,5 +17,5 @@ class OneWay(Workload):
             max(p["last_ns"] for p in peers) - min(p["first_ns"] for p in peers) for peers in ends if peers
         )
         # At a low rate, `elapsed_ns` reaches past the end of the trial.
-        spent = map(spans.sending_ns, group.senders) if group.settings.rate else [row["elapsed_ns"]]
+        spent = map(spans.sending_ns, group.agents) if group.settings.rate else [row["elapsed_ns"]]
         return int(max([*spent, *seen]))

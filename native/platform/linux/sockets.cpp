@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "platform/linux/system.hpp"
+#include "platform/linux/tcp_info.hpp"
 
 namespace socklab {
 namespace {
@@ -51,18 +52,14 @@ int with_count(Arguments... arguments) {
   return counted(Call(arguments...));
 }
 
-// The kernel's tcp_info as of Linux 4.10. The C library's copy stops at tcpi_total_retrans, or goes on.
-struct TcpInfo {
-  std::array<std::uint8_t, 8> states;
-  std::uint32_t rto, ato, snd_mss, rcv_mss, unacked, sacked, lost, retrans, fackets;
-  std::uint32_t last_data_sent, last_ack_sent, last_data_recv, last_ack_recv;
-  std::uint32_t pmtu, rcv_ssthresh, rtt, rttvar, snd_ssthresh, snd_cwnd, advmss, reordering;
-  std::uint32_t rcv_rtt, rcv_space, total_retrans;
-  std::uint64_t pacing_rate, max_pacing_rate, bytes_acked, bytes_received;
-  std::uint32_t segs_out, segs_in, notsent_bytes, min_rtt, data_segs_in, data_segs_out;
-  std::uint64_t delivery_rate, busy_time, rwnd_limited, sndbuf_limited;
-};
-static_assert(offsetof(TcpInfo, total_retrans) == offsetof(tcp_info, tcpi_total_retrans));
+// The end of a Multipath TCP connection wipes the records of its subflows, so they are read before it.
+int shut_down(int handle, int how) {
+  int protocol = 0;
+  socklen_t length = sizeof protocol;
+  if (getsockopt(handle, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) == 0 && protocol == kProtocolMptcp)
+    multipath_state(handle);
+  return ::shutdown(handle, how);
+}
 
 // One of SO_MEMINFO's words.
 std::optional<std::uint64_t> memory_info(const Socket& socket, std::size_t word) {
@@ -82,7 +79,7 @@ const SocketCalls& system_calls() {
                                   with_count<::listen>,
                                   with_count<::accept>,
                                   with_count<::connect>,
-                                  with_count<::shutdown>,
+                                  with_count<shut_down>,
                                   with_count<::close>,
                                   with_count<::getsockname>,
                                   with_count<::setsockopt>,
@@ -98,20 +95,13 @@ const SocketCalls& system_calls() {
 
 std::optional<TcpState> tcp_state(const Socket& socket) {
   // An rsocket would make figures up, and an SMC socket answer for the idle connection of its handshake.
-  if (!socket.calls().kernel || socket.get(SOL_SOCKET, SO_DOMAIN) == AF_SMC) return std::nullopt;
+  if (!socket.calls().kernel) return std::nullopt;
+  const int protocol = socket.get(SOL_SOCKET, SO_PROTOCOL).value_or(IPPROTO_TCP);
+  if (protocol != IPPROTO_TCP && protocol != kProtocolMptcp) return std::nullopt;
+  if (const auto state = protocol == kProtocolMptcp ? multipath_state(socket.handle()) : std::nullopt)
+    return state->sum;
   const auto info = socket.get<TcpInfo>(IPPROTO_TCP, TCP_INFO);
-  if (!info) return std::nullopt;
-  const auto ns = [](std::uint64_t microseconds) { return static_cast<Nanos>(microseconds) * kMicrosecond; };
-  return TcpState{.retransmits = info->total_retrans,
-                  .segments_sent = info->segs_out,
-                  .data_segments_sent = info->data_segs_out,
-                  .cwnd_bytes = std::uint64_t{info->snd_cwnd} * info->snd_mss,
-                  .srtt_ns = ns(info->rtt),
-                  .min_rtt_ns = info->min_rtt == ~0U ? 0 : ns(info->min_rtt),
-                  .bytes_acked = info->bytes_acked,
-                  .busy_ns = ns(info->busy_time),
-                  .receive_window_ns = ns(info->rwnd_limited),
-                  .send_buffer_ns = ns(info->sndbuf_limited)};
+  return info ? std::optional(state_of(*info)) : std::nullopt;
 }
 
 std::optional<std::uint64_t> receive_drops(const Socket& socket) {

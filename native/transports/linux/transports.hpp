@@ -13,6 +13,10 @@ std::unique_ptr<Transport> make_fast_path(const Hop& hop);
 // Throws unless this process may use the fast path.
 void probe_fast_path();
 
+std::unique_ptr<Transport> make_mptcp(const Hop& hop);
+// Throws unless the kernel has Multipath TCP, and tells of a fallback.
+void probe_mptcp();
+
 // The ways onto an RDMA fabric under unchanged socket loops.
 std::unique_ptr<Transport> make_rsocket(const Hop& hop);
 void probe_rsocket();

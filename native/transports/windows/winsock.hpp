@@ -18,7 +18,7 @@ std::unique_ptr<Transport> make_on_winsock(const Hop& hop) {
       std::make_unique<Kind>(hop, settings.engine == "rio" ? win32::registered_calls() : system_calls());
   if (const std::string wine = win32::wine_version(); !wine.empty())
     transport->warnings.push_back(Message("wine", wine).text);
-  if (hop.connects && settings.rate > 0 && settings.wait != "spin")
+  if ((hop.connects || settings.traits.byte_stream) && settings.rate > 0 && settings.wait != "spin")
     transport->warnings.push_back(Message("coarse_timers").text);
   return transport;
 }

@@ -1,9 +1,9 @@
-"""Bytes as fast as the path takes them, which gives the goodput and what it costs."""
+"""Bytes as fast as the path takes them, or at a rate, which gives the goodput and what it costs."""
 
 from collections.abc import Iterator, Sequence
 
 from socklab.measurement.agent_result import Peer
-from socklab.measurement.endpoints import Endpoint, Group, threads_of
+from socklab.measurement.endpoints import Endpoint, Group, output_of, threads_of
 from socklab.measurement.traffic import Selection, Traffic, fairness, quotient, sum_if_known
 from socklab.measurement.traffic_row import TrafficRow
 from socklab.measurement.warmup import LONGEST_NS, Reports
@@ -13,7 +13,7 @@ from socklab.settings import Settings
 from socklab.settings.scopes import Scope, View, engine_is
 from socklab.workloads.base import RELIABLE_TRANSPORTS, reliable_loss
 from socklab.workloads.one_way import OneWay
-from socklab.workloads.stream import goodput, limits, steadiness
+from socklab.workloads.stream import goodput, limits, pacing, steadiness
 from socklab.workloads.stream.directions import Way, sinks, ways
 
 _MEASURED_ROUND_TRIPS = 10
@@ -29,6 +29,8 @@ _SINK = Scope(
 
 
 def _bytes_per_ns(selection: Selection, way: Way) -> float | None:
+    if selection.group.settings.rate:
+        return pacing.bytes_per_ns(selection.group, way, selection.senders)
     if not (delivery := goodput.delivery(selection.group, way)):
         return None
     if not (selection.sender or selection.group.shared_span):
@@ -39,7 +41,7 @@ def _bytes_per_ns(selection: Selection, way: Way) -> float | None:
 class Stream(OneWay):
     name = "stream"
     transports = RELIABLE_TRANSPORTS
-    settings = ("threads", "flows", "direction", "depth", "zerocopy", "cork", "skip_copy")
+    settings = ("rate", "threads", "flows", "direction", "depth", "zerocopy", "cork", "skip_copy")
     conditions = {
         "depth": _SOURCE & engine_is("uring", "iocp", "rio"),
         "zerocopy": _SOURCE,
@@ -48,7 +50,6 @@ class Stream(OneWay):
     }
     defaults = {"size": 65536}
     instead = {
-        "rate": 'to limit a stream, set link.rate; to send at a rate, set workload = "flood" or "paced"',
         "batch": "to send more in each call, raise size",
         "response_size": 'to send in both directions, set direction = "both"',
         "gso": "TCP uses the interface's own offload, so set offload.gso",
@@ -68,6 +69,8 @@ class Stream(OneWay):
         return 0 if settings.direction == ("reverse" if connects else "forward") else _LARGEST_SEGMENT
 
     def why_unbroken(self, view: View) -> str | None:
+        if view["rate"]:
+            return "a pause would hide that a stream falls behind its rate"
         if view["direction"] != "forward":
             return "only a stream that runs forward can pause"
         if view["cork"] or not view["nodelay"]:
@@ -78,6 +81,8 @@ class Stream(OneWay):
         return {"sent": messages * group.settings.size, "segments": 1}
 
     def is_steady(self, group: Group, reports: Reports) -> bool:
+        if group.settings.rate and pacing.has_caught_up(group, reports):
+            return True
         return steadiness.is_steady(group, reports)
 
     def least_duration_ns(self, group: Group, reports: Reports) -> int:
@@ -103,6 +108,9 @@ class Stream(OneWay):
         traffic.add_rates(quotient(traffic.bytes, sum_if_known(rates.values())), group.settings.size)
         for way in ("forward", "reverse"):
             traffic.row[f"{way}_goodput_bps"] = (rate := rates.get(way)) and rate * 8e9
+        if group.settings.rate and known and traffic.row["sent"] is not None:
+            unsent = output_of(ends, "unsent")
+            traffic.row |= {"scheduled": traffic.row["sent"] + unsent, "unsent": unsent}
         return traffic
 
     def measure_part(self, selection: Selection, total: Row) -> Row:
@@ -129,7 +137,7 @@ class Stream(OneWay):
             yield reliable_loss(row)
 
     def check(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
-        return steadiness.check(group)
+        return pacing.find_missed(group) if group.settings.rate else steadiness.check(group)
 
     def find_warnings(self, group: Group, row: TrafficRow) -> Iterator[Finding]:
         if share := row["zerocopy_copied_share"]:
@@ -141,4 +149,6 @@ class Stream(OneWay):
             )
 
     def diagnosis(self, group: Group, row: TrafficRow, findings: list[Finding] | None) -> Row:
+        if group.settings.rate and findings is not None and not any(pacing.find_missed(group)):
+            return {"limited_by": "rate"}
         return {"limited_by": None if findings is None else limits.limited_by(group, row, findings)}
