@@ -7,12 +7,15 @@ from socklab import checks
 from socklab.checks.subjects import LinkRun, Result, has_failed
 from socklab.figures import link, profile, rows
 from socklab.figures.recent_load import RecentLoad
+from socklab.figures.time_axis import TimeAxis, stacked
 from socklab.hosts import Host
 from socklab.hosts.link import DirectionReport
 from socklab.measurement.endpoints import Group
 from socklab.measurement.traffic_row import typed
 from socklab.results.findings import STORED_FIELDS, Finding
-from socklab.results.trial import Row, Status, Trial
+from socklab.results.histogram import Integers
+from socklab.results.trial import Columns, Row, Status, Trial
+from socklab.settings.flows import LINK_LABEL
 from socklab.settings.link import LinkSettings
 from socklab.workloads import workload_of
 
@@ -31,6 +34,7 @@ class ResultBuilder:
         self._figures = Trial({})
         self._findings: list[Finding] = []
         self._link: LinkRun | None = None
+        self._axis: TimeAxis | None = None
 
     def add(self, *findings: Finding) -> None:
         self._findings += findings
@@ -56,9 +60,19 @@ class ResultBuilder:
         if not has_failed(self._findings):
             self._findings += profile.add_profile(group, self._figures)
 
-    def add_figures(self, figures: Trial) -> None:
-        """In the place of `add_traffic`, takes what another tool counted."""
-        self._figures = figures
+    def add_figures(self, figures: Trial, axis: TimeAxis | None = None) -> None:
+        """In the place of `add_traffic`, takes what another tool counted, or the sum of several groups."""
+        self._figures, self._axis = figures, axis
+
+    @property
+    def time_axis_ns(self) -> Integers | None:
+        """With flows, the edges of the series' intervals on the controller's monotonic clock."""
+        return self._axis.edges_ns + self._axis.zero.controller_ns if self._axis else None
+
+    def add_series(self, label: str, columns: Columns) -> None:
+        """Takes a value for each interval of `time_axis_ns`."""
+        assert self._axis
+        self._figures.series = stacked(self._figures.series, self._axis.rows(label, columns))
 
     def add_columns(self, columns: Row) -> None:
         self._further_columns |= columns
@@ -74,16 +88,20 @@ class ResultBuilder:
         """Takes what a private link reported as it ended."""
         self._link = LinkRun(settings, reports)
         self.add_columns(link.link_columns(reports, self._case_columns))
+        if (bounds_ns := self.time_axis_ns) is not None:
+            self.add_series(LINK_LABEL, link.queue_series(reports[0], bounds_ns))
+            if any(edge["direction"] != "forward" for edge in self._figures.edges):
+                self.add_series(f"{LINK_LABEL}.reverse", link.queue_series(reports[1], bounds_ns))
 
     def build(self, recent: RecentLoad | None = None) -> Trial:
         """The machine's noise is judged only with `recent`, which a run keeps from trial to trial."""
         figures = self._figures.row | self._further_columns
         whole = replace(self._figures, row=self._case_columns | figures)
         findings = [*self._findings, *checks.of_result(Result(whole, self._findings, self._link, recent))]
-        return replace(whole, row=self._case_columns | _outcome(findings) | figures)
+        return replace(whole, row=self._case_columns | outcome_of(findings) | figures)
 
 
-def _outcome(findings: Iterable[Finding]) -> Row:
+def outcome_of(findings: Iterable[Finding]) -> Row:
     """The worst severity is the status. Lesser findings that would have set a status are left out."""
     found = sorted(dict.fromkeys(findings), key=lambda each: not each.root)
     status = next((worst for worst in _WORST_FIRST if any(each.severity == worst for each in found)), "ok")

@@ -175,7 +175,7 @@ def test_an_agent_that_dies_in_a_step_costs_only_its_edge_of_that_step(run, monk
 def test_a_frame_that_crosses_the_end_of_its_part_does_not_end_the_agent(local):
     with contextlib.closing(SharedAgents(60)) as shared:
         shared.answer_for(local)
-        part = shared.part(local, "sender", False, queue.SimpleQueue(), {}, None)
+        part = shared.part(local, "sender", "", queue.SimpleQueue(), {}, None)
         part.close()
         part.send({"type": "measure", "duration_ns": 0})
         assert local.network.route("", "127.0.0.1", fresh=True)["interface"] == "lo"

@@ -8,7 +8,9 @@ from socklab.results.findings import Finding, warning
 
 
 def check_step(groups: Sequence[Group]) -> Iterator[Finding]:
-    senders = [sender for group in groups for sender in group.senders if not sender.background]
+    senders = [
+        sender for group in groups for sender in group.senders if not (sender.background or sender.flow)
+    ]
     if len(senders) < 2 or not (duration_ns := senders[0].settings.duration_ns):
         return
     if any(_lateness_ns(sender) > MATERIAL * duration_ns for sender in senders):

@@ -32,8 +32,9 @@ def check_result(result: Result) -> Iterator[Finding]:
         return
     yield from _steal(result.trial, result.recent)
     yield from _other_load(result.trial, result.recent)
-    yield from _drift(result.trial)
-    yield from _two_modes(result.trial)
+    if not result.trial.row.get("flow_labels"):  # flows are meant to change each other's figures
+        yield from _drift(result.trial)
+        yield from _two_modes(result.trial)
 
 
 def _worst_role(
@@ -74,7 +75,9 @@ def _steal(trial: Trial, recent: RecentLoad) -> Iterator[Finding]:
 
 def _other_load(trial: Trial, recent: RecentLoad) -> Iterator[Finding]:
     row = trial.row
-    if row.get("background") or any(row.get(key) for key in ("sqpoll", "sender_sqpoll", "receiver_sqpoll")):
+    if any(
+        row.get(key) for key in ("background", "flow_labels", "sqpoll", "sender_sqpoll", "receiver_sqpoll")
+    ):
         return  # this load was asked for, but is in no role's own CPU time
     # Roles that share a kernel see each other's load. Where that is unknown, assume that they do.
     kernels = {

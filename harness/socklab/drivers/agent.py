@@ -88,7 +88,7 @@ class AgentDriver(Driver):
         env = {"LD_PRELOAD": preload} if preload and endpoint.host.launcher == "module" else {}
         host, env = endpoint.host, {**endpoint.env, **env}
         if shared := self.context.shared_agents:
-            self._agent = shared.part(host, endpoint.title, endpoint.background, inbox, env, self._argv)
+            self._agent = shared.part(host, endpoint.title, endpoint.traffic, inbox, env, self._argv)
         else:
             self._agent = host.start_agent(endpoint.title, inbox, env, self._argv)
 

@@ -80,9 +80,13 @@ def add_samples(group: Group[Host], trial: Trial) -> None:
         trial.row |= {"samples_kept": kept, "samples_total": trial.row["received"] or 0}
 
 
+def background_columns(load: Row) -> Row:
+    return {f"background_{key}": load.get(key) for key in _OF_BACKGROUND}
+
+
 def with_background(trial: Trial, *loads: Trial) -> Trial:
     for load in loads:
-        trial.row |= {f"background_{key}": load.row.get(key) for key in _OF_BACKGROUND}
+        trial.row |= background_columns(load.row)
         trial.roles += load.roles
         trial.threads += load.threads
         trial.edges += load.edges

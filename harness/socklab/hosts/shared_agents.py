@@ -17,6 +17,7 @@ from socklab.errors import HostError
 from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, AgentEnded, Inbox
 from socklab.hosts.agent.frames import Frame
 from socklab.hosts.host import Host
+from socklab.measurement.moments import Moment
 
 _DRIFT = 1e-4
 """Two hosts' clocks may part by this share of the time that passes."""
@@ -160,8 +161,8 @@ class SharedAgents:
     """Those of one trial. Any thread may use it, and it must be closed."""
 
     def __init__(self, silence_s: float) -> None:
-        self._silence_s = silence_s
-        self._agents: dict[tuple[Host, str, bool], SharedAgent] = {}
+        self.silence_s = silence_s
+        self._agents: dict[tuple[Host, str, str], SharedAgent] = {}
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._lenders: set[Host] = set()
         threading.Thread(target=self._look_after, name="socklab-shared", daemon=True).start()
@@ -170,13 +171,13 @@ class SharedAgents:
         self,
         host: Host,
         role: str,
-        background: bool,
+        traffic: str,
         inbox: Inbox,
         env: Mapping[str, str],
         argv: list[str] | None,
     ) -> Part:
         """Starts the agent unless it is running. All parts of one role have the same `env` and `argv`."""
-        agent = self._agent(host, role, background, env, argv)
+        agent = self._agent(host, role, traffic, env, argv)
         agent.note_work()
         return agent.add_part(inbox)
 
@@ -185,7 +186,7 @@ class SharedAgents:
 
         def route(question: dict[str, Any]) -> dict[str, Any]:
             running = (each for each in self._all() if each.host is host and not each.is_spent)
-            return (next(running, None) or self._agent(host, "probe", False, {}, None)).route(question)
+            return (next(running, None) or self._agent(host, "probe", "", {}, None)).route(question)
 
         self._lenders.add(host)
         host.agents.find_route = route
@@ -201,7 +202,7 @@ class SharedAgents:
         parts = sum(len(agent.parts) for agent in agents)
         return int((time.monotonic() - began) * 1e9 * parts / max(len(agents), 1))
 
-    def moment(self, delay_ns: int) -> dict[tuple[str, object], int]:
+    def moment(self, delay_ns: int) -> Moment:
         """What each `Endpoint.clock` that has been read will show after this time."""
         now_ns = time.monotonic_ns()
         ahead_ns: dict[tuple[str, object], float] = {}
@@ -209,7 +210,12 @@ class SharedAgents:
             clock = agent.host.kernel_id, agent.host.facts.get("time_namespace")
             if (own_ns := agent.ahead_ns(now_ns)) > ahead_ns.get(clock, float("-inf")):
                 ahead_ns[clock] = own_ns
-        return {clock: now_ns + delay_ns + int(each) for clock, each in ahead_ns.items()}
+        return Moment(now_ns, {clock: now_ns + int(each) for clock, each in ahead_ns.items()}).later_by(
+            delay_ns
+        )
+
+    def have_told_time(self) -> bool:
+        return all(agent.ahead_ns(0) > float("-inf") for agent in self._all() if agent.parts)
 
     def end_spent(self) -> None:
         """Between two steps. The next part of such a role starts another agent."""
@@ -228,12 +234,12 @@ class SharedAgents:
         _end(agents)
 
     def _agent(
-        self, host: Host, role: str, background: bool, env: Mapping[str, str], argv: list[str] | None
+        self, host: Host, role: str, traffic: str, env: Mapping[str, str], argv: list[str] | None
     ) -> SharedAgent:
         with self._lock:
             if self._closed.is_set():
                 raise HostError("the trial was broken off")
-            if (key := (host, role, background)) not in self._agents:
+            if (key := (host, role, traffic)) not in self._agents:
                 self._agents[key] = SharedAgent(host, role, env, argv)
             return self._agents[key]
 
@@ -242,9 +248,9 @@ class SharedAgents:
             return list(self._agents.values())
 
     def _look_after(self) -> None:
-        while not self._closed.wait(min(1.0, self._silence_s / 4)):
+        while not self._closed.wait(min(1.0, self.silence_s / 4)):
             for agent in self._all():
-                agent.look_after(self._silence_s)
+                agent.look_after(self.silence_s)
 
 
 def _end(agents: list[SharedAgent]) -> None:

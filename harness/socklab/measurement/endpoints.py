@@ -75,6 +75,8 @@ class Endpoint(Generic[H_co]):
     """The moments on its own clock at which it was to start and to measure, together with other groups."""
     shares_agent: bool = False
     """Whether its agent plays other endpoints at the same time."""
+    flow: str = ""
+    """The label of the [[flow]] that it belongs to."""
 
     def __str__(self) -> str:
         if self.program and self.program.address:
@@ -85,6 +87,11 @@ class Endpoint(Generic[H_co]):
     def title(self) -> str:
         titles = {"sender": "client", "receiver": "server"} if self.program else {}
         return titles.get(self.role, self.role)
+
+    @property
+    def traffic(self) -> str:
+        """Endpoints that differ in this never share an agent."""
+        return "background" if self.background else self.flow
 
     @property
     def is_running(self) -> bool:

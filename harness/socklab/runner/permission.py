@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from socklab.errors import InputError
 from socklab.scenario import Case
 from socklab.scenario.case_settings import Assignment
-from socklab.scenario.keys import AGENT_KEYS, key_at
+from socklab.scenario.keys import AGENT_KEYS, AGENT_SECTIONS, key_at
 from socklab.scenario.variables import fill_text
 from socklab.secrecy.markers import MARKER, marker
 from socklab.settings.declaration import Setting, entries
@@ -62,9 +62,13 @@ def require_secrets(cases: Sequence[Case], *, resuming: bool) -> None:
 
 def _actions(case: Case) -> Iterator[tuple[str, str, list[str]]]:
     """Each permission with its action, and the names or numbers of the secrets that this uses."""
-    for traffic in filter(None, (case, case.background)):
+    traffics = {"": case, "background ": case.background}
+    traffics |= {f"flow {flow.label}, ": flow.case for flow in case.flows}
+    for whose, traffic in ((whose, each) for whose, each in traffics.items() if each):
         for role, key, value in _assignments(traffic):
-            who = role if traffic is case else f"background {role}"
+            if case.flows and (key.section in AGENT_SECTIONS) == (traffic is case):
+                continue  # the agents are the flows', and the hosts are the case's
+            who = whose + role
             # "run as server" and "send to the proxy" read better than the keys would.
             subject = key.owner if key.name in ("command", "address") else key.path
             for name, each in entries(subject, value):

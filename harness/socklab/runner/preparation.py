@@ -70,11 +70,16 @@ class Preparation:
         machine = self.placement.senders[0] if self.case.link else None
         if machine:
             mtus = [self.case.host_settings(role).mtu or DEFAULT_LINK_MTU for role in ("sender", "receiver")]
-            self._link = PrivateLink(self.case.link if self.case.emulates_link else None, mtus, self._seed)
+            rtts_ns = [flow.rtt_ns for flow in self.case.flows if flow.rtt_ns is not None]
+            emulated = self.case.link if self.case.emulates_link else None
+            self._link = PrivateLink(emulated, mtus, self._seed, rtts_ns)
             self._link_closer.callback(self._link.close)
             self._link.connect(machine.entry)
             self.placement = Placement(
-                self._link.hosts[:1], self._link.hosts[1:], measuring_from=self._link.start_traces
+                self._link.hosts[:1],
+                self._link.hosts[1:],
+                measuring_from=self._link.start_traces,
+                paths={rtt_ns: self._link.hosts_for(rtt_ns) for rtt_ns in rtts_ns},
             )
         if self._build:
             supplied = self._build.bring(self.case, self.placement.of_roles(self.case.host_roles))

@@ -6,6 +6,7 @@ from socklab.runner.plan import Plan
 from socklab.runner.progress import clock
 from socklab.runner.recovery import lost_with_its_host
 from socklab.runner.run_builds import RunBuilds
+from socklab.settings.quantities import format_time
 from socklab.store.stored import StoredRun
 
 
@@ -46,6 +47,9 @@ def preview(plan: Plan) -> str:
             steps = plan.steps_of(case)
             edges = _counted(sum(map(len, steps)), "edge")
             lines.append(f"{'':14}{case.pattern}: {edges} in {_counted(len(steps), 'step')}")
+        for flow in case.flows:
+            times = f"from {format_time(flow.start_ns)} to {format_time(flow.stop_ns)}"
+            lines.append(f"{'':14}flow {flow.label}: {flow.case.workload} {times}")
         lines += [f"{'':14}warning: {warning['cause']}" for warning in case.warnings]
     if needed := actions(cases):
         lines += ["", *describe_actions(needed)]

@@ -136,7 +136,8 @@ class Case(CaseSettings):
             values["response_size"] = values["response_size"] or 0
         values |= {key: 0 for key in ("threads", "flows") if values[key] == "auto"}
         values |= {
-            f"auto_{key}": key not in self.given for key in ("warmup", "timeout", "drain", "stall_timeout")
+            f"auto_{key}": key not in self.agent_keys
+            for key in ("warmup", "timeout", "drain", "stall_timeout")
         }
         values["auto_warmup"] &= not EVERY_WORKLOAD[self.workload].times_itself
         return Settings(**values, auto_duration=not self.given.keys() & {"duration", "count"})

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 from socklab.errors import BadKeyError
 from socklab.scenario.build_table import BUILD
 from socklab.scenario.client_table import CLIENT
-from socklab.scenario.keys import AGENT_SECTIONS, HOSTS, KEYS, OPTIONAL_TABLES, Key, key_at
+from socklab.scenario.flows import DEFAULTS, Flow, FlowKeys, keys_of_flows, timing_of
+from socklab.scenario.keys import AGENT_SECTIONS, FLOW, HOSTS, KEYS, OPTIONAL_TABLES, Key, key_at
 from socklab.scenario.link_table import LINK
 from socklab.scenario.program_tables import PROXY, SERVER
 from socklab.scenario.request_texts import Requests, first_requests, measured_requests
@@ -64,6 +65,14 @@ class CaseSettings:
         if key.table == "background":
             load = CaseSettings({"workload": DEFAULT_LOAD} | self._background_keys)
             return load.default(path.removeprefix(BACKGROUND))
+        if key.section is FLOW:
+            return key.setting.default
+        if key.table == "flow":
+            keys = next((each for each in self.declared_flows if path.startswith(each.prefix)), None)
+            bare = path.split(".", 2)[2]
+            return CaseSettings(DEFAULTS | keys.inherited).value(bare) if keys else key.setting.default
+        if self.declared_flows and path in DEFAULTS:
+            return DEFAULTS[path]
         if key.section in AGENT_SECTIONS:
             rest = {each: value for each, value in self.agent_keys.items() if each != path}
             return view_of(rest, key.owner or None)[key.name]
@@ -109,7 +118,15 @@ class CaseSettings:
 
     @cached_property
     def agent_keys(self) -> dict[str, Any]:
-        """The given keys that are for the case's own agents. A [client] is a workload of its own."""
+        """The given keys that are for the case's own agents. A [client] is a workload of its own.
+
+        With flows, they are those of the first that has the top level's workload, or else of the first.
+        """
+        if flows := [each for each in self.declared_flows if each.values["enabled"]]:
+            workload = self.value("workload")
+            return next(
+                (each for each in flows if each.agent_keys["workload"] == workload), flows[0]
+            ).agent_keys
         own = (path for path in self.given if key_at(path).section in AGENT_SECTIONS)
         keys = {path: self.given[path] for path in own if not key_at(path).table}
         return keys | {"workload": CLIENT_WORKLOAD} if self.has_client else keys
@@ -232,6 +249,28 @@ class CaseSettings:
         """What each connection sends before its first `request`."""
         return first_requests(self.server, self) if self.server else []
 
+    # The flows
+
+    @cached_property
+    def declared_flows(self) -> list[FlowKeys]:
+        return keys_of_flows(self.given)
+
+    @cached_property
+    def flows(self) -> list[Flow[Self]]:
+        """Those that take part."""
+        flows = []
+        for keys in (each for each in self.declared_flows if each.values["enabled"]):
+            around = {
+                path: value
+                for path, value in self.given.items()
+                if key_at(path).section not in AGENT_SECTIONS
+                and key_at(path).table not in ("flow", "background")
+            }
+            case = type(self)(around | keys.agent_keys | timing_of(keys), secrets=self.secrets)
+            values = keys.values | {"stop": keys.values["stop"] or keys.agent_keys["duration"]}
+            flows.append(Flow(**_fields(FLOW, values), keys=keys, case=case))
+        return flows
+
     # The background
 
     @cached_property
@@ -240,7 +279,7 @@ class CaseSettings:
         own = self._background_keys
         if not own and self.given.get("background") is True:
             raise BadKeyError("background", "is on, but has no settings; add a [background] table")
-        if not self.value("background") or self.workload not in PROBES:
+        if self.declared_flows or not self.value("background") or self.workload not in PROBES:
             return None
         shared = self.view()
         timing = {

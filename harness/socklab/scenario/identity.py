@@ -22,7 +22,11 @@ def case_id(case: CaseSettings) -> str:
     # The length of a request varies with its secrets.
     if case.requests and MARKER.search(_as_json(own)):
         own = {key: value for key, value in own.items() if not key.endswith(".size")}
-    shape = _as_json([own, case.background and _of_agents(case.background)])
+    flows = [
+        [flow.label, flow.start_ns, flow.keys.values["stop"], flow.rtt_ns, _of_agents(flow.case)]
+        for flow in case.flows
+    ]
+    shape = _as_json([own, case.background and _of_agents(case.background), *flows])
     return hashlib.sha256(without_names(shape).encode()).hexdigest()[:12]
 
 

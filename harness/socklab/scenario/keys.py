@@ -18,6 +18,7 @@ from socklab.scenario.section import OptionalTable, Section
 from socklab.scenario.tls_table import TLS
 from socklab.settings import ROLES, agents, kinds
 from socklab.settings.declaration import Setting, declared
+from socklab.settings.flows import FlowSettings
 from socklab.settings.host_and_link import HostSettings
 from socklab.settings.needs import NOTHING
 from socklab.settings.scopes import EVERYWHERE, Scope, workload_is
@@ -40,9 +41,9 @@ class Key(NamedTuple):
 
     @property
     def table(self) -> str:
-        """The table whose switch turns it off, or ""."""
+        """The table whose switch turns it off, "flow" for a key of a flow, or ""."""
         head = self.owner.partition(".")[0]
-        return head if head in SWITCHED_TABLES else ""
+        return head if head in (*SWITCHED_TABLES, "flow") else ""
 
     def entry(self, path: str) -> str:
         """The name of the user's choice that follows the key in `path`, as in `env.HOME`, or ""."""
@@ -95,28 +96,40 @@ HOSTS = Section(
 )
 CONNECTION = Section(
     "Connection",
-    "A `[background]` takes these too, and so does `[backend]`, for its own hop.",
+    "A `[background]` and a `[[flow]]` take these too, and so does `[backend]`, for its own hop.",
     _of_agents(agents.HopSettings),
-    ("", "backend", "background"),
+    ("", "backend", "background", "flow"),
 )
 PER_ROLE = Section(
     "Roles",
     "At the top level these apply to every role, and in `[sender]`, `[receiver]` or `[backend]` to one.",
     _of_agents(agents.RoleSettings),
-    ("", *ROLES, "background", "background.sender", "background.receiver"),
+    (
+        "",
+        *ROLES,
+        "background",
+        "background.sender",
+        "background.receiver",
+        "flow",
+        "flow.sender",
+        "flow.receiver",
+    ),
 )
 TRAFFIC = Section(
     "Traffic",
-    "A `[background]` takes these too.",
+    "A `[background]` and a `[[flow]]` take these too.",
     {"workload": _WORKLOAD, **_of_agents(agents.TrafficSettings)},
-    ("", "background"),
+    ("", "background", "flow"),
 )
 MEASUREMENT = Section("Time and measurement", "", _of_agents(agents.MeasurementSettings), ("",))
 BACKEND = Section("Only in `[backend]`", "", _of_agents(agents.BackendSettings), ("backend",))
 _BACKGROUND = Section("`[background]`", "", {}, ("background",))
+FLOW = Section(
+    "Only in a `[[flow]]`", "[flows.md](flows.md) explains them.", declared(FlowSettings), ("flow",)
+)
 
 AGENT_SECTIONS = (CONNECTION, PER_ROLE, TRAFFIC, MEASUREMENT, BACKEND)
-SECTIONS: tuple[Section, ...] = (HOSTS, *AGENT_SECTIONS, _BACKGROUND, *OPTIONAL_TABLES)
+SECTIONS: tuple[Section, ...] = (HOSTS, *AGENT_SECTIONS, _BACKGROUND, FLOW, *OPTIONAL_TABLES)
 SWITCHED_TABLES = ("background", *(table.name for table in OPTIONAL_TABLES))
 """Each may be given as `true` or `false` too."""
 
@@ -141,6 +154,10 @@ def key_at(path: str) -> Key:
     """The row of a dotted key, which may go on with a name of the user's choice. Raises KeyError."""
     if path in KEYS:
         return KEYS[path]
+    if path.startswith("flow."):  # the flow's name comes next
+        name, _, rest = path.removeprefix("flow.").partition(".")
+        key = KEYS[f"flow.{rest}"]
+        return key._replace(owner=key.owner.replace("flow", f"flow.{name}"))
     for key in KEYS.values():
         if key.setting.kind.named and path.startswith(f"{key.path}."):
             return key

@@ -1,5 +1,6 @@
 """Reads the tables of a scenario: forgiving about spelling, strict about meaning."""
 
+import functools
 import typing
 from collections.abc import Mapping
 from inspect import get_annotations
@@ -10,10 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from socklab.errors import BadKeyError
 from socklab.scenario.keys import KEYS, NAMED_TABLES, SWITCHED_TABLES
 from socklab.settings.declaration import Setting
+from socklab.settings.flows import MOST_FLOWS
 from socklab.settings.host_and_link import canonical_name
 from socklab.settings.kinds import Kind, nearest, word
 from socklab.settings.needs import NOTHING
 from socklab.settings.quantities import shown
+
+_IN_A_FLOW = "into a [[flow]]"
 
 
 def _field_for(declaration: Setting) -> Any:
@@ -138,6 +142,7 @@ class Table(BaseModel):
         if key == "allow":
             return "a scenario cannot give itself permission; remove it, and use --allow"
         if homes := [model.place for model in _descendants(Table) if key in get_annotations(model)]:
+            homes.sort(key=_IN_A_FLOW.__eq__)
             return (
                 f"does not belong in this table; move it {Table.place if Table.place in homes else homes[0]}"
             )
@@ -154,6 +159,36 @@ def _read_setting(kind: Kind, value: Any) -> Any:
         raise
 
 
+def _read_flows(model: type[Table], value: object) -> dict[str, Any]:
+    """[[flow]] tables declare flows. A table of names, as from `flow.NAME.KEY`, only changes some."""
+    flows: dict[str, Any] = {}
+    if isinstance(value, Mapping):
+        for name, table in grouped(value).items():
+            if not isinstance(table, Mapping):
+                raise BadKeyError(
+                    name, "is no key of a flow; write [[flow]], in double brackets, or flow.LABEL.KEY"
+                )
+            try:
+                flows[name] = model._read_table(table)
+            except BadKeyError as problem:
+                raise BadKeyError(name, problem) from None
+            if word(flows[name].get("label", name)) != name:
+                raise BadKeyError(f"{name}.label", "cannot be changed; change it in the [[flow]] itself")
+        return flows
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError(f"{shown(value)} holds no flow; write a [[flow]] table for each")
+    if len(value) > MOST_FLOWS:
+        raise ValueError(f"has more than the limit of {MOST_FLOWS} tables; give one several `flows`")
+    for number, entry in enumerate(value, start=1):
+        try:
+            table = {"label": f"flow{number}"} | model._read_table(as_table(entry))
+        except (ValueError, BadKeyError) as problem:
+            raise BadKeyError(f"[{number}]", problem) from None
+        if flows.setdefault(word(table["label"]), table) is not table:
+            raise BadKeyError(f"[{number}].label", f"two flows are labelled {table['label']}; change one")
+    return flows
+
+
 def _descendants(model: type[Table]) -> list[type[Table]]:
     return [found for child in model.__subclasses__() for found in (child, *_descendants(child))]
 
@@ -167,11 +202,14 @@ def _model(owner: str) -> Any:
             fields[name] = (Any, _field_for(KEYS[path].setting))  # its kind checks the value
     for inner in dict.fromkeys(table for table, _, _ in places.values() if table):
         outer, _, name = inner.rpartition(".")
-        if outer == owner:
+        if (owner, inner) == ("", "flow"):
+            kind = Kind("`[[flow]]` tables", functools.partial(_read_flows, _model(inner)), takes_list=True)
+            fields[name] = (Any, setting("[Flows that compete](flows.md), each with its own settings", kind))
+        elif outer == owner:
             fields[name] = (_model(inner) | None, None)
     title = (owner or "case").title().replace(".", "")
     model = create_model(f"{title}Table", __base__=Table, __module__=__name__, **fields)
-    model.place = f"into [{owner}]" if owner else Table.place
+    model.place = {"": Table.place, "flow": _IN_A_FLOW}.get(owner, f"into [{owner}]")
     globals()[model.__name__] = model  # pickle finds a class by its name
     return model
 

@@ -27,6 +27,9 @@ def remedy(case: Case, path: str) -> str:
     """For one of the case's idle keys."""
     if path.startswith("background.") and case.background:
         return f"in [background], {remedy(case.background, path.removeprefix('background.'))}"
+    for flow in case.flows:
+        if path.startswith(flow.keys.prefix):
+            return f"in that flow, {remedy(flow.case, path.removeprefix(flow.keys.prefix))}"
     key = path.rpartition(".")[2]
     if path.startswith("build"):
         return 'start what was built, as in command = "{checkout}/server {port}"'

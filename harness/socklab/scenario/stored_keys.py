@@ -1,6 +1,7 @@
 """The columns in which a row stores the keys of its case, and the way back from a column to its key."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from socklab.scenario.keys import (
     AGENT_SECTIONS,
     BACKEND,
     CONNECTION,
+    FLOW,
     HOSTS,
     KEYS,
     OPTIONAL_TABLES,
@@ -31,6 +33,8 @@ def setting_columns(case: CaseSettings) -> dict[str, Any]:
     columns["background"] = case.background and case.background.workload
     if case.background:
         columns |= _of_agents(case.background, "background")
+    if case.flows:
+        columns |= _of_flows(case)
     for path, value in case.given_in(HOSTS).items():
         columns[column_of(path)] = key_at(path).setting.resolve(value)
     for table in (table for table in OPTIONAL_TABLES if case.given_in(table)):
@@ -59,6 +63,24 @@ def _of_agents(case: CaseSettings, owner: str) -> dict[str, Any]:
     return columns
 
 
+def _of_flows(case: CaseSettings) -> dict[str, Any]:
+    """A shared column has the top level's value, or else the one that all flows have. The rest is by flow."""
+    own = [_of_agents(flow.case, "") for flow in case.flows]
+    differing = [name for name in _of_agents(case, "") if any(it.get(name) != own[0].get(name) for it in own)]
+    columns: dict[str, Any] = dict.fromkeys(differing)
+    for flow, values in reversed(list(zip(case.flows, own, strict=True))):
+        acting = [path for path in flow.keys.inherited if path not in flow.case.resolution.idle]
+        columns |= {column_of(path): values.get(column_of(path)) for path in acting}
+        columns |= {column_of(flow.keys.prefix + path): values.get(column_of(path)) for path in flow.keys.own}
+    for path, value in case.given_in(FLOW).items():
+        if key_at(path).name != "label":
+            columns[column_of(path)] = key_at(path).setting.resolve(value)
+    for name in ("workload", "duration_ns", "warmup_ns"):
+        columns[name] = case.resolved(None)[name]
+    loads = (flow.case.workload for flow in case.flows if flow.label == "background")
+    return columns | {"background": next(loads, None), "flow_labels": ",".join(it.label for it in case.flows)}
+
+
 def _of_table(case: CaseSettings, table: OptionalTable[Any]) -> dict[str, Any]:
     if table.stores_defaults:
         values = case.table(table)
@@ -74,6 +96,7 @@ def _of_table(case: CaseSettings, table: OptionalTable[Any]) -> dict[str, Any]:
 
 def setting_unit(name: str) -> str:
     """The unit in which to show a numeric setting, given as `work`, `receiver.work` or `work_ns`."""
+    name = re.sub(r"^flow\.[^.]+\.", "flow.", name)
     for column, kind in KINDS_BY_COLUMN.items():
         if name.replace(".", "_") in (column, column.removesuffix(kind.suffix)):
             return "number" if kind.unit in ("count", "flag", "text") else kind.unit

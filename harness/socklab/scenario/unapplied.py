@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from socklab.scenario.build_table import BUILD
 from socklab.scenario.case_settings import BACKGROUND, PROBES, CaseSettings
 from socklab.scenario.client_table import SERVER_KEYS
-from socklab.scenario.keys import HOSTS, key_at, spelled_in_names
+from socklab.scenario.keys import AGENT_SECTIONS, HOSTS, key_at, spelled_in_names
 from socklab.scenario.program_tables import SERVER
 from socklab.scenario.resolve import view_of
 from socklab.scenario.section import Given
@@ -23,7 +23,7 @@ _Unapplied = Iterator[tuple[str, tuple[str, str]]]
 
 def idle_keys(case: CaseSettings) -> dict[str, str]:
     """The given keys that cannot act, each with the reason."""
-    idle = dict(case.resolution.idle)
+    idle = _idle_in_flows(case) if case.flows else dict(case.resolution.idle)
     for section in (HOSTS, *case.tables):
         asked = case.asked(section)
         for path in case.given_in(section):
@@ -43,9 +43,23 @@ def idle_keys(case: CaseSettings) -> dict[str, str]:
     if case.background:
         of_load = {BACKGROUND + path: why for path, why in idle_keys(case.background).items()}
         idle |= {path: why for path, why in of_load.items() if path in case.given}
-    elif case.given.get("background") is not False:
+    elif case.given.get("background") is not False and not case.flows:
         why = f"a background runs only beside {' or '.join(PROBES)}"
         idle |= {path: why for path in case.given if path.startswith(BACKGROUND)}
+    return idle
+
+
+def _idle_in_flows(case: CaseSettings) -> dict[str, str]:
+    """A key of the top level acts if it does so in any flow."""
+    idle: dict[str, str] = {}
+    for flow in case.flows:
+        unused = flow.case.resolution.idle
+        idle |= {flow.keys.prefix + path: why for path, why in unused.items() if path in flow.keys.own}
+    for path in case.given:
+        if key_at(path).section in AGENT_SECTIONS and not key_at(path).table:
+            whys = [flow.case.resolution.idle.get(path) for flow in case.flows if path in flow.keys.inherited]
+            if all(whys):
+                idle[path] = next(filter(None, whys), "every flow has its own value")
     return idle
 
 

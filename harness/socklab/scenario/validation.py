@@ -2,6 +2,7 @@
 
 from socklab.errors import BadKeyError
 from socklab.scenario.case_settings import CaseSettings
+from socklab.scenario.flow_validation import check_flows
 from socklab.scenario.variables import check_filled_length, with_secrets
 from socklab.settings.declaration import entries
 from socklab.settings.host_and_link import LONGEST_COMMAND
@@ -12,6 +13,8 @@ from socklab.settings.request_entries import LONGEST_REQUEST
 def validate(case: CaseSettings) -> None:
     """Raises BadKeyError."""
     _check_filled_lengths(case)  # before any text is filled in, which could take gigabytes
+    if case.declared_flows:
+        check_flows(case, validate)
     _ = case.resolution  # working a value out checks it
     if load := case.background:
         try:

@@ -52,6 +52,8 @@ class CaseInfo(Protocol):
     @property
     def background(self) -> object: ...
     @property
+    def flows(self) -> object: ...
+    @property
     def server(self) -> _Program | None: ...
     @property
     def proxy(self) -> _Program | None: ...
@@ -74,6 +76,8 @@ def asks_for_slices(case: CaseInfo) -> bool:
 
 def why_unbroken(case: CaseInfo) -> str | None:
     """Why no trial of the case can be cut, whatever `slice` says."""
+    if case.flows:
+        return "competing flows need unbroken time"
     if case.background:
         return "a background load needs unbroken time"
     if case.view()["pattern"]:

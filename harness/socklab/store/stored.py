@@ -329,6 +329,7 @@ def _joined(name: str, committed: pa.Table | None, entries: list[dict[str, Any]]
 
 def _series(columns: dict[str, list[Any]]) -> pa.Table:
     kinds = {name: pa.int64() if name in _SERIES_INTEGERS else pa.float64() for name in columns}
+    kinds["label"] = pa.string()
     return pa.table(
         {name: pa.array(values).cast(kinds[name], safe=False) for name, values in columns.items()}
     )

@@ -33,6 +33,8 @@ class Placement:
     """Agents that are running already, and play its roles."""
     measuring_from: Callable[[int], None] = lambda time_ns: None
     """Is told when the measured time begins, on the controller's monotonic clock."""
+    paths: Mapping[int, Sequence[Host]] = field(default_factory=dict)
+    """The sender and the receiver as a flow with an `rtt` of its own reaches them, by that time."""
 
     def of_roles(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
         """Each role with each of its hosts that is present."""
@@ -49,6 +51,10 @@ def check_placement(case: Case, senders: int, receivers: int) -> None:
     """Raises InputError if the case cannot run on this many hosts."""
     if senders > MAX_SENDERS or receivers > MAX_RECEIVERS:
         raise InputError(f"a trial has at most {MAX_SENDERS} senders and {MAX_RECEIVERS} receivers")
+    if case.flows and senders * receivers > 1:
+        raise InputError(
+            f"case {case.name}: flows run between one pair of hosts; give one --sender and one --receiver"
+        )
     if receivers > 1 and not case.settings("sender").multicast:
         raise InputError(
             f"case {case.name}: several receivers need multicast; "
@@ -94,6 +100,24 @@ def assign_edges(
         for endpoint in together:
             endpoint.shares_agent = len(together) > 1
     return edges
+
+
+def assign_flows(case: Case, placement: Placement) -> list[Group[Host]]:
+    """A group for each of the case's flows."""
+    groups = []
+    for flow in case.flows:
+        ends = (
+            [*placement.senders, *placement.receivers]
+            if flow.rtt_ns is None
+            else placement.paths[flow.rtt_ns]
+        )
+        own = replace(placement, senders=[ends[0]], receivers=[ends[1]])
+        groups.append(group := _group(flow.case, own, background=False))
+        group.settings.max_samples //= len(case.flows)  # the cap is the trial's
+        for endpoint in group.endpoints:
+            endpoint.flow = flow.label
+    _fit(groups)
+    return groups
 
 
 def _groups(case: Case, placement: Placement) -> list[Group[Host]]:

@@ -47,8 +47,13 @@ class StateMachine:
         take_hosts: Callable[[], None] = lambda: None,
         timetable: Timetable | None = None,
         measuring_from: Callable[[int], None] = lambda time_ns: None,
+        delay_ns: int = 0,
     ) -> None:
-        """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`."""
+        """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`.
+
+        They start `delay_ns` after the moment that the timetable names.
+        """
+        self._delay_ns, self._is_called_off = delay_ns, False
         self._take_hosts, self._timetable = take_hosts, timetable or Timetable(1)
         shared, at_once = self._timetable.shared_agents, self._timetable.groups
         self._groups, self._measured = groups, groups[0]
@@ -165,12 +170,16 @@ class StateMachine:
         self._events.await_step(self._drivers.values(), "ready")
         self._timetable.ask(self, self._note_start)
         self._events.await_that(lambda: self._events.reached(self._senders[:1], "cued"))
+        if self._is_called_off:
+            raise Halt
         for group in reversed(self._groups):
             self._start(group)
 
     def _note_start(self, cue: Cue) -> None:
+        self._is_called_off = cue.is_called_off
         for endpoint in self._drivers:
-            endpoint.start_at_ns = cue.times_ns.get(endpoint.clock)
+            cued_ns = cue.times_ns.get(endpoint.clock)
+            endpoint.start_at_ns = cued_ns and cued_ns + self._delay_ns
         self._senders[0].tell(events.Cued())
 
     def _connect(self, group: Group[Host]) -> None:

@@ -76,6 +76,17 @@ def run_steps(
     whole.add_to(result)
 
 
+def begin_together(machines: Sequence[StateMachine], shared: SharedAgents) -> None:
+    """Returns once all have closed."""
+    with ThreadPoolExecutor(len(machines) or 1, "socklab-edge") as threads:
+        try:
+            for ending in [threads.submit(machine.begin, None) for machine in machines]:
+                ending.result()
+        except BaseException:
+            shared.close()  # which ends every thread
+            raise
+
+
 def _place(case: Case, placement: Placement, edges: Sequence[_Edge], max_samples: int) -> None:
     present = []
     for edge in edges:
@@ -102,13 +113,7 @@ def _measure(case: Case, edges: Sequence[_Edge], shared: SharedAgents, clear_pat
         else:
             edge.machine = machine
     running = [(edge, edge.machine) for edge in edges if edge.machine]
-    with ThreadPoolExecutor(len(running) or 1, "socklab-edge") as threads:
-        try:
-            for ending in [threads.submit(machine.begin, None) for _, machine in running]:
-                ending.result()
-        except BaseException:
-            shared.close()  # which ends every thread
-            raise
+    begin_together([machine for _, machine in running], shared)
     if complete := [edge.groups[0] for edge, machine in running if not machine.has_failed]:
         workload_of(complete[0]).share_span(complete)
     for edge, machine in running:

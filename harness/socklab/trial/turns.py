@@ -23,6 +23,7 @@ from socklab.scenario.case import Case, read_settings
 from socklab.slices import passes, policy
 from socklab.slices.policy import Controls, Slicing
 from socklab.trial import path_probes
+from socklab.trial.flows import run_flows
 from socklab.trial.pinning import pin
 from socklab.trial.placement import Placement, assign_roles, unsupported_edges
 from socklab.trial.state_machine import StateMachine
@@ -101,9 +102,9 @@ def run_trials(
         for member in members:
             if member.only_beside_others and not paused:
                 continue
-            if member.case.pattern:  # it takes no turns, and so is alone
+            if member.case.pattern or member.case.flows:  # it takes no turns, and so is alone
                 with _timed(member):
-                    _run_pattern(member)
+                    _run_side_by_side(member)
                 yield [member]
                 continue
             with _timed(member):
@@ -157,10 +158,14 @@ def _note_start(member: Member) -> None:
     member.result.add_columns({"started": datetime.now(UTC).isoformat(timespec="milliseconds")})
 
 
-def _run_pattern(member: Member) -> None:
+def _run_side_by_side(member: Member) -> None:
     _note_start(member)
     member.result.add(*member.placement.unready)
-    if not member.placement.unready:
+    if member.placement.unready:
+        return
+    if member.case.flows:
+        run_flows(member.case, member.placement, member.result, _clear_path)
+    else:
         run_steps(member.case, member.placement, member.result, _clear_path, member.announce_step)
 
 

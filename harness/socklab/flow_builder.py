@@ -1,0 +1,141 @@
+"""Builds the result of a trial with flows from those of its flows, each of which was built like a trial."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from socklab import checks
+from socklab.builder import ResultBuilder, outcome_of
+from socklab.figures import rows, totals
+from socklab.figures.time_axis import TimeAxis, stacked
+from socklab.hosts import Host
+from socklab.measurement.endpoints import Group
+from socklab.measurement.moments import Moment
+from socklab.measurement.tolerances import MATERIAL
+from socklab.results.findings import Finding, degraded
+from socklab.results.trial import Columns, Row, Trial
+from socklab.scenario import Case
+from socklab.scenario.flows import Flow
+from socklab.workloads import workload_of
+
+_OUTCOME = ("status", "reason", "warnings", "findings")
+_OF_A_WHOLE_GROUP = ("retransmits", "lost_overflow", "lost_refused", "lost_other")
+_RATES = ("messages_per_s", "offered_per_s", "goodput_bps", "forward_goodput_bps", "reverse_goodput_bps")
+_OF_A_STEADY_RATE = ("warmup_too_short", "too_short")
+"""These findings doubt that a rate is the path's steady one, which nobody claims of a flow's."""
+
+
+class FlowResult(NamedTuple):
+    flow: Flow[Case]
+    group: Group[Host]
+    trial: Trial
+
+
+def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], zero: Moment | None) -> None:
+    """`zero` is the beginning of the measured span, or None if the flows never started."""
+    duration_ns = case.settings("sender").duration_ns
+    assert duration_ns
+    axis = zero and TimeAxis(zero, duration_ns)
+    whole, measured, broken = Trial({}), [], []
+    labels: dict[Finding, list[str]] = defaultdict(list)
+    for flow, group, trial in flows:
+        found = list(_findings(group, trial))
+        given, place = flow.case.columns(), case.flows.index(flow)
+        row = {k: v for k, v in trial.row.items() if k not in _OUTCOME and (k not in given or given[k] != v)}
+        edge = trial.edges[0] | _described(case, flow, group)
+        edge |= {name: row[name] for name in _OF_A_WHOLE_GROUP if name in row}
+        if axis and trial.row["status"] in ("ok", "degraded"):
+            start_ns, stop_ns = span_ns = axis.span_of(group)
+            found += _late_start(axis, flow, group)
+            row |= _stream_rates(axis, group, span_ns) if workload_of(group).counts_bytes else {}
+            edge |= {name: row[name] for name in (*_RATES, "elapsed_ns") if row.get(name) is not None}
+            edge |= {"start_ns": start_ns, "stop_ns": stop_ns}
+            whole.series = stacked(whole.series, axis.rows(flow.label, axis.series_of(group), span_ns))
+            whole.samples = _with_samples(whole.samples, axis, group, trial.samples, place)
+            measured.append(Trial(row, histograms=trial.histograms))
+        else:
+            broken.append(row)
+        outcome = outcome_of(found)
+        whole.edges.append(edge | {"status": outcome["status"], "reason": outcome["reason"]})
+        whole.roles += [each | {"label": flow.label, "index": place} for each in trial.roles]
+        whole.threads += [each | {"label": flow.label, "index": place} for each in trial.threads]
+        whole.row |= rows.background_columns(row) if flow.label == "background" else {}
+        for finding in found:
+            labels[finding].append(flow.label)
+    total = totals.Totals(by_count=False)
+    total.add_step(measured, broken, totals.of_hosts(whole.roles) | _over(duration_ns, measured))
+    whole.row, whole.histograms = total.row() | whole.row, total.histograms
+    result.add_figures(whole, axis)
+    result.add(*(_of_flows(finding, each) for finding, each in labels.items()))
+    result.add(*checks.of_step([[each.group] for each in flows if each.group.senders[0].result]))
+
+
+def _described(case: Case, flow: Flow[Case], group: Group[Host]) -> Row:
+    settings = group.settings
+    source = (group.receivers if settings.direction == "reverse" else group.senders)[0]
+    return {
+        "label": flow.label,
+        **{name: getattr(settings, name) for name in ("workload", "transport", "direction", "rate")},
+        "congestion": source.options.get("congestion", {}).get("effective") or source.settings.congestion,
+        "path_rtt_ns": case.link and (case.link.rtt_ns if flow.rtt_ns is None else flow.rtt_ns),
+    }
+
+
+def _stream_rates(axis: TimeAxis, group: Group[Host], span_ns: tuple[int, int]) -> Row:
+    """Only what arrived within the span counts. After it, the last flow has the path to itself."""
+    elapsed_ns, edges_ns = span_ns[1] - span_ns[0], np.array(span_ns)
+    row: Row = dict.fromkeys(_RATES) | {"elapsed_ns": elapsed_ns}
+    if not elapsed_ns:
+        return row
+    for way, sinks in (("forward", group.receivers), ("reverse", group.senders)):
+        if group.settings.direction in (way, "both"):
+            row[f"{way}_goodput_bps"] = float(axis.bytes_within(sinks[0], edges_ns)[0]) * 8e9 / elapsed_ns
+    goodput_bps = (row["forward_goodput_bps"] or 0) + (row["reverse_goodput_bps"] or 0)
+    return row | {"goodput_bps": goodput_bps, "messages_per_s": goodput_bps / 8 / group.settings.size}
+
+
+def _over(duration_ns: int, flows: Sequence[Trial]) -> Row:
+    """A flow adds to the trial's rates only for the time in which it ran."""
+    row: Row = {"elapsed_ns": duration_ns, "fairness": None, "limited_by": None, "link_share": None}
+    for name in _RATES:
+        known = [each.row for each in flows if each.row.get(name) is not None]
+        row[name] = sum(each[name] * each["elapsed_ns"] for each in known) / duration_ns if known else None
+    return row
+
+
+def _with_samples(kept: Columns, axis: TimeAxis, group: Group[Host], own: Columns, place: int) -> Columns:
+    sender = group.senders[0]
+    if not (own and sender.result):
+        return kept
+    times_ns = np.add(own["time_ns"], sender.result.head["origin_ns"] - axis.zero_of(sender))
+    own = own | {"sender": np.full(len(times_ns), place), "time_ns": times_ns}
+    return {name: np.concatenate([kept[name], own[name]]) for name in kept if name in own} or own
+
+
+def _findings(group: Group[Host], trial: Trial) -> Iterator[Finding]:
+    """What the other flows cost this one is a result, and no fault of the measurement."""
+    suffered = ("messages_lost", "rate_missed") if workload_of(group).counts_bytes else ("messages_lost",)
+    for finding in (Finding(**stored) for stored in trial.row["findings"]):
+        if finding.severity == "degraded" and finding.code in suffered:
+            yield replace(finding, severity="warning")
+        elif finding.code not in _OF_A_STEADY_RATE:
+            yield finding
+
+
+def _late_start(axis: TimeAxis, flow: Flow[Case], group: Group[Host]) -> Iterator[Finding]:
+    """An agent that woke late sends for its whole duration all the same."""
+    due_ns = flow.stop_ns - (group.settings.duration_ns or 0)
+    woke_ns = max(each.result.head["measure_ns"] - axis.zero_of(each) for each in group.agents if each.result)
+    if woke_ns - due_ns > MATERIAL * axis.duration_ns:
+        yield degraded(
+            "start_skew",
+            f"it started {(woke_ns - due_ns) / 1e6:,.0f} ms late",
+            "Raise duration, or give the controller and the hosts idle CPUs.",
+        )
+
+
+def _of_flows(finding: Finding, labels: list[str]) -> Finding:
+    return replace(finding, cause=f"flow{'s' * (len(labels) > 1)} {', '.join(labels)}: {finding.cause}")

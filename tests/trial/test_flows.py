@@ -1,0 +1,104 @@
+"""Flows in a real trial: each is an edge, and all are on one time axis."""
+
+import pytest
+
+import socklab
+from lab.network import why_no_namespaces
+from socklab.drivers.agent import AgentDriver
+from socklab.errors import InputError
+from socklab.scenario.inventory import Inventory
+
+BRIEF = {"repetitions": 1, "stall_timeout": "60s", "duration": "1500ms"}
+PROBE = {"label": "probe", "workload": "paced", "rate": "100/s"}
+RATE_BPS = 20e6
+
+
+def run(folder, **keys):
+    return socklab.run(socklab.Scenario(**BRIEF | keys), out=folder, progress=False)
+
+
+@pytest.fixture(scope="module")
+def contest(tmp_path_factory):
+    if why := why_no_namespaces():
+        pytest.skip(f"needs {why}")
+    flows = [
+        {"label": "first", "congestion": "reno"},
+        {"label": "late", "start": "500ms", "stop": "1s"},
+        {"label": "back", "direction": "reverse", "stop": "700ms"},
+        {"label": "noise", "workload": "flood", "transport": "udp", "rate": 200, "start": "200ms"},
+        PROBE,
+        PROBE | {"label": "far", "rtt": "80ms", "transport": "udp"},
+    ]
+    return run(tmp_path_factory.mktemp("flows"), flow=flows, link={"rtt": "10ms", "rate": "20 Mbit/s"})
+
+
+def test_each_flow_is_an_edge(contest):
+    edges = contest.edges.set_index("label")
+    assert list(edges.index) == ["first", "late", "back", "noise", "probe", "far"]
+    assert set(edges.status) <= {"ok", "degraded"}
+    assert list(edges.workload) == ["stream", "stream", "stream", "flood", "paced", "paced"]
+    assert edges.congestion["first"] == "reno"
+    assert edges.start_ns["late"] >= 500e6
+    assert edges.start_ns["noise"] >= 200e6
+    assert (edges.start_ns <= edges.stop_ns).all()
+    assert (edges.stop_ns <= 1500e6).all()
+    assert edges.rtt_min_ns["probe"] >= 10e6
+    assert edges.rtt_min_ns["far"] >= 80e6
+    assert edges.sent.sum() == contest.trials.sent[0]
+    assert len(contest.roles.groupby(["label", "role"])) == len(contest.roles) == 12
+
+
+def test_the_series_share_one_axis_and_agree_with_the_edges(contest):
+    series, edges = contest.series(), contest.edges.set_index("label")
+    assert set(series.interval_ns) == {7.5e6}
+    assert not (series.time_ns % 7_500_000).any()
+    for label in ("first", "late", "back"):
+        own, edge = series[series.label == label], edges.loc[label]
+        assert own.bytes.sum() == pytest.approx(
+            edge.goodput_bps * (edge.stop_ns - edge.start_ns) / 8e9, abs=2
+        )
+        assert own.bytes.sum() <= edge.bytes_received
+        assert own.time_ns.min() > edge.start_ns - 7.5e6
+        assert (own.cwnd_bytes > 0).all()
+    assert series[series.label == "probe"].rtt_mean_ns.min() >= 10e6
+    for label in ("link", "link.reverse"):
+        queue = series[series.label == label]
+        assert len(queue) == 200
+        assert queue.queue_bytes.max() > 0
+
+
+def test_the_trials_rate_is_what_crossed_the_link_in_its_span(contest):
+    series, row = contest.series(), contest.trials.iloc[0]
+    forward = series[series.label.isin(["first", "late"])].bytes.sum() * 8 / 1.5
+    assert row.elapsed_ns == 1.5e9
+    assert 0 < forward <= RATE_BPS
+    assert row.forward_goodput_bps == pytest.approx(forward, abs=30)
+
+
+def test_a_warm_up_comes_before_the_axis_and_a_background_is_a_flow(tmp_path):
+    done = run(
+        tmp_path, flow=[PROBE], background={"workload": "paced", "rate": 50}, warmup="300ms", duration=0.4
+    )
+    edges = done.edges.set_index("label")
+    assert edges.scheduled.to_dict() == {
+        "probe": pytest.approx(40, abs=1),
+        "background": pytest.approx(20, abs=1),
+    }
+    assert done.trials.background_messages_per_s[0] == edges.messages_per_s["background"]
+    assert done.samples().time_ns.min() >= -1e6
+
+
+def test_no_flow_starts_unless_all_can(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(AgentDriver, "start", lambda driver: started.append(driver))
+    row = run(tmp_path, flow=[PROBE, {"label": "odd", "congestion": "nonesuch"}]).trials.iloc[0]
+    assert (row.status, started) == ("unsupported", [])
+    assert row.reason.startswith("flow odd: ")
+
+
+def test_flows_need_one_pair_of_hosts(tmp_path):
+    hosts = Inventory(hosts={name: {"ssh": "local"} for name in "abc"})
+    with pytest.raises(InputError, match="one pair of hosts"):
+        socklab.run(
+            socklab.Scenario(flow=[PROBE]), hosts=hosts, sender=["a", "b"], receiver="c", out=tmp_path
+        )
