@@ -15,7 +15,9 @@ def test_cell_delivers_every_message_intact(case, local):
     assert conformance.breaches(case, run_trial(case, Placement([local], [local]), 0)) == []
 
 
-@pytest.mark.parametrize("name", ["socket", "uring", "ring", "tcp", "udp", "unix", "shm", "fast_path"])
+@pytest.mark.parametrize(
+    "name", ["socket", "uring", "ring", "tcp", "udp", "mptcp", "unix", "shm", "fast_path"]
+)
 def test_the_suite_covers(name):
     if not CAPABILITIES[name]["available"]:
         pytest.skip(CAPABILITIES[name]["reason"])

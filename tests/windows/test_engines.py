@@ -248,6 +248,7 @@ def test_an_oversize_or_empty_datagram_is_one_stray_and_stops_nothing(trial, win
         ("uring", {"engine": "uring"}),
         ("shm", {"transport": "shm"}),
         ("unix", {"transport": "unix"}),
+        ("mptcp", {"transport": "mptcp"}),
     ],
 )
 def test_what_cannot_act_on_windows_is_refused(trial, key, settings):
