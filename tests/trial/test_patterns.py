@@ -33,8 +33,8 @@ def plan(tmp_path, hosts, senders=(), receivers=(), **settings):
 
 @pytest.fixture
 def run(tmp_path):
-    return lambda hosts=3, **keys: socklab.run(
-        socklab.Scenario(**BRIEF | keys), hosts=inventory(hosts), out=tmp_path
+    return lambda hosts=3, receiver=None, **keys: socklab.run(
+        socklab.Scenario(**BRIEF | keys), hosts=inventory(hosts), receiver=receiver, out=tmp_path
     )
 
 
@@ -170,6 +170,23 @@ def test_an_agent_that_dies_in_a_step_costs_only_its_edge_of_that_step(run, monk
     assert set(statuses.values()) == {"ok"}
     assert "sender on h3: the agent was killed" in by_hosts(done.edges, "reason")["h3", "h1"]
     assert done.trials.reason[0].startswith("1 of 6 edges failed")
+
+
+def test_the_survivors_of_an_incast_are_measured_again_without_the_sender_that_died(run, monkeypatch):
+    begin, measuring = AgentDriver.begin_measuring, []
+
+    def kill_h3(driver, *arguments):
+        if (end := driver.endpoint).role == "sender":
+            measuring.append(end.host.name)
+            if end.host.name == "h3":
+                return os.kill(end.pid, signal.SIGKILL)
+        return begin(driver, *arguments)
+
+    monkeypatch.setattr(AgentDriver, "begin_measuring", kill_h3)
+    done = run(receiver="h1", pattern="incast", workload="paced", rate=500, count=20, warmup=None)
+    assert by_hosts(done.edges, "received")["h2", "h1"] == 20
+    assert by_hosts(done.edges, "status")["h3", "h1"] == "failed"
+    assert (len(done.edges), sorted(measuring)) == (2, ["h2", "h2", "h3"])
 
 
 def test_a_frame_that_crosses_the_end_of_its_part_does_not_end_the_agent(local):

@@ -61,17 +61,21 @@ def run_steps(
             shared.answer_for(host)
         for number, pairs in enumerate(steps):
             announce(number, len(steps))
-            roll_call(hosts, suspects=suspects)
-            shared.end_spent()
-            edges = [_Edge(sender, receiver, ResultBuilder(columns)) for sender, receiver in pairs]
-            _place(case, placement, edges, max_samples)
-            _measure(case, edges, shared, clear_path)
-            done = [
-                EdgeResult(each.sender, each.receiver, each.groups, each.result.build()) for each in edges
-            ]
-            whole.add_step(done)
-            broken = (each for each in edges if each.machine and each.machine.has_failed)
-            suspects = {endpoint.host for each in broken for endpoint in each.groups[0].endpoints}
+            done: dict[tuple[Host, Host], EdgeResult] = {}
+            due = list(pairs)
+            while due:
+                roll_call(hosts, suspects=suspects)
+                shared.end_spent()
+                edges = [_Edge(sender, receiver, ResultBuilder(columns)) for sender, receiver in due]
+                _place(case, placement, edges, max_samples)
+                _measure(case, edges, shared, clear_path)
+                for each in edges:
+                    own = EdgeResult(each.sender, each.receiver, each.groups, each.result.build())
+                    done[each.sender, each.receiver] = own
+                broken = (each for each in edges if each.machine and each.machine.has_failed)
+                suspects = {endpoint.host for each in broken for endpoint in each.groups[0].endpoints}
+                due = _to_repeat(edges)
+            whole.add_step(list(done.values()))
         roll_call(hosts, suspects=suspects)
     whole.add_to(result)
 
@@ -85,6 +89,18 @@ def begin_together(machines: Sequence[StateMachine], shared: SharedAgents) -> No
         except BaseException:
             shared.close()  # which ends every thread
             raise
+
+
+def _to_repeat(edges: Sequence[_Edge]) -> list[tuple[Host, Host]]:
+    """The survivors, if one took over the share of a host that a failed edge left in mid-step.
+
+    Its figures would mix the time before with the time after. Each repetition has fewer edges than the last.
+    """
+    started = [(edge, edge.machine) for edge in edges if edge.machine and edge.machine.has_started]
+    gone = [edge for edge, machine in started if machine.has_failed]
+    left = [(edge.sender, edge.receiver) for edge, machine in started if not machine.has_failed]
+    senders, receivers = {edge.sender for edge in gone}, {edge.receiver for edge in gone}
+    return left if any(sender in senders or receiver in receivers for sender, receiver in left) else []
 
 
 def _place(case: Case, placement: Placement, edges: Sequence[_Edge], max_samples: int) -> None:
