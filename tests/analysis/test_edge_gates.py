@@ -4,7 +4,7 @@ import pytest
 
 from known_racks import both_ways, into, one_way, rack, stored_rack, trials_of
 from planted import started
-from socklab import change_points, compare, load
+from socklab import Scenario, change_points, compare, load
 from socklab.analysis.compare.budgets import check_run
 from socklab.analysis.compare.run_comparison import compare_between, compare_within
 from socklab.analysis.history.changepoints import find_change_points
@@ -26,6 +26,17 @@ def test_a_budget_holds_for_each_edge(tmp_path):
         load(stored_rack(tmp_path, slow=BAD).folder).require(goodput="> 1 Gbit/s")
     broken = check(rack(workload="flood", loss=into("h6", 0.01, 0)), loss_ratio="< 0.5%")
     assert (broken.outcome, broken.note) == ("broken", "15 edges break it, all into h6")
+
+
+def test_the_total_of_an_incast_has_a_budget_beside_that_of_each_edge(tmp_path):
+    run = stored_rack(tmp_path, hosts=5, pattern="one incast", noise=0.01, stalls=0)
+    budget = Scenario(budget={"goodput": "> 10 Gbit/s", "Total_Goodput": "> 10 Gbit/s"}).budget
+    each, total = check_run(run, budget)
+    assert (each.outcome, total.outcome) == ("broken", "met")
+    assert total.value == pytest.approx(4 * 5e9, rel=0.05)
+    load(run.folder).require(total_goodput="> 10 Gbit/s")
+    with pytest.raises(BudgetError, match=r"rack \(total\): goodput is [\d.]+ Gbit/s"):
+        load(run.folder).require(total_goodput="> 30 Gbit/s", goodput="> 1 Gbit/s")
 
 
 def test_one_lost_message_breaks_a_budget_that_allows_none():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from socklab.analysis import bad_trials
 from socklab.analysis.cases import by_case, measured
 from socklab.results.client_metrics import named
+from socklab.results.metrics import TOTAL_PREFIX
 from socklab.results.trial import TrialRow, number
 from socklab.store import StoredRun
 
@@ -32,7 +33,7 @@ def bounded_metrics(run: StoredRun, case: str) -> set[str]:
     for check in run.manifest.get("checks") or []:
         if not check["problems"] and check.get("case") in (None, case):
             names += check.get("budget") or {}
-    return {named(name).name for name in names}
+    return {named(name.removeprefix(TOTAL_PREFIX)).name for name in names}
 
 
 def with_errors(trials: Sequence[TrialRow]) -> list[TrialRow]:

@@ -22,6 +22,8 @@ Combine = Literal["merge", "geometric", "mean", "min", "max"]
 """
 
 CLIENT_PREFIX = "client_"
+TOTAL_PREFIX = "total_"
+"""Before a metric in a budget, it bounds the total of the edges in place of each edge."""
 """Begins the name of each metric that a scenario declares, and of no other. See `client_metrics`."""
 ROLES = ("sender", "receiver", "backend")
 COSTED_ROLES = ("sender", "proxy", "receiver", "backend")

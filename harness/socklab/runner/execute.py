@@ -19,6 +19,7 @@ from socklab.hosts.attendance import Latecomers
 from socklab.results.client_metrics import named
 from socklab.results.findings import Finding, warning
 from socklab.results.manifest import Manifest, Resumption, Retry
+from socklab.results.metrics import TOTAL_PREFIX
 from socklab.results.trial import Trial, TrialRow
 from socklab.runner.batches import Batch, batches, run_batch
 from socklab.runner.host_readiness import Readiness, enough_hosts
@@ -45,7 +46,8 @@ MOST_RETRIES = 2
 
 def schedule_for(plan: Plan) -> tuple[Schedule, TrialLog]:
     scenario = plan.scenario
-    watched = [named(name) for name in scenario.budget or {}] if scenario.runs_until_decided else []
+    budgeted = (scenario.budget or {}) if scenario.runs_until_decided else {}
+    watched = [named(name.removeprefix(TOTAL_PREFIX)) for name in budgeted]
     delays = {each.histogram.delay for each in watched if each.histogram}
     log = TrialLog(keep_rows=bool(scenario.search or scenario.precision or watched), delays=delays)
     if scenario.search:

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from socklab.errors import BadKeyError, InputError
@@ -33,10 +33,16 @@ class Budget:
     limit: float
     relative: bool
     text: str
+    of_total: bool = False
 
     @property
     def metric(self) -> str:
         return self.definition.name
+
+    @property
+    def key(self) -> str:
+        """Its name in a [budget] table."""
+        return metrics.TOTAL_PREFIX * self.of_total + self.metric
 
     def allows(self, value: float) -> bool:
         """Whether a figure, or its ratio to the baseline if `relative`, is within the bound."""
@@ -51,8 +57,10 @@ class Budget:
 
 def parse_budget(metric: str, expression: object, declared: Sequence[metrics.Metric] = ()) -> Budget:
     """Raises InputError, which names the metric. `declared` are the metrics of the clients."""
+    name, of_total = metric.strip(), metric.strip().lower().startswith(metrics.TOTAL_PREFIX)
     try:
-        return _parse(metrics.metric(metric, declared), expression)
+        definition = metrics.metric(name[len(metrics.TOTAL_PREFIX) :] if of_total else name, declared)
+        return replace(_parse(definition, expression), of_total=of_total)
     except (ValueError, InputError) as problem:
         raise BadKeyError(metric, problem) from None
 
@@ -62,8 +70,8 @@ def parse_budgets(table: Mapping[str, Any], declared: Sequence[metrics.Metric] =
     budgets: dict[str, Budget] = {}
     for metric, expression in flatten(table).items():
         budget = parse_budget(metric, expression, declared)
-        if budgets.setdefault(budget.metric, budget) is not budget:
-            raise BadKeyError(metric, f"is {budget.metric}, which already has a bound; keep one")
+        if budgets.setdefault(budget.key, budget) is not budget:
+            raise BadKeyError(metric, f"is {budget.key}, which already has a bound; keep one")
     return list(budgets.values())
 
 

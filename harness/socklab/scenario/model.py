@@ -102,7 +102,7 @@ def _budget(value: object) -> dict[str, str]:
     table = flatten(as_table(value))
     later = {name: text for name, text in table.items() if is_of_client(name)}
     known = parse_budgets({name: text for name, text in table.items() if name not in later})
-    return {budget.metric: budget.text for budget in known} | later
+    return {budget.key: budget.text for budget in known} | later
 
 
 def _one_of(names: tuple[str, ...]) -> Callable[[object], str]:
@@ -280,3 +280,5 @@ class Scenario(CaseTable):
                 raise BadKeyError(
                     f"budget.{budget.metric}", "a search has no baseline; write an absolute bound"
                 )
+            if budget.of_total:
+                raise BadKeyError(f"budget.{budget.key}", f"a search judges the total; write {budget.metric}")

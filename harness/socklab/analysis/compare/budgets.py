@@ -5,6 +5,7 @@ Errors break every budget, unless one of its bounds says how many are allowed.
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from socklab.analysis import bad_trials, shortfalls
@@ -53,6 +54,8 @@ def check_budgets(
 
 def _check(checker: Checker, trials: Sequence[TrialRow], baseline: str, run: StoredRun | None) -> BudgetCheck:
     """With a pattern, the edges answer in place of their total. Without one, they can only break a budget."""
+    if checker.bound.of_total:
+        return replace(checker.check(trials, run), edge="total")
     known = networks(run) if run else {}
     network = known.get(checker.case)
     if not (network and is_for_each_edge(network, checker.metric)):
@@ -134,10 +137,11 @@ def require(
     elif decided:
         problems += dict.fromkeys(f"{row['case']}: unsupported: {row['reason']}" for row in unsupported)
     stored = GateCheck(
-        gate="require", budget={bound.metric: bound.text for bound in bounds}, case=named, problems=problems
+        gate="require", budget={bound.key: bound.text for bound in bounds}, case=named, problems=problems
     )
     # Other gates must know of a budget that allows this run's errors.
-    record_check(run, stored, keep="errors" in stored["budget"] and bool(shortfalls.with_errors(rows)))
+    allows_errors = any(bound.metric == "errors" for bound in bounds)
+    record_check(run, stored, keep=allows_errors and bool(shortfalls.with_errors(rows)))
     if problems:
         causes = explain({check.case for check in checks if check.broken and check.value is not None})
         raise BudgetError("\n".join([*problems, *causes, f"run: {run.folder}"]))
