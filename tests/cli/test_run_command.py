@@ -34,6 +34,11 @@ def strict_json(text):
     return json.loads(text, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
 
 
+def test_a_workload_that_is_set_needs_no_scenario(command):
+    done = command("run", "--set", "workload=stream", "--dry-run")
+    assert (done.exit_code, "stream" in done.stdout) == (0, True)
+
+
 def test_run_prints_the_table_and_names_its_folder_and_plots(command):
     done = command("run", "mine.toml", "--set", "sweep.wait=[block, epoll]", "--set", "plots=cdf")
     (plot,) = Path("results").glob("*-mine/*.png")

@@ -108,6 +108,8 @@ class _RunCommand(click.Command):
 def run(dry_run: bool, strict: bool, as_json: bool, **given: Any) -> None:
     """Run SCENARIO, which is a TOML file or one of the names that `socklab list` prints.
 
+    With --set workload=NAME, no SCENARIO is needed.
+
     A HOST is `local` (the default), a name from the inventory, an SSH alias, or user@host:port.
     """
     runner = None
@@ -144,11 +146,11 @@ def read_request(
     from socklab.scenario.parsing import canonical_key
     from socklab.scenario.writing import read_assignment, read_tag
 
-    if scenario is None and rest["resume"] is None:
+    overrides = {canonical_key(key): value for key, value in map(read_assignment, settings)}
+    if scenario is None and rest["resume"] is None and "workload" not in overrides:
         raise InputError(
             "no scenario given; name a file or a scenario from `socklab list`, as in `socklab run quickstart`"
         )
-    overrides = {canonical_key(key): value for key, value in map(read_assignment, settings)}
     rest["allow"] = read_permissions(rest["allow"])
     return Request(scenario, overrides, hosts, tags=dict(map(read_tag, tags)), **rest)
 
