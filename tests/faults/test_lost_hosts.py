@@ -9,16 +9,18 @@ import pytest
 
 import socklab
 from lab.state import state_of
+from socklab.drivers.agent import AgentDriver
 from socklab.errors import HostError
 from socklab.hosts import attendance
 from socklab.runner.execute import Runner
 from socklab.runner.preparation import Preparation
 
-BRIEF = {"workload": "paced", "transport": "udp", "rate": "200/s", "duration": "100ms", "warmup": 0}
+BRIEF = {"workload": "paced", "transport": "udp", "rate": "500/s", "count": 30, "warmup": 0}
 
 
 def run_on(rack, **settings):
-    return socklab.run(**BRIEF | {"pattern": "permutation", "repetitions": 1} | settings, **rack.placement)
+    usual = {"pattern": "permutation", "repetitions": 1, "stall_timeout": "60s"}
+    return socklab.run(**BRIEF | usual | settings, **rack.placement)
 
 
 def failed_pairs(edges):
@@ -72,11 +74,17 @@ def test_the_host_that_holds_the_shared_lock_dies(rack, monkeypatch, settings):
     assert (len(run.edges), run.manifest["state"], state_of(h2)) == (3 * 6, "finished", before)
 
 
-def test_a_host_dies_while_it_measures(rack):
+def test_a_host_dies_while_its_traffic_flows(rack, monkeypatch):
     h1, *_ = rack.add_hosts(3, launcher="standalone")
-    before = h1.packets_received()
-    rack.when(lambda: h1.packets_received() > before + 40, lambda: rack.kill(h1))
-    run = run_on(rack, pattern="all-to-all", duration="3s", mtu=1400, allow="settings")
+    due, begin = [h1], AgentDriver.begin_measuring
+
+    def kill_after_the_warm_up(driver, *arguments):
+        if due:
+            rack.kill(due.pop())
+        begin(driver, *arguments)
+
+    monkeypatch.setattr(AgentDriver, "begin_measuring", kill_after_the_warm_up)
+    run = run_on(rack, pattern="all-to-all", warmup=None, mtu=1400, allow="settings")
     assert failed_pairs(run.edges) == pairs_of("h1", rack)
 
 
