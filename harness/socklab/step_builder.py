@@ -117,7 +117,9 @@ class StepBuilder:
         outcome = {"step": self._steps, "status": trial.row["status"], "reason": trial.row["reason"]}
         first, *further = trial.edges or [edge_row("main", *names, {})]
         first = first | {name: trial.row[name] for name in _OF_A_WHOLE_GROUP if name in trial.row}
-        first |= samples.edge_series(trial.series) if with_series else {}
+        if with_series and trial.series:
+            group = edge.groups[0]
+            first |= workload_of(group).shared_series(group) or samples.edge_series(trial.series)
         self._edges += [each | outcome for each in (first, *further)]
         self._statuses[trial.row["status"]] += 1
         found = {(each["severity"], each["code"]): each for each in reversed(trial.row["findings"])}

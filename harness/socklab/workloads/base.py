@@ -127,6 +127,10 @@ class Workload(Presentation, ABC):
         """Sees all the groups that were measured side by side, before `measure` sees any of them."""
         return
 
+    def shared_series(self, group: Group) -> Row:
+        """The series of such a group's edge on their common time axis, if its own has another."""
+        return {}
+
     @abstractmethod
     def measure(self, selection: Selection) -> Traffic:
         """Counts, rates and delays. An endpoint that died has no result."""

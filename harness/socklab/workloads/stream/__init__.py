@@ -98,6 +98,10 @@ class Stream(OneWay):
         if len(groups) > 1 and not groups[0].settings.count:
             goodput.share_span(groups)
 
+    def shared_series(self, group: Group) -> Row:
+        """Its own series begins with its first measured byte, which waits behind its own send buffer."""
+        return goodput.shared_series(group)
+
     def measure(self, selection: Selection) -> Traffic:
         group, ends = selection.group, [*selection.senders, *selection.receivers]
         traffic = Traffic(selection, selection.at_receivers() + selection.at_senders())

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from socklab.measurement.endpoints import Endpoint, Group, earliest_ns, results_of
 from socklab.measurement.spans import sending_ns, warmed_ns
 from socklab.results.histogram import Integers
+from socklab.results.trial import Row
 from socklab.workloads.stream.directions import Way, ways
 
 Floats = NDArray[np.float64]
@@ -20,6 +21,7 @@ _RETRANSMIT_NS = 250_000_000
 """How long bytes can wait behind a lost segment beyond the round trips: TCP's least timeout, and a little."""
 _QUEUED_NS = 1_000_000
 """With a shorter round trip, nothing waits long enough to matter."""
+_INTERVAL_NS, _MOST_INTERVALS = 20_000_000, 100
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,20 @@ def share_span(groups: Sequence[Group]) -> None:
         joint = _delivery(curves[key], closed_ns) or _delivery(curves[key])
         for group, _ in members:
             group.shared_span[key[0]] = joint
+
+
+def shared_series(group: Group) -> Row:
+    """The bytes of its sender over the span that it shares. Empty if it shares none."""
+    if not (joints := [each for each in group.shared_span.values() if each]):
+        return {}
+    count = min(max(round(joints[0].span_ns / _INTERVAL_NS), 1), _MOST_INTERVALS)
+    interval_ns = max(round(joints[0].span_ns / count), 1)
+    bounds_ns = joints[0].times_ns[joints[0].first] + interval_ns * np.arange(count + 1)
+    totals = np.zeros(count + 1)
+    for joint in joints:
+        if (own := joint.by_sender.get(group.senders[0])) is not None:
+            totals += np.interp(bounds_ns, joint.times_ns, own)
+    return {"series_interval_ns": interval_ns, "series_bytes": np.diff(np.rint(totals).astype(int)).tolist()}
 
 
 def delivery(group: Group, way: Way) -> Delivery | None:
