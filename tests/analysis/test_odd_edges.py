@@ -37,6 +37,12 @@ def test_it_is_right_in_noisy_runs(pattern):
     assert len(wrong) <= 1, wrong
 
 
+def test_a_slow_pair_is_in_doubt_only_if_its_directions_ran_at_once():
+    for pattern, doubted in (("all-to-all", True), ("pairs", False)):
+        text = said(hosts=5, pattern=pattern, slow=both_ways("h1", "h3", 10))
+        assert ("both ways" in text, "may have slowed the other" in text) == (True, doubted)
+
+
 @pytest.mark.parametrize(("hosts", "repetitions"), [(2, 3), (3, 3), (4, 2), (6, 5)])
 def test_small_racks_raise_few_false_alarms_and_show_a_gross_fault(hosts, repetitions):
     size = {"hosts": hosts, "repetitions": repetitions, "workload": "pingpong"}

@@ -6,7 +6,9 @@ import os
 import queue
 import signal
 from collections import Counter
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import socklab
@@ -18,6 +20,7 @@ from socklab.runner.plan import Request, make_plan
 from socklab.runner.preview import preview
 from socklab.scenario.inventory import Inventory
 from socklab.settings.patterns import steps_of
+from socklab.workloads.stream import goodput
 
 PATTERNS = ("pairs", "permutation", "incast", "all-to-all")
 BRIEF = {"repetitions": 1, "warmup": "10ms", "stall_timeout": "60s"}
@@ -58,6 +61,16 @@ def test_each_sender_meets_each_other_receiver_once(pattern, senders, receivers)
             "incast": receiving == 1,
             "all-to-all": len(steps) == 1,
         }[pattern]
+
+
+def test_a_permutation_never_loads_both_directions_of_a_link_at_once():
+    for count in (3, *range(5, 17), 64, 128):
+        hosts = list(range(count))
+        steps = steps_of("permutation", hosts, hosts)
+        assert sorted(itertools.chain(*steps)) == list(itertools.permutations(hosts, 2))
+        for step in steps:
+            assert [sorted(side) for side in zip(*step, strict=True)] == [hosts, hosts]
+            assert not set(step) & {edge[::-1] for edge in step}
 
 
 def test_a_dry_run_counts_the_steps_and_their_time(tmp_path):
@@ -159,12 +172,12 @@ def test_an_agent_that_dies_in_a_step_costs_only_its_edge_of_that_step(run, monk
     start, killed = AgentDriver.start, []
 
     def kill_once(driver):
-        start(driver)
         if (driver.endpoint.role, driver.endpoint.host.name) == ("sender", "h3") and not killed:
             killed.append(os.kill(driver.endpoint.pid, signal.SIGKILL))
+        start(driver)
 
     monkeypatch.setattr(AgentDriver, "start", kill_once)
-    done = run(pattern="incast", workload="stream", count=20, warmup="300ms")
+    done = run(pattern="incast", workload="stream", count=20)
     statuses = by_hosts(done.edges, "status")
     assert statuses.pop(("h3", "h1")) == "failed"
     assert set(statuses.values()) == {"ok"}
@@ -189,6 +202,17 @@ def test_the_survivors_of_an_incast_are_measured_again_without_the_sender_that_d
     assert (len(done.edges), sorted(measuring)) == (2, ["h2", "h2", "h3"])
 
 
+def test_the_senders_of_an_incast_have_their_series_over_the_span_of_their_rates():
+    times_ns = np.arange(11) * 20e6
+    totals = {"early": np.minimum(np.arange(11), 5) * 100.0, "late": np.maximum(np.arange(11), 5) * 300.0}
+    joint = goodput.Delivery(times_ns, sum(totals.values()), totals, 2, 9, 0, False, np.inf)
+    groups = [SimpleNamespace(senders=[name], shared_span={"forward": joint}) for name in totals]
+    assert [goodput.shared_series(group) for group in groups] == [
+        {"series_interval_ns": 20_000_000, "series_bytes": [100, 100, 100, 0, 0, 0, 0]},
+        {"series_interval_ns": 20_000_000, "series_bytes": [0, 0, 0, 300, 300, 300, 300]},
+    ]
+
+
 def test_a_frame_that_crosses_the_end_of_its_part_does_not_end_the_agent(local):
     with contextlib.closing(SharedAgents(60)) as shared:
         shared.answer_for(local)
@@ -205,7 +229,8 @@ def test_what_no_edge_supports_is_unsupported(run):
 
 def test_each_edge_loses_what_the_firewall_dropped(rack):
     h1, h2, h3 = rack.add_hosts(3)
-    counters = {("h1", "h2"): rack.drop(h1, h2, every=7), ("h3", "h2"): rack.drop(h3, h2, every=11)}
+    rules = ((h1, 7), (h3, 11))
+    counters = {(host.name, "h2"): rack.drop(host, h2, "udp length 72", every=n) for host, n in rules}
     scenario = socklab.Scenario(
         pattern="all-to-all", workload="flood", size=64, count=100, drain="200ms", **BRIEF | {"warmup": 0}
     )

@@ -11,10 +11,12 @@ from socklab.analysis.summary import Summary
 from socklab.report.ratio_text import ratio_words
 from socklab.report.wording import counted, listed, quoted
 from socklab.results.metrics import Metric
+from socklab.results.trial import number
 from socklab.results.units import show
 
 _MOST_NAMED = 3
 _MOST_CASES = 2
+_AT_ONCE = ", though one direction may have slowed the other, as they ran at once and not in `pairs`"
 _COARSE = 2  # edges that could differ by more than this factor are not simply called alike
 
 
@@ -101,7 +103,8 @@ def _fault(fault: Fault, network: Network) -> str:
     # Loss lowers the rate of what arrives by its own share, which is no news.
     if speed and not (loss and _explains(loss, speed)):
         text = f"{_subject(place)} {_slower(speed, network)}{both} ({_against(speed)})"
-        return text + (f" and loses {_share(loss.value)}" if loss else f" and {drops}" * bool(drops))
+        text += f" and loses {_share(loss.value)}" if loss else f" and {drops}" * bool(drops)
+        return text + _AT_ONCE * bool(both and _streamed_at_once(place, network))
     if loss is None:
         return f"{_subject(place)} {drops}"
     others = f"the others lose {_share(loss.usual)}" if loss.usual else "the others lose nothing"
@@ -112,6 +115,13 @@ def _fault(fault: Fault, network: Network) -> str:
         what = what or f"what it {verbs[place.kind]}"
         return f"host {place.hosts[0]} loses {_share(loss.value)} of {what} ({others})"
     return f"{_subject(place)} loses {_share(loss.value)}{both} ({others})"
+
+
+def _streamed_at_once(place: Place, network: Network) -> bool:
+    """Then the queue of one direction held up the acknowledgements of the other."""
+    rows = [network.trials[link][0] for link in place.links]
+    steps = {number(row, "step") for row in rows}
+    return len(steps) == 1 and None not in steps and network.has(RETRANSMITS) and not _round_trips(network)
 
 
 def _explains(loss: Symptom, speed: Symptom) -> bool:

@@ -1,6 +1,8 @@
 """The patterns: which hosts send to which, in which step."""
 
+import random
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeVar
 
 from socklab.settings import kinds
@@ -47,9 +49,43 @@ def steps_of(
         "incast": lambda sender, receiver: receiver,
         "all-to-all": lambda sender, receiver: 0,
     }[pattern]
+    if pattern == "permutation" and len(both) == places > 4 and not places % 2:
+        return [[(both[i], both[j]) for i, j in enumerate(step)] for step in _one_way_steps(places)]
     steps: dict[int, list[tuple[_Host, _Host]]] = {}
     for i, sender in enumerate(sending):
         for j, receiver in enumerate(receiving):
             if sender != receiver:
                 steps.setdefault(step_of(i, j), []).append((sender, receiver))
     return [steps[number] for number in sorted(steps)]
+
+
+@cache
+def _one_way_steps(hosts: int) -> list[list[int]]:
+    """Each host's receiver in each step, so that no two send to each other at once.
+
+    Otherwise the queue of a slow direction would hold up the acknowledgements of the other, and both would
+    look slow. Among an even number of hosts one shift is made of such pairs, so its edges change places with
+    those of other steps. The order is always the same. Two or four hosts have no such order.
+    """
+    steps = [[(sender + shift) % hosts for sender in range(hosts)] for shift in range(1, hosts)]
+    draw = random.Random(0)
+    while one := next(filter(_mutual, steps), None):
+        other, first = draw.choice(steps), draw.randrange(hosts)
+        before = _mutual(one) + _mutual(other)
+        _exchange(one, other, first)
+        if _mutual(one) + _mutual(other) > before:
+            _exchange(one, other, first)
+    return steps
+
+
+def _mutual(step: list[int]) -> int:
+    return sum(step[receiver] == sender for sender, receiver in enumerate(step))
+
+
+def _exchange(one: list[int], other: list[int], first: int) -> None:
+    """This sender changes its receivers between two steps, and so do those whose receiver it then takes."""
+    moved = [first]
+    while (sender := one.index(other[moved[-1]])) != first:
+        moved.append(sender)
+    for sender in moved:
+        one[sender], other[sender] = other[sender], one[sender]
