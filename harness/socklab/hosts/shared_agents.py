@@ -144,7 +144,7 @@ class SharedAgent(queue.SimpleQueue[Any]):
             if now - max(self._asked_at, self._heard_at) > silence_s:
                 cause = f"{self._role} on {self.host.name}: the agent was silent for {silence_s:g} s"
                 self.put((self.process, AgentEnded(cause)))
-        elif not all(part.has_result for part in list(self.parts.values())):
+        elif any(part.is_prepared and not part.has_result for part in list(self.parts.values())):
             self._leased_at = 0
             if now - self._heard_at > silence_s / 3:
                 self.read_clock()

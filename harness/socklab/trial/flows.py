@@ -16,11 +16,14 @@ from socklab.trial.pinning import pin_side_by_side
 from socklab.trial.placement import Placement, assign_flows, unsupported_edges
 from socklab.trial.state_machine import StateMachine
 from socklab.trial.steps import ClearPath, begin_together
-from socklab.trial.timetable import Timetable
+from socklab.trial.timetable import Delays, Timetable
 
 _LEAST_SPREAD_NS = 100_000_000
 _MOST_SPREAD = 0.05
 """Of the time for which a flow runs."""
+_LEAST_LATE_NS = 1_000_000_000
+_CONNECTING_NS = 1_500_000_000
+"""Time for a handshake in which one packet is lost."""
 
 
 def start_offsets_ns(case: Case) -> list[int]:
@@ -45,14 +48,14 @@ def run_flows(case: Case, placement: Placement, result: ResultBuilder, clear_pat
     groups, settings = assign_flows(case, placement), case.settings("sender")
     warmup_ns = settings.warmup_ns
     pin_side_by_side(list(groups))
-    delays_ns = _fit_times(case, groups)
+    delays = _fit_times(case, groups)
     with contextlib.closing(SharedAgents(max(settings.stall_timeout_ns / 1e9, 1.0))) as shared:
         timetable = Timetable(
             len(groups), shared, lambda start: placement.measuring_from(start.controller_ns + warmup_ns)
         )
         machines = [
-            StateMachine(flow.case, [group], timetable=timetable, delay_ns=delay_ns)
-            for flow, group, delay_ns in zip(case.flows, groups, delays_ns, strict=True)
+            StateMachine(flow.case, [group], timetable=timetable, delays=own)
+            for flow, group, own in zip(case.flows, groups, delays, strict=True)
         ]
         for group, machine in zip(groups, machines, strict=True):
             if found := unsupported_edges([group]) or clear_path(machine, [group], shared):
@@ -64,20 +67,30 @@ def run_flows(case: Case, placement: Placement, result: ResultBuilder, clear_pat
         return
     flows = []
     for flow, group, machine in zip(case.flows, groups, machines, strict=True):
-        own = ResultBuilder(flow.case.columns())
         if timetable.start or machine.has_failed:
-            machine.hand_in(own)
-            flows.append(FlowResult(flow, group, own.build()))
+            machine.hand_in(alone := ResultBuilder(flow.case.columns()))
+            flows.append(FlowResult(flow, group, alone.build()))
     add_flows(result, case, flows, timetable.start.later_by(warmup_ns) if timetable.start else None)
 
 
-def _fit_times(case: Case, groups: Sequence[Group[Host]]) -> list[int]:
-    """Returns how long after the cue each flow starts. One that starts late still stops on time."""
-    delays_ns, warmup_ns = [], case.settings("sender").warmup_ns
+def _fit_times(case: Case, groups: Sequence[Group[Host]]) -> list[Delays]:
+    """A flow that its round makes start later still stops on time."""
+    delays, warmup_ns = [], case.settings("sender").warmup_ns
     for flow, group, offset_ns in zip(case.flows, groups, start_offsets_ns(case), strict=True):
         of_warmup_ns = min(offset_ns, group.settings.warmup_ns)
-        delays_ns.append(warmup_ns - group.settings.warmup_ns + flow.start_ns + offset_ns)
+        start_ns = warmup_ns - group.settings.warmup_ns + flow.start_ns + offset_ns
+        delays.append(Delays(start_ns, _connect_ns(group, start_ns)))
         for endpoint in group.endpoints:
             endpoint.settings.warmup_ns -= of_warmup_ns
             endpoint.settings.duration_ns = flow.stop_ns - flow.start_ns - (offset_ns - of_warmup_ns)
-    return delays_ns
+    return delays
+
+
+def _connect_ns(group: Group[Host], start_ns: int) -> int:
+    """A latecomer's handshake must cross the queue that the others have built.
+
+    BBR takes its round trip for the path's own, and gets another share than if it had seen the path empty.
+    """
+    if group.settings.transport == "udp" or start_ns < _LEAST_LATE_NS:
+        return 0
+    return max(start_ns // 2, start_ns - _CONNECTING_NS)

@@ -29,8 +29,10 @@ from socklab.slices.passes import UNBROKEN_NS
 from socklab.slices.policy import Slicing
 from socklab.trial.dispatch import Dispatcher, Halt
 from socklab.trial.steady_state import WarmUp
-from socklab.trial.timetable import Cue, Timetable
+from socklab.trial.timetable import Cue, Delays, Timetable
 from socklab.workloads import workload_of
+
+_AT_ONCE = Delays()
 
 
 class _Ended(Exception):
@@ -47,13 +49,10 @@ class StateMachine:
         take_hosts: Callable[[], None] = lambda: None,
         timetable: Timetable | None = None,
         measuring_from: Callable[[int], None] = lambda time_ns: None,
-        delay_ns: int = 0,
+        delays: Delays = _AT_ONCE,
     ) -> None:
-        """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`.
-
-        They start `delay_ns` after the moment that the timetable names.
-        """
-        self._delay_ns, self._is_called_off = delay_ns, False
+        """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`."""
+        self._delays, self._is_called_off = delays, False
         self._take_hosts, self._timetable = take_hosts, timetable or Timetable(1)
         shared, at_once = self._timetable.shared_agents, self._timetable.groups
         self._groups, self._measured = groups, groups[0]
@@ -165,21 +164,29 @@ class StateMachine:
     def _set_up(self) -> None:
         for driver in self._drivers.values():
             driver.launch()
+        if connect_ns := self._delays.connect_ns:
+            self._await_cue()
+            assert self._timetable.start
+            self._events.await_that(lambda: False, (self._timetable.start.controller_ns + connect_ns) / 1e9)
         for group in self._groups:
             self._connect(group)
         self._events.await_step(self._drivers.values(), "ready")
+        if not connect_ns:
+            self._await_cue()
+        for group in reversed(self._groups):
+            self._start(group)
+
+    def _await_cue(self) -> None:
         self._timetable.ask(self, self._note_start)
         self._events.await_that(lambda: self._events.reached(self._senders[:1], "cued"))
         if self._is_called_off:
             raise Halt
-        for group in reversed(self._groups):
-            self._start(group)
 
     def _note_start(self, cue: Cue) -> None:
         self._is_called_off = cue.is_called_off
         for endpoint in self._drivers:
             cued_ns = cue.times_ns.get(endpoint.clock)
-            endpoint.start_at_ns = cued_ns and cued_ns + self._delay_ns
+            endpoint.start_at_ns = cued_ns and cued_ns + self._delays.start_ns
         self._senders[0].tell(events.Cued())
 
     def _connect(self, group: Group[Host]) -> None:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from socklab.hosts.agent.channel import HELLO_TIMEOUT_S
 from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.moments import Moment
 
@@ -29,6 +30,13 @@ class Cue(NamedTuple):
     least_duration_ns: int
     """The longest that any group asked for."""
     is_called_off: bool = False
+
+
+class Delays(NamedTuple):
+    """How long after the cue to start a group acts. Without `connect_ns`, it has connected before."""
+
+    start_ns: int = 0
+    connect_ns: int = 0
 
 
 class Timetable:
@@ -96,6 +104,7 @@ class Timetable:
         """The best of several readings counts, since figures of different hosts go on one time axis."""
         agents = self.shared_agents
         assert agents
+        agents.reaching_ns(HELLO_TIMEOUT_S)  # the agent of a group that connects later may still be starting
         reaching_ns = max(agents.reaching_ns(agents.silence_s) for _ in range(_READINGS))
         lead_ns = min(_UNWARMED_LEAD_NS + _ROUND_TRIPS_TO_START * reaching_ns, _LONGEST_LEAD_NS)
         return agents.moment(lead_ns) if agents.have_told_time() else None
