@@ -22,7 +22,7 @@ from socklab.scenario.flows import Flow
 from socklab.workloads import workload_of
 
 _OUTCOME = ("status", "reason", "warnings", "findings")
-_OF_A_WHOLE_GROUP = ("retransmits", "lost_overflow", "lost_refused", "lost_other")
+_OF_A_WHOLE_GROUP = ("retransmits", "lost_overflow", "lost_refused", "lost_other", "limited_by")
 _RATES = ("messages_per_s", "offered_per_s", "goodput_bps", "forward_goodput_bps", "reverse_goodput_bps")
 _OF_A_STEADY_RATE = ("warmup_too_short", "too_short")
 """These findings doubt that a rate is the path's steady one, which nobody claims of a flow's."""
@@ -50,7 +50,7 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
         if axis and trial.row["status"] in ("ok", "degraded"):
             start_ns, stop_ns = span_ns = axis.span_of(group)
             found += _late_start(axis, flow, group)
-            row |= _stream_rates(axis, group, span_ns) if workload_of(group).counts_bytes else {}
+            row |= _stream_rates(axis, group, span_ns) if _fills_its_share(group, found) else {}
             edge |= {name: row[name] for name in (*_RATES, "elapsed_ns") if row.get(name) is not None}
             edge |= {"start_ns": start_ns, "stop_ns": stop_ns}
             whole.series = stacked(whole.series, axis.rows(flow.label, axis.series_of(group), span_ns))
@@ -65,6 +65,9 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
         whole.row |= rows.background_columns(row) if flow.label == "background" else {}
         for finding in found:
             labels[finding].append(flow.label)
+    for edge in whole.edges if broken else ():
+        if edge["status"] in ("ok", "degraded"):  # its share was not won against all the others
+            edge |= {"status": "failed", "reason": "another flow did not run to its end"}
     total = totals.Totals(by_count=False)
     total.add_step(measured, broken, totals.of_hosts(whole.roles) | _over(duration_ns, measured))
     whole.row, whole.histograms = total.row() | whole.row, total.histograms
@@ -82,6 +85,12 @@ def _described(case: Case, flow: Flow[Case], group: Group[Host]) -> Row:
         "congestion": source.options.get("congestion", {}).get("effective") or source.settings.congestion,
         "path_rtt_ns": case.link and (case.link.rtt_ns if flow.rtt_ns is None else flow.rtt_ns),
     }
+
+
+def _fills_its_share(group: Group[Host], found: Sequence[Finding]) -> bool:
+    """A stream that keeps a rate is timed by its schedule instead, in which each message stands for a gap."""
+    held_back = not group.settings.rate or any(each.code == "rate_missed" for each in found)
+    return workload_of(group).counts_bytes and held_back
 
 
 def _stream_rates(axis: TimeAxis, group: Group[Host], span_ns: tuple[int, int]) -> Row:

@@ -115,6 +115,7 @@ def test_a_flow_needs_the_permission_that_its_keys_need():
         ({"flow": [PROBE], "congestion": "bbr"}, "congestion.*cannot act"),
         ({"flow": FLOWS[1:2], "congestion": "reno"}, "every flow has its own value"),
         ({"sweep": {"flow.prob.rate": [1, 2]}}, "no flow has this label.*probe"),
+        ({"search": {"min_rate": 5}}, "each flow has its own"),
         ({"port": 5001}, "another flow listens there"),
         ({"count": 5}, "by the clock"),
         ({"pattern": "pairs"}, "one pair of hosts"),

@@ -1,8 +1,13 @@
 """Flows in a real trial: each is an edge, and all are on one time axis."""
 
+import os
+import signal
+import time
+
 import pytest
 
 import socklab
+from lab import tool
 from lab.network import why_no_namespaces
 from socklab.drivers.agent import AgentDriver
 from socklab.errors import InputError
@@ -13,8 +18,8 @@ PROBE = {"label": "probe", "workload": "paced", "rate": "100/s"}
 RATE_BPS = 20e6
 
 
-def run(folder, **keys):
-    return socklab.run(socklab.Scenario(**BRIEF | keys), out=folder, progress=False)
+def run(folder, where=(), **keys):
+    return socklab.run(socklab.Scenario(**BRIEF | keys), out=folder, progress=False, **dict(where))
 
 
 @pytest.fixture(scope="module")
@@ -102,3 +107,52 @@ def test_flows_need_one_pair_of_hosts(tmp_path):
         socklab.run(
             socklab.Scenario(flow=[PROBE]), hosts=hosts, sender=["a", "b"], receiver="c", out=tmp_path
         )
+
+
+def test_hosts_whose_clocks_are_a_day_apart_share_the_axis(tmp_path):
+    if why := why_no_namespaces():
+        pytest.skip(f"needs {why}")
+    ahead = [str(tool("unshare", "util-linux")), "-UrfT", "--monotonic", "86400"]
+    hosts = Inventory(hosts={"a": {"ssh": "local"}, "b": {"ssh": "local", "prefix": ahead}})
+    steady = {"rate": 100, "size": 1000}
+    flows = [steady | {"label": "out"}, steady | {"label": "back", "direction": "reverse", "start": "300ms"}]
+    done = run(tmp_path, {"hosts": hosts, "sender": "a", "receiver": "b"}, flow=flows)
+    edges, arrived = done.edges.set_index("label"), done.series().groupby("label").bytes.sum()
+    assert 0 <= edges.start_ns["out"] < 1500e6
+    assert 250e6 < edges.start_ns["back"] < 1500e6
+    assert (arrived > 0).all()
+    assert (arrived <= edges.bytes_received[arrived.index]).all()
+
+
+def test_a_late_flow_connects_while_the_others_run(tmp_path, monkeypatch):
+    prepare, prepared_ns, endpoints = AgentDriver.prepare, {}, {}
+
+    def note(driver, *arguments):
+        prepared_ns.setdefault(driver.endpoint.flow, time.monotonic_ns())
+        endpoints[driver.endpoint.flow] = driver.endpoint
+        prepare(driver, *arguments)
+
+    monkeypatch.setattr(AgentDriver, "prepare", note)
+    done = run(tmp_path, flow=[PROBE, PROBE | {"label": "late", "start": "1s"}])
+    assert set(done.edges.status) <= {"ok", "degraded"}
+    assert prepared_ns["probe"] < endpoints["probe"].start_at_ns < prepared_ns["late"]
+
+
+def test_a_flow_that_dies_spoils_the_shares_of_all(tmp_path, monkeypatch):
+    start = AgentDriver.start
+
+    def kill(driver):
+        start(driver)
+        if (driver.endpoint.flow, driver.endpoint.role) == ("weak", "sender"):
+            os.kill(driver.endpoint.pid, signal.SIGKILL)
+
+    monkeypatch.setattr(AgentDriver, "start", kill)
+    done = run(tmp_path, flow=[PROBE, PROBE | {"label": "weak"}], duration="300ms")
+    assert list(done.edges.status) == ["failed", "failed"]
+    assert done.trials.reason[0].startswith("flow weak: sender on local: the agent was killed")
+
+
+def test_a_stream_that_keeps_a_rate_is_not_shown_as_faster(tmp_path):
+    """Its three messages, over a time that lacks the last one's gap, would be well above the rate."""
+    edge = run(tmp_path, flow=[{"rate": 4, "start": "900ms"}]).edges.iloc[0]
+    assert 0 < edge.goodput_bps <= 4 * 65536 * 8 * (1 + 1e-9)

@@ -261,6 +261,8 @@ class Scenario(CaseTable):
         return self
 
     def _check_search(self, layers: list[Mapping[str, Any]], rows: list[Row]) -> None:
+        if any(path.startswith("flow.") for layer in layers for path in layer):
+            raise BadKeyError("search", "varies one rate, and each flow has its own; sweep flow.LABEL.rate")
         swept = (self.sweep or {}).get("workload", [layers[0].get("workload")])
         with_rate = [name for name, each in WORKLOADS.items() if "rate" in each.settings]
         if any(row.given.get("workload", name) not in with_rate for row in rows for name in swept):

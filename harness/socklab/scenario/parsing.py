@@ -166,7 +166,8 @@ def _read_flows(model: type[Table], value: object) -> dict[str, Any]:
         for name, table in grouped(value).items():
             if not isinstance(table, Mapping):
                 raise BadKeyError(
-                    name, "is no key of a flow; write [[flow]], in double brackets, or flow.LABEL.KEY"
+                    name,
+                    "needs a label and a key, as in flow.LABEL.enabled; a flow is a [[flow]], in double brackets",
                 )
             try:
                 flows[name] = model._read_table(table)
