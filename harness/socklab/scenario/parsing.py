@@ -167,7 +167,7 @@ def _read_flows(model: type[Table], value: object) -> dict[str, Any]:
             if not isinstance(table, Mapping):
                 raise BadKeyError(
                     name,
-                    "needs a label and a key, as in flow.LABEL.enabled; a flow is a [[flow]], in double brackets",
+                    "needs a label and a key, as in flow.LABEL.enabled; [[flow]] has double brackets",
                 )
             try:
                 flows[name] = model._read_table(table)
