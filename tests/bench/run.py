@@ -16,6 +16,7 @@ GROUPS = (
     "containers",
     "mixes",
     "racks",
+    "flows",
     "profiling",
     *(
         "verdicts",

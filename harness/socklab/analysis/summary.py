@@ -17,6 +17,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import compare_within
 from socklab.analysis.edges.faults import Diagnosis, diagnose
 from socklab.analysis.edges.network import networks
+from socklab.analysis.flows.contest import Contest, contests
 from socklab.analysis.stages import Breakdown, of_samples
 from socklab.analysis.statistics import typical
 from socklab.analysis.studies import cut, ratio
@@ -203,6 +204,12 @@ class Summary:
         """What is odd among the edges of each case that has several. A search overloads them on purpose."""
         found = {} if self.searches else networks(self.run)
         return {case: diagnose(found[case]) for case in self.by_name if case in found}
+
+    @cached_property
+    def contests(self) -> dict[str, Contest]:
+        """How the flows of each case that has some shared their path."""
+        found = contests(self.run)
+        return {case: found[case] for case in self.by_name if case in found}
 
     @property
     def has_figures(self) -> bool:

@@ -91,6 +91,11 @@ class Run:
         """
         return self._summary.frame()
 
+    def shares(self) -> pd.DataFrame:
+        """A row for each flow in each stretch in which flows competed, with 95% intervals over the rounds."""
+        rows = [row for contest in self._summary.contests.values() for row in contest.records()]
+        return pd.DataFrame(rows, columns=None if rows else ["case", "flow", "share"])
+
     def samples(self, case: str | None = None) -> pd.DataFrame:
         """The raw samples of one case or all: at most `max_samples` a trial, and none of a failed one."""
         return self._stored.samples(case)

@@ -9,6 +9,7 @@ from socklab.analysis.ranking import Ranking, gain, rankings
 from socklab.analysis.statistics import SMALLEST_EFFECT
 from socklab.analysis.summary import Summary
 from socklab.report.edge_answer import edge_answer
+from socklab.report.flow_answer import flow_answer
 from socklab.report.notices import NOISE, Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
 from socklab.report.tls_cost import tls_cost
@@ -35,7 +36,13 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
         trouble += [f"in addition, {doubts}"] if failures and doubts else []
     else:
         trouble = [_all_well(summary)] if summary.run.rows and not gates else []
-    opening = [*edge_answer(summary), *_undecided_budgets(summary), *gates, *tls_cost(summary)]
+    opening = [
+        *edge_answer(summary),
+        *flow_answer(summary),
+        *_undecided_budgets(summary),
+        *gates,
+        *tls_cost(summary),
+    ]
     return [f"{capital(text)}." for text in [*opening, *found, *trouble]]
 
 

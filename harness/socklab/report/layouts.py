@@ -135,7 +135,8 @@ def _reply_kinds(case: CaseSummary) -> str | None:
 
 def fairness(case: CaseSummary) -> float | None:
     """A single flow has no other to be fair to."""
-    alone = case.setting("flows") == 1 and "," not in (case.setting("sender_host") or "")
+    senders, labels = (case.setting(column) or "" for column in ("sender_host", "flow_labels"))
+    alone = case.setting("flows") == 1 and "," not in senders + labels
     return None if alone else case.figure("fairness")
 
 

@@ -9,7 +9,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.run_comparison import REMEASURED, round_seconds
 from socklab.analysis.differences import host_pair, placed_hosts
 from socklab.analysis.summary import CaseSummary, Summary
-from socklab.report import edge_tables, request_tables, stage_tables
+from socklab.report import edge_tables, flow_tables, request_tables, stage_tables
 from socklab.report.comparison import changes_table, without_repeated_notes
 from socklab.report.fields import CASE, by_workload, case_table, heading_of
 from socklab.report.layouts import cpu_cost, layouts_of
@@ -157,7 +157,14 @@ def cost(summary: Summary) -> Iterable[Table | None]:
 
 
 #: To add a kind of table, add its function to one of these. A page folds the details away.
-FIGURES: list[Section] = [capacity, figures, edge_tables.tables, request_tables.tables, stage_tables.tables]
+FIGURES: list[Section] = [
+    capacity,
+    flow_tables.tables,
+    figures,
+    edge_tables.tables,
+    request_tables.tables,
+    stage_tables.tables,
+]
 VERDICTS: list[Section] = [verdicts, budgets]
 DETAILS: list[Section] = [agents, cost]
 

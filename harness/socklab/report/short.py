@@ -6,7 +6,7 @@ from itertools import groupby
 
 from socklab.analysis.ranking import gain
 from socklab.analysis.summary import CaseSummary, Summary
-from socklab.report import edge_tables, request_tables, sections
+from socklab.report import edge_tables, flow_tables, request_tables, sections
 from socklab.report.answer import answer
 from socklab.report.comparison import without_repeated_notes
 from socklab.report.fields import Cases, by_workload, case_table, headline_change
@@ -61,6 +61,7 @@ def _tables(summary: Summary, ends: int) -> Iterable[Table]:
     if summary.searches:
         yield _capacities(summary, ends)
     yield from edge_tables.first_table(summary)
+    yield from flow_tables.first_tables(summary)
     for layout, cases in layouts_of(summary):
         shown, reasons = _troubled(cases) if summary.searches else _chosen(cases, ends)
         title, fields = next(iter(layout.items()))

@@ -23,4 +23,5 @@ PLOTS = (
     "flame",
     "matrix",
     "senders-over-time",
+    "flows",
 )

@@ -58,7 +58,7 @@ class BudgetCheck:
     wants_rounds: bool = False
     """Whether it is undecided, and more rounds can decide it."""
     edge: str = ""
-    """The edge whose figure it is, as "a to b", if the budget holds for each edge, or "total"."""
+    """The edge whose figure it is, as "a to b" or "flow a", if the budget holds for each, or "total"."""
 
     @property
     def where(self) -> str:

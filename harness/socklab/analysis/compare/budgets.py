@@ -12,8 +12,10 @@ from socklab.analysis import bad_trials, shortfalls
 from socklab.analysis.cases import Baseline, baseline_of, baselines, by_case
 from socklab.analysis.compare.bounds import BudgetCheck, Checker
 from socklab.analysis.compare.edge_budgets import check_edges, is_for_each_edge
+from socklab.analysis.compare.flow_budgets import check_flows
 from socklab.analysis.compare.looks import looks_at_budgets
 from socklab.analysis.edges.network import networks
+from socklab.analysis.flows.stored_flows import flows_of
 from socklab.errors import BudgetError, InputError
 from socklab.results.client_metrics import declared_by
 from socklab.results.manifest import GateCheck
@@ -53,9 +55,12 @@ def check_budgets(
 
 
 def _check(checker: Checker, trials: Sequence[TrialRow], baseline: str, run: StoredRun | None) -> BudgetCheck:
-    """With a pattern, the edges answer in place of their total. Without one, they can only break a budget."""
+    """Flows, and the edges of a pattern, answer in place of their total. Other edges can only break it."""
     if checker.bound.of_total:
         return replace(checker.check(trials, run), edge="total")
+    flows = flows_of(run) if run else {}
+    if of_flows := check_flows(checker, flows.get(checker.case, []), flows.get(baseline, [])):
+        return of_flows
     known = networks(run) if run else {}
     network = known.get(checker.case)
     if not (network and is_for_each_edge(network, checker.metric)):

@@ -43,7 +43,7 @@ class Change:
     """Why it is not called better or the same, although its interval says so."""
     own_figures: bool = field(default=True, metadata=_UNLISTED)
     of_edges: bool = field(default=False, metadata=_UNLISTED)
-    """Whether it is that of a host or a link, which `case` then names after the case."""
+    """Whether it is that of a host, a link or a flow, which `case` then names after the case."""
     declared: Metric | None = field(default=None, metadata=_UNLISTED, repr=False)
     """The metric, if the registry may lack it."""
 

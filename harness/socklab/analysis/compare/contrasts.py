@@ -14,6 +14,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.compare.designs import Evidence, by_trial
 from socklab.analysis.compare.pairing import against_baseline, figures_beside
 from socklab.analysis.compare.verdicts import Operands, Ratio, of_figures, ratio_of
+from socklab.analysis.flows.stored_flows import flows_of
 from socklab.analysis.shortfalls import bounded_metrics
 from socklab.analysis.statistics import Rules
 from socklab.errors import InputError
@@ -28,11 +29,25 @@ _ALIKE = {"number", "per_s"}
 
 
 class Side(NamedTuple):
-    """The trials of one case of one run."""
+    """The trials of one case of one run, or the rows of one `flow` in them."""
 
     run: StoredRun
     case: str
     trials: Trials
+    flow: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.case} ({self.flow})" if self.flow else self.case
+
+    @property
+    def histograms(self) -> StoredRun | None:
+        """Where the histograms of its trials are. A flow has none of its own."""
+        return None if self.flow else self.run
+
+    def flows(self) -> dict[str, "Side"]:
+        own = flows_of(self.run).get(self.case, [])
+        return {flow.label: Side(self.run, self.case, flow.trials, str(flow)) for flow in own}
 
     def sound(self) -> Trials:
         """Without the trials that are degraded in a way that can improve a figure."""
@@ -129,11 +144,12 @@ class CaseContrast(Contrast):
         return by_trial(rounds(these, self.metric), rounds(others, self.metric))
 
     def figures(self) -> Operands:
-        new, old = (case_value(side.trials, self.metric, side.run) for side in (self.this, self.other))
+        new, old = (case_value(side.trials, self.metric, side.histograms) for side in (self.this, self.other))
         return Operands(new.value, old.value, new.basis, own=True)
 
     def change(self, ratio: Ratio) -> Change:
-        return change_of(ratio, self.metric, self.this.case, self.other.case, self._name_bad_trials())
+        change = change_of(ratio, self.metric, self.this.title, self.other.case, self._name_bad_trials())
+        return replace(change, of_edges=bool(self.this.flow))
 
     def _name_bad_trials(self) -> list[str]:
         """Names every trial that was not ok, or that has no value although others have one."""
@@ -164,7 +180,7 @@ class BaselineContrast(CaseContrast):
         return against_baseline(these, others, self.metric)
 
     def figures(self) -> Operands:
-        return figures_beside(*self.trials, self.metric, self.this.run)
+        return figures_beside(*self.trials, self.metric, self.this.histograms)
 
 
 def metrics_for(chosen: Sequence[Metric], these: Trials, others: Trials) -> Sequence[Metric]:
@@ -181,6 +197,12 @@ def metrics_for(chosen: Sequence[Metric], these: Trials, others: Trials) -> Sequ
                 "it cannot be compared. Choose other metrics, or measure both with the same `unit`."
             )
     return wanted
+
+
+def flow_metrics(chosen: Sequence[Metric], these: Trials, others: Trials) -> list[Metric]:
+    """What a flow is compared in: those of `metrics_for` that it has on either side."""
+    wanted = metrics_for(chosen, these, others)
+    return [metric for metric in wanted if rounds(these, metric) or rounds(others, metric)]
 
 
 def sides_of(run: StoredRun) -> dict[str, Side]:

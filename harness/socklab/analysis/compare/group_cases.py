@@ -25,6 +25,14 @@ class GroupCase:
     def trials(self) -> list[TrialRow]:
         return [row for side in self.sides for row in side.trials]
 
+    def flows(self) -> dict[str, "GroupCase"]:
+        """Each flow as a case of its own, by label."""
+        found: dict[str, GroupCase] = {}
+        for label, side in (each for own in self.sides for each in own.flows().items()):
+            name = f"{self.name} ({side.flow})"
+            found.setdefault(label, GroupCase(self.scenario, name, self.identity)).sides.append(side)
+        return found
+
     def values(self, metric: Metric, *, sound: bool = False) -> list[list[float]]:
         """The values of the trials, or of the `sound` ones, for each run that has any."""
         found = (rounds(side.sound() if sound else side.trials, metric) for side in self.sides)
@@ -32,7 +40,9 @@ class GroupCase:
 
     def figures(self, metric: Metric) -> list[float]:
         """The case's figure in each run that has one."""
-        found = (case_value(own.trials, metric, own.run) for own in self.sides if rounds(own.trials, metric))
+        found = (
+            case_value(own.trials, metric, own.histograms) for own in self.sides if rounds(own.trials, metric)
+        )
         return [figure.value for figure in found if figure.value is not None]
 
 

@@ -10,7 +10,7 @@ from socklab.analysis.cases import Trials
 from socklab.analysis.compare.budgets import error_failures
 from socklab.analysis.compare.changes import Change, Comparison, GroupChange, RunGroup
 from socklab.analysis.compare.comparison_notes import lost_capacities, noise_notes
-from socklab.analysis.compare.contrasts import Contrast, change_of, metrics_for
+from socklab.analysis.compare.contrasts import Contrast, change_of, flow_metrics, metrics_for
 from socklab.analysis.compare.designs import Evidence, OfRuns
 from socklab.analysis.compare.edge_changes import worse_places
 from socklab.analysis.compare.group_cases import GroupCase, cases_of, counterparts
@@ -77,6 +77,7 @@ def compare_by_tag(
             for this, other in matches.items()
             for metric in metrics_for(chosen, this.trials, other.trials)
         ]
+        own += _of_flows(matches, chosen, value)
         contrasts += own
         of_edges += _of_edges(matches, chosen, effect, value, first)
         if lacking := [title(case) for case in cases[first] if case not in matches.values()]:
@@ -105,6 +106,17 @@ def compare_by_tag(
         by=tag,
         groups=[RunGroup(value, [run.folder for run in runs]) for value, runs in grouping.runs.items()],
     )
+
+
+def _of_flows(
+    matches: dict[GroupCase, GroupCase], chosen: Sequence[Metric], group: str
+) -> Iterator[_GroupContrast]:
+    for case, counterpart in matches.items():
+        others = counterpart.flows()
+        for label, this in case.flows().items():
+            if other := others.get(label):
+                for metric in flow_metrics(chosen, this.trials, other.trials):
+                    yield _GroupContrast(group, metric, this, other)
 
 
 def _of_edges(
@@ -158,7 +170,9 @@ def _change(contrast: _GroupContrast, ratio: Ratio, grouping: Grouping) -> Group
     change = change_of(ratio, metric, contrast.this.name, contrast.other.name, notes)
     trials = min(sum(map(len, case.values(metric))) for case in (contrast.this, contrast.other))
     return GroupChange(
-        **vars(replace(change, trials=trials, rounds_needed=None)),
+        **vars(
+            replace(change, trials=trials, rounds_needed=None, of_edges=bool(contrast.this.sides[0].flow))
+        ),
         scenario=contrast.this.scenario,
         group=contrast.group,
         against_group=first,

@@ -22,11 +22,12 @@ from socklab.analysis.compare.contrasts import (
     BaselineContrast,
     CaseContrast,
     Side,
+    flow_metrics,
     metrics_for,
     sides_of,
 )
 from socklab.analysis.compare.designs import Evidence, Paired
-from socklab.analysis.compare.drift import Drift
+from socklab.analysis.compare.drift import Drift, KnownDrift
 from socklab.analysis.compare.edge_changes import worse_places
 from socklab.analysis.compare.looks import verdict_alpha
 from socklab.analysis.compare.repeats import Sources, are_copies
@@ -56,7 +57,8 @@ def compare_within(
 ) -> Comparison:
     """Each case over its baseline. Without `metrics`, a case is judged by those of its workload.
 
-    With `edges`, a host or a link that is worse than in the baseline gets a change of its own.
+    With `edges`, a host or a link that is worse than in the baseline gets a change of its own, and so
+    does each flow.
     """
     metrics = chosen_metrics(metrics)
     against = {case: baseline for case, baseline in baselines(run.manifest).items() if case != baseline}
@@ -64,7 +66,9 @@ def compare_within(
     contrasts = [BaselineContrast(*each) for each in _matched(sides, sides, against, metrics)]
     rules = _rules(contrasts, effect, run)
     changes = [each.change(each.judged(rules)) for each in contrasts]
-    changes += _of_edges(contrasts, metrics, effect) if edges else []
+    if edges:
+        flows = [BaselineContrast(*each) for each in _matched_flows(contrasts, metrics)]
+        changes += [*_of_edges(contrasts, metrics, effect), *_of_flows(flows, effect, run)]
     notes = [] if len(run.cases) > 1 else ["This run has one case, so there is nothing to compare it with."]
     notes += [REMEASURED] if any(row.get("baseline_figures") for row in rows) else []
     notes += noise_notes(rows)
@@ -99,9 +103,10 @@ def compare_between(
     used = [night.folder for night in drift.chosen.nights if night.folder in learnt_from]
     same_run = [_SAME_RUN] if are_copies(old, new) else []
     notes += [*drift_notes(applied), *history_notes(used, drift.chosen), *same_run]
+    flows = [RunContrast(*each, KnownDrift()) for each in _matched_flows(contrasts, metrics)]
     missing = dict.fromkeys(
-        f"{each.this.case}: {text}"
-        for each in contrasts
+        f"{each.this.title}: {text}"
+        for each in (*contrasts, *flows)
         for text in each.missing("the newer run", "the older")
     )
     problems = [*failures(new_rows), *error_failures(new, new_rows), *missing]
@@ -109,7 +114,7 @@ def compare_between(
     only_old = [case for case in old.cases if case not in matches.values()]
     only_new = [case for case in new.cases if case not in matches]
     alone = [f"{case}: only one of the runs has it" for case in (*only_old, *only_new)]
-    changes += _of_edges(contrasts, metrics, effect)
+    changes += [*_of_edges(contrasts, metrics, effect), *_of_flows(flows, effect, old, new)]
     return Comparison(
         changes,
         new=new.folder,
@@ -156,6 +161,23 @@ def _matched(
     for case, other_case in against.items():
         this, other = new[case], old[other_case]
         yield from ((each, this, other) for each in metrics_for(chosen, this.trials, other.trials))
+
+
+def _matched_flows(
+    contrasts: Sequence[CaseContrast], chosen: list[Metric]
+) -> Iterator[tuple[Metric, Side, Side]]:
+    """Each flow of the compared cases, with the flow of the same label on the other side."""
+    for each in {each.this.case: each for each in contrasts}.values():
+        others = each.other.flows()
+        for label, this in each.this.flows().items():
+            if other := others.get(label):
+                yield from ((one, this, other) for one in flow_metrics(chosen, this.trials, other.trials))
+
+
+def _of_flows(contrasts: Sequence[CaseContrast], effect: float, *runs: StoredRun) -> list[Change]:
+    """Their number widens their own intervals, and not those of the cases."""
+    rules = _rules(contrasts, effect, *runs)
+    return [each.change(each.judged(rules)) for each in contrasts]
 
 
 def _of_edges(contrasts: Sequence[CaseContrast], metrics: list[Metric], effect: float) -> list[Change]:

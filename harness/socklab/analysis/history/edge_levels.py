@@ -9,10 +9,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from socklab.analysis.cases import valued
 from socklab.analysis.edges.network import LOSS, Link, Network
 from socklab.analysis.edges.outliers import Scatter, known, mostly
 from socklab.analysis.edges.scores import Scale
+from socklab.analysis.flows.stored_flows import Flow
+from socklab.analysis.statistics import Estimate, logs
 from socklab.results.metrics import Metric
+from socklab.workloads import headline_of
 
 BASIS = "three quarters of the trials"
 SMALLEST_SHIFT = 0.5  # one host can drift as far as a whole machine does between two runs
@@ -35,3 +39,12 @@ def edge_levels(network: Network, chosen: Sequence[Metric]) -> Iterator[tuple[Li
         for link, level in zip(network.links, levels.tolist(), strict=True):
             if not math.isnan(level):
                 yield link, metric, max(level, 0), error
+
+
+def flow_levels(flow: Flow, chosen: Sequence[Metric]) -> Iterator[tuple[Metric, float, float]]:
+    """As `edge_levels`. Flows are unlike each other, so only its own trials give the error."""
+    for metric in chosen or headline_of(flow.trials)[:1]:
+        if values := [value for _, value in valued(flow.trials, metric)]:
+            sign = -1 if metric.direction == "higher" else 1
+            error = math.sqrt(Estimate.of(logs(values)).variance) if min(values) > 0 else 0
+            yield metric, float(sign * mostly(sign * np.array([values]))[0]), error

@@ -13,7 +13,8 @@ from socklab.analysis.case_figures import ALL_TRIALS, MEAN_TRIAL, MEDIAN_TRIAL, 
 from socklab.analysis.cases import by_case, identities, valued
 from socklab.analysis.differences import host_pair, version_of
 from socklab.analysis.edges.network import networks
-from socklab.analysis.history.edge_levels import edge_levels
+from socklab.analysis.flows.stored_flows import flows_of
+from socklab.analysis.history.edge_levels import edge_levels, flow_levels
 from socklab.analysis.statistics import MEDIAN_TO_MEAN, logs, robust_deviation
 from socklab.errors import StoreError
 from socklab.results import client_metrics
@@ -173,6 +174,7 @@ def trend_rows(run: StoredRun, metrics: Sequence[Metric] = ()) -> list[TrialRow]
     wanted = [*(metrics or every_headline_metric()), *run.client_metrics]
     columns = [name for one in wanted for name in (one.column, one.weight) if name]
     columns += [client_metrics.COLUMN] if run.client_metrics else []
+    columns += ["flow_labels"]
     return run.read_rows(["workload", "reason", "rtt_mean_ns", "lost", *bad_trials.REPLY_COLUMNS, *columns])
 
 
@@ -278,6 +280,9 @@ def _levels(
         if not medians and (network := networks(run).get(case)):
             for link, metric, value, error in edge_levels(network, metrics):
                 yield _Point(case, identity, metric, NightFigures(value, error, degraded), edge=str(link))
+        for flow in flows_of(run).get(case, []) if cell(tried[0], "flow_labels") and not medians else []:
+            for metric, value, error in flow_levels(flow, metrics):
+                yield _Point(case, identity, metric, NightFigures(value, error, degraded), edge=str(flow))
 
 
 def _served_share(row: TrialRow) -> float | None:

@@ -18,6 +18,7 @@ from socklab.report.plots import (
     captions,
     distributions,
     flames,
+    flows,
     incasts,
     matrix,
     ratios,
@@ -46,6 +47,7 @@ class Kind(NamedTuple):
 
 
 _MOST_TIMELINES = 8
+_WIDTH = 6.4  # inches
 
 #: By the name that a scenario's or a workload's `plots` gives.
 KINDS: dict[str, Kind] = {
@@ -67,6 +69,7 @@ KINDS: dict[str, Kind] = {
     "flame": Kind(flames.flame),
     "matrix": Kind(matrix.matrix, ("metric",), of_edges=True),
     "senders-over-time": Kind(incasts.senders_over_time, of_edges=True),
+    "flows": Kind(flows.flows),
 }
 
 
@@ -92,7 +95,7 @@ def draw(
     """
     kind = _kind(kind, summaries[0], metric, x)
     layers = _layers(summaries, [cases] if isinstance(cases, str) else cases or [])
-    figure = Plot(figsize=(6.4, 4), layout="constrained") if ax is None else ax.figure.figure
+    figure = Plot(figsize=(_WIDTH, 4), layout="constrained") if ax is None else ax.figure.figure
     axes = figure.add_subplot() if ax is None else ax
     sheet = current_sheet(axes)
     if ax is None:
@@ -103,7 +106,7 @@ def draw(
     if sheet.artists and sheet.plot != (kind, metric, x):
         sheet.keep()
     limits = (axes.get_xlim(), axes.get_ylim()) if sheet.kept_entries else None
-    sheet.erase()
+    sheet.erase(axes)
     if sheet.layers and not sheet.kept_entries:
         canvas.reset_axes(axes)
     layers, before = _joined([*sheet.layers, *layers]), set(axes.get_children())
@@ -116,7 +119,7 @@ def draw(
             axis.set_view_interval(*old)  # it only widens
     captions.caption(axes, sheet, heading)
     if not sheet.borrowed:
-        figure.set_figheight(sheet.height or _height(axes))
+        figure.set_size_inches(max(sheet.width, _WIDTH), sheet.height or _height(axes))
     return figure
 
 
@@ -228,6 +231,8 @@ def _kinds(summary: Summary, cases: Sequence[CaseSummary], every: bool) -> list[
         edges = ["matrix", "senders-over-time"]
         edges = edges[::-1] if all(len(each.network.receivers) == 1 for each in found) else edges
         suited = [*edges, *suited] if any(each.network.pattern for each in found) else [*suited, *edges]
+    if any(case.name in summary.contests for case in cases):
+        suited = ["flows", *(name for name in suited if not name.endswith("-over-time"))]
     return list(dict.fromkeys([*asked, *suited] if every or not asked else asked))
 
 

@@ -25,7 +25,8 @@ class Sheet:
     borrowed: bool = True
     """Whether the axes are the user's, so that the space around them is not ours."""
     height: float = 0
-    """In inches, if the plot needs a height of its own."""
+    width: float = 0
+    """In inches, if the plot needs a size of its own."""
     heading: str = ""
     plot: tuple[str | None, ...] = ()
     layers: list[Layer] = field(default_factory=list)
@@ -46,11 +47,11 @@ class Sheet:
         self.first_colour = self.next_colour
         self.layers, self.artists, self.remarks, self.entries = [], [], [], []
 
-    def erase(self) -> None:
+    def erase(self, ax: Axes) -> None:
         """Removes the latest plot, and nothing that the user drew."""
         for artist in (*self.artists, *self.captions):
             # The user may have removed it, or replaced the legend.
-            if artist.axes is not None and artist in artist.axes.get_children():
+            if artist in ax.get_children():
                 artist.remove()
         self.artists, self.captions, self.remarks, self.entries = [], [], [], []
 

@@ -93,6 +93,8 @@ def _timelines(request: Request, ax: Axes, read: Read, needs: str) -> Timelines:
     found = []
     for case in request.cases:
         name, series = case.title, case.run.series(case.name)
+        if case.name in case.summary.contests:
+            raise NothingToDrawError("a case without a [[flow]] (the plot `flows` draws those)")
         if "bytes_sent" in series and series["bytes_sent"].notna().any():  # this side saw no arrivals
             name = f"sent, not received: {name}"
             series = series.assign(bytes=series["bytes_sent"], messages=series["sent"])

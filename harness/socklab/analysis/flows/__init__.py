@@ -1,0 +1,1 @@
+"""What flows that ran side by side did to each other."""
