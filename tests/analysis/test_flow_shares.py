@@ -42,6 +42,11 @@ def test_a_short_flow_is_not_left_out_of_the_index():
     assert trial_fairness(flows) == approx(2 / 3)
 
 
+def test_a_handover_is_not_taken_for_the_contest():
+    flows = timeline(stream("a", 50), stream("b", 50, 0, 5.2), stream("c", 50, 5))
+    assert [each.stretch.labels for each in overlaps(flows)] == [("a", "b"), ("a", "c")]
+
+
 def test_flows_that_never_met_have_no_index():
     assert trial_fairness(timeline(stream("a", 90, 0, 5), stream("b", 10, 5))) is None
 

@@ -9,6 +9,7 @@ from socklab.scenario.loading import load_scenario, shipped
 from socklab.store import StoredRun
 
 SHORTENED = ["duration=300ms", "warmup=0", "repetitions=1"]
+LATER_FLOWS = {"cubic-vs-bbr": ["flow.bbr.start=50ms"]}
 #: What every Linux host can run. Any other case may be unsupported, but none may fail.
 PORTABLE = {
     "engine": ("socket", "ring"),
@@ -38,6 +39,7 @@ def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path):
     if needed := NEEDS.get(name):
         needed()
     settings = SHORTENED + ["search.resolution=100%", "budget.loss_ratio=<= 100%"] * bool(scenario.search)
+    settings += LATER_FLOWS.get(name, [])
     words = [word for setting in settings for word in ("--set", setting)] + ["--allow", "commands"]
     done = CliRunner().invoke(cli, ["run", name, "--out", str(tmp_path), *words], catch_exceptions=False)
     (folder,) = tmp_path.iterdir()

@@ -53,7 +53,7 @@ def test_the_picture_has_each_flow_and_the_queue(tmp_path):
     panels = {ax.get_ylabel().split(" (")[0]: ax.lines for ax in figure.axes[0].child_axes}
     assert name == "flows"
     assert {name: len(lines) for name, lines in panels.items()} == {
-        "goodput": 2, "round trip": 3, "window": 2, "queue": 1
+        "goodput": 3, "round trip": 3, "window": 2, "queue": 1
     }  # fmt: skip
     x, y = panels["goodput"][1].get_data()
     assert x.min() > 4e9 and np.allclose(y, 75e6)

@@ -313,7 +313,7 @@ def test_where_namespaces_are_forbidden_it_is_unsupported(tmp_path):
         ["unshare", "--map-root-user", "sh", "-ec", forbid, "sh", *words], capture_output=True
     )
     rows = json.loads(done.stdout)["trials"]
-    assert done.returncode == 1 and len(rows) == 3
+    assert done.returncode == 1 and len(rows) == 5
     assert all(row["status"] == "unsupported" and "allow user namespaces" in row["reason"] for row in rows)
 
 

@@ -14,7 +14,7 @@ from socklab.results.trial import Row
 Floats = npt.NDArray[np.float64]
 
 LINK = "link"
-#: Flows that were due together start a little apart, which makes no stretch of its own.
+#: Flows that were due together start a little apart. Less than this is no stretch, unless a flow is as short.
 _LEAST_SHARE_OF_TRIAL = 0.05
 
 
@@ -82,8 +82,10 @@ class Timeline:
             end = begin + len([*intervals])
             found += [] if those is None else [Stretch(those, slice(begin, end))]
             begin = end
-        most = busiest(found)
-        return [each for each in found if each is most or each.length >= _LEAST_SHARE_OF_TRIAL * len(running)]
+        least = _LEAST_SHARE_OF_TRIAL * len(running)
+        return [
+            each for each in found if each.length >= min([least, *(filled[one].sum() / 2 for one in each.labels)])
+        ]
 
     def _column(self, name: str) -> Floats:
         return np.asarray(self.series.get(name, [np.nan] * len(self._labels)), dtype=float)
