@@ -84,7 +84,9 @@ class Timeline:
             begin = end
         least = _LEAST_SHARE_OF_TRIAL * len(running)
         return [
-            each for each in found if each.length >= min([least, *(filled[one].sum() / 2 for one in each.labels)])
+            each
+            for each in found
+            if each.length >= min([least, *(filled[one].sum() / 2 for one in each.labels)])
         ]
 
     def _column(self, name: str) -> Floats:
