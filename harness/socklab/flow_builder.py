@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from socklab import checks
+from socklab.analysis.flows.overlaps import trial_fairness
+from socklab.analysis.flows.timeline import Timeline
 from socklab.builder import ResultBuilder, outcome_of
 from socklab.figures import rows, totals
 from socklab.figures.time_axis import TimeAxis, stacked
@@ -71,6 +73,7 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
     total = totals.Totals(by_count=False)
     total.add_step(measured, broken, totals.of_hosts(whole.roles) | _over(duration_ns, measured))
     whole.row, whole.histograms = total.row() | whole.row, total.histograms
+    whole.row["fairness"] = trial_fairness(Timeline(whole.edges, whole.series))
     result.add_figures(whole, axis)
     result.add(*(_of_flows(finding, each) for finding, each in labels.items()))
     result.add(*checks.of_step([[each.group] for each in flows if each.group.senders[0].result]))

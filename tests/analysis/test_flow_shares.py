@@ -167,3 +167,16 @@ def test_each_flow_has_a_trend(tmp_path):
     for night, mbits in enumerate([50, 50.2, 49.9, 50.1, 49.8, 50, 5, 5]):
         contest(tmp_path, {"x": split(mbits)}, 3, started=started(night))
     assert "flow a" in socklab.change_points(tmp_path).to_string()
+
+
+def test_a_real_trial_stores_the_index_that_its_shares_give(tmp_path):
+    flows = [{"label": "first"}, {"label": "second"}]
+    flows.append({"label": "probe", "workload": "paced", "rate": "100/s"})
+    link = {"rate": "10 Mbit/s", "rtt": "5ms"}
+    run = socklab.run(flow=flows, link=link, duration="2s", repetitions=1, out=tmp_path, progress=False)
+    (row,), shares = run.trials.to_dict("records"), run.shares()
+    assert shares["flow"].tolist() == ["first", "second"]
+    assert shares["share"].sum() == approx(1)
+    assert row["fairness"] == approx(1 / (2 * (shares["share"] ** 2).sum()))
+    with pytest.raises(socklab.BudgetError, match=r"\(flow probe\): rtt_min"):
+        run.require(rtt_min="< 4ms")

@@ -14,7 +14,7 @@ from bench.link import PAYLOAD_SHARE, mostly_ok
 from bench.result import Result, judge, median_interval
 from socklab.analysis.flows.contest import Contest, contests
 from socklab.analysis.flows.overlaps import overlaps
-from socklab.analysis.flows.timeline import LINK
+from socklab.analysis.flows.timeline import QUEUES
 from socklab.store import StoredRun
 
 COUNT = int(os.environ.get("BENCH_COUNT", "5"))
@@ -47,13 +47,13 @@ def of_sound_trials(result: Result, rows: list[dict]) -> Result:
 
 
 def full_link() -> Iterator[Result]:
-    """Over the whole time in which all ran. A loss holds a stream's bytes back, so no interval is left out."""
+    """Over all the time in which they overlapped, because a loss holds bytes back for a later interval."""
     contest, rows = study(UNLIKE[:3], "10s")
     ratios, queued = [], []
     for timeline in contest.timelines.values():
         overlap = max(overlaps(timeline), key=lambda each: len(each.rates_bps))
         ratios.append(sum(overlap.rates_bps) / (RATE_BPS * PAYLOAD_SHARE))
-        queued.append((timeline.of(LINK, "queue_bytes")[overlap.stretch.intervals] > 0).mean())
+        queued.append((timeline.of(QUEUES["forward"], "queue_bytes")[overlap.stretch.intervals] > 0).mean())
     value, low, high = median_interval(ratios)
     name, met = "the rates of three flows over the link's", abs(value - 1) <= TOLERANCE
     result = of_sound_trials(Result(name, value, "within 2% of 1", met, low, high), rows)

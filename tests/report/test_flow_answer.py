@@ -29,8 +29,8 @@ def test_the_answer_has_the_shares_the_index_the_convergence_and_the_probe(tmp_p
     assert said(contest(tmp_path, {"a": joined(75)})).startswith(
         "While 2 flows competed (4 to 10 s), “cubic” got 25.0% (23.0 to 27.0) and “bbr” got 75.0% (73.0 to "
         "77.0). Jain's index was 0.800 (0.775 to 0.825), and the shares were steady from the start. The mean "
-        "round trip of “probe” was 60.0 ms (58.1 to 62.0) under load, against 20.0 ms before it. The brackets "
-        "hold 95% intervals over 5 rounds."
+        "round trip of “probe” was 60.0 ms (58.1 to 62.0) under load, against 20.0 ms before it. The "
+        "brackets hold 95% intervals over 5 rounds."
     )
 
 

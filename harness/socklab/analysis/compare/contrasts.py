@@ -155,7 +155,7 @@ class CaseContrast(Contrast):
         """Names every trial that was not ok, or that has no value although others have one."""
         both = [*self.this.trials, *self.other.trials]
         found = []
-        for status in ("failed", "degraded"):
+        for status in () if self.this.flow else ("failed", "degraded"):  # the case's own change names those
             if count := len(with_status(both, status)):
                 trials = self._named(with_status(side, status) for side in self.trials)
                 found.append(f"{count} of {len(both)} trials {status} ({trials})")

@@ -142,7 +142,7 @@ def _sharing(rounds: Sequence[tuple[Timeline, Overlap]]) -> Sharing:
     own = [overlap for _, overlap in rounds]
     labels = own[0].stretch.labels
     settled = [each.convergence_ns for each in own if each.convergence_ns is not None]
-    queues = (queue_delay_ns(timeline, overlap.stretch) for timeline, overlap in rounds)
+    queues = (queue_delay_ns(timeline, overlap) for timeline, overlap in rounds)
     return Sharing(
         direction=own[0].direction,
         begin_ns=fmean(each.begin_ns for each in own),

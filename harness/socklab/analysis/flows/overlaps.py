@@ -7,7 +7,7 @@ import numpy as np
 
 from socklab.analysis.flows.convergence import convergence_ns
 from socklab.analysis.flows.stored_flows import is_probe
-from socklab.analysis.flows.timeline import LINK, Floats, Stretch, Timeline, busiest
+from socklab.analysis.flows.timeline import QUEUES, Floats, Stretch, Timeline, busiest
 from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import fairness
 from socklab.results.trial import Row
@@ -83,9 +83,10 @@ def probe_delay(timeline: Timeline, label: str) -> ProbeDelay | None:
     )
 
 
-def queue_delay_ns(timeline: Timeline, stretch: Stretch) -> float | None:
-    within = stretch.intervals
-    return _mean(timeline.of(LINK, "queue_delay_ns")[within], timeline.lengths_ns[within])
+def queue_delay_ns(timeline: Timeline, overlap: Overlap) -> float | None:
+    """The mean, in the direction of the flows."""
+    within, label = overlap.stretch.intervals, QUEUES.get(overlap.direction, QUEUES["forward"])
+    return _mean(timeline.of(label, "queue_delay_ns")[within], timeline.lengths_ns[within])
 
 
 def _mean(values: Floats, weights: Floats) -> float | None:

@@ -10,10 +10,12 @@ import numpy as np
 import numpy.typing as npt
 
 from socklab.results.trial import Row
+from socklab.settings.flows import LINK_LABEL
 
 Floats = npt.NDArray[np.float64]
 
-LINK = "link"
+#: The label of the link's queue in each direction.
+QUEUES = {"forward": LINK_LABEL, "reverse": f"{LINK_LABEL}.reverse"}
 #: Flows that were due together start a little apart. Less than this is no stretch, unless a flow is as short.
 _LEAST_SHARE_OF_TRIAL = 0.05
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from socklab.analysis.flows.timeline import LINK, Floats, Timeline
+from socklab.analysis.flows.timeline import QUEUES, Floats, Timeline
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import GREY, Request, key, style
 from socklab.report.plots.sheet import sheet_of
@@ -16,6 +16,11 @@ _MOST_CASES = 4
 _POINTS = 100  # a rate over less time shows little but single packets
 _PANEL_INCHES, _FRAME_INCHES, _COLUMN_INCHES = 1.35, 1.6, 2.6
 _GAP = 0.035  # between panels, as a share of the whole
+_NO_QUEUE_NS = 1e6  # acknowledgements alone leave less
+_QUEUE_LOOKS = {
+    QUEUES["forward"]: {"color": GREY, "linestyle": "-", "linewidth": 1.1},
+    QUEUES["reverse"]: {"color": GREY, "linestyle": ":", "linewidth": 1.3},
+}
 
 
 class _Panel(NamedTuple):
@@ -25,7 +30,7 @@ class _Panel(NamedTuple):
 
 
 def _rate(timeline: Timeline, label: str) -> Floats:
-    if label == LINK:
+    if label not in timeline.flows:
         return np.full(len(timeline.begins_ns), np.nan)
     return np.where(timeline.filled(label), 8e9 * timeline.of(label, "bytes") / timeline.lengths_ns, np.nan)
 
@@ -45,12 +50,12 @@ _PANELS = (
 
 
 def flows(request: Request, ax: Axes) -> str:
-    found = [(case, own) for case in request.cases if (own := case.summary.contests.get(case.name))]
+    found = [(case, each) for case in request.cases if (each := case.summary.contests.get(case.name))]
     shown = canvas.first(ax, found, _MOST_CASES, "a case with a [[flow]]")
     timelines: list[Timeline] = [contest.timelines[contest.typical_trial] for _, contest in shown]
     labels = list(dict.fromkeys(label for timeline in timelines for label in timeline.flows))
     looks = {label: style(ax, place, linewidth=1.1) for place, label in enumerate(labels)}
-    looks[LINK] = {"color": GREY, "linewidth": 1.1}
+    looks |= _QUEUE_LOOKS
     drawn = {panel: [_lines(panel, timeline) for timeline in timelines] for panel in _PANELS}
     drawn = {panel: columns for panel, columns in drawn.items() if any(columns)}
     if not drawn:
@@ -68,8 +73,8 @@ def flows(request: Request, ax: Axes) -> str:
             canvas.tidy(own)
             for label, (x, y) in lines.items():
                 own.plot(x, y, **looks[label])
-            if LINK in lines:
-                own.fill_between(*lines[LINK], color=GREY, alpha=0.2, linewidth=0)
+            if QUEUES["forward"] in lines:
+                own.fill_between(*lines[QUEUES["forward"]], color=GREY, alpha=0.2, linewidth=0)
             canvas.unit_axis(own.xaxis, "time", "ns", [timeline.ends_ns[-1]])
             canvas.unit_axis(own.yaxis, panel.name, panel.unit, [greatest])
             own.set(xlim=(0, timeline.ends_ns[-1]), ylim=(0, 1.05 * greatest or 1))
@@ -79,6 +84,8 @@ def flows(request: Request, ax: Axes) -> str:
             if headed and not row:
                 own.set_title(canvas.label(shown[column][0].title, 32), fontsize="small", loc="left")
     entries = [(key(**looks[label]), label) for label in labels]
+    if any(QUEUES["reverse"] in lines for columns in drawn.values() for lines in columns):
+        entries += [(key(**looks[label]), f"{direction} queue") for direction, label in QUEUES.items()]
     canvas.legend(ax, entries)
     sheet = sheet_of(ax)
     sheet.height = _FRAME_INCHES + _PANEL_INCHES * len(drawn) + 0.05 * len(labels)
@@ -97,10 +104,10 @@ def _joined(timeline: Timeline) -> int:
 def _lines(panel: _Panel, timeline: Timeline) -> dict[str, tuple[Floats, Floats]]:
     """The points of each flow that has any, and of the link."""
     lines, middles = {}, timeline.begins_ns + timeline.lengths_ns / 2
-    for label in (*timeline.flows, LINK):
+    for label in (*timeline.flows, *QUEUES.values()):
         values = panel.read(timeline, label)
         known = np.flatnonzero(np.isfinite(values))
-        if known.size:
+        if known.size and (label != QUEUES["reverse"] or values[known].max() > _NO_QUEUE_NS):
             _, points, counts = np.unique(known // _joined(timeline), return_inverse=True, return_counts=True)
             x, y = (np.bincount(points, each[known]) / counts for each in (middles, values))
             lines[label] = x, y
