@@ -229,7 +229,7 @@ _ROWS = [
          "framing, preamble, gap and fragments."),
     _row("fairness", "number", "higher", "geometric", "fairness (Jain)",
          "Jain's index of the messages of each sender, or in `stream` of the bytes of each flow. With n of "
-         "them, it runs from 1/n to 1."),
+         "them, it runs from 1/n to 1. With `[[flow]]`, it is that of the competing flows."),
     _row("dequeue_mean", "number", "higher", "geometric", "mean dequeue",
          "The mean number of messages that the receiver got from one call, or from one look at its "
          "completion queue. `stream` has no such figure."),
