@@ -75,7 +75,7 @@ def _matrix(found: Diagnosis, metric: Metric, where: str) -> Table:
         ]
         for sender in network.senders
     ]
-    unit = f" in {scale.symbol}" if scale.symbol else ""
+    unit = f" in {scale.symbol}" if scale.symbol not in ("", "/s") else ""
     title = f"Each edge's {metric.title}{unit}, from the row's host to the column's{where}"
     return Table(
         title, [*text_columns("from"), *map(Column, network.receivers)], rows, [_ODD_NOTE] if odd else []
@@ -97,7 +97,7 @@ def _worst_edges(found: Diagnosis, metric: Metric, where: str) -> Table:
         for link in links
     ]
     columns = [*text_columns("from", "to"), Column(heading_of(metric)), *text_columns("rank")]
-    notes = [*([_ODD_NOTE] if odd else []), "`socklab plot --kind matrix RUN` draws them all."]
+    notes = [*([_ODD_NOTE] if odd else []), "`socklab plot --kind matrix RUN -o FILE` draws them all."]
     return Table(f"The worst of {len(figures):,} edges{where}", columns, rows, notes, keys=2)
 
 
