@@ -16,7 +16,7 @@ from socklab.runner.host_changes import check_agreement
 from socklab.runner.permission import require_secrets
 from socklab.scenario import Case, Scenario
 from socklab.scenario.budget import as_stored
-from socklab.scenario.inventory import LOCAL, Inventory, load_inventory
+from socklab.scenario.inventory import LOCAL, HostEntry, Inventory, load_inventory
 from socklab.scenario.loading import Source, load_scenario
 from socklab.scenario.writing import to_assignment, with_toml_types
 from socklab.secrecy import take_out, without_names
@@ -186,6 +186,13 @@ def _check_pattern(case: Case, plan: Plan) -> None:
             f"{about} needs two hosts or more; give an inventory with --hosts, or name them with --sender "
             "and --receiver"
         )
+    names: dict[HostEntry, str] = {}
+    for name in dict.fromkeys([*plan.senders, *plan.receivers]):
+        if not (entry := plan.inventory.host(name)).is_local and names.setdefault(entry, name) != name:
+            raise InputError(
+                f"{about} would take {names[entry]} and {name} for two hosts, but their entries are the same "
+                f"({entry.route}); correct one in the inventory, or leave it out"
+            )
     if (edges := max(map(len, steps))) > MOST_EDGES_AT_ONCE:
         raise InputError(
             f"{about} would have {edges:,} edges at once, and the limit is {MOST_EDGES_AT_ONCE:,}; name "
