@@ -176,6 +176,8 @@ def _series(edges: Sequence[EdgeResult]) -> Columns:
     """Of all the edges of a trial's only step."""
     groups = [edge.groups[0] for edge in edges]
     joined = Group([each for g in groups for each in g.senders], [g.receivers[0] for g in groups], None)
+    if all(shared := [workload_of(group).shared_series(group) for group in groups]):
+        return samples.total_series(joined, shared)
     spans_ns = (workload_of(joined).observed_ns(each.groups[0], typed(each.trial.row)) for each in edges)
     return samples.time_series(joined, max(spans_ns))
 

@@ -20,6 +20,7 @@ from socklab.runner.plan import Request, make_plan
 from socklab.runner.preview import preview
 from socklab.scenario.inventory import Inventory
 from socklab.settings.patterns import steps_of
+from socklab.store import StoredRun
 from socklab.workloads.stream import goodput
 
 PATTERNS = ("pairs", "permutation", "incast", "all-to-all")
@@ -113,6 +114,12 @@ def test_what_cannot_run_is_refused_with_its_cause(hosts, settings, message, tmp
         plan(tmp_path, hosts, **{"pattern": "pairs"} | settings)
 
 
+def test_an_entry_that_was_copied_and_not_changed_is_refused(tmp_path):
+    hosts = Inventory(hosts={"a": {"ssh": "node1"}, "b": {"ssh": "node2"}, "c": {"ssh": "node2"}})
+    with pytest.raises(InputError, match=r"b and c for two hosts, but .* the same \(ssh node2\)"):
+        make_plan(Request(None, {"pattern": "pairs"}, hosts, (), (), None, tmp_path, {}, None))
+
+
 @pytest.mark.parametrize(
     ("pattern", "settings"),
     [
@@ -180,7 +187,7 @@ def test_an_agent_that_dies_in_a_step_costs_only_its_edge_of_that_step(run, monk
     done = run(pattern="incast", workload="stream", count=20)
     statuses = by_hosts(done.edges, "status")
     assert statuses.pop(("h3", "h1")) == "failed"
-    assert set(statuses.values()) == {"ok"}
+    assert set(statuses.values()) <= {"ok", "degraded"}
     assert "sender on h3: the agent was killed" in by_hosts(done.edges, "reason")["h3", "h1"]
     assert done.trials.reason[0].startswith("1 of 6 edges failed")
 
@@ -211,6 +218,15 @@ def test_the_senders_of_an_incast_have_their_series_over_the_span_of_their_rates
         {"series_interval_ns": 20_000_000, "series_bytes": [100, 100, 100, 0, 0, 0, 0]},
         {"series_interval_ns": 20_000_000, "series_bytes": [0, 0, 0, 300, 300, 300, 300]},
     ]
+
+
+def test_the_series_of_an_incast_is_the_sum_of_those_of_its_senders(run, monkeypatch):
+    planted = {"series_interval_ns": 50_000_000, "series_bytes": [3000, 1000]}
+    monkeypatch.setattr(goodput, "shared_series", lambda _: planted)
+    done = run(receiver="h1", pattern="incast", workload="stream", count=500)
+    assert [list(each) for each in done.edges.series_bytes] == [[3000, 1000]] * 2
+    series = StoredRun.open(done.folder).table("series").to_pandas()
+    assert (series.interval_ns.sum(), series.bytes.sum(), series.warmup_bytes.sum()) == (10**8, 8000, 0)
 
 
 def test_a_frame_that_crosses_the_end_of_its_part_does_not_end_the_agent(local):

@@ -1,6 +1,7 @@
 """A trial's raw samples and its time series."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -105,6 +106,21 @@ def edge_series(series: Columns) -> Row:
     joined = math.ceil(len(whole) / _MOST_EDGE_INTERVALS)
     sums = whole[: len(whole) // joined * joined].reshape(-1, joined).sum(axis=1)
     return {"series_interval_ns": interval_ns * joined, "series_bytes": sums.tolist()}
+
+
+def total_series(group: Group, edges: Sequence[Row]) -> Columns:
+    """With the bytes of these edges, whose series are on one time axis, for as long as all of them last."""
+    bounds_ns = [np.arange(len(edge["series_bytes"]) + 1) * edge["series_interval_ns"] for edge in edges]
+    if not (series := time_series(group, int(min(each[-1] for each in bounds_ns)))):
+        return {}
+    ends_ns = np.cumsum(series["interval_ns"], dtype=float)
+    curves = zip(bounds_ns, (np.cumsum([0, *edge["series_bytes"]]) for edge in edges), strict=True)
+    totals = np.rint(np.sum([np.interp(ends_ns, *curve) for curve in curves], axis=0)).astype(np.int64)
+    return series | {
+        "bytes": np.diff(totals, prepend=0),
+        "messages": np.diff(totals // group.settings.size, prepend=0),
+        "warmup_bytes": np.zeros_like(totals),
+    }
 
 
 def _tcp_state(threads: list[Thread], edges_ns: Integers) -> Columns:
