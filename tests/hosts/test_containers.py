@@ -16,17 +16,17 @@ READ_ONLY = ("--read-only", "--read-only-tmpfs=false")
 NOBODY = ("--user", "65534:65534")
 
 
-def test_two_containers_measure_a_round_trip_and_are_known_to_share_their_kernel(containers):
+def test_two_containers_count_their_losses_and_are_known_to_share_their_kernel(containers):
     lab = containers.lab
     containers.start("a", *NOBODY, "--read-only")
     containers.start("b", "--cpus", "0.9", address=None)
     lab.b.run("ip", "link", "delete", "mgmt0")
     dropped = lab.drop(lab.a, lab.b, "udp length 72", every=10)
-    flood = {"workload": "paced", "transport": "udp", "size": 64, "rate": "2k/s"}
+    flood = {"workload": "flood", "size": 64, "rate": "2k/s", "count": 100}
     run = socklab.run(**BRIEF | flood | lab.placement)
     (row,) = run.trials.to_dict("records")
-    assert (row["sent"], row["lost"], row["shared_kernel"]) == (200, dropped.packets, True)
-    assert dropped.packets == 20
+    assert (row["sent"], row["lost"], row["shared_kernel"]) == (100, dropped.packets, True)
+    assert dropped.packets == 10
     a, b = (run.manifest["hosts"][name] for name in "ab")
     assert (b["address"], b["cpu_quota"], a["cpu_quota"]) == (lab.b.address, 0.9, None)
     assert a["agent_dir"].endswith("/socklab-65534") and a["launcher"] == "standalone"
