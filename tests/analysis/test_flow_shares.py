@@ -127,7 +127,7 @@ def test_a_budget_holds_for_each_flow_that_has_the_figure(tmp_path):
         return {check.where: check.outcome for check in check_run(run, budget)}
 
     assert outcomes(goodput="> 20 Mbit/s") == {"even (flow b)": "met", "odd (flow a)": "broken"}
-    assert set(outcomes(**{"total_goodput": "> 90 Mbit/s"}).values()) == {"met"}
+    assert set(outcomes(total_goodput="> 90 Mbit/s").values()) == {"met"}
     assert outcomes(rtt_p99="< 50ms") == {"even (flow far)": "met", "odd (flow far)": "broken"}
     assert outcomes(rtt_p50="< 2x baseline") == {"odd (flow far)": "broken"}
 

@@ -65,7 +65,7 @@ def fair_queueing() -> Iterator[Result]:
     for aqm, fair, near in (("fq_codel", ">= 0.99", "<= 2"), ("fifo", "", "")):
         if not ROWS.search(f"Jain's index of four unlike flows, and a probe's median above rtt, with {aqm}"):
             continue
-        contest, rows = study([*UNLIKE, PROBE], "15s", aqm=aqm)
+        contest, rows = study([*UNLIKE, PROBE], "12s", aqm=aqm)
         indices = [row["fairness"] for row in rows if row["trial"] in contest.timelines]
         extra = [(each.flows["probe"]["rtt_p50_ns"] - RTT_NS) / 1e6 for each in contest.timelines.values()]
         yield of_sound_trials(judge(f"Jain's index of four unlike flows with {aqm}", indices, fair), rows)

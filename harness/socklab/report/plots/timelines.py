@@ -91,10 +91,12 @@ def _with_warm_up(series: pd.DataFrame) -> pd.DataFrame:
 def _timelines(request: Request, ax: Axes, read: Read, needs: str) -> Timelines:
     optional = ["rtt_mean_ns", "rtt_max_ns", "retransmits", "cwnd_bytes", "srtt_ns"]
     found = []
-    for case in request.cases:
+    if not (cases := [case for case in request.cases if case.name not in case.summary.contests]):
+        raise NothingToDrawError("a case without a [[flow]] (the plot `flows` draws those)")
+    if len(cases) < len(request.cases):
+        canvas.remark(ax, "The cases with flows are in the plot `flows`.")
+    for case in cases:
         name, series = case.title, case.run.series(case.name)
-        if case.name in case.summary.contests:
-            raise NothingToDrawError("a case without a [[flow]] (the plot `flows` draws those)")
         if "bytes_sent" in series and series["bytes_sent"].notna().any():  # this side saw no arrivals
             name = f"sent, not received: {name}"
             series = series.assign(bytes=series["bytes_sent"], messages=series["sent"])
