@@ -16,10 +16,15 @@ class Codel : public Fifo {
   Codel(std::size_t largest_frame, bool marks) : largest_frame_(largest_frame), marks_(marks) {}
 
   std::optional<Packet> dequeue(Nanos time_ns, const Drop& drop) override {
+    return dequeue_beside(0, time_ns, drop);
+  }
+
+  // For a queue that shares the link with others, which hold this many bytes.
+  std::optional<Packet> dequeue_beside(std::size_t other_bytes, Nanos time_ns, const Drop& drop) {
     for (;;) {
       std::optional<Packet> packet = take();
       // With no more than one frame left, a drop could leave the link idle.
-      if (!packet || time_ns - packet->arrived_ns < kTargetNs || bytes() <= largest_frame_) {
+      if (!packet || time_ns - packet->arrived_ns < kTargetNs || other_bytes + bytes() <= largest_frame_) {
         standing_from_ns_ = kNever;
         signalling_ = false;
         return packet;

@@ -18,6 +18,7 @@ class FqCodel : public Discipline {
 
   void enqueue(Packet packet) override {
     Flow& flow = flows_.try_emplace(packet.flow, empty_).first->second;
+    bytes_ += packet.length();
     flow.queue.enqueue(std::move(packet));
     if (flow.active) return;
     flow.active = true;
@@ -31,7 +32,7 @@ class FqCodel : public Discipline {
       Flow& flow = *list.front();
       if (flow.credit <= 0) {
         flow.credit += quantum_;
-      } else if (std::optional<Packet> packet = flow.queue.dequeue(time_ns, drop)) {
+      } else if (std::optional<Packet> packet = dequeue_from(flow.queue, time_ns, drop)) {
         flow.credit -= static_cast<std::int64_t>(packet->length());
         return packet;
       } else {
@@ -50,9 +51,11 @@ class FqCodel : public Discipline {
     for (const auto* list : {&new_, &old_}) {
       for (Flow* flow : *list) longest = flow->queue.bytes() > longest->bytes() ? &flow->queue : longest;
     }
+    bytes_ -= longest->bytes();
     for (std::size_t left = std::clamp<std::size_t>(longest->size() / 2, 1, kMostShed); left > 0; --left) {
       if (const std::optional<Packet> packet = longest->take()) drop(*packet);
     }
+    bytes_ += longest->bytes();
   }
 
  private:
@@ -64,7 +67,15 @@ class FqCodel : public Discipline {
     bool active = false;
   };
 
+  std::optional<Packet> dequeue_from(Codel& queue, Nanos time_ns, const Drop& drop) {
+    bytes_ -= queue.bytes();
+    std::optional<Packet> packet = queue.dequeue_beside(bytes_, time_ns, drop);
+    bytes_ += queue.bytes();
+    return packet;
+  }
+
   std::int64_t quantum_;
+  std::size_t bytes_ = 0;
   Flow empty_;
   std::unordered_map<std::uint16_t, Flow> flows_;
   std::deque<Flow*> new_;

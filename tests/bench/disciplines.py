@@ -1,7 +1,8 @@
 """Our CoDel and FQ-CoDel against Linux's own, in the emulated guest.
 
 The same two hosts send through a middle namespace. That has either our relay, or a bridge with tbf, Linux's
-discipline and netem. BENCH_COUNT is the number of rounds, and BENCH_ROWS chooses disciplines by their names.
+discipline and netem. tbf has a burst of ten frames, so that it makes good a late timer, as the relay does.
+BENCH_COUNT is the number of rounds, and BENCH_ROWS chooses disciplines by their names.
 """
 
 import contextlib
@@ -36,14 +37,17 @@ sysctl -q net.ipv4.tcp_no_metrics_save=1
 _LINUX = f"""
 printf '%s\\n' 'link add joint up type bridge' 'link set to-a master joint' 'link set to-b master joint' |
     ip -n middle -batch -
+# netem also frees a packet from its socket. TCP would otherwise limit what it has in the bridge's queue.
+tc qdisc add dev nic root netem delay {RTT_MS // 2}ms
 tc -n middle -batch - <<END
-    qdisc add dev to-a root netem delay {RTT_MS}ms
-    qdisc add dev to-b root handle 1: tbf rate {MBPS}mbit burst 3028 latency 1s
+    qdisc add dev to-a root netem delay {RTT_MS // 2}ms
+    qdisc add dev to-b root handle 1: tbf rate {MBPS}mbit burst 15140 latency 1s
     qdisc add dev to-b parent 1:1 $1 noecn
 END
 """
 _CLEAR = """
 ip -n middle link delete joint
+tc qdisc delete dev nic root
 printf 'qdisc delete dev %s root\\n' to-a to-b | tc -n middle -batch -
 """
 

@@ -22,7 +22,7 @@ TOLERANCE = 0.02
 LEAST_TOLERANCE_NS = 100_000
 PAYLOAD_SHARE = 1448 / 1514
 RATES = ("1 Mbit/s", "10 Mbit/s", "100 Mbit/s", "1 Gbit/s")
-TRACE_MBPS = (20, 50, 10, 80, 30, 30)
+TRACE_MBPS = (20, 50, 15, 80, 30)
 HIGHER_RATES = ("1 Gbit/s", "2 Gbit/s", "3 Gbit/s", "4 Gbit/s", "6 Gbit/s")
 
 
@@ -107,7 +107,11 @@ def marked(aqm: str) -> Iterator[Result]:
 
 
 def trace(mahimahi: bool) -> Iterator[Result]:
-    """A flood keeps the link full, and its receiver counts what arrives in each second."""
+    """A flood keeps the link full, and its receiver counts what arrives in each second.
+
+    The receiver's series begins with its first datagram, so there is no warm-up whose queue would shift it.
+    The last second is left out, since it also has what the queue held at the end.
+    """
     frame_bits, seconds = 8 * 1514, len(TRACE_MBPS) - 1
     packets = np.array(TRACE_MBPS) * 1e6 / frame_bits
     by_ms = np.cumsum(np.repeat(packets / 1000, 1000))
@@ -117,13 +121,13 @@ def trace(mahimahi: bool) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as out:
         Path(out, "trace").write_text("\n".join(lines))
         run = socklab.run(
-            link={"trace": Path(out, "trace"), "queue": "20ms"},
+            link={"trace": Path(out, "trace"), "queue": "200ms"},
             workload="flood",
             size=1472,
             rate="100 Mbit/s",
             recv_buffer="2 MiB",
-            warmup="200ms",
-            duration=f"{seconds}s",
+            warmup=0,
+            duration=f"{len(TRACE_MBPS)}s",
             repetitions=TRIALS,
             out=out,
             progress=False,

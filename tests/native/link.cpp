@@ -166,6 +166,13 @@ TEST(a_flow_that_keeps_coming_back_does_not_starve_an_old_one) {
   CHECK(std::ranges::count(bench.sent, kFull, &Packet::length) >= 49);
 }
 
+TEST(fq_codel_signals_to_short_queues_that_together_keep_the_link_busy) {
+  Bench bench(std::make_unique<FqCodel>(kFull, true), 1e9);
+  const auto segment = [](int i) { return Segment{kFull, static_cast<std::uint16_t>(i % 10), kEct0}; };
+  for (int i = 0; i < 1000; ++i) bench.burst(1, segment(i), std::max(i - 15, 0) * kMs);
+  CHECK(bench.dropped.empty() && std::ranges::count(bench.sent, true, &Packet::marked) > 10);
+}
+
 TEST(a_full_fq_codel_drops_from_its_longest_queue) {
   Bench bench(std::make_unique<FqCodel>(kFull, false), 20 * kFull);
   bench.burst(21, {});
