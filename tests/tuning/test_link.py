@@ -281,6 +281,7 @@ def without_capabilities(*words):
     return [
         "unshare",
         "--user",
+        "--net",  # where no other run has changes to undo, which would take a shell
         "--map-user=1000",
         "--map-group=1000",
         "env",
