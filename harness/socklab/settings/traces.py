@@ -20,6 +20,8 @@ from socklab.settings.quantities import SECOND_NS, TIME_UNITS, parse_rate, shown
 MOST_BYTES = 16 << 20
 _LONGEST_LINE = 1000
 _LONGEST_NS = 7 * 86400 * SECOND_NS
+_LATEST_EPOCH_NS = 1e11 * SECOND_NS
+"""A later date counts milliseconds or less."""
 _RATES_BPS = (1, 1e13)
 _MILLISECOND_NS = 1_000_000
 _OPPORTUNITY_BITS = 8 * 1514
@@ -30,6 +32,7 @@ _COMMENT = re.compile(r"#(?!N/?[AV]\b|[A-Z/0]+[!?])")
 """A spreadsheet's errors, such as #DIV/0!, are cells."""
 _CELL = re.compile(r"\+?(?P<number>[\d.,]*\d\.?(?:[eE][-+]?\d+)?)\s*(?P<unit>[^\d\s].*)?")
 _TIME_NAME = re.compile(r"time|elapsed|offset|^t\b", re.IGNORECASE)
+_PLAIN_TIME_NAME = re.compile(r"(time|stamp|elapsed|offset|start|t|[ _])*", re.IGNORECASE)
 _RATE_NAME = re.compile(r"rate|bandwidth|capacity|throughput|speed|bw|bps|bit", re.IGNORECASE)
 _EXAMPLE = 'write a header such as "time (s),rate (Mbit/s)", and a time and a rate on each line'
 
@@ -143,9 +146,10 @@ def _table_steps(header: str, lines: list[_Line]) -> list[tuple[int, float]]:
             raise line.error(f"has {len(row)} columns, and not {len(names)}; {remedy}")
     times, rates = ([row[place] for row in rows] for place in (at_time, at_rate))
     mark = _decimal_mark([*times, *rates], separator)
-    times_ns = _column(
-        lines, times, mark, _time_unit_ns, _unit_in(names[at_time], _time_unit_ns) or SECOND_NS
-    )
+    named_ns = _named_time_unit_ns(names[at_time])
+    times_ns = _column(lines, times, mark, _time_unit_ns, named_ns or SECOND_NS)
+    if not named_ns and times_ns[0] > _LATEST_EPOCH_NS:
+        raise lines[0].error('has a time that is too large for seconds; name its unit, as in "time (ms)"')
     rates_bps = _column(lines, rates, mark, _rate_unit_bps, _unit_in(names[at_rate], _rate_unit_bps))
     starts_ns = [round(time_ns - times_ns[0]) for time_ns in times_ns]
     for line, (before_ns, start_ns) in zip(lines[1:], itertools.pairwise(starts_ns), strict=True):
@@ -205,8 +209,19 @@ def _column(
     return values
 
 
+def _named_time_unit_ns(name: str) -> float:
+    """It is 0 for a name that says no more than "time"."""
+    if re.search("duration|length|interval|delta", name, re.IGNORECASE):
+        raise ValueError(f"has the column {shown(name)}; give each rate the time at which it starts")
+    if not (unit_ns := _unit_in(name, _time_unit_ns)) and not _PLAIN_TIME_NAME.fullmatch(name):
+        raise ValueError(f"has the column {shown(name)}, which names no known unit of time; {_EXAMPLE}")
+    return unit_ns
+
+
 def _unit_in(name: str, unit_of: Callable[[str], float]) -> float:
     """As in "time_ms" or "rate [Mbit/s]". It is 0 if the name has none."""
+    if re.search(r"[(\[][^)\]]*\d", name) or any(map(unit_of, re.findall(r"\d[\s_]*([a-zA-Z/]+)", name))):
+        raise ValueError(f"has the column {shown(name)}, whose unit has a factor; {_EXAMPLE}")
     words = re.findall(r"(?:[^\W\d_]|/)+", re.sub(r"(?i)[\s_]+per[\s_]+|(?<=bit)_(?=s\b)", "/", name))
     words += re.findall(r"(?<=[a-z]{2})[A-Z][A-Za-z/]*", name)  # as in "timeMs"
     return next(filter(None, map(unit_of, words)), 0)
