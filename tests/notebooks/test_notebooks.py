@@ -19,7 +19,7 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 EXPECTED = {
     "first-steps": (2, ["Round-trip latency", "transport=unix", "95% interval", "breaks the budget"]),
     "tail-latency": (4, ["busy server", "send lag", "after a slow one are slow too", "slowest 1%"]),
-    "tuning": (2, ["limited by", "buffer_share", "link.queue=100ms", "needs your permission"]),
+    "tuning": (2, ["limited by", "buffer_share", "FIFO of 100 ms", "FQ-CoDel", "needs your permission"]),
     "history": (1, ["tag commit", "c5", "p50_us"]),
     "alarm-to-function": (1, ["checksum", "ci_low", "self_ns_per_message"]),
 }
