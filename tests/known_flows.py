@@ -11,10 +11,11 @@ TIMES = (np.arange(INTERVALS) + 0.5) * SECONDS / INTERVALS
 SIZE = 1000
 
 
-def stream(label, mbits, start=0, stop=SECONDS, **edge):
-    """`mbits` is a number, or one for each of `TIMES`."""
+def stream(label, mbits, start=0, stop=SECONDS, back=0.5, **edge):
+    """`mbits` is a number, or one for each of `TIMES`. A two-way stream carries the share `back` in reverse."""
     carried = np.broadcast_to(mbits, INTERVALS) * 1e6 / 8 * STEP_NS / 1e9
     series = {"bytes": carried, "messages": carried / SIZE, "srtt_ns": 3e7, "cwnd_bytes": carried}
+    series["reverse_bytes"] = carried * {"reverse": 1, "both": back}.get(edge.get("direction"), 0)
     goodput = float(carried[_within(start, stop)].mean() * 8e9 / STEP_NS)
     figures = {"workload": "stream", "goodput_bps": goodput, "messages_per_s": goodput / 8 / SIZE}
     return _flow(label, start, stop, figures | edge, series)

@@ -53,6 +53,7 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
             start_ns, stop_ns = span_ns = axis.span_of(group)
             found += _late_start(axis, flow, group)
             row |= _stream_rates(axis, group, span_ns) if _fills_its_share(group, found) else {}
+            row |= _one_direction(group, row)
             edge |= {name: row[name] for name in (*_RATES, "elapsed_ns") if row.get(name) is not None}
             edge |= {"start_ns": start_ns, "stop_ns": stop_ns}
             whole.series = stacked(whole.series, axis.rows(flow.label, axis.series_of(group), span_ns))
@@ -107,6 +108,13 @@ def _stream_rates(axis: TimeAxis, group: Group[Host], span_ns: tuple[int, int]) 
             row[f"{way}_goodput_bps"] = float(axis.bytes_within(sinks[0], edges_ns)[0]) * 8e9 / elapsed_ns
     goodput_bps = (row["forward_goodput_bps"] or 0) + (row["reverse_goodput_bps"] or 0)
     return row | {"goodput_bps": goodput_bps, "messages_per_s": goodput_bps / 8 / group.settings.size}
+
+
+def _one_direction(group: Group[Host], row: Row) -> Row:
+    """Only a stream tells its directions apart. The goodput of round trips is that of their replies."""
+    workload = workload_of(group)
+    way = "forward" if workload.one_way else "reverse"
+    return {} if workload.counts_bytes else {f"{way}_goodput_bps": row.get("goodput_bps")}
 
 
 def _over(duration_ns: int, flows: Sequence[Trial]) -> Row:

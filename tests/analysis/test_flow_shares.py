@@ -60,6 +60,29 @@ def test_directions_are_shared_apart():
     assert trial_fairness(flows) == approx(0.8)
 
 
+def test_a_two_way_stream_competes_in_each_direction():
+    both = stream("both", 100, direction="both", back=0.6)
+    found = overlaps(timeline(stream("out", 10), both, stream("in", 30, direction="reverse")))
+    assert [(each.direction, each.stretch.labels, each.rates_bps) for each in found] == [
+        ("forward", ("out", "both"), approx([10e6, 40e6])),
+        ("reverse", ("both", "in"), approx([60e6, 30e6])),
+    ]
+
+
+@pytest.mark.parametrize(("got", "index"), [(1e-3, 0.5), (5, 0.8869), (9, 0.9966)])
+def test_a_modest_flow_that_misses_its_rate_is_held_against_that_rate(got, index):
+    flows = timeline(stream("a", 100 - got), stream("video", got, rate=at(10)))
+    assert trial_fairness(flows) == approx(index, abs=1e-3)
+
+
+def test_flows_of_other_times_do_not_raise_the_equal_share():
+    before = [stream(label, 100, n, n + 1) for n, label in enumerate("wxy")]
+    flows = timeline(*before, stream("a", 40, 4), stream("flood", 60, 4, rate=at(60)))
+    assert [each.stretch.labels for each in overlaps(flows)] == [("a", "flood")]
+    flows = timeline(stream("a", 100, 0, 4), stream("b", 40, 4), stream("flood", 60, 4, rate=at(60)))
+    assert trial_fairness(flows) == approx(1 / 1.04)
+
+
 @pytest.mark.parametrize(
     ("flows", "competitors"),
     [

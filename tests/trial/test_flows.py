@@ -75,9 +75,13 @@ def test_the_series_share_one_axis_and_agree_with_the_edges(contest):
 def test_the_trials_rate_is_what_crossed_the_link_in_its_span(contest):
     series, row = contest.series(), contest.trials.iloc[0]
     forward = series[series.label.isin(["first", "late"])].bytes.sum() * 8 / 1.5
+    noise = contest.edges.set_index("label").loc["noise"]
     assert row.elapsed_ns == 1.5e9
     assert 0 < forward <= RATE_BPS
-    assert row.forward_goodput_bps == pytest.approx(forward, abs=30)
+    assert row.forward_goodput_bps == pytest.approx(forward + noise.bytes_received * 8 / 1.5, abs=100)
+    assert row.forward_goodput_bps + row.reverse_goodput_bps == pytest.approx(row.goodput_bps)
+    back = series.groupby("label").reverse_bytes.sum()
+    assert (back["first"], back["back"]) == (0, series[series.label == "back"].bytes.sum())
 
 
 def test_a_warm_up_comes_before_the_axis_and_a_background_is_a_flow(tmp_path):

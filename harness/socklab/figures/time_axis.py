@@ -62,10 +62,16 @@ class TimeAxis:
         threads = [thread for endpoint in ends for thread in self._recorded(endpoint)]
         messages = self._spread(threads, "messages")
         arrived = messages * (settings.size if workload.one_way else settings.response_size)
+        back = np.zeros(len(arrived)) if workload.one_way else arrived
         if workload.counts_bytes:
-            arrived = np.sum([self.bytes_within(each, self.edges_ns) for each in ends], axis=0)
+            out, back = (
+                np.sum([self.bytes_within(each, self.edges_ns) for each in sinks], axis=0)
+                for sinks in (group.receivers, group.senders)
+            )
+            arrived = out + back
             messages = arrived / settings.size
-        columns: Columns = {"messages": _whole(messages), "bytes": _whole(arrived)}
+        columns: Columns = {"messages": _whole(messages), "reverse_bytes": _whole(back)}
+        columns["bytes"] = _whole(arrived - back) + _whole(back)
         columns["warmup_bytes"] = np.zeros(len(arrived))
         if workload.one_way:
             return columns | self._tcp_state(threads)

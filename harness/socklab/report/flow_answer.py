@@ -11,7 +11,7 @@ from socklab.results.units import MISSING, Scale, digits, scale_for, show
 _MOST_CASES = 2
 _MOST_NAMED = 4
 _PERCENT = Scale(0.01, "%")
-WAYS = {"forward": "forward", "reverse": "in reverse", "both": "in both directions"}
+WAYS = {"forward": "forward", "reverse": "in reverse"}
 
 
 def flow_answer(summary: Summary) -> list[str]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from socklab.analysis.flows.competitors import competitors, fair_rates_bps
 from socklab.analysis.flows.convergence import convergence_ns
 from socklab.analysis.flows.stored_flows import is_probe
 from socklab.analysis.flows.timeline import QUEUES, Floats, Stretch, Timeline, busiest
-from socklab.measurement.tolerances import MATERIAL
 from socklab.measurement.traffic import fairness
 from socklab.results.trial import Row
 
@@ -21,6 +21,7 @@ class Overlap(NamedTuple):
     begin_ns: float
     end_ns: float
     rates_bps: list[float]
+    fair_bps: list[float]
     convergence_ns: float | None
 
     @property
@@ -29,7 +30,7 @@ class Overlap(NamedTuple):
 
     @property
     def fairness(self) -> float:
-        return fairness(self.rates_bps) or 0
+        return fairness(np.divide(self.rates_bps, self.fair_bps).tolist()) or 0
 
 
 class ProbeDelay(NamedTuple):
@@ -40,20 +41,14 @@ class ProbeDelay(NamedTuple):
 
 
 def overlaps(timeline: Timeline) -> Iterator[Overlap]:
-    carrying = _carrying(timeline)
-    for direction in dict.fromkeys(map(_direction, carrying)):
-        flows = [flow for flow in carrying if _direction(flow) == direction]
-        for stretch in timeline.stretches(flow["label"] for flow in _competitors(flows)):
-            if len(stretch.labels) < 2:
-                continue
-            carried = np.nan_to_num(
-                [timeline.of(each, "bytes")[stretch.intervals] for each in stretch.labels]
-            )
-            begins, ends = timeline.begins_ns[stretch.intervals], timeline.ends_ns[stretch.intervals]
-            if carried.any():
-                rates = (8e9 * carried.sum(axis=1) / (ends[-1] - begins[0])).tolist()
-                settled = convergence_ns(carried, begins, ends)
-                yield Overlap(direction, stretch, float(begins[0]), float(ends[-1]), rates, settled)
+    for direction in QUEUES:
+        flows = [f for f in _carrying(timeline) if (f.get("direction") or "forward") in (direction, "both")]
+        for stretch in timeline.stretches(competitors(timeline, flows, direction)):
+            if len(stretch.labels) > 1 and any(rates := timeline.rates_bps(stretch, direction)):
+                begins, ends = timeline.begins_ns[stretch.intervals], timeline.ends_ns[stretch.intervals]
+                fair = fair_rates_bps([timeline.flows[label] for label in stretch.labels], sum(rates))
+                settled = convergence_ns(timeline.carried(stretch, direction), begins, ends)
+                yield Overlap(direction, stretch, float(begins[0]), float(ends[-1]), rates, fair, settled)
 
 
 def trial_fairness(timeline: Timeline) -> float | None:
@@ -85,7 +80,7 @@ def probe_delay(timeline: Timeline, label: str) -> ProbeDelay | None:
 
 def queue_delay_ns(timeline: Timeline, overlap: Overlap) -> float | None:
     """The mean, in the direction of the flows."""
-    within, label = overlap.stretch.intervals, QUEUES.get(overlap.direction, QUEUES["forward"])
+    within, label = overlap.stretch.intervals, QUEUES[overlap.direction]
     return _mean(timeline.of(label, "queue_delay_ns")[within], timeline.lengths_ns[within])
 
 
@@ -96,27 +91,3 @@ def _mean(values: Floats, weights: Floats) -> float | None:
 
 def _carrying(timeline: Timeline) -> list[Row]:
     return [flow for flow in timeline.flows.values() if not is_probe(flow["workload"])]
-
-
-def _direction(flow: Row) -> str:
-    return str(flow.get("direction") or "forward")
-
-
-def _competitors(flows: list[Row]) -> list[Row]:
-    """As in max-min fairness, a flow that asks for less than an equal share takes no part in the contest."""
-    left, ranked = sum(map(_got_bps, flows)), sorted(flows, key=_asked_bps)
-    if sum(map(_asked_bps, flows)) <= (1 + MATERIAL) * left:
-        return []
-    while ranked and _asked_bps(ranked[0]) < left / len(ranked):
-        left -= _got_bps(ranked.pop(0))
-    return [flow for flow in flows if flow in ranked]
-
-
-def _got_bps(flow: Row) -> float:
-    return float(flow.get("goodput_bps") or 0)
-
-
-def _asked_bps(flow: Row) -> float:
-    if not (flow.get("rate") and flow.get("messages_per_s")):
-        return np.inf
-    return float(flow["rate"] * _got_bps(flow) / flow["messages_per_s"])

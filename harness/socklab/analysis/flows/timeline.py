@@ -63,6 +63,18 @@ class Timeline:
         values[self._places[own]] = self._column(column)[own]
         return values
 
+    def carried(self, stretch: Stretch, direction: str) -> Floats:
+        """The bytes that each of its flows (row) carried this way in each of its intervals."""
+        whole, back = (
+            np.nan_to_num([self.of(label, column)[stretch.intervals] for label in stretch.labels])
+            for column in ("bytes", "reverse_bytes")
+        )
+        return back if direction == "reverse" else whole - back
+
+    def rates_bps(self, stretch: Stretch, direction: str) -> list[float]:
+        length_ns = self.ends_ns[stretch.intervals][-1] - self.begins_ns[stretch.intervals][0]
+        return [float(8e9 * own.sum() / length_ns) for own in self.carried(stretch, direction)]
+
     def filled(self, label: str) -> npt.NDArray[np.bool_]:
         """The intervals in which the flow ran from the beginning to the end."""
         flow = self.flows[label]
