@@ -67,4 +67,5 @@ def of_scenario(out, name, figures):
             trials.append(one)
     keys = ("label", "swept", "reference", "baseline")
     about = {case.name: {key: getattr(case, key) for key in keys} for case in scenario.cases()}
-    return stored(out, trials, name, about, table=scenario.table, plots=scenario.plots)
+    study = {"scenario": {"study": scenario.study}} if scenario.study else {}
+    return stored(out, trials, name, about, table=scenario.table, plots=scenario.plots, **study)

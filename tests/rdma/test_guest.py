@@ -265,4 +265,4 @@ def test_the_shipped_scenario_renders_its_tables(inventory, tmp_path):
     (folder,) = (path for path in tmp_path.iterdir() if path.is_dir())
     assert "rdma_software_device" in str(socklab.load(folder))
     trials = socklab.load(folder).trials
-    assert trials.groupby("path").received.sum().to_dict() == {"tcp": 400, "rsocket": 400, "smc-r": 400}
+    assert trials.groupby("path").received.sum().to_dict() == {"tcp": 500, "rsocket": 500, "smc-r": 500}

@@ -128,7 +128,7 @@ def _network_settings(manifest: Manifest) -> dict[str, Any]:
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
     scenario = manifest.get("scenario") or {}
-    return dict(_flat({key: scenario[key] for key in scenario.keys() - {"seed", "description"}}))
+    return dict(_flat({key: scenario[key] for key in scenario.keys() - {"seed", "description", "study"}}))
 
 
 def _flat(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

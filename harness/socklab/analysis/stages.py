@@ -24,6 +24,19 @@ UNSTAMPED = "unstamped"
 TOTAL = "round_trip"
 #: They add up to the total.
 PARTS = (SEND_LAG, *STAGES, UNSTAMPED)
+_RECEIVING = ("receiver_rx", "sender_rx")
+#: The parts, in the words of a sentence.
+GROUPS = {
+    "sending": ("sender_tx", "receiver_tx"),
+    "receiving": _RECEIVING,
+    "the network": ("wire",),
+    "the programs": (SEND_LAG, "receiver_app"),
+    "no known stage": (UNSTAMPED,),
+}
+#: Inside one kernel there is no wire, and the line between it and rx depends on the protocol.
+LOCAL_GROUPS = {name: parts for name, parts in GROUPS.items() if name not in ("receiving", "the network")} | {
+    "the kernel's delivery": (*_RECEIVING, "wire")
+}
 
 _MIDDLE = (0.45, 0.55)
 _ONE_IN = 100

@@ -19,13 +19,16 @@ if TYPE_CHECKING:
     from socklab.runner.plan import Plan, Request
     from socklab.store.stored import StoredRun
 
+STUDIES = "studies"
+"""In the place of a scenario, it names all that rerun a published study."""
+
 
 def _complete_scenario(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
     from click.shell_completion import CompletionItem
 
     from socklab.scenario.loading import shipped
 
-    names = [CompletionItem(name) for name in shipped() if name.startswith(typed)]
+    names = [CompletionItem(name) for name in (*shipped(), STUDIES) if name.startswith(typed)]
     return names or [CompletionItem(typed, type="file")]
 
 
@@ -108,7 +111,8 @@ class _RunCommand(click.Command):
 def run(dry_run: bool, strict: bool, as_json: bool, **given: Any) -> None:
     """Run SCENARIO, which is a TOML file or one of the names that `socklab list` prints.
 
-    With --set workload=NAME, no SCENARIO is needed.
+    With --set workload=NAME, no SCENARIO is needed. `socklab run studies` runs every published study that
+    the hosts support, and writes one report.
 
     A HOST is `local` (the default), a name from the inventory, an SSH alias, or user@host:port.
     """
@@ -116,7 +120,12 @@ def run(dry_run: bool, strict: bool, as_json: bool, **given: Any) -> None:
     try:
         from socklab.runner.plan import make_plan
 
-        plan = make_plan(read_request(**given))
+        request = read_request(**given)
+        if request.source == STUDIES and not Path(STUDIES).is_file():
+            from socklab.cli.run_studies import run_studies
+
+            raise SystemExit(run_studies(request, dry_run=dry_run, strict=strict, as_json=as_json))
+        plan = make_plan(request)
         if dry_run:
             _print_plan(plan, as_json)
             return

@@ -12,6 +12,7 @@ from socklab.report.edge_answer import edge_answer
 from socklab.report.flow_answer import flow_answer
 from socklab.report.notices import NOISE, Notice, gate_name
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text
+from socklab.report.study_answer import study_answer
 from socklab.report.tls_cost import tls_cost
 from socklab.report.wording import capital, counted, listed, quoted, some_of
 from socklab.results.manifest import SearchResult
@@ -27,6 +28,8 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
     """Plain text, which holds the user's labels as they are. `warnings` are those of `warnings_of`."""
     gates = _failed_gates(summary)
     found = [_capacities(summary.searches)] if summary.searches else _findings(summary)
+    study = study_answer(summary)
+    found = [*study.sentences, *([] if study.compares else found)]
     failures, doubts = listed(_failures(summary)), listed(_doubts(summary, warnings))
     if failures and doubts and len(found) > 1:
         trouble = [f"{failures}; {doubts}"]

@@ -7,6 +7,7 @@ from socklab.report import sections
 from socklab.report.answer import answer
 from socklab.report.notices import markdown_list, status_notices, warnings_of
 from socklab.report.ratio_chart import panels, terminal_chart
+from socklab.report.study_answer import study_limits
 from socklab.report.table import Cell, markdown_text, paragraph, terminal_width, wrap
 
 _FOLDED = ("degraded", "unsupported")
@@ -20,6 +21,7 @@ class Chapter:
         self.measured = summary.has_figures
         self.problems, self.warnings = status_notices(summary), warnings_of(summary)
         self.answer, self.panels = answer(summary, self.warnings), panels(summary)
+        self.limits = study_limits(summary)
         self.figures = sections.tables(summary, sections.FIGURES)
         self.verdicts = sections.tables(summary, sections.VERDICTS)
         self.details = sections.tables(summary, sections.DETAILS)
@@ -49,7 +51,7 @@ class Chapter:
         # The most serious come last, so that they are still on the screen when the output ends.
         notices = [*self.warnings, *reversed(self.problems)]
         parts = [
-            paragraph(self.answer),
+            paragraph([*self.answer, *self.limits]),
             *terminal_chart(self.summary, width),
             paragraph([f"{self.name} | {self.byline}"]),
             *(table.terminal() for table in self.figures + self.verdicts + self.details),
@@ -61,7 +63,7 @@ class Chapter:
         """It has no picture of the ratios, so the verdicts come before the figures."""
         parts = [
             f"## {markdown_text(self.name)}",
-            markdown_text(" ".join(self.answer)),
+            markdown_text(" ".join([*self.answer, *self.limits])),
             markdown_text(self.byline),
             markdown_list(self.problems),
             *(table.markdown() for table in self.verdicts + self.figures + self.details),

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from socklab.analysis.compare.changes import Change
-from socklab.analysis.studies import published, published_ratio, ratio
+from socklab.analysis.studies import obstacle, published, published_ratio, ratio
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report.ratio_text import UNSURE, UNSURE_NOTE, change_text, ratio_text
 from socklab.report.table import Cell, Column, Table, outcome_cell, text_of
+from socklab.report.wording import quoted
 from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import MISSING, Scale, digits, scale_for, show
 
@@ -166,6 +167,8 @@ def published_vs_baseline(metric: Metric, key: str = "") -> Field:
     """The published ratio, which follows our own. `key` names it in a reference if the metric does not."""
 
     def cell(case: CaseSummary) -> str:
+        if _unlike_its_row(case):
+            return MISSING
         base = case.baseline.reference if case.baseline else {}
         times = published_ratio(case.reference, base, key or metric.column)
         return _BASELINE if case.baseline is case and times == 1 else ratio_text(times, metric)
@@ -183,16 +186,27 @@ def published_vs_baseline(metric: Metric, key: str = "") -> Field:
 def published_figure(name: str, heading: str = "") -> Field:
     """A published figure as it was printed, without digits that the source did not give."""
     metric = METRICS[name]
-    unit = "number" if metric.unit == "per_s" else metric.unit  # the heading says "/s"
 
     def fill(_: Summary, cases: Cases) -> Filled | None:
         values = [published(case.reference, metric.column) for case in cases]
         if all(value is None for value in values):
             return None
-        cells = [Cell(_as_printed(value, unit), "quiet") for value in values]
+        cells = [Cell(as_printed(value, metric), "quiet") for value in values]
         return Filled(Column(heading or heading_of(metric)), cells, _sources(cases))
 
     return fill
+
+
+def received_share(case: CaseSummary) -> float | None:
+    return ratio(case.figure("received"), case.figure("sent"))
+
+
+def published_received_share(_: Summary, cases: Cases) -> Filled | None:
+    """It follows our own share."""
+    losses = [published(case.reference, "loss_ratio") for case in cases]
+    cells = [Cell(MISSING if loss is None else f"{100 * (1 - loss):.4g}%", "quiet") for loss in losses]
+    known = any(loss is not None for loss in losses)
+    return Filled(Column("published\nshare", joined=True), cells, _sources(cases)) if known else None
 
 
 def case_table(
@@ -209,7 +223,28 @@ def case_table(
     listed = cases if main else [case for case in shown if set(map(text_of, figures[case])) != {MISSING}]
     rows = [[case.name, *(figures.get(case) or [_why_unmeasured(case)])] for case in listed]
     notes = list(dict.fromkeys(part.note for part in filled if part.note))
+    notes += _published_rows(cases) if main else []
     return Table(title, [CASE, *(part.column for part in filled)], rows, notes)
+
+
+def _unlike_its_row(case: CaseSummary) -> str | None:
+    return obstacle(case.reference.get("unless"), case.measured)
+
+
+def _published_rows(cases: Cases) -> list[str]:
+    """The note that says which row of the source each case stands for."""
+
+    def pair(case: CaseSummary) -> str:
+        row, base = quoted(str(case.reference["row"])), case.reference.get("base_row")
+        if cause := _unlike_its_row(case):
+            return f"{case.name} would be {row}, but {cause}"
+        return f"{case.name} is {row}" + (
+            f", whose published ratio is to {quoted(str(base))}" if base else ""
+        )
+
+    pairs = [pair(case) for case in cases if case.reference.get("row")]
+    rest = " The source has no row for the others." * (len(pairs) < len(cases))
+    return [f"In the source, {'; '.join(pairs)}.{rest}"] if pairs else []
 
 
 def _why_unmeasured(case: CaseSummary) -> Cell:
@@ -231,9 +266,10 @@ def _unscaled(value: float | None, unit: str) -> str:
     return show(value, unit, Scale(0.01, "%") if unit == "ratio" else None)
 
 
-def _as_printed(value: float | None, unit: str) -> str:
+def as_printed(value: float | None, metric: Metric) -> str:
     if value is None:
         return MISSING
+    unit = "number" if metric.unit == "per_s" else metric.unit  # the words beside it say "/s"
     divisor, symbol = scale_for([value], unit)
     return f"{value / divisor:,.10g}{'' if symbol in ('', '%') else ' '}{symbol}"
 

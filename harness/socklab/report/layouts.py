@@ -16,7 +16,9 @@ from socklab.report.fields import (
     headline_ratio,
     per_second,
     published_figure,
+    published_received_share,
     published_vs_baseline,
+    received_share,
     statistic_of,
     unless_zero,
     vs_baseline,
@@ -24,7 +26,7 @@ from socklab.report.fields import (
 )
 from socklab.report.ratio_text import ratio_text
 from socklab.report.table import Column
-from socklab.results.metrics import COSTED_ROLES, METRICS, Metric
+from socklab.results.metrics import COSTED_ROLES, METRICS, STAGES, Metric
 from socklab.results.units import MISSING
 from socklab.workloads import stored_workload
 
@@ -147,6 +149,15 @@ _JITTER = figure(JITTER.name, "jitter", like=_DELAY_SCALE, note="Jitter is p99 m
 _SERVICE = [_LOSS, *_REPLIES, _FAIRNESS, _SATURATED]
 _MEAN_RATIOS = _ratios(LATENCY.name, "mean\nvs baseline")
 _JITTER_RATIOS = [vs_baseline(JITTER, "jitter\nvs baseline"), published_vs_baseline(JITTER, JITTER_CUT)]
+_PUBLISHED_ROUND_TRIPS = [
+    _PUBLISHED_ROW,
+    words(
+        "its ratio\nis to", lambda case: case.reference.get("base_row") and str(case.reference["base_row"])
+    ),
+    published_figure("rtt_mean", "mean"),
+    published_figure(_RATE, "round\ntrips/s"),
+    *(published_figure(f"stage_{stage}_p50", stage.replace("_", "\n")) for stage in STAGES),
+]
 _LATENCY: Layout = {
     "Round-trip latency": [
         *_round_trips("mean", "p50", "p99"),
@@ -156,11 +167,13 @@ _LATENCY: Layout = {
         *_SERVICE,
     ],
     "The mean and the jitter against the baseline": [*_MEAN_RATIOS, *_JITTER_RATIOS],
+    "Round trips as published": _PUBLISHED_ROUND_TRIPS,
 }
 #: The published studies of loopback compare means, so their main table does too.
 _LOOPBACK: Layout = {
     "Round-trip latency": [*_round_trips("mean", "p50", "p99"), *_RATIO, *_MEAN_RATIOS, *_SERVICE],
     "Rate and jitter": [figure(_RATE, "round\ntrips/s"), _JITTER, *_JITTER_RATIOS],
+    "Round trips as published": _PUBLISHED_ROUND_TRIPS,
 }
 _PACED: Layout = {
     "Latency at a fixed rate, measured from each request's scheduled send time": [
@@ -189,7 +202,8 @@ _FLOOD: Layout = {
         figure(_RATE, "datagrams/s"),
         *_headline(_RATE),
         figure("link_share"),
-        computed("share\nreceived", lambda c: ratio(c.figure("received"), c.figure("sent")), "ratio"),
+        computed("share\nreceived", received_share, "ratio"),
+        published_received_share,
         _FAIRNESS,
         figure("dequeue_mean"),
         figure("jitter_rfc3550", "RFC 3550\njitter"),

@@ -13,6 +13,7 @@ from socklab.report.fields import Cases, by_workload, case_table, headline_chang
 from socklab.report.layouts import fairness, layouts_of, saturated
 from socklab.report.notices import NOISE, Notice, status_notices, warnings_of
 from socklab.report.ratio_chart import terminal_chart
+from socklab.report.study_answer import study_limits
 from socklab.report.table import Table, paragraph, terminal_width, wrap
 from socklab.report.wording import best_and_worst, listed
 
@@ -37,7 +38,7 @@ _TROUBLES: dict[str, Callable[[CaseSummary], float | None]] = {
 def short_text(summary: Summary) -> str:
     """As many of the best and the worst cases as fit. The text has no final newline."""
     width, warnings = terminal_width(), warnings_of(summary)
-    opening = paragraph(answer(summary, warnings))
+    opening = paragraph([*answer(summary, warnings), *study_limits(summary)])
     # The answer has said the noise.
     notices = [replace(one, kind="warning") for one in warnings if one.bears and one.code not in NOISE]
     notices = [*status_notices(summary), *notices]

@@ -66,9 +66,10 @@ def _differences(split: Split) -> Table | None:
         return None
     bases = {base.name for base in pairs.values() if base}
     against = bases.pop() if len(bases) == 1 else "its baseline"
-    table = _by_stage(f"What each stage adds to the median round trip, against {against}", found, True)
     unlike = (case for case, base in pairs.items() if base and base.setting("path") != case.setting("path"))
-    if any(case.setting("shared_kernel") for case in unlike):
+    local = [case.name for case in unlike if case.setting("shared_kernel")]
+    table = _by_stage(f"What each stage adds to the median round trip, against {against}", found, True, local)
+    if local:
         table.notes.append(_LOCAL_TCP)
     return table
 
@@ -79,7 +80,9 @@ def _tails(split: Split) -> Table | None:
     return _by_stage(title, found, False) if found else None
 
 
-def _by_stage(title: str, found: Mapping[str, StageDifference], intervals: bool) -> Table:
+def _by_stage(
+    title: str, found: Mapping[str, StageDifference], intervals: bool, local: Collection[str] = ()
+) -> Table:
     """A table of differences by stage. Shares are left out where the total difference may be noise."""
     parts = _shown([gap.means_ns for gap in found.values()])
     rows: Rows = []
@@ -93,13 +96,22 @@ def _by_stage(title: str, found: Mapping[str, StageDifference], intervals: bool)
         if intervals and gap.margins_ns:
             rows.append(_beneath("95% interval", [f"±{_time(gap.margins_ns[p])}" for p in parts]))
         if gap.means_ns[TOTAL] and not doubts[-1]:
-            largest.setdefault(part_name(gap.largest), []).append(name)
+            largest.setdefault(_largest(gap, name in local), []).append(name)
             rows.append(_beneath("share", [f"{round(100 * (gap.share(part) or 0))}%" for part in parts]))
         doubted |= any(doubts)
     named = "; ".join(f"{part} for {' and '.join(names)}" for part, names in largest.items())
     noun = "difference" if intervals else "tail"
     notes = [f"The largest part of the {noun} is {named}."] * bool(largest) + [UNSURE_NOTE] * doubted
     return _table(title, parts, rows, notes)
+
+
+def _largest(gap: StageDifference, local: bool) -> str:
+    """Between two protocols in one kernel, only the sum of rx and wire can be compared."""
+    if not local:
+        return part_name(gap.largest)
+    shares = {name: sum(gap.share(part) or 0 for part in own) for name, own in stages.LOCAL_GROUPS.items()}
+    name = max(shares, key=shares.__getitem__)
+    return f"in {name}" + " (rx and wire together)" * ("wire" in stages.LOCAL_GROUPS[name])
 
 
 def _details(summary: Summary, cases: Sequence[CaseSummary]) -> Table | None:

@@ -83,6 +83,9 @@ def _overridden(data: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
     shared = flatten({key: data.pop(key) for key in list(data) if key in CaseTable.model_fields})
     data["sweep"] = without(data.get("sweep", {}))
     rows = [without(row) for row in data.get("case", [])]
+    if rows != data.get("case", []) or changes.keys() & {"case", "baseline"}:
+        # The cases no longer differ as the study's rows did, so they cannot answer its questions.
+        data.get("study", {}).pop("question", None)
     if rows != data.get("case", []):
         # Rows without a label that differed only in a key that is now fixed have become one.
         data["case"] = list({repr(sorted(row.items())): row for row in rows}.values())

@@ -16,6 +16,7 @@ from socklab.scenario.client_table import metrics_of
 from socklab.scenario.expand import MAX_CASES, Row, expand, with_baselines
 from socklab.scenario.parsing import CaseTable, Table, as_table, flatten, grouped, setting
 from socklab.scenario.resolve import messages_per_second
+from socklab.scenario.study import SET_UP, STUDY, check_rows
 from socklab.secrecy import errors_without_secrets, take_out
 from socklab.settings import kinds
 from socklab.settings.quantities import shown
@@ -61,6 +62,11 @@ def _figures(value: object) -> dict[str, Any]:
     for key, figure in figures.items():
         if not (isinstance(figure, str | int) or (isinstance(figure, float) and math.isfinite(figure))):
             raise BadKeyError(key, f"{shown(figure)} is not a figure; write a number or text")
+    if "unless" in figures:
+        try:
+            figures["unless"] = SET_UP.parse(figures["unless"])
+        except ValueError as problem:
+            raise BadKeyError("unless", problem) from None
     return figures | when
 
 
@@ -192,6 +198,7 @@ class Scenario(CaseTable):
         "The plots that `run` draws. By default the workload's",
         kinds.Kind("a list of kinds", _plots, takes_list=True),
     )
+    study: dict[str, Any] | None = setting("[A study's questions](scenarios.md#published-figures)", STUDY)
     search: Search | None = None
 
     _cases: list[Case] = PrivateAttr(default_factory=list)
@@ -239,6 +246,9 @@ class Scenario(CaseTable):
             )
             for row in keys.get("case") or [{}]
         ]
+        check_rows(
+            keys.get("study") or {}, {str(r["row"]) for row in rows for r in row.references if "row" in r}
+        )
         if self.search:
             self._check_search([shared, sweep, *(row.given for row in rows)], rows)
             shared["rate"] = self.search.value("min_rate")

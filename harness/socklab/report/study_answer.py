@@ -1,0 +1,174 @@
+"""The answers to the questions of a scenario's `[study]`, each beside the published one, and its caveats."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from socklab.analysis import stages
+from socklab.analysis.compare.changes import Change
+from socklab.analysis.studies import obstacle, published, published_ratio
+from socklab.analysis.summary import CaseSummary, Summary
+from socklab.report.fields import Cases, as_printed, received_share
+from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text, ratio_text
+from socklab.report.wording import listed, quoted
+from socklab.results.metrics import METRICS, Metric
+from socklab.results.units import MISSING, digits, show
+
+Question = Mapping[str, Any]
+
+
+class StudyAnswer(NamedTuple):
+    sentences: list[str]
+    """Without their capitals and full stops."""
+    compares: bool
+    """Whether one of them compares measured cases, so that no other ranking is needed."""
+
+
+def study_answer(summary: Summary) -> StudyAnswer:
+    sentences: list[str] = []
+    unanswered: dict[str, list[str]] = {}
+    compares = False
+    for question in _study(summary).get("question", []):
+        if not (cases := [case for case in summary.cases if case.reference.get("row") == question["row"]]):
+            continue  # other settings have taken the run away from that row
+        metric = METRICS.get(question.get("metric", "")) or cases[0].headline[0]
+        found = question.get("found") or _published(cases[0], metric)
+        causes = {case: _obstacle(question, case, metric) for case in cases}
+        if usable := [case for case in cases if not causes[case]]:
+            ours = _ours(question, usable, metric, named=len(cases) > 1, interval=not sentences)
+            sentences.append(f"{ours}; the study found {found}" if found else ours)
+            compares |= any(map(_base, usable))
+        else:
+            asked = question["subject"] + (f" (the study found {found})" if found else "")
+            unanswered.setdefault(str(causes[cases[0]]), []).append(asked)
+    sentences += _delivery(summary.cases)
+    sentences += [
+        f"because {cause}, this run cannot judge {listed(each)}" for cause, each in unanswered.items()
+    ]
+    return StudyAnswer(sentences, compares)
+
+
+def study_limits(summary: Summary) -> list[str]:
+    """The caveats that apply to this run, as whole sentences."""
+    rows = [row for case in summary.cases if case.reference for row in case.measured]
+    caveats = _study(summary).get("caveat", []) if rows else []
+    return [each["text"] for each in caveats if "when" not in each or obstacle(each["when"], rows)]
+
+
+def _study(summary: Summary) -> Mapping[str, Any]:
+    return {} if summary.searches else (summary.run.manifest.get("scenario") or {}).get("study") or {}
+
+
+def _base(case: CaseSummary) -> CaseSummary | None:
+    return None if case.baseline is case else case.baseline
+
+
+def _obstacle(question: Question, case: CaseSummary, metric: Metric) -> str | None:
+    """Why this case cannot answer the question."""
+    base = _base(case)
+    for one in filter(None, (case, base)):
+        if not one.measured:
+            state = {"unsupported": "is unsupported here", "failed": "failed"}.get(one.status, "did not run")
+            return f"a case that it needs {state}"
+    for name in (question.get("unless"), case.reference.get("unless")):
+        if cause := obstacle(name, case.measured):
+            return cause
+    if question.get("by_stage"):
+        return None if _stage_gap(case) else "it has no samples with timestamps"
+    known = _change(case, metric) if base else case.figure(metric.column)
+    return f"it has no figure for {metric.title}" if known is None else None
+
+
+def _change(case: CaseSummary, metric: Metric) -> Change | None:
+    change = case.change(metric)
+    return change if change and change.trials else None
+
+
+def _published(case: CaseSummary, metric: Metric) -> str | None:
+    if base := _base(case):
+        times = published_ratio(case.reference, base.reference, metric.column)
+        return None if times is None else ratio_text(times, metric)
+    figure = published(case.reference, metric.column)
+    return None if figure is None else as_printed(figure, metric)
+
+
+def _ours(question: Question, cases: Cases, metric: Metric, *, named: bool, interval: bool) -> str:
+    """Several cases may stand for one published row. Each is then `named` by what sets it apart."""
+    subject, base = question["subject"], _base(cases[0])
+    against = question.get("against") or (quoted(base.name) if base else "")
+    if question.get("by_stage"):
+        return "; ".join(_by_stage(case, quoted(case.name) if named else subject, against) for case in cases)
+    parts = []
+    for case in cases:
+        remarks = [_sets_apart(case)] if named else []
+        if _base(case) and (change := _change(case, metric)):
+            text = change_text(change)
+            remarks += _sureness(change, interval and not named)
+        else:
+            text = _figure(case.figure(metric.column) or 0, metric)
+        parts.append((text, f" ({', '.join(remarks)})" if remarks else ""))
+    if not base:
+        return f"{subject} measured {listed(map(''.join, parts))}"
+    than = f"{'than' if '×' in parts[-1][0] else 'against'} {against}"
+    if len(parts) > 1:
+        return f"{subject} is {listed(map(''.join, parts))} {than}"
+    return f"{subject} is {parts[0][0]} {than}{parts[0][1]}"
+
+
+def _sets_apart(case: CaseSummary) -> str:
+    base = _base(case)
+    own = [str(value) for key, value in case.swept.items() if base and base.swept.get(key) != value]
+    return " ".join(own) or quoted(case.name)
+
+
+def _figure(value: float, metric: Metric) -> str:
+    if metric.unit == "per_s":
+        return f"{digits(value)} {metric.title}"
+    return f"a {metric.title} of {show(value, metric.unit)}"
+
+
+def _sureness(change: Change, interval: bool) -> list[str]:
+    low, high = change.ci_low, change.ci_high
+    if low is None or high is None or low <= 1 <= high:
+        return ["which may be noise"]
+    text = interval_text(change.ratio, low, high)
+    return [f"95% interval {text}"] if interval and text not in (MISSING, VERY_WIDE) else []
+
+
+def _stage_gap(case: CaseSummary) -> stages.StageDifference | None:
+    base = _base(case)
+    if not (base and case.stages and base.stages):
+        return None
+    return stages.difference(case.stages.median, base.stages.median)
+
+
+def _by_stage(case: CaseSummary, subject: str, against: str) -> str:
+    gap = _stage_gap(case)
+    assert gap
+    total_ns = gap.means_ns[stages.TOTAL]
+    size = f"{show(abs(total_ns), 'ns')} {'shorter' if total_ns < 0 else 'longer'}"
+    text = f"the median round trip of {subject} is {size} than that of {against}"
+    if gap.in_doubt(stages.TOTAL):
+        return f"{text}, which may be noise"
+    groups = stages.LOCAL_GROUPS if case.setting("shared_kernel") else stages.GROUPS
+    shares = {name: round(100 * sum(gap.share(part) or 0 for part in own)) for name, own in groups.items()}
+    ranked = sorted((name for name in shares if shares[name]), key=lambda name: -shares[name])
+    return f"{text}, with {listed(f'{shares[name]}% in {name}' for name in ranked)}"
+
+
+def _delivery(cases: Cases) -> Iterator[str]:
+    """A rate means something else where many datagrams are lost, so the two shares stand side by side."""
+    shares = [
+        (ours, 1 - loss)
+        for case in cases
+        if (ours := received_share(case)) is not None
+        and (loss := published(case.reference, "loss_ratio")) is not None
+    ]
+    if shares:
+        here, there = zip(*shares, strict=True)
+        yield f"these designs received {_span(here)} of the datagrams, and the study's {_span(there)}"
+
+
+def _span(shares: Sequence[float]) -> str:
+    """Rounded down, so that only all is 100%."""
+    ends = (f"{int(100 * share + 1e-9)}%" for share in (min(shares), max(shares)))
+    return " to ".join(dict.fromkeys(ends))
