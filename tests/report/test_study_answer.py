@@ -25,8 +25,8 @@ def test_the_answer_is_about_the_published_rows_and_not_the_fastest_case(tmp_pat
     assert text.startswith("The fast path with polling is 4.00× faster than waiting")
     assert "the study found 5.67× faster" in text.partition("The fast path alone")[0]
     assert "“shm spin” is" not in text
-    assert "spin is “2008R2, IOCP poll”, whose published ratio is to “2008R2, IOCP wait”" in text
-    assert "epoll is “2012, IOCP wait”" in text
+    assert "“spin” is “2008R2, IOCP poll”, whose published ratio is to “2008R2, IOCP wait”" in text
+    assert "“epoll” is “2012, IOCP wait”" in text
 
 
 def test_a_question_whose_case_is_unsupported_says_so(tmp_path):

@@ -66,7 +66,7 @@ def test_the_datagram_study_compares_designs_at_equal_work(tmp_path):
     idle, busy = (
         line.split("  ")[0] for line in text.splitlines() if re.match(r"multishot work=[05].*99.0%", line)
     )
-    assert cells(text, idle) == ["2,000,000", "2.00× faster", "1.28× faster", "99.0%"]
+    assert cells(text, idle) == ["2,000,000", "2.00× faster", "1.28× faster", "99.0%", "100%"]
     assert cells(text, idle, "as published")[1:] == ["492,000", "43%", "5"]
     assert cells(text, busy)[:3] == ["333,333", "2.00× faster", "-"]
     assert cells(text, idle, "Receiver threads") == ["75 25"]

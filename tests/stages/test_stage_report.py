@@ -11,6 +11,7 @@ from known_runs import LABELS, stored, trial
 from socklab.analysis.summary import Summary
 from socklab.report import plots, stage_tables
 from socklab.report.page import write_report
+from socklab.report.study_answer import study_answer
 from socklab.results.histogram import Histogram
 from socklab.results.metrics import STAGES
 
@@ -70,6 +71,27 @@ def test_the_difference_is_assigned_to_its_stages_and_drift_cancels(study):
         "- share 75% 25% 0% 0% 0% 0% 100%",
     ]
     assert "is sender_tx for tcp" in notes(study, "against udp")
+
+
+@pytest.mark.parametrize(
+    ("shared", "shares", "largest"),
+    [
+        (True, "75% in the kernel's delivery and 25% in sending", "in the kernel's delivery"),
+        (False, "100% in the network, 25% in sending and -25% in receiving", "wire"),
+    ],
+)
+def test_inside_one_kernel_no_difference_is_put_down_to_a_wire(tmp_path, shared, shares, largest):
+    more = {"sender_tx": 1, "wire": 4, "receiver_rx": -1}
+    cases = {"udp": UDP_US, "tcp": {stage: us + more.get(stage, 0) for stage, us in UDP_US.items()}}
+    trials = [planted(name, n, us) for n in range(3) for name, us in cases.items()]
+    for one in trials:
+        one.row |= {"shared_kernel": shared, "path": one.row["case"]}
+    study = {"question": [{"row": "TCP", "subject": "TCP", "against": "UDP", "by_stage": True}]}
+    run = stored(tmp_path, trials, about={"tcp": {"reference": {"row": "TCP"}}}, scenario={"study": study})
+    assert study_answer(Summary(run)).sentences == [
+        f"the median round trip of TCP is 4.00 µs longer than that of UDP, with {shares}"
+    ]
+    assert f"The largest part of the difference is {largest}" in notes(run, "against udp")
 
 
 def test_a_difference_within_the_noise_is_marked_and_gets_no_shares(tmp_path):

@@ -237,8 +237,8 @@ def _published_rows(cases: Cases) -> list[str]:
     def pair(case: CaseSummary) -> str:
         row, base = quoted(str(case.reference["row"])), case.reference.get("base_row")
         if cause := _unlike_its_row(case):
-            return f"{case.name} would be {row}, but {cause}"
-        return f"{case.name} is {row}" + (
+            return f"{quoted(case.name)} would be {row}, but {cause}"
+        return f"{quoted(case.name)} is {row}" + (
             f", whose published ratio is to {quoted(str(base))}" if base else ""
         )
 

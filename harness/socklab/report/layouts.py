@@ -197,17 +197,18 @@ _UNDER_LOAD: Layout = {
         unless_zero("background_loss_ratio", "loss"),
     ],
 }
+_DELIVERED = [
+    figure(_RATE, "datagrams/s"),
+    *_headline(_RATE),
+    figure("link_share"),
+    computed("share\nreceived", received_share, "ratio"),
+    published_received_share,
+    _FAIRNESS,
+    figure("dequeue_mean"),
+]
+_ARRIVAL_JITTER = figure("jitter_rfc3550", "RFC 3550\njitter")
 _FLOOD: Layout = {
-    "Datagrams delivered": [
-        figure(_RATE, "datagrams/s"),
-        *_headline(_RATE),
-        figure("link_share"),
-        computed("share\nreceived", received_share, "ratio"),
-        published_received_share,
-        _FAIRNESS,
-        figure("dequeue_mean"),
-        figure("jitter_rfc3550", "RFC 3550\njitter"),
-    ],
+    "Datagrams delivered": [*_DELIVERED, _ARRIVAL_JITTER],
     "Datagrams as published": [
         _PUBLISHED_ROW,
         published_figure(_RATE, "datagrams/s"),
@@ -233,6 +234,11 @@ _FLOOD: Layout = {
         per_second("receiver_context_switches", "context\nswitches/s"),
         per_second("receiver_host_interrupts", "interrupts/s"),
     ],
+}
+#: The published columns leave the main table no room for the jitter.
+_SERVER_DESIGNS: Layout = _FLOOD | {
+    "Datagrams delivered": _DELIVERED,
+    "Receiver threads": [*_FLOOD["Receiver threads"], _ARRIVAL_JITTER],
 }
 _STREAM: Layout = {
     "Streams": [
@@ -306,7 +312,7 @@ LAYOUTS: dict[str, Layout] = {
     "paced": _PACED,
     "under-load": _UNDER_LOAD,
     "flood": _FLOOD,
-    "server-designs": _FLOOD,
+    "server-designs": _SERVER_DESIGNS,
     "stream": _STREAM,
     "streaming": _STREAM,
     "rpc": _RPC,

@@ -88,7 +88,7 @@ def _published(case: CaseSummary, metric: Metric) -> str | None:
         times = published_ratio(case.reference, base.reference, metric.column)
         return None if times is None else ratio_text(times, metric)
     figure = published(case.reference, metric.column)
-    return None if figure is None else as_printed(figure, metric)
+    return None if figure is None else f"{as_printed(figure, metric)}, on other hardware"
 
 
 def _ours(question: Question, cases: Cases, metric: Metric, *, named: bool, interval: bool) -> str:

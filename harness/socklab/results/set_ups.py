@@ -1,4 +1,4 @@
-"""The ways in which a run can differ from a published study. A scenario names them, and a trial shows them."""
+"""The ways in which the trials of a run can differ from a published study, by their names in a scenario."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +16,9 @@ class SetUp(NamedTuple):
 
 
 def _backend_on_front(row: TrialRow) -> bool:
-    return cell(row, "backend_host") in (None, cell(row, "receiver_host"))
+    """A backend that the scenario makes local is where it should be."""
+    host = cell(row, "backend_host")
+    return bool(host) and host == cell(row, "receiver_host") and not cell(row, "backend_local")
 
 
 SET_UPS = {
