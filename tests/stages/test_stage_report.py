@@ -76,8 +76,12 @@ def test_the_difference_is_assigned_to_its_stages_and_drift_cancels(study):
 @pytest.mark.parametrize(
     ("shared", "shares", "largest"),
     [
-        (True, "75% in the kernel's delivery and 25% in sending", "in the kernel's delivery"),
-        (False, "100% in the network, 25% in sending and -25% in receiving", "wire"),
+        (
+            True,
+            "3.00 µs more in the kernel's delivery and 1.00 µs more in sending",
+            "in the kernel's delivery",
+        ),
+        (False, "4.00 µs more in the network, 1.00 µs more in sending and 1.00 µs less in receiving", "wire"),
     ],
 )
 def test_inside_one_kernel_no_difference_is_put_down_to_a_wire(tmp_path, shared, shares, largest):

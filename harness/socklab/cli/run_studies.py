@@ -1,5 +1,6 @@
 """`socklab run studies`: each study that the hosts support as a run of its own, and one report of them."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,11 @@ def run_studies(request: Request, *, dry_run: bool, strict: bool, as_json: bool)
 def _run(plans: list[Plan], runs: list[StoredRun], skipped: dict[str, str], quiet: bool) -> None:
     """Adds to `runs` and `skipped` as it goes."""
     progress = progress_for_screen()
-    progress.say("Finding out which studies these hosts support.")
-    for plan in plans:
-        if reason := why_unsupported(plan, OnlyWords(progress)):
+    for place, plan in enumerate(plans):
+        progress.advance(place, len(plans), None, f"checking that the hosts support {plan.name}")
+        with closing(progress):
+            reason = why_unsupported(plan, OnlyWords(progress))
+        if reason:
             skipped[plan.name] = reason
             if not quiet:
                 click.echo(paragraph([f"{plan.name} is left out: {reason}"]) + "\n")

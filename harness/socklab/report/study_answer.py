@@ -15,6 +15,9 @@ from socklab.results.units import MISSING, digits, show
 
 Question = Mapping[str, Any]
 
+_LEAST_SHARE = 0.05
+"""A stage with less of a difference than this is left to the table."""
+
 
 class StudyAnswer(NamedTuple):
     sentences: list[str]
@@ -150,9 +153,14 @@ def _by_stage(case: CaseSummary, subject: str, against: str) -> str:
     if gap.in_doubt(stages.TOTAL):
         return f"{text}, which may be noise"
     groups = stages.LOCAL_GROUPS if case.setting("shared_kernel") else stages.GROUPS
-    shares = {name: round(100 * sum(gap.share(part) or 0 for part in own)) for name, own in groups.items()}
-    ranked = sorted((name for name in shares if shares[name]), key=lambda name: -shares[name])
-    return f"{text}, with {listed(f'{shares[name]}% in {name}' for name in ranked)}"
+    added = {name: sum(gap.means_ns[part] for part in own) for name, own in groups.items()}
+    ranked = sorted(added.items(), key=lambda each: -abs(each[1]))
+    parts = [
+        f"{show(abs(ns), 'ns')} {'less' if ns < 0 else 'more'} in {name}"
+        for name, ns in ranked
+        if abs(ns) >= _LEAST_SHARE * abs(total_ns)
+    ]
+    return f"{text}, with {listed(parts)}"
 
 
 def _delivery(cases: Cases) -> Iterator[str]:
