@@ -16,7 +16,7 @@ from socklab.figures.time_axis import TimeAxis, stacked
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Group
 from socklab.measurement.moments import Moment
-from socklab.measurement.tolerances import MATERIAL
+from socklab.measurement.tolerances import MATERIAL, NOTICEABLE
 from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Columns, Row, Trial
 from socklab.scenario import Case
@@ -53,10 +53,12 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
             start_ns, stop_ns = span_ns = axis.span_of(group)
             found += _late_start(axis, flow, group)
             row |= _stream_rates(axis, group, span_ns) if _fills_its_share(group, found) else {}
+            series = axis.series_of(group)
+            row |= _flood_rates(group, row, series, stop_ns - start_ns)
             row |= _one_direction(group, row)
             edge |= {name: row[name] for name in (*_RATES, "elapsed_ns") if row.get(name) is not None}
             edge |= {"start_ns": start_ns, "stop_ns": stop_ns}
-            whole.series = stacked(whole.series, axis.rows(flow.label, axis.series_of(group), span_ns))
+            whole.series = stacked(whole.series, axis.rows(flow.label, series, span_ns))
             whole.samples = _with_samples(whole.samples, axis, group, trial.samples, place)
             measured.append(Trial(row, histograms=trial.histograms))
         else:
@@ -72,7 +74,7 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
         if edge["status"] in ("ok", "degraded"):  # its share was not won against all the others
             edge |= {"status": "failed", "reason": "another flow did not run to its end"}
     total = totals.Totals(by_count=False)
-    total.add_step(measured, broken, totals.of_hosts(whole.roles) | _over(duration_ns, measured))
+    total.add_step(measured, broken, totals.of_hosts(whole.roles) | _over(duration_ns, whole.edges))
     whole.row, whole.histograms = total.row() | whole.row, total.histograms
     whole.row["fairness"] = trial_fairness(Timeline(whole.edges, whole.series))
     result.add_figures(whole, axis)
@@ -103,11 +105,29 @@ def _stream_rates(axis: TimeAxis, group: Group[Host], span_ns: tuple[int, int]) 
     row: Row = dict.fromkeys(_RATES) | {"elapsed_ns": elapsed_ns}
     if not elapsed_ns:
         return row
+    asked_bps = (group.settings.rate or np.inf) * group.settings.size * 8
     for way, sinks in (("forward", group.receivers), ("reverse", group.senders)):
         if group.settings.direction in (way, "both"):
-            row[f"{way}_goodput_bps"] = float(axis.bytes_within(sinks[0], edges_ns)[0]) * 8e9 / elapsed_ns
+            arrived_bps = float(axis.bytes_within(sinks[0], edges_ns)[0]) * 8e9 / elapsed_ns
+            row[f"{way}_goodput_bps"] = min(arrived_bps, asked_bps)
     goodput_bps = (row["forward_goodput_bps"] or 0) + (row["reverse_goodput_bps"] or 0)
     return row | {"goodput_bps": goodput_bps, "messages_per_s": goodput_bps / 8 / group.settings.size}
+
+
+def _flood_rates(group: Group[Host], row: Row, series: Columns, span_ns: int) -> Row:
+    """As for a stream, what a queue still held at the end of the trial does not count."""
+    workload, settings = workload_of(group), group.settings
+    if workload.counts_bytes or not (workload.one_way and span_ns):
+        return {}
+    gap_ns = 1e9 / settings.rate if settings.rate else 0
+    if (row.get("elapsed_ns") or 0) <= (1 + NOTICEABLE) * (span_ns + gap_ns):
+        return {}
+    goodput_bps = float(np.sum(series["bytes"])) * 8e9 / span_ns
+    return {
+        "elapsed_ns": span_ns,
+        "goodput_bps": goodput_bps,
+        "messages_per_s": goodput_bps / 8 / settings.size,
+    }
 
 
 def _one_direction(group: Group[Host], row: Row) -> Row:
@@ -117,12 +137,16 @@ def _one_direction(group: Group[Host], row: Row) -> Row:
     return {} if workload.counts_bytes else {f"{way}_goodput_bps": row.get("goodput_bps")}
 
 
-def _over(duration_ns: int, flows: Sequence[Trial]) -> Row:
-    """A flow adds to the trial's rates only for the time in which it ran."""
+def _over(duration_ns: int, edges: Sequence[Row]) -> Row:
+    """A flow adds to the trial's rates only for the time in which it ran, within the trial's own."""
     row: Row = {"elapsed_ns": duration_ns, "fairness": None, "limited_by": None, "link_share": None}
+    ran = [edge for edge in edges if "start_ns" in edge and edge.get("elapsed_ns")]
+    parts = [min(edge["elapsed_ns"], duration_ns - edge["start_ns"]) / duration_ns for edge in ran]
     for name in _RATES:
-        known = [each.row for each in flows if each.row.get(name) is not None]
-        row[name] = sum(each[name] * each["elapsed_ns"] for each in known) / duration_ns if known else None
+        known = [
+            edge[name] * part for edge, part in zip(ran, parts, strict=True) if edge.get(name) is not None
+        ]
+        row[name] = sum(known) if known else None
     return row
 
 

@@ -76,12 +76,23 @@ def test_the_trials_rate_is_what_crossed_the_link_in_its_span(contest):
     series, row = contest.series(), contest.trials.iloc[0]
     forward = series[series.label.isin(["first", "late"])].bytes.sum() * 8 / 1.5
     noise = contest.edges.set_index("label").loc["noise"]
+    noise_bps = noise.goodput_bps * min(noise.elapsed_ns, 1.5e9 - noise.start_ns) / 1.5e9
     assert row.elapsed_ns == 1.5e9
     assert 0 < forward <= RATE_BPS
-    assert row.forward_goodput_bps == pytest.approx(forward + noise.bytes_received * 8 / 1.5, abs=100)
+    assert row.forward_goodput_bps == pytest.approx(forward + noise_bps, abs=100)
     assert row.forward_goodput_bps + row.reverse_goodput_bps == pytest.approx(row.goodput_bps)
     back = series.groupby("label").reverse_bytes.sum()
     assert (back["first"], back["back"]) == (0, series[series.label == "back"].bytes.sum())
+
+
+def test_what_a_queue_still_holds_of_a_flood_is_no_goodput(tmp_path):
+    """The link needs two seconds for what is sent in half a second."""
+    if why := why_no_namespaces():
+        pytest.skip(f"needs {why}")
+    flood = {"workload": "flood", "size": 1000, "rate": "4 Mbit/s"}
+    done = run(tmp_path, flow=[flood], link={"rate": "1 Mbit/s", "queue": "3s"}, duration="500ms")
+    assert done.trials.received[0] > 0
+    assert done.trials.goodput_bps[0] < 1.1e6
 
 
 def test_a_warm_up_comes_before_the_axis_and_a_background_is_a_flow(tmp_path):
@@ -146,9 +157,11 @@ def test_a_flow_that_dies_spoils_the_shares_of_all(tmp_path, monkeypatch):
     start = AgentDriver.start
 
     def kill(driver):
+        if (driver.endpoint.flow, driver.endpoint.role) != ("weak", "sender"):
+            return start(driver)
+        os.kill(driver.endpoint.pid, signal.SIGSTOP)  # or it might finish first
         start(driver)
-        if (driver.endpoint.flow, driver.endpoint.role) == ("weak", "sender"):
-            os.kill(driver.endpoint.pid, signal.SIGKILL)
+        return os.kill(driver.endpoint.pid, signal.SIGKILL)
 
     monkeypatch.setattr(AgentDriver, "start", kill)
     done = run(tmp_path, flow=[PROBE, PROBE | {"label": "weak"}], duration="300ms")
@@ -158,5 +171,5 @@ def test_a_flow_that_dies_spoils_the_shares_of_all(tmp_path, monkeypatch):
 
 def test_a_stream_that_keeps_a_rate_is_not_shown_as_faster(tmp_path):
     """Its three messages, over a time that lacks the last one's gap, would be well above the rate."""
-    edge = run(tmp_path, flow=[{"rate": 4, "start": "900ms"}]).edges.iloc[0]
-    assert 0 < edge.goodput_bps <= 4 * 65536 * 8 * (1 + 1e-9)
+    edge = run(tmp_path, flow=[{"rate": 2, "start": "300ms"}]).edges.iloc[0]
+    assert 0 < edge.goodput_bps <= 2 * 65536 * 8 * (1 + 1e-9)

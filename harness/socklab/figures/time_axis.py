@@ -39,12 +39,15 @@ class TimeAxis:
         return self.zero.times_ns[endpoint.clock]
 
     def span_of(self, group: Group) -> tuple[int, int]:
-        """From its first measured send until it had stopped. A stream goes on until its buffers are empty."""
+        """From its first measured send until it had stopped. One-way traffic lasts to its last arrival."""
         outputs = [(t["output"], self.zero_of(each)) for each in group.agents for t in measuring([each])]
         start_ns = min((output["begin_ns"] - zero_ns for output, zero_ns in outputs), default=0)
         ends_ns = [output["end_ns"] - zero_ns for output, zero_ns in outputs]
         if workload_of(group).counts_bytes:
             ends_ns += [int(times_ns[-1]) for end in group.agents for times_ns, _ in self._arrivals(end)]
+        elif workload_of(group).one_way:
+            peers = [(peer, self.zero_of(end)) for end in group.receivers for peer in end.arrivals()]
+            ends_ns += [peer["last_ns"] - zero_ns for peer, zero_ns in peers if peer["received"]]
         start_ns = min(max(start_ns, 0), self.duration_ns)
         return start_ns, min(max([start_ns, *ends_ns]), self.duration_ns)
 

@@ -102,8 +102,9 @@ def _each_flow(summary: Summary) -> Table:
 
 def _cells(flow: Flow) -> Iterator[str]:
     reverse = None if flow.setting("direction") == "forward" else flow.setting("direction")
-    kind = flow.setting("congestion") or flow.setting("transport")
-    yield ", ".join(filter(None, [flow.setting("workload"), kind, reverse]))
+    transport, congestion = flow.setting("transport"), flow.setting("congestion")
+    named = None if transport == "tcp" and congestion else transport
+    yield ", ".join(filter(None, [flow.setting("workload"), named, congestion, reverse]))
     for metric in _FIGURES:
         value = case_value(flow.trials, metric, None).value
         resent = metric == LOSS and not value and flow.has(RETRANSMITS)  # TCP hides what the path lost
