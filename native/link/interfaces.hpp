@@ -82,12 +82,22 @@ inline void await_carrier(const std::string& name) {
   close(kernel);
 }
 
-inline void add_address(unsigned index, std::uint8_t family, const std::string& text, std::uint8_t prefix) {
+inline std::string octets_of(int family, const std::string& address) {
   std::array<char, sizeof(in6_addr)> octets{};
-  inet_pton(family, text.c_str(), octets.data());
-  const std::string address(octets.data(), family == AF_INET ? sizeof(in_addr) : sizeof(in6_addr));
+  inet_pton(family, address.c_str(), octets.data());
+  return {octets.data(), family == AF_INET ? sizeof(in_addr) : sizeof(in6_addr)};
+}
+
+inline void add_address(unsigned index, std::uint8_t family, const std::string& text, std::uint8_t prefix) {
+  const std::string address = octets_of(family, text);
   const ifaddrmsg head{family, prefix, IFA_F_NODAD, RT_SCOPE_UNIVERSE, index};
   request(RTM_NEWADDR, bytes_of(head) + attribute(IFA_LOCAL, address), "adding the address " + text);
+}
+
+inline void add_neighbour(int index, std::uint8_t family, const std::string& text, const std::string& mac) {
+  const ndmsg head{.ndm_family = family, .ndm_ifindex = index, .ndm_state = NUD_PERMANENT};
+  const std::string addresses = attribute(NDA_DST, octets_of(family, text)) + attribute(NDA_LLADDR, mac);
+  request(RTM_NEWNEIGH, bytes_of(head) + addresses, "adding the neighbour " + text);
 }
 
 }  // namespace socklab::link

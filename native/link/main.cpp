@@ -101,8 +101,11 @@ void relay(const std::array<Side, 2>& sides, const std::string& seed, const std:
   back.report();
 }
 
+std::string mac_of(int number) { return {2, 0, 0, 0, 0, static_cast<char>(number)}; }
+
 Interface data_interface(int number, int mtu, int space) {
-  return {kDataInterface, 2 + number, mtu, attribute(IFLA_NET_NS_FD, bytes_of(space))};
+  return {kDataInterface, 2 + number, mtu,
+          attribute(IFLA_NET_NS_FD, bytes_of(space)) + attribute(IFLA_ADDRESS, mac_of(number + 1))};
 }
 
 // Returns the interfaces on which the relay meets this end.
@@ -124,15 +127,20 @@ Side wire_to_relay(int number, const Interface& end, int mtu) {
   return {tap.name, port.name};
 }
 
+// Each end knows the other beforehand. While it asked, it would keep only its last few dozen packets.
 void add_addresses(const Interface& end, int number, std::size_t paths) {
   const bool ipv6 = end.mtu >= kLeastIpv6Mtu && std::filesystem::exists("/proc/self/net/if_inet6");
   for (std::size_t path = 0; path < paths; ++path) {
     std::ostringstream four;
     std::ostringstream six;
-    four << "10.0." << path << '.' << number;
-    six << "fd00:" << std::hex << path << "::" << number;
-    add_address(end.index, AF_INET, four.str(), 24);
-    if (ipv6) add_address(end.index, AF_INET6, six.str(), 64);
+    four << "10.0." << path << '.';
+    six << "fd00:" << std::hex << path << "::";
+    const auto add = [&](std::uint8_t family, const std::string& network, std::uint8_t prefix) {
+      add_address(end.index, family, network + std::to_string(number), prefix);
+      add_neighbour(end.index, family, network + std::to_string(3 - number), mac_of(3 - number));
+    };
+    add(AF_INET, four.str(), 24);
+    if (ipv6) add(AF_INET6, six.str(), 64);
   }
 }
 

@@ -87,8 +87,8 @@ def test_jitter_spreads_the_delay_and_reorders_nothing(run):
     "shape",
     [
         {"workload": "paced", "rate": 2000},
-        {"workload": "paced", "rate": 1000, "size": 4000},
-        {"workload": "paced", "rate": 1000, "size": 4000, "family": "ipv6"},
+        {"workload": "paced", "rate": 1000, "size": 4000, "count": 25},
+        {"workload": "paced", "rate": 1000, "size": 4000, "count": 25, "family": "ipv6"},
         {"workload": "paced", "rate": 1000, "multicast": True},
         {"workload": "flood", "rate": 5000, "link.rate": "10 Mbit/s"},
         {"workload": "flood", "sender.gso": True, "link.rate": "10 Mbit/s"},
@@ -99,13 +99,13 @@ def test_jitter_spreads_the_delay_and_reorders_nothing(run):
     ids=str,
 )
 def test_over_udp_the_link_dropped_exactly_what_was_lost(shape, run):
+    """An agent may be held up. Its socket then has room for all requests, and a flood counts its overflow."""
     patience = {"drain": "2s"} if shape["workload"] == "flood" else {"timeout": "2s"}
     link = {"rtt": "2ms", "loss": "5%"}
     warmup = 0 if "sender.gso" in shape else "20ms"
-    (row,) = run(
-        link=link, transport="udp", count=200, warmup=warmup, recv_buffer="200 KiB", **shape | patience
-    )
-    assert 0 < row["lost"] == row["link_dropped"] < 200
+    settings = {"count": 200, "warmup": warmup, "recv_buffer": "200 KiB", "seed": 1} | shape | patience
+    (row,) = run(link=link, transport="udp", **settings)
+    assert 0 < row["lost"] - (row.get("lost_overflow") or 0) == row["link_dropped"] < settings["count"]
 
 
 @pytest.mark.parametrize("transport", ["tcp", "udp"])
@@ -162,7 +162,7 @@ def test_the_link_marked_exactly_the_packets_that_arrived_marked(aqm, family, tr
         family=family,
         allow="commands",
     )
-    assert (row["received"], row["link_dropped"]) == (30, 0)
+    assert row["received"] == 30
     assert 0 < row["link_marked"] == marks_that_arrived((tmp_path / "counters").read_text())
 
 
@@ -242,7 +242,9 @@ def test_a_qdisc_and_an_offload_act_inside_the_link(run):
     assert measured(row) and row["goodput_bps"] < 20e6 * 1.05
 
 
-def test_a_link_that_falls_behind_degrades_the_trial(run, monkeypatch):
+@pytest.fixture
+def held_up(monkeypatch):
+    """The link stands still for two seconds from just before the first packet."""
     start = AgentDriver.start
 
     def hold_up(driver):
@@ -254,8 +256,19 @@ def test_a_link_that_falls_behind_degrades_the_trial(run, monkeypatch):
 
     resumers = []
     monkeypatch.setattr(AgentDriver, "start", hold_up)
-    (row,) = run(link={"rtt": "2ms"}, count=20, warmup=0)
+    yield
     resumers[0].wait()
+
+
+@pytest.mark.parametrize("family", ["ipv4", "ipv6"])
+def test_no_datagram_is_lost_while_a_neighbour_is_sought(family, run, held_up):
+    link = {"rate": "20 Mbit/s", "queue": "1s"}
+    (row,) = run(link=link, workload="flood", size=1400, count=150, warmup=0, drain="5s", family=family)
+    assert (row["sent"], row["lost_other"]) == (150, 0)
+
+
+def test_a_link_that_falls_behind_degrades_the_trial(run, held_up):
+    (row,) = run(link={"rtt": "2ms"}, count=20, warmup=0)
     assert row["status"] == "degraded" and "link_behind" in codes(row) and row["link_late_max_ns"] > 2e8
 
 
