@@ -12,7 +12,7 @@ SIZE = 1000
 
 
 def stream(label, mbits, start=0, stop=SECONDS, back=0.5, **edge):
-    """`mbits` is a number, or one for each of `TIMES`. A two-way stream carries the share `back` in reverse."""
+    """`mbits` is a number, or one for each of `TIMES`. Of two ways, the reverse has the share `back`."""
     carried = np.broadcast_to(mbits, INTERVALS) * 1e6 / 8 * STEP_NS / 1e9
     series = {"bytes": carried, "messages": carried / SIZE, "srtt_ns": 3e7, "cwnd_bytes": carried}
     series["reverse_bytes"] = carried * {"reverse": 1, "both": back}.get(edge.get("direction"), 0)

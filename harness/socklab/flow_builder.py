@@ -147,6 +147,8 @@ def _over(duration_ns: int, edges: Sequence[Row]) -> Row:
             edge[name] * part for edge, part in zip(ran, parts, strict=True) if edge.get(name) is not None
         ]
         row[name] = sum(known) if known else None
+    if offering := [edge for edge in ran if edge.get("offered_per_s") is not None]:
+        row["offered_per_s"] = sum(edge["sent"] for edge in offering) * 1e9 / duration_ns
     return row
 
 

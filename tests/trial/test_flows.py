@@ -92,6 +92,7 @@ def test_what_a_queue_still_holds_of_a_flood_is_no_goodput(tmp_path):
     flood = {"workload": "flood", "size": 1000, "rate": "4 Mbit/s"}
     done = run(tmp_path, flow=[flood], link={"rate": "1 Mbit/s", "queue": "3s"}, duration="500ms")
     assert done.trials.received[0] > 0
+    assert done.trials.offered_per_s[0] == pytest.approx(done.trials.sent[0] / 0.5)
     assert done.trials.goodput_bps[0] < 1.1e6
 
 

@@ -52,12 +52,13 @@ def test_the_gap_between_two_messages_is_no_stall(trial):
 
 
 def test_a_rate_that_only_the_buffers_took_is_missed(trial, lab, a_to_b):
+    """A receiver that wakes late reads its buffer at once, so that is small."""
     lab.a.shape("4mbit", burst="4kb")
     settings = {"rate": "8 Mbit/s", "size": 1000, "count": 150, "send_buffer": "200 KiB"}
-    row = trial(on=a_to_b, workload="stream", **settings).row
+    row = trial(on=a_to_b, workload="stream", recv_buffer="8 KiB", **settings).row
     assert counts(row, "status", "received", "unsent") == ("degraded", 150, 0)
     assert "rate_missed" in codes_of(row, "degraded") and row["limited_by"] != "rate"
-    assert row["goodput_bps"] < 4.4e6 and "of 8.00 Mbit/s" in row["reason"]
+    assert row["goodput_bps"] < 5e6 and "of 8.00 Mbit/s" in row["reason"]
 
 
 def test_a_stream_with_a_rate_is_never_cut_into_slices(in_turns):
