@@ -135,7 +135,8 @@ class LocalProcess:
 
     def kill(self) -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # it may run as another user
-            if self._with_children and self._child.returncode is None:  # its pid is not yet free
+            is_ours = self._child.returncode is None  # its pid is not yet free
+            if sys.platform != "win32" and self._with_children and is_ours:
                 os.killpg(self._child.pid, signal.SIGKILL)
             self._child.kill()
             self._child.wait(1)
