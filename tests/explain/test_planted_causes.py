@@ -51,7 +51,9 @@ def test_a_cpu_quota_between_two_runs(limited_cgroup, tmp_path):
     free = socklab.run(out=tmp_path, progress=False, **shape)
     limited = socklab.run(out=tmp_path, progress=False, hosts=inventory, **shape)
     found = limited.explain(against=free)
-    assert found.table["name"][0].endswith("_cpu_quota"), repr(found)
+    # A busy machine slows the free run too, and then the CPU time can be the only figure that is worse.
+    names = [name for name in found.table["name"] if not name.endswith((*OF_A_BUSY_MACHINE, "_cpu_time"))]
+    assert names[0].endswith("_cpu_quota"), repr(found)
     assert "host receiver.cpu_quota: " in repr(found)
 
 

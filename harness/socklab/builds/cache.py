@@ -11,6 +11,7 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,8 +95,6 @@ class Cache(contextlib.ExitStack):
 
     def trim(self) -> None:
         """Removes what is incomplete, and beyond the limits the builds that were used longest ago."""
-        import fcntl
-
         used = {}
         for entry in (each for each in self.folder.iterdir() if _is_key(each.name)):
             with contextlib.suppress(FileNotFoundError):
@@ -108,20 +107,18 @@ class Cache(contextlib.ExitStack):
                 if count <= MOST_BUILDS and total <= MOST_BYTES:
                     continue
             with contextlib.suppress(BlockingIOError, FileNotFoundError), _opened(entry, os.O_RDONLY) as held:
-                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock(held, wait=False)
                 if os.path.samestat(os.fstat(held), entry.stat()):
                     (entry / _RECORD).unlink(missing_ok=True)
                     _remove(entry)
 
     def _hold(self, key: str) -> Path:
-        import fcntl
-
         entry = self.folder / key
         while True:
             entry.mkdir(exist_ok=True)
             with contextlib.suppress(FileNotFoundError):  # another run has just removed it
                 held = self.enter_context(_opened(entry, os.O_RDONLY))
-                fcntl.flock(held, fcntl.LOCK_SH)
+                _lock(held, shared=True)
                 if os.path.samestat(os.fstat(held), entry.stat()):
                     os.utime(entry)
                     return entry
@@ -140,12 +137,18 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
         os.close(descriptor)
 
 
+def _lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> None:
+    if sys.platform == "win32":  # which loads this module only to read runs
+        raise OSError("Windows cannot lock a folder of builds")
+    import fcntl
+
+    fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+
+
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[int]:
-    import fcntl  # Windows has none, and loads this module to read runs
-
     with _opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _lock(descriptor)
         yield descriptor
 
 

@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -130,8 +131,9 @@ def _run(command: str, folder: Path, timeout_s: float) -> tuple[int | None, str]
     except subprocess.TimeoutExpired:
         status = None
     finally:
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
         process.stdin.close()
         process.wait()
     reader.join(5)  # a compiler's daemon may keep the pipe open
