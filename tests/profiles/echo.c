@@ -4,11 +4,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define BUSY(name, steps) \
-  void name(void) {       \
-    for (volatile long step = 0; step < (steps); ++step) {} \
+#define BUSY(name, steps)                                  \
+  void name(void) {                                        \
+    for (volatile long step = 0; step < (steps); ++step) { \
+    }                                                      \
   }
-BUSY(WORK, STEPS)
+BUSY(WORK, 1000000)
 BUSY(first_request, 20000000)
 
 void* serve(void* connection) {
@@ -25,7 +26,7 @@ int main(int count, char** words) {
     for (int round = 0; round < 100; ++round) WORK();
     return 0;
   }
-  struct sockaddr_in address = {AF_INET, htons(atoi(words[2])), {inet_addr(words[1])}};
+  struct sockaddr_in address = {AF_INET, htons(strtol(words[2], NULL, 10)), {inet_addr(words[1])}};
   const int listener = socket(AF_INET, SOCK_STREAM, 0);
   if (bind(listener, (struct sockaddr*)&address, sizeof address) < 0 || listen(listener, 16) < 0) return 1;
   for (long connection; (connection = accept(listener, NULL, NULL)) >= 0; close(connection)) {

@@ -31,7 +31,7 @@ def perf(monkeypatch):
 
 def built(work, flags=""):
     """A command that builds the program in a folder that ends with its trial, and runs it."""
-    options = f"-pthread -DWORK={work} -DSTEPS=1000000 {flags}"
+    options = f"-pthread -DWORK={work} {flags}"
     source = f"echo {base64.b64encode(SOURCE.read_bytes()).decode()} | base64 -d"  # no host has the checkout
     return f"{source} | gcc {options} -x c - -o {{scratch}}/echo && exec {{scratch}}/echo"
 
