@@ -7,6 +7,7 @@ import pytest
 from lab.fixtures import bare_lab, containers, lab, rack, ssh_lab  # noqa: F401
 from lab.quota import limited_cgroup  # noqa: F401
 from lab.trials import a_to_b, idle, in_turns, local, local_with, needs, roomy, trial  # noqa: F401
+from socklab.secrecy.values import SEEN
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,6 +31,12 @@ def private_build_cache():
     ):
         patch.setenv("SOCKLAB_BUILD_CACHE", folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_secrets():
+    """Some tests have secrets such as "1", which would be taken out of the reports that later tests read."""
+    SEEN.clear()
 
 
 @pytest.fixture(scope="session", autouse=True)
