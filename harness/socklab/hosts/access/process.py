@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from socklab.errors import HostError
 
 READ_SIZE = 1 << 18
 TAIL_SIZE = 2048
+_STEP_S = 0.05
 
 
 def one_line(text: str) -> str:
@@ -45,25 +47,29 @@ def deadline(seconds: float, abort: Callable[[], None]) -> Iterator[threading.Ev
         timer.cancel()
 
 
+def happens_within(seconds: float, wait: Callable[[float], bool]) -> bool:
+    """Calls `wait` in short steps, so that time in which this machine stands still costs only one of them."""
+    return any(wait(_STEP_S) for _ in range(math.ceil(seconds / _STEP_S)))
+
+
 class Tail:
     """Drains a stream on a thread of its own, so that its writer never blocks, and keeps the end."""
 
     def __init__(self, read: Callable[[], bytes], close: Callable[[], None] = lambda: None) -> None:
         self._kept = b""
-        self._thread = threading.Thread(
-            target=self._drain, args=(read, close), name="socklab-stderr", daemon=True
-        )
-        self._thread.start()
+        self._ended = threading.Event()
+        threading.Thread(target=self._drain, args=(read, close), name="socklab-stderr", daemon=True).start()
 
     def _drain(self, read: Callable[[], bytes], close: Callable[[], None]) -> None:
         with contextlib.suppress(OSError, EOFError):
             while piece := read():
                 self._kept = (self._kept + piece[-TAIL_SIZE:])[-TAIL_SIZE:]
         close()
+        self._ended.set()
 
     def text(self, wait_s: float = 0.5) -> str:
         """The end of the stream on one line. Waits up to `wait_s` for the stream to end."""
-        self._thread.join(wait_s)
+        happens_within(wait_s, self._ended.wait)
         return one_line(self._kept.decode(errors="replace"))
 
 
@@ -127,11 +133,14 @@ class LocalProcess:
 
     def wait(self) -> int | None:
         self._output.close()
-        try:
-            return self._child.wait(2)
-        except subprocess.TimeoutExpired:
+        if not happens_within(2, self._exits):
             self.kill()
-            return self._child.poll()
+        return self._child.poll()
+
+    def _exits(self, timeout_s: float) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(timeout_s)
+        return self._child.returncode is not None
 
     def kill(self) -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # it may run as another user

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from socklab.errors import HostError
-from socklab.hosts.access.process import Process, describe_signal
+from socklab.hosts.access.process import Process, describe_signal, happens_within
 from socklab.hosts.agent.frames import Frame, encode, read_frames
 
 Inbox: TypeAlias = "queue.SimpleQueue[tuple[Agent, Frame | HostError]]"
@@ -91,7 +91,7 @@ class Agent:
             return
         self._closed = True
         self.end_input()
-        if not self.wait(EXIT_TIMEOUT_S) and self._process:
+        if not happens_within(EXIT_TIMEOUT_S, self.wait) and self._process:
             self._process.kill()
             self._exited = False
         if self._process and not self._exited:

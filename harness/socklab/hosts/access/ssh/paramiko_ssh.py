@@ -10,7 +10,7 @@ from typing import Any
 import paramiko
 
 from socklab.errors import HostError
-from socklab.hosts.access.process import READ_SIZE, Process, Tail
+from socklab.hosts.access.process import READ_SIZE, Process, Tail, happens_within
 from socklab.hosts.access.shell import LoginRefused, no_more_sessions
 from socklab.hosts.access.ssh.config import ANSWER_TIMEOUT_S, SshConfig
 from socklab.hosts.access.ssh.known_hosts import KnownHost
@@ -114,7 +114,7 @@ class _Channel:
             call_apart(self._channel.shutdown_write, ANSWER_TIMEOUT_S)
 
     def wait(self) -> int | None:
-        self._channel.status_event.wait(2)
+        happens_within(2, self._channel.status_event.wait)
         status = self._channel.exit_status
         self.kill()
         return None if status < 0 else status
