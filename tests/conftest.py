@@ -2,12 +2,16 @@ import signal
 import tempfile
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 from lab.fixtures import bare_lab, containers, lab, rack, ssh_lab  # noqa: F401
 from lab.quota import limited_cgroup  # noqa: F401
 from lab.trials import a_to_b, idle, in_turns, local, local_with, needs, roomy, trial  # noqa: F401
 from socklab.secrecy.values import SEEN
+
+# It draws the same examples each time, and neither a deadline nor a health check looks at the clock.
+hypothesis.settings.load_profile("ci")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -197,7 +197,7 @@ def test_a_real_trial_stores_the_index_that_its_shares_give(tmp_path):
     flows = [{"label": "first"}, {"label": "second"}]
     flows.append({"label": "probe", "workload": "paced", "rate": "100/s"})
     link = {"rate": "10 Mbit/s", "rtt": "5ms"}
-    run = socklab.run(flow=flows, link=link, duration="2s", repetitions=1, out=tmp_path, progress=False)
+    run = socklab.run(flow=flows, link=link, duration="3s", repetitions=1, out=tmp_path, progress=False)
     (row,), shares = run.trials.to_dict("records"), run.shares()
     assert shares["flow"].tolist() == ["first", "second"]
     assert shares["share"].sum() == approx(1)

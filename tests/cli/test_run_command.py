@@ -15,7 +15,7 @@ from socklab.scenario.loading import shipped
 from socklab.store import StoredRun
 
 SHORT = "count = 200\nwarmup = 0\nrepetitions = 2\n"
-PARTLY_UNSUPPORTED = SHORT + 'transport = "udp"\n[sweep]\nfast_path = [false, true]'
+PARTLY_UNSUPPORTED = SHORT + 'transport = "udp"\ntimeout = "60s"\n[sweep]\nfast_path = [false, true]'
 
 
 @pytest.fixture

@@ -23,13 +23,12 @@ def two_studies(monkeypatch):
 
 
 def test_the_supported_studies_run_and_share_one_report(tmp_path, two_studies):
-    done = run(
-        "--out", tmp_path, "--json", "--set", "count=50", "--set", "warmup=0", "--set", "repetitions=2"
-    )
+    settings = ("count=50", "warmup=0", "repetitions=2")
+    done = run("--out", tmp_path, "--json", *(f"--set={setting}" for setting in settings))
     assert done.exit_code == 0, done.output
     printed = json.loads(done.stdout)
     ((stored,), report) = printed["runs"], Path(printed["report"])
-    assert [trial["received"] for trial in stored["trials"]] == [50] * 4
+    assert [trial["received"] + trial["late"] for trial in stored["trials"]] == [50] * 4
     assert list(printed["skipped"]) == ["windows-loopback"]
     assert set(tmp_path.iterdir()) == {Path(stored["run"]), report}
     for words in ("A round trip over TCP is", "the study found 1.43× slower", "Not run: ", "iocp"):

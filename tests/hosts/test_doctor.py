@@ -3,6 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from lab import wait_until
 from socklab.cli import cli
 from socklab.doctor import paths
 from socklab.doctor.checks import check_noise
@@ -20,6 +21,11 @@ QUIET = {
     "net.core.rmem_max": 16 << 20,
     "net.core.wmem_max": 16 << 20,
 }
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(paths, "PATH_TIMEOUT", "60s")
 
 
 def doctor(*arguments):
@@ -70,11 +76,18 @@ def test_a_healthy_pair_is_left_as_it_was(ssh_lab):
     assert status == 0
     assert list(found) == ["a", "b", ("a", "b")]
     assert [check["status"] for check in found["a", "b"].values()] == ["ok", "ok", "ok"]
-    assert not [*ssh_lab.a.home.iterdir(), *ssh_lab.b.home.iterdir(), *ssh_lab.b.agents()]
+    assert not [*ssh_lab.a.home.iterdir(), *ssh_lab.b.home.iterdir()]
+    wait_until(lambda: not ssh_lab.b.agents(), 10)  # less than any lease
 
 
 def test_each_broken_host_and_path_is_reported_beside_the_others(lab, monkeypatch):
-    monkeypatch.setattr(paths, "PATH_TIMEOUT", "2s")
+    def soon_giving_up_on_tcp(*hosts, **settings):
+        return exchange(
+            *hosts, **settings | {"stall_timeout": "1s"} if settings["transport"] == "tcp" else settings
+        )
+
+    exchange = paths.exchange
+    monkeypatch.setattr(paths, "exchange", soon_giving_up_on_tcp)
     lab.add_host("typo", address="10.77.0.99")
     lab.configure("off", ssh="127.0.0.1")
     lab.drop(lab.a, lab.b, "tcp")

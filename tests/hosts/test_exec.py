@@ -174,7 +174,7 @@ def test_killing_the_controller_ends_its_agents_and_undoes_its_changes_without_a
             assert lab.a.agents("sender") and lab.b.agents("receiver")
         finally:
             run.kill()
-    wait_until(lambda: log.exists() and not lab.a.agents() + lab.b.agents(), 120)
+    wait_until(lambda: log.exists() and log.read_text() and not lab.a.agents() + lab.b.agents(), 120)
     assert log.read_text() == "down\n"
 
 
@@ -188,6 +188,7 @@ def test_a_host_that_hears_nothing_more_ends_only_that_connections_agents_and_co
             for each in (other, hosts)
         ]
         wait_until(lambda: pid.exists() and len(pid.read_text().split()) == 2)
+        wait_until(lambda: len(lab_host.agents("timer")) == 2)  # a command may be quicker than its timer
         agent = hosts["a"].access.connection.lifeline._agent
         send = agent.send
         monkeypatch.setattr(agent, "send", lambda _: None)

@@ -17,7 +17,8 @@ s = socket.socket(type=socket.SOCK_DGRAM); s.bind((sys.argv[1], 7000)); print(fl
 while (data := s.recv(99)) != b"end": print(data.decode())
 """
 SOURCE = """
-import socket, sys
+import os, socket, sys
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # on another CPU, "end" could overtake the rest
 s = socket.socket(type=socket.SOCK_DGRAM)
 for word in [*map(str, range(10)), "end"]: s.sendto(word.encode(), (sys.argv[1], 7000))
 """

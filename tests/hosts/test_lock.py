@@ -32,6 +32,11 @@ def holder_of(hosts):
         return busy.args
 
 
+def wait_until_free(hosts):
+    """A lock ends with its agent, which may take a moment. This gives up before a lease would end it."""
+    wait_until(lambda: holder_of(hosts) is None, 20)
+
+
 @pytest.fixture
 def machines(bare_lab, monkeypatch):
     """Two hosts with a lock file each. Like containers, they share a kernel."""
@@ -132,7 +137,7 @@ def test_one_run_whose_hosts_are_one_machine_does_not_wait_for_itself():
         with lock_hosts(hosts, "mine", lambda *_: pytest.fail("it waited")):
             assert all(host.alive() for host in hosts.values())
             assert holder_of(others)[1].startswith("mine")
-        assert holder_of(others) is None
+        wait_until_free(others)
 
 
 def test_a_lock_that_cannot_be_opened_is_explained(monkeypatch, tmp_path):
@@ -155,9 +160,9 @@ def test_two_hosts_with_one_lock_file_on_a_full_disk(bare_lab, monkeypatch):
     bare_lab.add_host("a", setup=fill)
     bare_lab.configure("twin", ssh="lab-a")
     with open_hosts(["a", "twin"], bare_lab.inventory) as hosts:
-        assert holder_of([hosts["a"]]) is None
         with pytest.raises(HostError, match=r"the disk of host a that holds /run/lock/socklab\.lock is full"):
             holder_of(hosts)
+        wait_until_free([hosts["a"]])
 
 
 def test_runs_that_want_the_same_hosts_in_opposite_order_take_turns(machines):
@@ -197,24 +202,25 @@ def test_a_waiter_holds_nothing_and_outlasts_a_dropped_connection(machines):
         with lock_hosts(only_b, "first"):
             outcome = pool.submit(wait_for_both)
             assert waiting.wait(60)
-            assert holder_of(only_a) is None
+            wait_until_free(only_a)
             both["b"].access.connection.close()
         assert outcome.result(60)
 
 
 def test_a_lease_is_renewed_and_expires_behind_a_cut_link(bare_lab, monkeypatch):
     a = bare_lab.add_host("a")
-    monkeypatch.setattr(lock, "LEASE_S", 3)
+    monkeypatch.setattr(lock, "LEASE_S", 4)
+    monkeypatch.setattr(lock, "_RENEWALS_PER_LEASE", 40)  # so that nearly all of it is left at any moment
     with (
         open_hosts("a", bare_lab.inventory) as hosts,
         open_hosts(["local"]) as others,
         lock_hosts(hosts, "far"),
     ):
-        time.sleep(4)
+        time.sleep(4.2)
         assert holder_of(others)[1].startswith("far")
         a.cut("mgmt")
         wait_until(lambda: not a.agents("lock"))
-        assert holder_of(others) is None
+        wait_until_free(others)
         a.heal("mgmt")
 
 

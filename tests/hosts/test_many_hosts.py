@@ -19,6 +19,7 @@ from socklab.cli import cli
 from socklab.errors import HostError
 from socklab.hosts import attendance, lock_hosts, open_hosts, roll_call, side_by_side
 from socklab.hosts.attendance import Latecomers
+from socklab.trial.turns import exchange
 
 
 class Busy(Exception):
@@ -74,7 +75,7 @@ def test_the_others_stay_locked_when_the_first_host_dies(rack, separate):
             assert not is_free(rival)
             assert all(host.alive() for host in others)
             assert not is_free(rival)
-        assert [len(rack.hosts[host.name].agents("lock")) for host in others] == [1, 1]
+        wait_until(lambda: [len(rack.hosts[host.name].agents("lock")) for host in others] == [1, 1], 20)
 
 
 def test_a_host_whose_lock_agent_was_killed_is_locked_again(rack):
@@ -133,7 +134,12 @@ def test_a_low_soft_limit_on_open_files_is_raised(rack):
     subprocess.run([SOCKLAB[0], "-c", script, rack.inventory, *rack.hosts], check=True)
 
 
-def test_the_doctor_says_each_thing_once_and_names_what_is_broken(rack):
+def test_the_doctor_says_each_thing_once_and_names_what_is_broken(rack, monkeypatch):
+    def patient_where_packets_pass(sender, receiver, **settings):
+        dropped = (receiver.name, settings["transport"]) == ("h4", "udp")
+        return exchange(sender, receiver, **settings | {"stall_timeout": "1s" if dropped else "60s"})
+
+    monkeypatch.setattr("socklab.doctor.paths.exchange", patient_where_packets_pass)
     h1, h2, _, h4, h5 = rack.add_hosts(5, launcher="standalone")
     rack.kill(h1)
     rack.drop(h2, h4, "udp")
@@ -156,7 +162,9 @@ def two_containers(rack, private_host_lock):
     return rack
 
 
-def test_the_doctor_checks_containers_unless_a_run_has_their_machine(two_containers):
+def test_the_doctor_checks_containers_unless_a_run_has_their_machine(two_containers, monkeypatch):
+    monkeypatch.setattr("socklab.doctor.paths.PATH_TIMEOUT", "60s")
+
     def paths():
         result = CliRunner().invoke(cli, ["doctor", "--hosts", str(two_containers.inventory), "--json"])
         assert result.exit_code == 0, result.output

@@ -89,8 +89,7 @@ def test_a_key_held_by_ssh_agent(one, monkeypatch):
         ["ssh-agent", "-D", "-a", one.folder / "agent"], stdout=subprocess.DEVNULL
     ) as agent:
         try:
-            wait_until((one.folder / "agent").exists)
-            subprocess.run(["ssh-add", "-q", one.user_key], check=True)
+            wait_until(lambda: subprocess.run(["ssh-add", "-q", one.user_key]).returncode == 0)
             keygen("-p", "-a", 1, "-N", PASSWORD, "-f", one.user_key)
             assert reach(one, "a") == ("a", "paramiko")
             prepend(one, "IdentitiesOnly yes")
@@ -252,7 +251,7 @@ def test_more_agents_than_sshd_allows_on_a_connection(bare_lab, client):
 @pytest.mark.parametrize("client", ["paramiko", "system"])
 def test_keepalives_notice_a_dead_link_and_reconnecting_works(one, client):
     one.configure("a", client=client)
-    prepend(one, "ServerAliveInterval 1\nServerAliveCountMax 3")
+    prepend(one, "ServerAliveInterval 1\nServerAliveCountMax 4")
     with open_hosts(["a"], one.inventory) as hosts:
         host, inbox = hosts["a"], queue.SimpleQueue()
         agent = host.start_agent("receiver", inbox)
@@ -269,7 +268,7 @@ def test_keepalives_notice_a_dead_link_and_reconnecting_works(one, client):
 
 
 def test_every_unreachable_host_is_named_with_its_cause(one):
-    prepend(one, "Host closed silent\n HostName 127.0.0.1\n ConnectTimeout 1")
+    prepend(one, "Host closed silent\n HostName 127.0.0.1\nHost silent\n ConnectTimeout 1")
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(HostError) as caught:
         silent = f"silent:{mute.getsockname()[1]}"
         with open_hosts(["a", "closed", silent], one.inventory):

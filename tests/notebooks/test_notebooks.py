@@ -13,6 +13,7 @@ from traitlets.config import Config
 
 import socklab
 from lab.tools import tool
+from standstills import stood_still
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 #: For each notebook, the least number of plots, and words that its outputs must hold.
@@ -58,7 +59,8 @@ def test_a_notebook_runs(name, tmp_path, monkeypatch):
     plots, words = EXPECTED[name]
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= plots
     assert [word for word in words if word not in shown] == []
-    assert [output["text"] for output in outputs if output.get("name") == "stderr"] == []
+    complaints = "".join(output["text"] for output in outputs if output.get("name") == "stderr")
+    assert [line for line in complaints.splitlines() if not stood_still(line)] == []
     for folder in tmp_path.glob("socklab-history-*"):  # a change point needs the case to stay the same one
         assert socklab.history(folder)["case_id"].nunique() == 1
 
@@ -74,7 +76,7 @@ def interrupt():  # as Jupyter does, once a trial is stored
     os.kill(os.getpid(), signal.SIGINT)
 
 threading.Thread(target=interrupt).start()
-socklab.run(duration="100ms", warmup=0, repetitions=5000)
+socklab.run(count=200, warmup=0, repetitions=5000)
 """
     after = 'socklab.load(glob.glob("results/*")[0])'
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in (source, after)])

@@ -54,7 +54,7 @@ def test_a_budget_passes_or_shows_figure_interval_budget_and_folder(inner, pytes
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(
         [
-            "E *pingpong: rtt_p50 is *s (*, 95% interval * to *), which breaks the budget < 50us",
+            "E *pingpong: rtt_p50 is *s (*, 95% interval * to *), which breaks the budget < 50us*",
             "E *run: */runs/*test_tight",
             "E *rtt_p999 has no figure*",
             "*= socklab =*",
@@ -160,7 +160,7 @@ def test_a_bad_option_stops_the_session_before_it_starts(inner, option, words):
 def test_workers_take_pairs_from_the_pool_and_never_overlap_on_one_machine(inner, pytester):
     hosts = "".join(f'[hosts.{name}]\nssh = "local"\n' for name in "abcd")
     pytester.makefile(".toml", hosts=f'pairs = [["a", "b"], ["c", "d"]]\n{hosts}')
-    line = "socklab_run(duration='100ms', warmup=0, repetitions=3)"
+    line = "socklab_run(count=20, work='5ms', warmup=0, repetitions=3)"
     result = inner("-n", "3", "--socklab-hosts=hosts.toml", **{f"t{number}": line for number in range(3)})
     result.assert_outcomes(passed=3)
     result.stdout.fnmatch_lines([f"test_t{number} *rtt_p50*" for number in range(3)])

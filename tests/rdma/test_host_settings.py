@@ -67,7 +67,14 @@ def test_the_manuals_example_runs_on_the_default_qdisc_and_leaves_the_hosts_as_t
     before = guest.state()
     assert qdiscs(guest, "nic") == ["fq_codel"] * 4 + ["mq"]
     sender = {"qdisc": "tbf rate 1gbit burst 256k latency 10ms", "offload": {"tso": False}}
-    settings = {"transport": "udp", "size": 8000, "count": 20, "warmup": 0, "repetitions": 1}
+    settings = {
+        "transport": "udp",
+        "size": 8000,
+        "count": 20,
+        "timeout": "60s",
+        "warmup": 0,
+        "repetitions": 1,
+    }
     run = socklab.run(
         mtu=9000,
         case=[{"sender": sender | {"teardown": "tc -s qdisc show dev {interface}"}}],

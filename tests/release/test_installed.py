@@ -16,7 +16,7 @@ from release.stranger import pythons
 pytestmark = [pytest.mark.release, pytest.mark.timeout(1800)]
 
 PROGRAMS = f"socklab/agents/linux-{platform.machine()}"
-BRIEFLY = ("--set", "repetitions=1", "--set", "duration=50ms")
+BRIEFLY = ("--set", "repetitions=1", "--set", "count=200")
 
 
 def test_the_wheel_holds_all_that_a_run_needs_and_nothing_else(clone, dist):

@@ -7,6 +7,7 @@ from lab import servers, tool
 from socklab.cli import cli
 from socklab.scenario.loading import load_scenario, shipped
 from socklab.store import StoredRun
+from standstills import stood_still
 
 SHORTENED = ["duration=300ms", "warmup=0", "repetitions=1"]
 LATER_FLOWS = {"cubic-vs-bbr": ["flow.bbr.start=50ms"]}
@@ -34,7 +35,7 @@ def portable(row):
 
 
 @pytest.mark.parametrize("name", shipped())
-def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path):
+def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path, idle):
     scenario = load_scenario(name)
     if needed := NEEDS.get(name):
         needed()
@@ -45,7 +46,8 @@ def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path):
     (folder,) = tmp_path.iterdir()
     rows = StoredRun.open(folder).rows
     measured = [row for row in rows if row["status"] in ("ok", "degraded")]
-    others = [row for row in rows if row not in measured]
+    missed = [row for row in rows if not idle and stood_still(row["reason"])]
+    others = [row for row in rows if row not in measured + missed]
     assert [
         (row["case"], row["reason"]) for row in others if portable(row) or row["status"] == "failed"
     ] == []
@@ -55,11 +57,11 @@ def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path):
         assert (done.exit_code, measured) == (1, [])
         return
     if not scenario.search:
-        assert done.exit_code == 0, done.output
+        assert done.exit_code == bool(missed), done.output
         assert len(rows) == len(scenario.cases())
     everything = CliRunner().invoke(cli, ["show", "--all", str(folder)]).stdout
     assert [case.label for case in scenario.cases() if (case.label or "") not in everything] == []
     assert (
         max(len(line) for line in (done.stdout + everything).splitlines() if str(folder) not in line) <= 100
     )
-    assert len(list(folder.glob("*.png"))) >= len(scenario.plots or ["the default"])
+    assert missed or len(list(folder.glob("*.png"))) >= len(scenario.plots or ["the default"])

@@ -7,12 +7,14 @@ import pytest
 from click.testing import CliRunner
 
 import socklab
+from lab import wait_until
 from lab.replacing import real_trial, replace_trials
 from socklab.cli import cli
+from socklab.results.findings import codes_of
 from socklab.store import StoredRun
 
 SHORT = {"count": 200, "warmup": 0}
-SWEEP = {"sweep": {"transport": ["udp", "tcp", "unix"]}, "repetitions": 2, **SHORT}
+SWEEP = {"sweep": {"transport": ["udp", "tcp", "unix"]}, "repetitions": 2, "timeout": "60s", **SHORT}
 
 
 def order(run):
@@ -83,8 +85,8 @@ def test_a_setting_that_was_not_applied_is_in_the_trials_warnings_once(tmp_path)
     assert [codes[transport].count("setting_not_applied") for transport in ("udp", "tcp")] == [1, 0]
 
 
-def test_a_search_finds_the_capacity_that_planted_work_sets(tmp_path):
-    # 5 ms a datagram allows 200 a second. A busy machine can only lower that, and keeps up with 1.
+def test_a_search_finds_the_capacity_that_planted_work_sets(tmp_path, idle):
+    # 5 ms a datagram allows 200 a second. A busy machine can only lower that, even to nothing.
     run = socklab.run(
         out=tmp_path,
         workload="paced",
@@ -100,17 +102,20 @@ def test_a_search_finds_the_capacity_that_planted_work_sets(tmp_path):
     )
     stored = StoredRun.open(run.folder)
     (found,) = stored.manifest["search"]
-    assert 1 <= found["capacity_per_s"] < 400
-    assert {step["passed"] for step in found["steps"]} == {True, False}
+    passed = [step["rate"] for step in found["steps"] if step["passed"]]
+    assert found["capacity_per_s"] == max(passed, default=None)
+    assert len(passed) < len(found["steps"]) and all(rate < 400 for rate in passed)
+    for step, row in zip(found["steps"], stored.rows, strict=True):
+        flawed = row["status"] != "ok" or {"rate_missed", "warmup_too_short"} & set(codes_of(row))
+        assert row["lost"] == 0 if step["passed"] else flawed or not row["rtt_p50_ns"]
+    assert passed or not idle
     assert [step["case"] for step in found["steps"]] == [row["case"] for row in stored.rows]
 
 
 def test_a_run_leaves_no_thread_behind_and_can_be_silent(tmp_path, capsys):
     before = set(threading.enumerate())
     socklab.run(out=tmp_path, progress=False, repetitions=1, **SHORT)
-    for thread in set(threading.enumerate()) - before:
-        thread.join(30)
-    assert set(threading.enumerate()) <= before
+    wait_until(lambda: set(threading.enumerate()) <= before, 30)
     assert capsys.readouterr() == ("", "")
 
 

@@ -19,6 +19,7 @@ from click.testing import CliRunner
 import socklab
 from lab import SOCKLAB, servers, wait_until
 from socklab.cli import cli
+from socklab.hosts import Agent
 from socklab.hosts.undo import RECORDS_IN
 from socklab.runner.host_changes import RoleHost
 from socklab.runner.user_commands import UserCommands
@@ -193,23 +194,20 @@ def test_resuming_asks_for_the_scenario_again(tmp_path):
 def test_only_the_run_can_use_the_shipped_redis(tmp_path, monkeypatch):
     program = Path(servers.redis().split()[0])
     monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
-    port, answers, done = servers.free_port(), [], threading.Event()
+    ports, answers, send = [], [], Agent.send
 
-    def intrude():
-        while not (answers or done.wait(0.005)):
-            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as stranger:
+    def intrude_before_the_traffic(agent, head, *blob):
+        if (agent.role, head["type"]) == ("sender", "prepare"):
+            ports.append(head["link"]["peer"]["port"])
+        if (agent.role, head["type"]) == ("sender", "start"):
+            with socket.create_connection(("127.0.0.1", ports[0]), 60) as stranger:
                 stranger.sendall(b"GET key\r\n")
-                answers.extend(filter(None, [stranger.recv(100)]))
+                answers.append(stranger.recv(100))
+        send(agent, head, *blob)
 
-    thread = threading.Thread(target=intrude)
-    thread.start()
-    keys = {"flows": 1, "depth": 1, "port": port, "duration": "1s", "repetitions": 1, "stall_timeout": "60s"}
-    try:
-        run = socklab.run("redis", **keys, allow="commands", out=tmp_path, progress=False)
-    finally:
-        done.set()
-        thread.join()
-    assert run.trials.received[0] > 0 and run.trials.errors[0] == 0
+    monkeypatch.setattr(Agent, "send", intrude_before_the_traffic)
+    run = socklab.run("redis", **QUICK, flows=1, depth=1, allow="commands", out=tmp_path, progress=False)
+    assert (run.trials.received[0], run.trials.errors[0]) == (5, 0)
     assert answers[0].startswith(b"-NOAUTH")
 
 

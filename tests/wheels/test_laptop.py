@@ -14,7 +14,7 @@ from release.stranger import Stranger, pythons
 
 pytestmark = [pytest.mark.wheels, pytest.mark.timeout(1800)]
 
-BRIEFLY = ("--set", "repetitions=2", "--set", "duration=50ms", "--set", "warmup=0")
+BRIEFLY = ("--set", "repetitions=2", "--set", "count=50", "--set", "warmup=0")
 _HIDE = 'mount -n -t tmpfs none /proc && mount -n -t tmpfs none /sys && PATH=$0 exec "$@"'
 
 

@@ -38,6 +38,7 @@ def test_against_the_double(case, host):
 @pytest.mark.parametrize(("transport", "wait"), [("tcp", "spin"), ("tcp", "block"), ("udp", "hybrid")])
 def test_in_slices(name, engine, transport, wait, host, in_turns):
     cell = {"workload": "rpc", "flows": 4, "engine": engine, "transport": transport, "wait": wait}
+    cell |= {"timeout": "20s"} if transport == "udp" else {}
     threads = [{"receiver": {"threads": count}} for count in (1, 2)]
     for done in in_turns(*threads, on=host(name), **cell, count=2000, verify=True, slice="1ms"):
         assert went_well(done.row, "rate_missed", "slice_too_short"), done.row["reason"]

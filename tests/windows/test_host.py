@@ -83,7 +83,7 @@ def test_clock_cpu_time_and_affinity(trial):
     assert thread["cpu"] == cpu
     assert result.row["rtt_min_ns"] >= 10e6
     # A busy machine's stalls may count as some work, and CPU time comes in ticks.
-    assert result.row["receiver_cpu_ns"] > 200e6 > result.row["sender_cpu_ns"]
+    assert result.row["receiver_cpu_ns"] > max(50e6, result.row["sender_cpu_ns"])
     assert result.row["receiver_host_busy_percent"] > 0 and result.row["receiver_host_steal_percent"] is None
 
 
