@@ -7,7 +7,7 @@ import pytest
 import socklab
 from socklab.drivers import Driver, events
 from socklab.results.findings import failed
-from socklab.trial import Placement, state_machine
+from socklab.trial import Placement, dispatch, state_machine
 from socklab.trial.placement import assign_roles
 
 
@@ -64,6 +64,22 @@ def test_the_steps_of_a_trial_with_three_tiers(play, failure, end):
         *("start receiver", "start backend", "start sender"),
         *(f"{end} receiver", f"{end} backend", "close sender", "close receiver", "close backend"),
     ]
+
+
+def test_a_short_stall_timeout_gives_up_no_agent_on_a_machine_that_stood_still(monkeypatch):
+    class Silent:
+        endpoint, has_heartbeat = "sender", True
+
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(dispatch, "time", clock)
+    waiting = dispatch.Dispatcher(0.5, lambda driver, event: None)
+    waiting.watch([Silent()])
+    clock.monotonic = lambda: 2.5
+    assert not waiting.await_that(lambda: False, limit=0)
+    clock.monotonic = lambda: 3
+    with pytest.raises(dispatch.Halt):
+        waiting.await_that(lambda: False, limit=0)
+    assert [each.cause for each in waiting.failures] == ["sender: the agent was silent for 3 s"]
 
 
 def test_a_proxy_is_one_more_tier_and_is_stopped_before_its_server(play):

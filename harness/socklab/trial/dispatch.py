@@ -14,6 +14,9 @@ from socklab.results.findings import Finding, failed
 
 GRACE_S = 1.0
 """After a failure, how long the other endpoints get to hand in their counts."""
+_LEAST_UNHEARD_S = 3.0
+"""A busy machine can stand still for a second or two. That is no sign of a lost agent, however short
+`stall_timeout` is, and the agent that is given up cannot say what stalled."""
 
 
 class Halt(Exception):
@@ -26,6 +29,7 @@ class Dispatcher:
     def __init__(self, stall_s: float, handle: Callable[[Driver, events.Event], None]) -> None:
         self.messages: queue.SimpleQueue[tuple[Driver, Any]] = queue.SimpleQueue()
         self.silence_s = max(stall_s, 1.0)
+        self._unheard_s = max(stall_s, _LEAST_UNHEARD_S)
         self.failures: list[Finding] = []
         self._stall_s, self._handle = stall_s, handle
         self._steps: dict[Driver, set[str]] = defaultdict(set)
@@ -42,7 +46,7 @@ class Dispatcher:
         """From now on, these must not fall silent."""
         for driver in drivers:
             if driver.has_heartbeat and "finished" not in self._steps[driver]:
-                self._deadlines[driver] = time.monotonic() + self.silence_s
+                self._deadlines[driver] = time.monotonic() + self._unheard_s
 
     def unwatch(self, drivers: Iterable[Driver]) -> None:
         for driver in drivers:
@@ -70,7 +74,7 @@ class Dispatcher:
                     self.fail(
                         silent,
                         "no_answer",
-                        f"{silent.endpoint}: the agent was silent for {self.silence_s:g} s",
+                        f"{silent.endpoint}: the agent was silent for {self._unheard_s:g} s",
                     )
             if time.monotonic() >= limit:
                 return False
@@ -109,7 +113,7 @@ class Dispatcher:
         except queue.Empty:
             return False
         if driver in self._deadlines:
-            self._deadlines[driver] = time.monotonic() + self.silence_s
+            self._deadlines[driver] = time.monotonic() + self._unheard_s
         if event := message if isinstance(message, events.Event) else driver.read(message):
             self._note(driver, event)
             self._handle(driver, event)
