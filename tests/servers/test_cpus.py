@@ -98,9 +98,22 @@ def test_saturation_is_of_the_busiest_thread_or_of_the_listed_cpus(trial, burner
 
 
 @pytest.mark.parametrize("duration", [0.05, 0.2])
-def test_what_it_does_before_the_span_is_not_counted(trial, burner, duration):
+def test_what_it_does_before_the_span_is_not_counted(trial, burner, duration, idle):
     row = trial(warmup=None, duration=duration, server=burner(loading_s=0.3)).row
-    assert went_well(row) and 0 < row["receiver_cpu_ns"] < 1.5e6 * row["received"] + 20e6
+    most_ns = 1.5e6 * row["received"] if idle else row["elapsed_ns"]  # it has one busy thread
+    assert went_well(row) and 0 < row["receiver_cpu_ns"] < most_ns + 20e6
+
+
+def test_a_sender_that_wakes_late_takes_none_of_it_for_a_warm_up(trial, burner, local):
+    def wake_late(tap, role, head):
+        """It was told to start a second before its first request."""
+        if (role, head["type"]) == ("sender", "result"):
+            head["start_ns"] -= 10**9
+        elif (role, head["type"]) == ("server", "result"):
+            head["program"]["measured"]["begin_ns"] -= 10**9
+
+    row = trial(on=Tap(local, wake_late), count=100, server=burner()).row
+    assert row["receiver_cpu_per_message_ns"] > 0.8e6
 
 
 def test_what_it_does_while_the_result_travels_is_not_counted(trial, burner, local):

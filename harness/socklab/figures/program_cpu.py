@@ -6,7 +6,7 @@ just after it. The requests of the warm-up that lie between the two readings get
 
 from socklab.measurement import spans
 from socklab.measurement.agent_result import CpuReading, ProgramReport
-from socklab.measurement.endpoints import Endpoint, Group, threads_of
+from socklab.measurement.endpoints import Endpoint, Group, output_of, threads_of
 from socklab.measurement.tolerances import MATERIAL, MOST, READING_ERROR_NS, TICK_NS
 from socklab.measurement.traffic_row import TrafficRow
 from socklab.results.findings import Finding, warning
@@ -48,6 +48,8 @@ def _measured_share(group: Group, row: TrafficRow, span_ns: int, lead_ns: int) -
     handled = (row.get("received") or 0) + (row.get("errors") or 0)
     if not handled:
         return 1
+    if not output_of(group.agents, "warm"):  # a sender that woke late has sent nothing in the meantime
+        lead_ns = min(lead_ns, 0)
     per_ns = handled / span_ns
     if group.settings.rate and lead_ns > 0:  # a few paced requests span less than their intervals
         schedules = len(group.senders) * (2 if group.settings.direction == "both" else 1)
