@@ -125,7 +125,7 @@ def test_wrk_is_read_as_it_prints(run):
         "count": {"better": "higher", "regex": r"(\d+) requests in"},
         "bad": {"better": "lower", "regex": r"Non-2xx or 3xx responses: (\d+)", "default": 0},
     }
-    command = str(tool("wrk")) + " -t1 -c1 --latency -d{seconds}s http://{address}:{port}/"
+    command = str(tool("wrk")) + " -t1 -c1 -T10s --latency -d{seconds}s http://{address}:{port}/"
     (row,), done = run(command, metrics, server={"command": servers.nginx()})
     printed = output_of(done)["output"]
     number, unit = re.search(r" 50% +([\d.]+)(\w+)", printed).groups()

@@ -85,7 +85,7 @@ def test_nothing_stays_in_the_kernel_after_sigkill(fast, local):
     maps = []
     row = fast(on=Tap(local, at("sender", "started", kill)), duration="60s").row
     assert (row["status"], maps[1]) == ("failed", True)
-    wait_until(lambda: not exists(maps[0]), 20)  # the program holds the map, so it is gone too
+    wait_until(lambda: not exists(maps[0]))  # the program holds the map, so it is gone too
 
 
 @pytest.mark.parametrize("engine", ["socket", "uring"])

@@ -16,11 +16,12 @@ from lab.taps import counts
     ],
     ids=["long", "slow", "short queue", "no SYN cookies"],
 )
-def test_hundreds_of_flows_get_ready(lab, a_to_b, trial, way, flows, listener):
+def test_hundreds_of_flows_get_ready(lab, a_to_b, trial, way, flows, listener, monkeypatch):
+    monkeypatch.setattr("socklab.trial.dispatch.SET_UP_S", 15)  # with stall_timeout, the default of 35 s
     for name, value in listener.items():
         wiring.sysctl(lab.b, name, value)
     lab.a.delay(way)
-    row = trial(on=a_to_b, workload="rpc", flows=flows, count=flows, stall_timeout="5s").row
+    row = trial(on=a_to_b, workload="rpc", flows=flows, count=flows, stall_timeout="20s").row
     assert counts(row, "received", "strays") == (flows, 0), row["reason"]
 
 

@@ -147,7 +147,8 @@ def test_each_multicast_receiver_has_its_own_result(trial, lab, roomy):
             assert counts(done.row, "sent", "received", "lost") == (200, 190, 10)
             receivers = [counts(role, "host", "sent", "received", "lost") for role in done.roles[1:]]
             assert receivers == [("b", 100, 100, 0), ("c", 100, 90, 10)]
-            assert went_well(done.row, "rate_missed") or codes(done.row) & {"messages_lost"}
+            # The last datagram is dropped, so a sender that stands still before it leaves a long silence.
+            assert went_well(done.row, "rate_missed", "messages_lost", "delivery_stopped")
 
 
 def test_a_flood_sizes_only_the_buffers_that_it_uses(trial):

@@ -112,7 +112,7 @@ def test_every_connection_logs_in_and_misses_are_those_of_redis(trial, tmp_path,
         with socket.create_connection(("127.0.0.1", int(address.split(":")[1]))) as connection:
             connection.sendall(b"AUTH sesame\r\nINFO stats\r\nQUIT\r\n")
             assert "keyspace_misses:50\n" in connection.makefile().read()
-    assert went_well(row) and counts(row) == (50, 50, 0, 0)
+    assert went_well(row, "rate_missed") and counts(row) == (50, 50, 0, 0)
     assert (row["misses"], row["replies"], row["bytes_received"]) == (50, {"nil": 50}, 50 * len("$-1\r\n"))
 
 
@@ -247,7 +247,7 @@ def test_flows_that_wait_for_a_worker_are_named(trial, protocol, released):
         if next(numbers) == 4:
             while not released and connection.recv(65536):
                 pass
-            wait_until(lambda: heard and time.monotonic() > heard[-1] + 1)
+            wait_until(lambda: heard and time.monotonic() > heard[-1] + 2)
         while piece := connection.recv(65536):
             heard.append(time.monotonic())
             connection.sendall(piece if protocol == "echo" else OK)

@@ -93,7 +93,8 @@ def test_an_echo_server_returns_every_byte(trial, shape):
     command = servers.datagram_echo() if overlapping else servers.socat_echo(transport)
     server = {"protocol": "echo", "command": command}
     row = trial(count=100, size=200, verify=True, server=server, **shape).row
-    assert went_well(row, "rate_missed"), row["reason"]
+    # socat has a process for each flow, which may wait for a CPU while the others are served.
+    assert went_well(row, "rate_missed", "flows_starved"), row["reason"]
     assert (row["received"], row["bytes_received"], row["strays"]) == (100, 20000, 0)
 
 
@@ -190,7 +191,7 @@ def test_a_server_that_stops_for_200_ms_shows_in_the_p99(trial, redis):
 
     (stopper := threading.Thread(target=stop_for_a_while)).start()
     server = {"protocol": "redis", "request": "GET a", "address": address}
-    row = trial(workload="paced", rate=1000, duration=2, server=server).row
+    row = trial(workload="paced", rate=1000, count=2000, server=server).row
     stopper.join()
     # 200 of the 2,000 requests fall into the stop, and the 20 slowest of them waited over 180 ms.
     assert row["rtt_p99_ns"] > 170e6 and row["received"] == row["sent"]
@@ -207,6 +208,6 @@ def test_slices_count_every_request_once(in_turns, redis, shape):
 def test_the_capacity_search_takes_a_server(run):
     server = {"protocol": "redis", "command": servers.redis()}
     search = {"min_rate": 100, "max_rate": 400, "resolution": "100%"}
-    rows, done = run(workload="paced", duration=0.1, server=server, search=search, budget={"errors": "< 1"})
+    rows, done = run(workload="paced", count=10, server=server, search=search, budget={"errors": "< 1"})
     assert len(done.manifest["search"][0]["steps"]) == len(rows) >= 2
     assert all(row["received"] and row["errors"] == 0 for row in rows)

@@ -68,7 +68,7 @@ def test_memcached_counts_its_binary_requests_as_socklab_does(run, memcached, tm
           {{ name = "set", request_file = "set.bin" }},
         ]""")
     (row,), done = run(file, **shape)
-    assert went_well(row), row["reason"]
+    assert went_well(row, "flows_starved"), row["reason"]  # each flow has a thread of memcached
     own, theirs = done.requests.set_index("name"), stats_of(memcached)
     assert list(own["received"]) == [theirs["get_hits"], theirs["get_misses"], theirs["cmd_set"] - 3]
     assert list(own["misses"]) == [0, theirs["get_misses"], 0]

@@ -67,10 +67,10 @@ def test_a_server_that_does_not_listen_is_not_blamed_on_the_firewall(trial, work
 
 
 def test_every_address_is_named_if_none_answers(trial, host):
-    with socket.socket(socket.AF_INET6) as silent, socket.socket() as also_silent:
-        silent.bind(("::1", 0))  # it holds the port, and does not listen
+    with socket.socket(socket.AF_INET6) as silent:
+        silent.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        silent.bind(("::", 0))  # it holds the port in both families, and does not listen
         port = silent.getsockname()[1]
-        also_silent.bind(("127.0.0.1", port))
         row = trial(on=host, count=1, server={"protocol": "redis", "address": f"localhost:{port}"}).row
     assert (
         row["status"] == "failed"

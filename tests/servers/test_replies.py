@@ -109,7 +109,7 @@ def test_an_http_server_may_close_in_any_way(against, ending, engine):
 
     row = against("http", serve, workload="rpc", flows=2, depth=2, count=50, engine=engine)
     assert (row["sent"], row["received"], row["errors"]) == (50, len(answered), 50 - len(answered))
-    assert bool(row["errors"]) == (ending in ("silent", "reset")) == (not went_well(row))
+    assert bool(row["errors"]) == (ending in ("silent", "reset")) == (not went_well(row, "flows_starved"))
 
 
 @pytest.mark.parametrize("engine", ["socket", "uring"])

@@ -77,7 +77,8 @@ def test_an_iperf3_with_a_thread_for_each_stream_gets_the_listed_cpus(
 def test_sockperf_gives_every_round_trip_over_ssh(measure, ssh_lab):
     with open_hosts(["a", "b"], ssh_lab.inventory) as hosts:
         placement = Placement([hosts["a"]], [hosts["b"]])
-        trial = measure(on=placement, tool="sockperf", transport="udp", max_samples=100)
+        # sockperf then runs for 3 s, so its log reaches the end although the machine stands still.
+        trial = measure(on=placement, tool="sockperf", transport="udp", duration="1200ms", max_samples=100)
     row = trial.row
     assert row["status"] == "ok", row["reason"]
     assert trial.histograms["rtt"].count == row["received"] == trial.series["messages"].sum()
@@ -87,7 +88,7 @@ def test_sockperf_gives_every_round_trip_over_ssh(measure, ssh_lab):
 
 def test_a_run_that_mixes_tools_on_a_link_has_tables_verdicts_plots_and_a_report(tmp_path, path, monkeypatch):
     monkeypatch.setenv("PATH", path)
-    shared = {"link": {"rtt": "80ms"}, "duration": "500ms", "repetitions": 1, "stall_timeout": "30s"}
+    shared = {"link": {"rtt": "80ms"}, "duration": "1800ms", "repetitions": 1, "stall_timeout": "30s"}
     cases = [{"label": "pingpong"}, {"label": "paced", "workload": "paced", "rate": 200}]
     scenario = socklab.Scenario(**shared, case=cases, sweep={"tool": ["socklab", "sockperf", "iperf3"]})
     run = socklab.run(scenario, out=tmp_path)

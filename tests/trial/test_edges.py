@@ -12,7 +12,7 @@ from socklab.trial import Placement
 FORMAT_1 = sorted(path.parent for path in Path(__file__).parents[1].glob("results/format-1/**/manifest.json"))
 SHAPES = {
     "senders": ({}, 3, 1, ["main"] * 3),
-    "multicast": ({"workload": "flood", "multicast": True, "rate": 2000}, 1, 2, ["main"] * 2),
+    "multicast": ({"workload": "flood", "multicast": True, "rate": 2000, "drain": "30s"}, 1, 2, ["main"] * 2),
     "backend": ({"workload": "tiered", "backend": {"calls": 2}}, 1, 1, ["main", "backend"]),
     "background": ({"background": {"workload": "flood", "rate": 2000}}, 1, 1, ["main", "background"]),
 }

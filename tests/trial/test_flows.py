@@ -24,17 +24,19 @@ def run(folder, where=(), **keys):
 
 @pytest.fixture(scope="module")
 def contest(tmp_path_factory):
+    """Each flow outlasts a machine that stands still for two seconds."""
     if why := why_no_namespaces():
         pytest.skip(f"needs {why}")
     flows = [
         {"label": "first", "congestion": "reno"},
-        {"label": "late", "start": "500ms", "stop": "1s"},
-        {"label": "back", "direction": "reverse", "stop": "700ms"},
+        {"label": "late", "start": "500ms", "stop": "3s"},
+        {"label": "back", "direction": "reverse", "stop": "2500ms"},
         {"label": "noise", "workload": "flood", "transport": "udp", "rate": 200, "start": "200ms"},
         PROBE,
         PROBE | {"label": "far", "rtt": "80ms", "transport": "udp"},
     ]
-    return run(tmp_path_factory.mktemp("flows"), flow=flows, link={"rtt": "10ms", "rate": "20 Mbit/s"})
+    link = {"rtt": "10ms", "rate": "20 Mbit/s"}
+    return run(tmp_path_factory.mktemp("flows"), flow=flows, link=link, duration="4s")
 
 
 def test_each_flow_is_an_edge(contest):
@@ -46,7 +48,7 @@ def test_each_flow_is_an_edge(contest):
     assert edges.start_ns["late"] >= 500e6
     assert edges.start_ns["noise"] >= 200e6
     assert (edges.start_ns <= edges.stop_ns).all()
-    assert (edges.stop_ns <= 1500e6).all()
+    assert (edges.stop_ns <= 4e9).all()
     assert edges.rtt_min_ns["probe"] >= 10e6
     assert edges.rtt_min_ns["far"] >= 80e6
     assert edges.sent.sum() == contest.trials.sent[0]
@@ -55,15 +57,15 @@ def test_each_flow_is_an_edge(contest):
 
 def test_the_series_share_one_axis_and_agree_with_the_edges(contest):
     series, edges = contest.series(), contest.edges.set_index("label")
-    assert set(series.interval_ns) == {7.5e6}
-    assert not (series.time_ns % 7_500_000).any()
+    assert set(series.interval_ns) == {20e6}
+    assert not (series.time_ns % 20_000_000).any()
     for label in ("first", "late", "back"):
         own, edge = series[series.label == label], edges.loc[label]
         assert own.bytes.sum() == pytest.approx(
             edge.goodput_bps * (edge.stop_ns - edge.start_ns) / 8e9, abs=2
         )
         assert own.bytes.sum() <= edge.bytes_received
-        assert own.time_ns.min() > edge.start_ns - 7.5e6
+        assert own.time_ns.min() > edge.start_ns - 20e6
         assert (own.cwnd_bytes > 0).all()
     assert series[series.label == "probe"].rtt_mean_ns.min() >= 10e6
     for label in ("link", "link.reverse"):
@@ -74,10 +76,10 @@ def test_the_series_share_one_axis_and_agree_with_the_edges(contest):
 
 def test_the_trials_rate_is_what_crossed_the_link_in_its_span(contest):
     series, row = contest.series(), contest.trials.iloc[0]
-    forward = series[series.label.isin(["first", "late"])].bytes.sum() * 8 / 1.5
+    forward = series[series.label.isin(["first", "late"])].bytes.sum() * 8 / 4
     noise = contest.edges.set_index("label").loc["noise"]
-    noise_bps = noise.goodput_bps * min(noise.elapsed_ns, 1.5e9 - noise.start_ns) / 1.5e9
-    assert row.elapsed_ns == 1.5e9
+    noise_bps = noise.goodput_bps * min(noise.elapsed_ns, 4e9 - noise.start_ns) / 4e9
+    assert row.elapsed_ns == 4e9
     assert 0 < forward <= RATE_BPS
     assert row.forward_goodput_bps == pytest.approx(forward + noise_bps, abs=100)
     assert row.forward_goodput_bps + row.reverse_goodput_bps == pytest.approx(row.goodput_bps)
@@ -98,12 +100,12 @@ def test_what_a_queue_still_holds_of_a_flood_is_no_goodput(tmp_path):
 
 def test_a_warm_up_comes_before_the_axis_and_a_background_is_a_flow(tmp_path):
     done = run(
-        tmp_path, flow=[PROBE], background={"workload": "paced", "rate": 50}, warmup="300ms", duration=0.4
+        tmp_path, flow=[PROBE], background={"workload": "paced", "rate": 50}, warmup="300ms", duration=2.5
     )
     edges = done.edges.set_index("label")
     assert edges.scheduled.to_dict() == {
-        "probe": pytest.approx(40, abs=1),
-        "background": pytest.approx(20, abs=1),
+        "probe": pytest.approx(250, abs=1),
+        "background": pytest.approx(125, abs=1),
     }
     assert done.trials.background_messages_per_s[0] == edges.messages_per_s["background"]
     assert done.samples().time_ns.min() >= -1e6
@@ -132,10 +134,10 @@ def test_hosts_whose_clocks_are_a_day_apart_share_the_axis(tmp_path):
     hosts = Inventory(hosts={"a": {"ssh": "local"}, "b": {"ssh": "local", "prefix": ahead}})
     steady = {"rate": 100, "size": 1000}
     flows = [steady | {"label": "out"}, steady | {"label": "back", "direction": "reverse", "start": "300ms"}]
-    done = run(tmp_path, {"hosts": hosts, "sender": "a", "receiver": "b"}, flow=flows)
+    done = run(tmp_path, {"hosts": hosts, "sender": "a", "receiver": "b"}, flow=flows, duration="3s")
     edges, arrived = done.edges.set_index("label"), done.series().groupby("label").bytes.sum()
-    assert 0 <= edges.start_ns["out"] < 1500e6
-    assert 250e6 < edges.start_ns["back"] < 1500e6
+    assert 0 <= edges.start_ns["out"] < 3e9
+    assert 250e6 < edges.start_ns["back"] < 3e9
     assert (arrived > 0).all()
     assert (arrived <= edges.bytes_received[arrived.index]).all()
 
@@ -172,5 +174,5 @@ def test_a_flow_that_dies_spoils_the_shares_of_all(tmp_path, monkeypatch):
 
 def test_a_stream_that_keeps_a_rate_is_not_shown_as_faster(tmp_path):
     """Its three messages, over a time that lacks the last one's gap, would be well above the rate."""
-    edge = run(tmp_path, flow=[{"rate": 2, "start": "300ms"}]).edges.iloc[0]
-    assert 0 < edge.goodput_bps <= 2 * 65536 * 8 * (1 + 1e-9)
+    edge = run(tmp_path, flow=[{"rate": 1, "start": "300ms"}], duration="2700ms").edges.iloc[0]
+    assert 0 < edge.goodput_bps <= 65536 * 8 * (1 + 1e-9)

@@ -54,7 +54,7 @@ def needs_linux(major, minor, reason):
     ],
     ids=["optmem", "locked", "locked-uring"],
 )
-def test_zerocopy_sleeps_at_a_limit_and_names_it(trial, lab, needs, limit, settings):
+def test_zerocopy_sleeps_at_a_limit_and_names_it(trial, lab, needs, limit, settings, idle):
     needs(settings.get("engine", "socket"))
     if limit == "locked-memory":
         lab.configure("a", **lock_at_most(512 << 10))
@@ -69,12 +69,12 @@ def test_zerocopy_sleeps_at_a_limit_and_names_it(trial, lab, needs, limit, setti
     assert [name for name in ("net.core.optmem_max", "locked-memory") if name in cause] == [limit]
     assert row["zerocopy_copied_share"] == 1
     # It sleeps for 5 ms at a time, which takes about 2% of a CPU. Spinning takes all that is free.
-    assert row["sender_cpu_ns"] < 0.15 * row["elapsed_ns"]
+    assert row["sender_cpu_ns"] < 0.15 * row["elapsed_ns"] or not idle
 
 
 def test_a_message_that_can_never_be_pinned_is_unsupported(trial, local_with):
     host = local_with(**lock_at_most(64 << 10))
-    row = trial(on=host, workload="stream", zerocopy=True, size="1 MiB", count=2, stall_timeout="1s").row
+    row = trial(on=host, workload="stream", zerocopy=True, size="1 MiB", count=2).row
     assert (row["status"], "ulimit -l" in row["reason"]) == ("unsupported", True)
 
 

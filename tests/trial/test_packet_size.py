@@ -28,14 +28,14 @@ def forget_mtu(lab):
 def test_the_first_trial_through_a_router_is_like_the_next(lab, narrow, trial, family, fitting):
     udp = {"on": narrow, "transport": "udp", "family": family, "count": 20}
     for workload in ({}, {}, {"workload": "paced", "rate": 1000}):
-        done = trial(size=1400, **udp | workload)
+        done = trial(size=1400, timeout="10s", **udp | workload)
         assert went_well(done.row, "rate_missed"), done.row["reason"]
         assert [role["path_mtu"] for role in done.roles] == [1280, 1280]
         remedies = [w["remedy"] for w in done.row["warnings"] if w["code"] == "fragmented"]
         assert [f"to {fitting} or less" in remedy for remedy in remedies] == [True, True]
     assert "fragmented" not in codes(trial(size=fitting, **udp).row)
     forget_mtu(lab)
-    row = trial(size=1400, workload="flood", rate=1000, **udp).row
+    row = trial(size=1400, workload="flood", rate=1000, drain="10s", **udp).row
     assert (row["lost"], "fragmented" in codes(row)) == (0, True)
 
 

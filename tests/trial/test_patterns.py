@@ -125,7 +125,7 @@ def test_an_entry_that_was_copied_and_not_changed_is_refused(tmp_path):
     [
         ("pairs", {}),
         ("permutation", {"workload": "stream", "direction": "both"}),
-        ("incast", {"workload": "flood", "rate": 2000}),
+        ("incast", {"workload": "flood", "rate": 2000, "drain": "30s"}),
         ("all-to-all", {"workload": "rpc", "flows": 2}),
         ("permutation", {"workload": "paced", "rate": 2000, "timestamps": True}),
         ("permutation", {"workload": "connect", "tls": True}),
@@ -248,7 +248,7 @@ def test_each_edge_loses_what_the_firewall_dropped(rack):
     rules = ((h1, 7), (h3, 11))
     counters = {(host.name, "h2"): rack.drop(host, h2, "udp length 72", every=n) for host, n in rules}
     scenario = socklab.Scenario(
-        pattern="all-to-all", workload="flood", size=64, count=100, drain="200ms", **BRIEF | {"warmup": 0}
+        pattern="all-to-all", workload="flood", size=64, count=100, drain="2s", **BRIEF | {"warmup": 0}
     )
     lost = by_hosts(socklab.run(scenario, **rack.placement).edges, "lost")
     assert all(counter.packets for counter in counters.values())

@@ -39,7 +39,8 @@ WORKLOADS = [
     {"workload": "connect"},
     {"workload": "flood", "rate": 2000},
     {"workload": "stream", "size": 4096, "direction": "both"},
-    {"workload": "pingpong", "background": {"workload": "flood", "rate": 2000}},
+    # The work gives the background's thread time to wake.
+    {"workload": "pingpong", "work": "4ms", "background": {"workload": "flood", "rate": 2000}},
 ]
 
 
@@ -130,7 +131,7 @@ def test_binding_takes_no_port_of_its_own(lab, trial):
     with placed(lab) as on:
         load = {"workload": "stream", "flows": 15, "size": 1024}
         assert went_well(
-            trial(on=on, workload="paced", rate=1000, flows=15, count=30, background=load).row,
+            trial(on=on, workload="paced", rate=100, flows=15, count=30, background=load).row,
             "rate_missed",
             *UNEVEN,
         )

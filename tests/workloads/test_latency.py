@@ -5,8 +5,9 @@ import time
 import numpy as np
 import pytest
 
+from lab import wait_until
 from lab.relays import relayed
-from lab.taps import Tap, codes, counts
+from lab.taps import Tap, codes, counts, tcp_bytes_queued
 from socklab.results.metrics import PERCENTILES
 
 
@@ -44,6 +45,8 @@ def test_a_stall_of_either_end_shows_in_paced_latency(trial, local, role):
         if (its_role, head["type"]) == (role, "heartbeat") and not stalls:
             with tap.stopped(role):
                 began = time.monotonic_ns()
+                if role == "receiver":  # 60 requests, though each counts twice until it is acknowledged
+                    wait_until(lambda: tcp_bytes_queued(tap.port) >= 120 * 64)
                 time.sleep(0.5)
                 stalls.append(time.monotonic_ns() - began)
 
@@ -201,7 +204,9 @@ def test_poisson_gaps_are_exponential(trial):
     ],
     ids=["tcp", "shm", "udp", "flood"],
 )
-def test_an_overloaded_trial_ends_on_time_and_says_what_it_reached(trial, overload):
+def test_an_overloaded_trial_ends_on_time_and_says_what_it_reached(trial, overload, roomy):
+    if overload["transport"] == "udp":
+        overload = overload | {"recv_buffer": roomy}
     row = trial(**{"workload": "paced", "rate": 1_000_000, "duration": "1s"} | overload).row
     assert counts(row, "status", "scheduled", "unsent") == ("degraded", 10**6, 10**6 - row["sent"])
     assert "rate_missed" in codes(row)
@@ -219,5 +224,5 @@ def test_a_receiver_that_falls_behind_misses_the_rate_though_all_was_sent(trial)
 
 
 def test_a_rate_that_is_easily_kept_is_ok(trial):
-    row = trial(workload="paced", rate=1, duration="2s").row
-    assert counts(row, "status", "scheduled", "sent", "offered_per_s") == ("ok", 2, 2, 1)
+    row = trial(workload="paced", rate=0.4, duration="5s").row
+    assert counts(row, "status", "scheduled", "sent", "offered_per_s") == ("ok", 2, 2, 0.4)

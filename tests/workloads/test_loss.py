@@ -118,7 +118,7 @@ def test_multishot_receive_is_armed_again_after_its_buffers_ran_out(trial, local
         if number == 999:
             with host.stopped("receiver"):
                 yield from burst
-            wait_until(lambda: udp_socket_state(host.port)[0] == 0, 10)
+            wait_until(lambda: udp_socket_state(host.port)[0] == 0)
             drops.append(udp_socket_state(host.port)[1])
 
     receiver = {"engine": "uring", "ring_buffers": 8}
@@ -134,6 +134,7 @@ def test_multishot_receive_is_armed_again_after_its_buffers_ran_out(trial, local
 @pytest.mark.parametrize("workload", ["pingpong", "flood", "paced"])
 def test_stray_datagrams_are_counted_and_never_answered(trial, local, workload):
     shape = {"rate": 5000} if workload != "pingpong" else {}
+    shape |= {"timeout": "30s"} if workload != "flood" else {}
     with socket.socket(type=socket.SOCK_DGRAM) as stranger:
 
         def intrude(tap):

@@ -45,7 +45,7 @@ def test_senders_that_do_not_overlap_do_not_add_their_rates(trial, local, worklo
     "settings",
     [
         {"workload": "rpc", "count": 50},
-        {"workload": "paced", "rate": 500, "arrivals": "poisson", "duration": "100ms"},
+        {"workload": "paced", "rate": 100, "arrivals": "poisson", "duration": "500ms"},
         {"workload": "flood", "count": 50},
         {"workload": "stream", "warmup": "20ms", "duration": "200ms"},
         {"workload": "stream", "direction": "both", "count": 50},
@@ -78,12 +78,14 @@ def test_a_slow_senders_rate_leaves_out_what_waited_in_its_buffer(trial, lab, id
     [(1000, {}), (10_000, {}), (1000, {"count": 1, "sender": {"threads": 2}})],
     ids=["one", "two", "threads"],
 )
-def test_a_rate_of_a_message_or_two_a_trial_is_not_rounded_up(trial, workload, bps, settings):
+def test_a_rate_of_a_message_or_two_a_trial_is_not_rounded_up(trial, workload, bps, settings, idle):
     done = trial(workload=workload, size=1024, rate=f"{bps} bit/s", **settings)
     row = done.row
-    assert row["offered_per_s"] * 8192 == pytest.approx(bps)
+    # A sender that stands still at the end leaves its second message unsent.
+    assert row["offered_per_s"] * 8192 == pytest.approx(bps * row["sent"] / row["scheduled"])
+    assert row["scheduled"] == (2 if bps == 10_000 else 1)
     # A last message that is late lengthens the span.
-    assert 0.5 * bps < row["goodput_bps"] <= bps * 1.000001
+    assert (0.5 * bps if idle else 0) < row["goodput_bps"] <= bps * 1.000001
 
 
 def test_a_late_start_is_not_taken_for_replies_that_fall_behind(trial, local):

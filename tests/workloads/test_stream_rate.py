@@ -46,9 +46,9 @@ def test_a_count_takes_its_time_at_the_rate(trial):
 
 
 def test_the_gap_between_two_messages_is_no_stall(trial):
-    row = trial(workload="stream", rate=0.5, count=2, stall_timeout="1500ms").row
+    row = trial(workload="stream", rate=0.4, count=2, stall_timeout="2200ms").row
     assert row["received"] == 2
-    kept_or_said_so(row, 0.5 * 65536 * 8)
+    kept_or_said_so(row, 0.4 * 65536 * 8)
 
 
 def test_a_rate_that_only_the_buffers_took_is_missed(trial, lab, a_to_b):

@@ -128,8 +128,8 @@ def test_a_sender_outlives_a_drain_that_is_longer_than_its_hard_deadline(trial, 
             time.sleep(0.1)
 
     with relayed(local, "tcp", trickle) as host:  # the deadline is twice stall_timeout, and 3 s
-        row = trial(on=host, workload="stream", size=100, count=75, stall_timeout="2s").row
-    assert counts(row, "status", "received") == ("ok", 75)
+        row = trial(on=host, workload="stream", size=100, count=85, stall_timeout="2500ms").row
+    assert counts(row, "status", "received") == ("ok", 85)
 
 
 def test_both_ends_outlive_one_reply_that_takes_longer_than_their_hard_deadline(trial, local):
@@ -139,5 +139,5 @@ def test_both_ends_outlive_one_reply_that_takes_longer_than_their_hard_deadline(
             time.sleep(0.1)
 
     with relayed(local, "tcp", back=trickle) as host:
-        row = trial(on=host, response_size=8000, count=1, stall_timeout="2s").row
+        row = trial(on=host, response_size=9000, count=1, stall_timeout="2500ms").row
     assert counts(row, "status", "received") == ("ok", 1)
