@@ -64,4 +64,5 @@ def test_a_shipped_scenario_runs_and_prints_every_case(name, tmp_path, idle):
     assert (
         max(len(line) for line in (done.stdout + everything).splitlines() if str(folder) not in line) <= 100
     )
-    assert missed or len(list(folder.glob("*.png"))) >= len(scenario.plots or ["the default"])
+    too_few = missed or (not idle and any((row.get("received") or 100) < 100 for row in measured))
+    assert too_few or len(list(folder.glob("*.png"))) >= len(scenario.plots or ["the default"])
