@@ -39,7 +39,7 @@ def private_build_cache():
 
 @pytest.fixture(autouse=True)
 def no_earlier_secrets():
-    """Some tests have secrets such as "1", which would be taken out of the reports that later tests read."""
+    """A secret such as "secret" would be taken out of the reports that later tests read."""
     SEEN.clear()
 
 

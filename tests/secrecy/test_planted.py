@@ -1,6 +1,5 @@
 """Planted secrets reach the server and the commands, and are found nowhere else."""
 
-import base64
 import contextlib
 import json
 import os
@@ -12,12 +11,12 @@ import sys
 import threading
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
 import socklab
 from lab import SOCKLAB, servers, wait_until
+from lab.leaks import found_in, text_of_files, watching
 from socklab.cli import cli
 from socklab.hosts import Agent
 from socklab.hosts.undo import RECORDS_IN
@@ -38,45 +37,6 @@ while request := connection.recv(65536):
     connection.sendall(b"HTTP/1.1 401 " + words + b"\\r\\nContent-Length: 0\\r\\n\\r\\n")
     open(sys.argv[3], "ab").write(request + os.environ["API_TOKEN"].encode())
 """
-
-
-def text_of_files(*folders):
-    texts = {}
-    for path in (path for folder in folders for path in Path(folder).rglob("*") if path.is_file()):
-        is_table = path.suffix == ".parquet"
-        texts[str(path)] = str(pq.read_table(path).to_pydict()) if is_table else repr(path.read_bytes())
-    return texts
-
-
-def found_in(texts, values):
-    forms = [form for each in values for form in (each[:8], each[-8:], each.encode().hex()[:16])]
-    forms += [base64.b64encode(each[at:].encode()).decode()[:12] for each in values for at in range(3)]
-    return sorted(place for place, text in texts.items() if any(form in text for form in forms))
-
-
-@contextlib.contextmanager
-def watching():
-    """Gives every command line and undo record that is seen. Commands also look while they run."""
-    seen, done = set(), threading.Event()
-
-    def watch():
-        while not done.wait(0.05):
-            for path in [*Path("/proc").glob("[0-9]*/cmdline"), *Path(RECORDS_IN).glob("socklab-undo.*/*")]:
-                with contextlib.suppress(OSError):
-                    seen.add(repr(path.read_bytes()))
-
-    def keep_watching():
-        while not done.is_set():
-            with contextlib.suppress(OSError):  # a process or a record went away
-                watch()
-
-    thread = threading.Thread(target=keep_watching)
-    thread.start()
-    try:
-        yield seen
-    finally:
-        done.set()
-        thread.join()
 
 
 def test_a_run_over_ssh_with_pytest_and_the_nightly_job(ssh_lab, tmp_path, monkeypatch):

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 import socklab
 from lab import tool
 from lab.certificates import tls_nginx
-from socklab.drivers.tls import without_keys
 from socklab.scenario.loading import load_scenario
+from socklab.secrecy.private_keys import without_keys
 from socklab.settings.certificates import read_pair
 from socklab.store import StoredRun
 

@@ -167,7 +167,8 @@ def _fresh(
     plan = make_plan(replace(request, source=scenario, settings={}, resume=None))
     targets = [Target(plan, case, _metric_of(case, scenario, metric)) for case in cases]
     ends = commits.ends(good, bad)
-    return Task(plan, commits, *ends, targets, smallest, None, commits.lacks_local_changes(bad))
+    uncommitted = "commands" in request.allow and commits.lacks_local_changes(bad)
+    return Task(plan, commits, *ends, targets, smallest, None, uncommitted)
 
 
 def _distinct_cases(scenario: Scenario) -> list[Case]:

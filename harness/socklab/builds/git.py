@@ -16,6 +16,8 @@ _OF_ONE_REPOSITORY = re.compile(
     r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|QUARANTINE_PATH)"
 )
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "log.showSignature=false")
+_VARIABLES = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": ""}
+"""A partial clone would fetch a missing commit, through any program that its own settings name."""
 _SUBMODULE_MODE = "160000"
 
 
@@ -37,7 +39,7 @@ def _call(repo: Folder, *arguments: str, given: str = "") -> subprocess.Complete
             ["git", "--no-optional-locks", "-C", os.fspath(repo), *tree, *settings, *arguments],
             input=os.fsencode(given),
             capture_output=True,
-            env=environment() | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"},
+            env=environment() | _VARIABLES,
             check=False,
         )
     except OSError as error:
@@ -81,7 +83,10 @@ def subject(repo: Folder, commit: str) -> str:
 
 
 def lacks_local_changes(repo: Folder, revision: str) -> bool:
-    """Whether the revision is HEAD or the current branch, while tracked files differ from it."""
+    """Whether the revision is HEAD or the current branch, while tracked files differ from it.
+
+    git runs the filters that the repository's own settings name, so this needs the user's permission.
+    """
     if git(repo, "rev-parse", "--is-inside-work-tree") != "true":
         return False
     named, current = (

@@ -21,8 +21,6 @@ from socklab.hosts.access.process import READ_SIZE, describe_signal
 from socklab.hosts.commands import MAX_OUTPUT_BYTES, conceal
 from socklab.scenario.variables import real_command
 from socklab.secrecy import Secrets
-from socklab.secrecy.finding import credentials, names_a_secret, secrets_in
-from socklab.secrecy.scrubbing import Scrubber
 from socklab.settings.builds import CHECKOUT
 from socklab.settings.host_and_link import Value
 
@@ -65,11 +63,10 @@ class Recipe:
         return json.dumps([self.commit, command, env, [*_files_in(tools)], system], sort_keys=True).encode()
 
     def build(self, checkout: Path) -> Attempt:
-        inherited = Scrubber(_secrets_of(git.environment()))
         try:
             git.check_out(self.repo, self.commit, checkout)
         except InputError as problem:
-            return Attempt("", f"could not be checked out: {inherited(self.secrets.scrub(str(problem)))}")
+            return Attempt("", f"could not be checked out: {self.secrets.scrub_output(str(problem))}")
         variables = {**self.variables, CHECKOUT: str(checkout)}
         status, output = _run(
             real_command(self.command or "", variables, self.secrets), checkout, self.timeout_s
@@ -79,16 +76,7 @@ class Recipe:
             error = f"was killed after {self.timeout_s:g} s, which is its build.timeout"
         elif status:
             error = f"failed with status {status}" if status > 0 else f"ended by {describe_signal(-status)}"
-        return Attempt(inherited(self.secrets.scrub(output))[-MAX_OUTPUT_BYTES:], error)
-
-
-def _secrets_of(environment: Mapping[str, str]) -> Iterator[str]:
-    """A build inherits them without naming them, and `make` prints its commands with their values."""
-    for name, value in environment.items():
-        if names_a_secret(name, value) and not (value.startswith("/") and os.path.lexists(value)):
-            yield value[slice(*credentials(value, 0, len(value)))]
-        else:
-            yield from (value[start:end] for start, end in secrets_in(value, "shell"))
+        return Attempt(self.secrets.scrub_output(output)[-MAX_OUTPUT_BYTES:], error)
 
 
 def _files_in(command: str) -> Iterator[tuple[str, int, int]]:

@@ -162,9 +162,9 @@ class AgentDriver(Driver):
 
     def read(self, message: Frame | HostError) -> events.Event | None:
         """All text from a host enters a trial here, and loses the secrets that it quotes."""
-        scrub = self.endpoint.secrets.scrub
+        secrets = self.endpoint.secrets
         if isinstance(message, HostError):  # the agent has exited
-            reason = scrub(f"background {message}" if self.endpoint.background else str(message))
+            reason = secrets.scrub(f"background {message}" if self.endpoint.background else str(message))
             details = {"signal": getattr(message, "signal", None)}
             ended = Finding("failed", "agent_ended", reason, root=True, details=details)
             return None if self._finished else events.Finished(None, ended)
@@ -203,9 +203,9 @@ class AgentDriver(Driver):
             case "result":
                 self._finished = True
                 for thread in head.get("threads", ()):
-                    thread["server"]["first_error"] = scrub(thread["server"]["first_error"])
+                    thread["server"]["first_error"] = secrets.scrub_output(thread["server"]["first_error"])
                 if "program" in head:
-                    head["program"]["output"] = scrub(tls.without_keys(head["program"]["output"]))
+                    head["program"]["output"] = secrets.scrub_output(head["program"]["output"])
                 failure = self._failure(head["failure"]) if "failure" in head else None
                 return events.Finished(AgentResult(head, message.blob), failure)
             case "error":

@@ -6,7 +6,6 @@ a trial without TLS does not import them.
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -20,10 +19,6 @@ from socklab.settings.tls import PAIR_VARIABLES, TlsSettings
 if TYPE_CHECKING:
     from socklab.settings.certificates import Pair
 
-_KEY_BLOCK = re.compile(
-    r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[\w+/=\s\\]*|\A[\w+/=\s]+(?=-----END [A-Z ]{0,20}PRIVATE KEY)"
-)
-"""Output that was cut may begin or end inside a key."""
 _making_pair = threading.Lock()
 
 
@@ -69,11 +64,6 @@ def files_for(case: Case, program: Endpoint) -> dict[str, str]:
     names = _pair_variables([program])
     pair = zip(PAIR_VARIABLES, _throwaway_pair(case), strict=True) if names else ()
     return {name: text for name, text in pair if name in names}
-
-
-def without_keys(output: str) -> str:
-    """For what a program has printed."""
-    return _KEY_BLOCK.sub(lambda found: f"{found[1] or ''}\n(hidden)\n", output)
 
 
 def _is_secured(case: Case, group: Group, agent: Endpoint, listener: Endpoint) -> bool:

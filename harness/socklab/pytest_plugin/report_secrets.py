@@ -5,10 +5,15 @@ from collections.abc import Generator
 
 import pytest
 
-from socklab.secrecy.scrubbing import Scrubber
+from socklab.secrecy.scrubbing import PIECE, Scrubber
 from socklab.secrecy.values import SEEN
 
 _scrubber = functools.lru_cache(1)(Scrubber)
+
+
+def pytest_runtest_logstart() -> None:
+    """A short secret such as "1" occurs by chance, so it is hidden only from the test that uses it."""
+    SEEN.difference_update([secret for secret in SEEN if len(secret) < PIECE])
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

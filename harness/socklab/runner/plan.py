@@ -284,8 +284,22 @@ def _resumed(request: Request, folder: Path) -> Plan:
             f"{folder}: was started with other {what}, and a run cannot mix them; "
             f"give --resume alone, or start a new run"
         )
-    inventory = load_inventory(request.inventory or manifest.get("inventory"))
+    inventory = load_inventory(request.inventory or _stored_inventory(manifest, folder))
     return Plan(request, asked, inventory, senders, receivers, backend, seed, tags, placement.get("proxy"))
+
+
+def _stored_inventory(manifest: Manifest, folder: Path) -> str | None:
+    """An inventory runs commands with no permission, so a stranger's run must not bring one along."""
+    if not (stored := manifest.get("inventory")):
+        return None
+    path = Path(os.path.normpath(stored))
+    follows_the_user = not path.is_absolute() or path.parts[1:2] in (("proc",), ("dev",))
+    if follows_the_user or Path(os.path.realpath(stored)).is_relative_to(folder.resolve()):
+        raise InputError(
+            f"{folder}: brings its own inventory, {stored!r}, which can run commands; "
+            "if you trust that file, name it with --hosts"
+        )
+    return stored
 
 
 def _content(scenario: Scenario) -> str:

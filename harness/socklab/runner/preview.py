@@ -37,7 +37,8 @@ def preview(plan: Plan) -> str:
     if scenario.runs_until_decided:
         limit = scenario.value("time_budget")
         lines.append(f"rounds are added while a budget is undecided, within a time_budget of {limit}")
-    for entry in RunBuilds(cases, (stored and stored.manifest.get("builds")) or []).entries:
+    earlier = (stored and stored.manifest.get("builds")) or []
+    for entry in RunBuilds(cases, earlier, permitted=False).entries:
         lines.append(f"build {entry['revision']}: {entry['commit'][:12]} {entry['subject']}")
     lines.append("")
     for case in cases:

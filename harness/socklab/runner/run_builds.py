@@ -52,8 +52,13 @@ class CaseBuild:
 class RunBuilds:
     """Close it after the last trial."""
 
-    def __init__(self, cases: Sequence[Case], stored: Sequence[BuildEntry]) -> None:
-        """A resumed run keeps the commits that it has `stored`. Raises InputError for a bad revision."""
+    def __init__(
+        self, cases: Sequence[Case], stored: Sequence[BuildEntry], *, permitted: bool = True
+    ) -> None:
+        """A resumed run keeps the commits that it has `stored`. Raises InputError for a bad revision.
+
+        Unless commands are `permitted`, the working tree is not looked at.
+        """
         self._builds: dict[_Wanted, CaseBuild] = {}
         self._cache: Cache | None = None
         earlier = {(each["repo"], each["revision"], each["command"]): each for each in stored}
@@ -62,7 +67,7 @@ class RunBuilds:
             if not (wanted := _wanted(case)) or wanted in self._builds:
                 continue
             try:
-                entry = earlier.get(wanted) or _entry(wanted, resolve(*wanted[:2]), case)
+                entry = earlier.get(wanted) or _entry(wanted, resolve(*wanted[:2]), case, permitted)
             except InputError as problem:
                 raise BadKeyError("build", problem) from None
             assert case.build
@@ -124,7 +129,7 @@ def _wanted(case: Case) -> _Wanted | None:
     return case.build.repo, case.build.revision, command
 
 
-def _entry(wanted: _Wanted, commit: str, case: Case) -> BuildEntry:
+def _entry(wanted: _Wanted, commit: str, case: Case, permitted: bool) -> BuildEntry:
     repo, revision, command = wanted
     return {
         "repo": repo,
@@ -132,7 +137,7 @@ def _entry(wanted: _Wanted, commit: str, case: Case) -> BuildEntry:
         "command": command,
         "commit": commit,
         "subject": case.secrets.scrub(git.subject(repo, commit)),
-        "uncommitted": git.lacks_local_changes(repo, revision),
+        "uncommitted": permitted and git.lacks_local_changes(repo, revision),
     }
 
 

@@ -77,7 +77,7 @@ class _Commands:
         result = self.start(line, f"the {key} command", records_teardown=key == "setup")
         output = result.output + result.errors  # a syntax error comes before the redirection
         cut = result.truncated or len(output) > STORED_CHARACTERS
-        output = self.secrets.scrub(output[-2 * STORED_CHARACTERS :])
+        output = self.secrets.scrub_output(output[-2 * STORED_CHARACTERS :])
         kept = {"output": output[-STORED_CHARACTERS:], "truncated": cut}
         self.records.append({"key": key, "command": command, "status": result.status} | kept)
         if result.status == 0:

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import unicodedata
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from socklab.errors import InputError, near_miss
 from socklab.scenario.toml_files import read_toml
+from socklab.secrecy import MARKER, Secrets, take_out
 from socklab.settings.kinds import word
 
 LOCAL = "local"
@@ -52,6 +54,11 @@ class HostEntry(BaseModel):
         """How the host is reached, for the log."""
         return f"exec {self.exec[0]}" if self.exec else f"ssh {self.ssh}"
 
+    @property
+    def secrets(self) -> Secrets:
+        """Those that are typed into `exec` and `prefix`, whose errors may quote their arguments."""
+        return _secrets_in((*self.exec, *self.prefix))
+
     @field_validator("launcher", "client", mode="before")
     @classmethod
     def _word(cls, value: object) -> object:
@@ -70,7 +77,23 @@ class HostEntry(BaseModel):
     @field_validator("prefix", "exec", mode="before")
     @classmethod
     def _words(cls, value: object) -> object:
-        return shlex.split(re.sub(r"\s", " ", value)) if isinstance(value, str) else value
+        """No message quotes a word, since it may be a token."""
+        words = shlex.split(re.sub(r"\s", " ", value)) if isinstance(value, str) else value
+        if isinstance(words, dict):
+            raise ValueError("is a table; write a command, or a list of its words")
+        if not isinstance(words, list | tuple):
+            return words
+        for number, text in enumerate(map(str, words), start=1):
+            if not _is_one_line(text.strip()):
+                raise ValueError(
+                    f"word {number} is empty or contains a control character; write it on one line"
+                )
+            if MARKER.search(text):
+                raise ValueError(
+                    "cannot have {secret:NAME}, since every user can read a command line; "
+                    "let the command read the secret from its environment or from a file"
+                )
+        return ["env", *words] if words and re.match(r"\w+=", str(words[0])) else words
 
     @field_validator("ssh")
     @classmethod
@@ -80,13 +103,21 @@ class HostEntry(BaseModel):
         split_destination(value)
         return value
 
-    @field_validator("agent_dir", "python", "prefix", "exec")
+    @field_validator("agent_dir", "python")
     @classmethod
-    def _one_line(cls, value: str | tuple[str, ...] | None) -> object:
-        for text in (value,) if isinstance(value, str) else value or ():
-            if not text or any(unicodedata.category(letter) == "Cc" for letter in text):
-                raise ValueError(f"{text!r} is empty or contains a control character; write it on one line")
+    def _one_line(cls, value: str | None) -> object:
+        if value is not None and not _is_one_line(value):
+            raise ValueError(f"{value!r} is empty or contains a control character; write it on one line")
         return value
+
+
+def _is_one_line(text: str) -> bool:
+    return bool(text) and all(unicodedata.category(letter) != "Cc" for letter in text)
+
+
+@cache
+def _secrets_in(words: tuple[str, ...]) -> Secrets:
+    return take_out({"command": shlex.join(words)})[1]
 
 
 class Pair(NamedTuple):

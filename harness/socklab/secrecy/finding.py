@@ -4,9 +4,12 @@ A value that is wrongly taken for a secret is still sent as it was written. But 
 tells the ids of two cases apart, so names and values that are plainly settings are left alone.
 """
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
+
+from socklab.secrecy.private_keys import TYPED_KEY
 
 Span = tuple[int, int]
 Syntax = Literal["shell", "request", "prose"]
@@ -66,6 +69,8 @@ _NEXT_OPTION = re.compile(r"-(?!(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{12,}(?![\w=.-])
 """A random token may begin with a dash too."""
 _DIRECTIVES = ("requirepass", "masterauth", "authorization")
 
+_SHORTEST_KEY = 40
+"""Less than that is the word of a command that looks for keys, or a variable that stands for one."""
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,256}+:([^\s/?#\"']{1,4096})@")
 _URL_TOKEN = re.compile(r"://((?=[\w-]*\d)[\w-]{16,4096})@")
 _ARGUMENTS = r"(?:\\\n|[^\n;&|]){0,512}?[ \t\n]"
@@ -120,7 +125,8 @@ def credentials(text: str, start: int, end: int) -> Span:
 
 def secrets_in(text: str, syntax: Syntax) -> Iterator[Span]:
     """The spans may overlap, and come in no order."""
-    yield from (found.span(1) for url in (_URL_PASSWORD, _URL_TOKEN) for found in url.finditer(text))
+    yield from (found.span(1) for form in (_URL_PASSWORD, _URL_TOKEN) for found in form.finditer(text))
+    yield from (found.span(1) for found in TYPED_KEY.finditer(text) if len(found[1]) >= _SHORTEST_KEY)
     if syntax == "prose":
         return
     yield from (found.span(1) for found in _ACL_PASSWORD.finditer(text))
@@ -139,6 +145,14 @@ def secrets_in(text: str, syntax: Syntax) -> Iterator[Span]:
         if value and names_a_secret(name[0], value[value.lastgroup or 0]) and not _is_computed(value, syntax):
             yield credentials(text, *value.span(value.lastgroup or 0))
             end = value.end()
+
+
+def secrets_of_environment(environment: Mapping[str, str]) -> Iterator[str]:
+    for name, value in environment.items():
+        if names_a_secret(name, value) and not (value.startswith("/") and os.path.lexists(value)):
+            yield value[slice(*credentials(value, 0, len(value)))]
+        else:
+            yield from (value[start:end] for start, end in secrets_in(value, "shell"))
 
 
 def _is_computed(value: re.Match[str], syntax: Syntax) -> bool:

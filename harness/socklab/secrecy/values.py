@@ -5,7 +5,9 @@ import secrets
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
+from socklab.secrecy.finding import secrets_of_environment
 from socklab.secrecy.markers import MARKER, PASSWORD
+from socklab.secrecy.private_keys import without_keys
 from socklab.secrecy.scrubbing import Scrubber
 
 SEEN: set[str] = set()
@@ -52,3 +54,15 @@ class Secrets:
     def scrub(self) -> Scrubber:
         """Removes them from captured text. Call it before that text is shortened."""
         return Scrubber([*self.typed.values(), *self.variables.values()])
+
+    def scrub_output(self, text: str) -> str:
+        """For what a user's command has printed. It can also know private keys, and what it has inherited.
+
+        A command on this machine has the controller's variables without naming them, and `make`, `curl -v`
+        and many a crash print their values.
+        """
+        return self._inherited(self.scrub(without_keys(text)))
+
+    @cached_property
+    def _inherited(self) -> Scrubber:
+        return Scrubber(secrets_of_environment(os.environ))

@@ -26,6 +26,8 @@ def absolute_path(value: object) -> str:
     text = raw_text(os.fspath(value) if isinstance(value, os.PathLike) else value, LONGEST_VALUE).strip()
     if not text:
         raise ValueError("is empty; write the path of a file")
+    if "://" in text:  # which may have a password, and must not be quoted
+        raise ValueError("takes a path on this machine, and no URL; clone or download it, and name the copy")
     return os.path.realpath(_FOLDER.get(Path()) / os.path.expanduser(text))  # noqa: PTH111 (pathlib may raise)
 
 

@@ -31,6 +31,8 @@ def _address(value: object) -> bool | str:
     text = str(value).strip()
     if re.match(r"(https|rediss)://", text, re.IGNORECASE):
         raise ValueError("takes no URL; give HOST:PORT, and set tls = true")
+    if "@" in text:  # what stands before it must not be quoted
+        raise ValueError("takes no user or password; give HOST:PORT, and log in with headers or on_connect")
     found = re.fullmatch(r"(\[(?P<six>[^]]+)\]|\w[\w.-]{0,252}):(?P<port>\d{1,5})", text, re.ASCII)
     if not found or not 0 < int(found["port"]) < 65536:
         raise ValueError(f'{shown(value)} is not HOST:PORT; write one such as "10.0.0.2:80" or "[::1]:80"')

@@ -16,6 +16,8 @@ from socklab.settings.scopes import Scope
 
 PAIR_VARIABLES = ("tls_cert", "tls_key")
 """They name the files of the throw-away pair in a command."""
+_CONTENTS = re.compile(r"-----BEGIN|\{secret:|^\s*(?:LS0tLS1CRUdJT|M[C-I][A-Za-z\d+/=\s]{60,}$)")
+"""PEM, a secret, and the Base64 of PEM or of DER, as a CI job's variables often hold a key."""
 
 
 def _version(value: object) -> str:
@@ -57,7 +59,7 @@ def _server_name(value: object) -> bool | str:
 def _file(value: object) -> bool | str:
     if is_off(value):
         return False
-    if re.search(r"-----BEGIN|\{secret:", str(value)):  # which must not be quoted
+    if _CONTENTS.search(str(value)):  # which must not be quoted
         raise ValueError("takes the path of a file, and not its contents; save them in a file, and name that")
     return absolute_path(value)
 

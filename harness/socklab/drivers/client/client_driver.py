@@ -8,7 +8,7 @@ from socklab.checks.cpu_time import quota_reached
 from socklab.drivers import events, tls
 from socklab.drivers.agent import AgentDriver
 from socklab.drivers.client import failed_requests
-from socklab.drivers.client.output import Output, read_metrics
+from socklab.drivers.client.output import Output, prints_a_metric, read_metrics
 from socklab.drivers.driver import Context, Driver
 from socklab.drivers.program import Launch, ending, launch_of
 from socklab.errors import HostError
@@ -93,10 +93,9 @@ class ClientDriver(AgentDriver):
 
     def _ended(self, result: AgentResult) -> events.Finished:
         """The metrics are read first, since a number can look like a part of a secret."""
-        report, scrub = result.head["client"], self.endpoint.secrets.scrub
+        report, scrub = result.head["client"], self.endpoint.secrets.scrub_output
         output = Output(report["stdout"], report["stderr"])
-        tails = (tls.without_keys(text[-2 * _STORED_CHARACTERS :]) for text in output)
-        stored = [scrub(tail)[-_STORED_CHARACTERS:] for tail in tails]
+        stored = [scrub(text[-2 * _STORED_CHARACTERS :])[-_STORED_CHARACTERS:] for text in output]
         report["stdout"], report["stderr"] = stored
         report["command"] = self._launch.shown
         report["truncated"] = report["flooded"] or max(map(len, output)) > _STORED_CHARACTERS
@@ -108,6 +107,8 @@ class ClientDriver(AgentDriver):
         if not cause:
             self._metrics, unread, self._doubts = read_metrics(printed, output, scrub)
             code, cause = "metric_unread", "; it ".join(unread)
+        if not cause and not prints_a_metric(printed, output):
+            cause = "gave none of its metrics (declare one that it always prints, and give that no default)"
         if not cause:
             code, cause = "client_failed", failed_requests.undeclared(printed, output.plain)
         if not cause:

@@ -56,15 +56,31 @@ def read_metrics(printed: Sequence[PrintedMetric], output: Output, scrub: Callab
     names_by_cause: dict[str, list[str]] = {}
     for each in printed:
         try:
-            value = _at_regex(each, each.regex, streams) if each.regex else _at_path(each, document())
-            columns[each.metric.column] = _checked(each, value)
+            columns[each.metric.column] = _checked(each, _printed_value(each, streams, document))
         except UnreadableError as problem:
             names_by_cause.setdefault(problem.worded(scrub), []).append(each.metric.name)
     unread = [f"gave no value for {listed(names)}: {cause}" for cause, names in names_by_cause.items()]
-    empty = (
+    empty = [
         each for each in printed if columns[each.metric.column] == 0 and _zero_is_no_result(each, printed)
-    )
+    ]
+    # A rate of 0 fails every gate by itself, but a time of 0 would be the best of all.
+    columns |= {each.metric.column: None for each in empty if each.metric.direction == "lower"}
     return Reading(columns, unread[:_MOST_NAMED], [*map(_measured_nothing, empty)])
+
+
+def prints_a_metric(printed: Sequence[PrintedMetric], output: Output) -> bool:
+    """For output that `read_metrics` could read. Defaults alone show nothing of what the client did."""
+    if any(each.default is None for each in printed):
+        return True
+    streams = output.plain
+    document = cache(lambda: json_objects.last_object(streams))
+    return any(_printed_value(each, streams, document) is not None for each in printed)
+
+
+def _printed_value(
+    printed: PrintedMetric, streams: Sequence[str], document: Callable[[], Any]
+) -> Decimal | None:
+    return _at_regex(printed, printed.regex, streams) if printed.regex else _at_path(printed, document())
 
 
 def _checked(printed: PrintedMetric, value: Decimal | None) -> float:

@@ -6,7 +6,7 @@ import contextlib
 import re
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
@@ -39,13 +39,16 @@ class Lifeline(Protocol):
 class ExecConnection:
     """Closing it also closes the SSH connection over which it runs."""
 
-    def __init__(self, words: Sequence[str], over: Connection | None) -> None:
-        at = next((i for i, word in enumerate(words) if not re.fullmatch(r"env|\w+=.*", word)), 0)
+    def __init__(
+        self, words: Sequence[str], over: Connection | None, scrub: Callable[[str], str] = str
+    ) -> None:
+        """`scrub` removes the secrets among the words from what the command says."""
+        at = next((i for i, word in enumerate(words) if not re.fullmatch(r"env|-.*|\w+=.*", word)), 0)
         self.program = PurePosixPath(words[at]).name
         self.facts: dict[str, Any] = (over.facts if over else {}) | {"exec": self.program}
         self.lifeline: Lifeline | None = None
         self._words = [*words[: at + 1], *_OPTIONS.get(self.program, ()), *words[at + 1 :]]
-        self._over = over
+        self._over, self._scrub = over, scrub
         self._closed = False
 
     def spawn(self, command: str, *, subsystem: bool = False) -> Process:
@@ -60,6 +63,7 @@ class ExecConnection:
             raise HostError("the host is not connected")
         wrapper = ["sh", "-c", _WITH_LAST_WORDS, last_words] if last_words else []
         process = self._start_outside([*wrapper, *self._words, *argv], brief=brief)
+        process.stderr.scrub = self._scrub
         return _Executed(process, _LINGER_S if brief else 0)
 
     def _start_outside(self, argv: Sequence[str], *, brief: bool = False) -> Process:

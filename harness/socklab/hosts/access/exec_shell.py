@@ -86,7 +86,8 @@ class ExecShell(PosixShell):
                 "attached, as `podman exec -i NAME` and `kubectl exec -i POD --` do"
             )
         if "input" not in said:
-            cause = outcome.errors or " ".join(outcome.output.split())[-200:] or f"status {outcome.status}"
+            output = " ".join(self._entry.secrets.scrub(outcome.output).split())[-200:]
+            cause = outcome.errors or output or f"status {outcome.status}"
             raise HostError(f"{command} cannot run sh ({cause}); the host must be running, and have a shell")
         if missing := said.get("missing"):
             raise HostError(f"it lacks {', '.join(missing)}; use an image that has BusyBox or coreutils")

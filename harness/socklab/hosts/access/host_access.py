@@ -42,7 +42,7 @@ class Access:
 
                 self.shell = open_shell(self.connection, entry, traceless=self._traceless)
             else:
-                self.connection = inside = ExecConnection(entry.exec, self.connection)
+                self.connection = inside = ExecConnection(entry.exec, self.connection, entry.secrets.scrub)
                 self.shell = ExecShell(inside, entry, self._traceless)
         return self.shell
 

@@ -14,7 +14,13 @@ from typing import Any
 
 from socklab.errors import HostError
 from socklab.hosts.access.process import Outcome, Process, complete
-from socklab.hosts.access.shell import Connection, ForeignShell, kill_agent, start_with_environment
+from socklab.hosts.access.shell import (
+    Connection,
+    ForeignShell,
+    hiding_secrets,
+    kill_agent,
+    start_with_environment,
+)
 from socklab.hosts.access.step_log import step
 from socklab.hosts.access.uploads import read_upload
 from socklab.scenario.inventory import HostEntry
@@ -142,7 +148,7 @@ class PosixShell:
         self.facts: dict[str, Any] = {"agent_dir": self._folder, "agent_dir_reason": refused or None}
 
     def _start(self, argv: Sequence[str]) -> Process:
-        return self._connection.spawn(" ".join(["exec", *map(quote, argv)]))
+        return hiding_secrets(self._connection.spawn(" ".join(["exec", *map(quote, argv)])), self._entry)
 
     def _script(self, script: str, *arguments: str) -> tuple[Outcome, dict[str, list[str]]]:
         """Runs a script from stdin, so that no login shell parses it, and collects its answers."""

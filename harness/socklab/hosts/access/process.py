@@ -56,6 +56,8 @@ class Tail:
     """Drains a stream on a thread of its own, so that its writer never blocks, and keeps the end."""
 
     def __init__(self, read: Callable[[], bytes], close: Callable[[], None] = lambda: None) -> None:
+        self.scrub: Callable[[str], str] = str
+        """Removes secrets from `text`."""
         self._kept = b""
         self._ended = threading.Event()
         threading.Thread(target=self._drain, args=(read, close), name="socklab-stderr", daemon=True).start()
@@ -70,7 +72,7 @@ class Tail:
     def text(self, wait_s: float = 0.5) -> str:
         """The end of the stream on one line. Waits up to `wait_s` for the stream to end."""
         happens_within(wait_s, self._ended.wait)
-        return one_line(self._kept.decode(errors="replace"))
+        return one_line(self.scrub(self._kept.decode(errors="replace")))
 
 
 class Process(Protocol):

@@ -97,17 +97,26 @@ class LocalShell:
     def place(self, file: Path) -> str:
         return str(file)
 
+    def _start(self, argv: Sequence[str]) -> Process:
+        return hiding_secrets(LocalProcess(argv), self._entry)
+
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
         if self._entry.prefix:  # sudo and its like clear the environment
-            return start_with_environment(LocalProcess, self._entry.prefix, argv, env)
+            return start_with_environment(self._start, self._entry.prefix, argv, env)
         return LocalProcess(argv, {**os.environ, **env} if env else None)
 
     def kill(self, token: str) -> None:
         if self._entry.prefix:  # otherwise the agent was our own child, and is dead
-            kill_agent(LocalProcess, self._entry.prefix, token)
+            kill_agent(self._start, self._entry.prefix, token)
 
     def remove_agent(self) -> None:
         pass
+
+
+def hiding_secrets(process: Process, entry: HostEntry) -> Process:
+    """For a process that runs through the host's `exec` or `prefix`."""
+    process.stderr.scrub = entry.secrets.scrub
+    return process
 
 
 def kill_agent(spawn: Callable[[list[str]], Process], prefix: Sequence[str], token: str) -> None:
