@@ -2,7 +2,9 @@
 
 import math
 import operator
+import os
 import random
+import re
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +21,11 @@ class Result:
     low: float | None = None
     high: float | None = None
     detail: str = ""
+
+
+def is_chosen(name: str) -> bool:
+    """BENCH_ROWS is a regular expression that chooses rows by their names."""
+    return bool(re.search(os.environ.get("BENCH_ROWS", ""), name))
 
 
 def interleave(

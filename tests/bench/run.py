@@ -21,6 +21,7 @@ GROUPS = (
     *(
         "verdicts",
         "other_verdicts",
+        "twins",
         "pairing",
         "between_runs",
         "gates",

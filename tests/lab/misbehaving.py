@@ -1,4 +1,4 @@
-"""An HTTP server that misbehaves as real ones do: python misbehaving.py KIND ADDRESS PORT
+"""An HTTP server that misbehaves as real ones do: python misbehaving.py KIND ADDRESS PORT [CERT KEY]
 
 Each request costs 50 us of CPU time, unless the kind says otherwise.
 """
@@ -6,6 +6,7 @@ Each request costs 50 us of CPU time, unless the kind says otherwise.
 import os
 import select
 import socket
+import ssl
 import sys
 import time
 
@@ -113,7 +114,7 @@ class Restarts(Plain):
         return LAST_REPLY if self.down else REPLY
 
 
-def run(server, listener):
+def run(server, listener, secure):
     pending = {}
     while True:
         ready, _, _ = select.select([listener, *pending], [], [], server.patience_s)
@@ -124,7 +125,7 @@ def run(server, listener):
                 if each is listener:
                     connection = listener.accept()[0]
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    pending[connection] = b""
+                    pending[secure(connection)] = b""
                 elif not answer(server, each, pending):
                     del pending[each]
                     each.close()
@@ -141,9 +142,15 @@ def answer(server, connection, pending):
             connection.sendall(reply := server.serve())
             if reply is LAST_REPLY:
                 return False
-    except ConnectionError:
+    except (ConnectionError, ssl.SSLError):
         return False
     return bool(piece)
+
+
+def with_tls(cert, key):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+    return lambda connection: context.wrap_socket(connection, server_side=True)
 
 
 if __name__ == "__main__":
@@ -153,4 +160,4 @@ if __name__ == "__main__":
     for _ in range(chosen.workers - 1):
         if os.fork() == 0:
             break
-    run(chosen(), listening)
+    run(chosen(), listening, with_tls(*sys.argv[4:]) if sys.argv[4:] else lambda connection: connection)

@@ -31,14 +31,15 @@ def nginx(server='return 200 "hello";', http="access_log off;", top="daemon off;
     return f"cat >{{scratch}}/conf <<'END'\n{text}\nEND\nexec {program} -e stderr -p {{scratch}} -c conf"
 
 
-def limited_nginx():
+def limited_nginx(form=lambda server, http: nginx(server, f"access_log off; {http}")):
     """It lets 2,000 requests a second through, after a burst. `return` would answer before the limit acts."""
-    zone = "access_log off; limit_req_zone $server_port zone=all:1m rate=2000r/s;"
-    return nginx("limit_req zone=all burst=400 delay=200; empty_gif;", zone)
+    zone = "limit_req_zone $server_port zone=all:1m rate=2000r/s;"
+    return form(server="limit_req zone=all burst=400 delay=200; empty_gif;", http=zone)
 
 
-def misbehaving(kind):
-    return f"exec {sys.executable} -I -S - {kind} {{address}} {{port}} <<'END'\n{_MISBEHAVING}\nEND"
+def misbehaving(kind, *, tls=False, python=sys.executable):
+    pair = "{tls_cert} {tls_key}" if tls else ""
+    return f"exec {python} -I -S - {kind} {{address}} {{port}} {pair} <<'END'\n{_MISBEHAVING}\nEND"
 
 
 def haproxy(mode="tcp"):
