@@ -17,7 +17,8 @@ from socklab.errors import HostError
 from socklab.hosts.agent.channel import HELLO_TIMEOUT_S, AgentEnded, Inbox
 from socklab.hosts.agent.frames import Frame
 from socklab.hosts.host import Host
-from socklab.measurement.moments import Moment
+from socklab.measurement.endpoints import clock_of
+from socklab.measurement.moments import Clock, Moment
 
 _DRIFT = 1e-4
 """Two hosts' clocks may part by this share of the time that passes."""
@@ -205,9 +206,9 @@ class SharedAgents:
     def moment(self, delay_ns: int) -> Moment:
         """What each `Endpoint.clock` that has been read will show after this time."""
         now_ns = time.monotonic_ns()
-        ahead_ns: dict[tuple[str, object], float] = {}
+        ahead_ns: dict[Clock, float] = {}
         for agent in self._all():
-            clock = agent.host.kernel_id, agent.host.facts.get("time_namespace")
+            clock = clock_of(agent.host)
             if (own_ns := agent.ahead_ns(now_ns)) > ahead_ns.get(clock, float("-inf")):
                 ahead_ns[clock] = own_ns
         return Moment(now_ns, {clock: now_ns + int(each) for clock, each in ahead_ns.items()}).later_by(

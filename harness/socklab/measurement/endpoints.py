@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, Protocol
 from typing_extensions import TypeVar
 
 from socklab.measurement.agent_result import AgentResult, OutputCount, Peer, Thread
+from socklab.measurement.moments import Clock
 from socklab.measurement.recording import Tick
 from socklab.secrecy import Secrets
 from socklab.settings import Settings
@@ -25,6 +26,11 @@ class HostInfo(Protocol):
     kernel_id: str
     cpus: list[int]
     facts: dict[str, Any]
+
+
+def clock_of(host: HostInfo) -> Clock:
+    """Equal for hosts whose times can be compared."""
+    return host.kernel_id, host.facts.get("time_namespace")
 
 
 H_co = TypeVar("H_co", bound=HostInfo, default=HostInfo, covariant=True)
@@ -99,9 +105,8 @@ class Endpoint(Generic[H_co]):
         return bool(self.program and not self.program.command)
 
     @property
-    def clock(self) -> tuple[str, object]:
-        """Equal for endpoints whose times can be compared."""
-        return self.host.kernel_id, self.host.facts.get("time_namespace")
+    def clock(self) -> Clock:
+        return clock_of(self.host)
 
     @property
     def threads(self) -> int:

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+Clock = tuple[str, object]
+"""Names the clock of a host: see `endpoints.clock_of`."""
+
 
 class Moment(NamedTuple):
     controller_ns: int
-    times_ns: Mapping[tuple[str, object], int]
+    times_ns: Mapping[Clock, int]
     """By `Endpoint.clock`."""
 
     def later_by(self, delay_ns: int) -> "Moment":

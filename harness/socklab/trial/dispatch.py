@@ -19,6 +19,11 @@ _LEAST_UNHEARD_S = 3.0
 `stall_timeout` is, and the agent that is given up cannot say what stalled."""
 
 
+def unheard_limit_s(stall_s: float) -> float:
+    """After this long without a word, an agent is given up, whether it has one part or many."""
+    return max(stall_s, _LEAST_UNHEARD_S)
+
+
 class Halt(Exception):
     """A failure has been recorded, and the trial cannot go on."""
 
@@ -29,7 +34,7 @@ class Dispatcher:
     def __init__(self, stall_s: float, handle: Callable[[Driver, events.Event], None]) -> None:
         self.messages: queue.SimpleQueue[tuple[Driver, Any]] = queue.SimpleQueue()
         self.silence_s = max(stall_s, 1.0)
-        self._unheard_s = max(stall_s, _LEAST_UNHEARD_S)
+        self._unheard_s = unheard_limit_s(stall_s)
         self.failures: list[Finding] = []
         self._stall_s, self._handle = stall_s, handle
         self._steps: dict[Driver, set[str]] = defaultdict(set)

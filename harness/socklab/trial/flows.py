@@ -12,6 +12,7 @@ from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Group
 from socklab.results.findings import failed
 from socklab.scenario import Case
+from socklab.trial.dispatch import unheard_limit_s
 from socklab.trial.pinning import pin_side_by_side
 from socklab.trial.placement import Placement, assign_flows, unsupported_edges
 from socklab.trial.state_machine import StateMachine
@@ -49,7 +50,7 @@ def run_flows(case: Case, placement: Placement, result: ResultBuilder, clear_pat
     warmup_ns = settings.warmup_ns
     pin_side_by_side(list(groups))
     delays = _fit_times(case, groups)
-    with contextlib.closing(SharedAgents(max(settings.stall_timeout_ns / 1e9, 1.0))) as shared:
+    with contextlib.closing(SharedAgents(unheard_limit_s(settings.stall_timeout_ns / 1e9))) as shared:
         timetable = Timetable(
             len(groups), shared, lambda start: placement.measuring_from(start.controller_ns + warmup_ns)
         )

@@ -17,6 +17,7 @@ from socklab.results.findings import Finding, failed
 from socklab.scenario import Case
 from socklab.settings.patterns import steps_of
 from socklab.step_builder import EdgeResult, StepBuilder
+from socklab.trial.dispatch import unheard_limit_s
 from socklab.trial.pinning import pin_side_by_side
 from socklab.trial.placement import Placement, assign_edges, unsupported_edges
 from socklab.trial.state_machine import StateMachine
@@ -56,7 +57,7 @@ def run_steps(
     # The cap is the trial's, so its edges share it.
     max_samples = settings.max_samples // sum(map(len, steps))
     suspects: set[Host] = set()
-    with contextlib.closing(SharedAgents(max(settings.stall_timeout_ns / 1e9, 1.0))) as shared:
+    with contextlib.closing(SharedAgents(unheard_limit_s(settings.stall_timeout_ns / 1e9))) as shared:
         for host in hosts:
             shared.answer_for(host)
         for number, pairs in enumerate(steps):

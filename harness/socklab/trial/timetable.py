@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from socklab.hosts.agent.channel import HELLO_TIMEOUT_S
 from socklab.hosts.shared_agents import SharedAgents
-from socklab.measurement.moments import Moment
+from socklab.measurement.moments import Clock, Moment
 
 _LEAST_LEAD_NS = 5_000_000
 _UNWARMED_LEAD_NS = 100_000_000
@@ -25,7 +25,7 @@ _LONGEST_READING_S = 0.5
 
 
 class Cue(NamedTuple):
-    times_ns: Mapping[tuple[str, object], int]
+    times_ns: Mapping[Clock, int]
     """By `Endpoint.clock`. An agent whose clock is missing acts at once."""
     least_duration_ns: int
     """The longest that any group asked for."""
@@ -91,7 +91,7 @@ class Timetable:
             for _, act in due:
                 act(Cue(self.start.times_ns if self.start else {}, 0, is_called_off=not self.start))
             return
-        times_ns: Mapping[tuple[str, object], int] = {}
+        times_ns: Mapping[Clock, int] = {}
         if self.shared_agents and len(due) > 1:
             lead_ns = _LEAST_LEAD_NS + self._round_trips * self.shared_agents.reaching_ns(_LONGEST_READING_S)
             times_ns = self.shared_agents.moment(min(lead_ns, _LONGEST_LEAD_NS)).times_ns
