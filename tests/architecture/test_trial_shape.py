@@ -28,6 +28,16 @@ def test_no_line_of_a_trial_asks_what_kind_of_role_it_has():
     assert asking == []
 
 
+def test_no_line_of_a_trial_asks_its_case_what_plays_a_role():
+    asking = [
+        f"{path}:{node.lineno}"
+        for path, node in nodes("trial")
+        if isinstance(node, ast.Attribute | ast.Call)
+        and ast.unparse(node).endswith(("case.client", "case.server", "case.value('tool')"))
+    ]
+    assert asking == []
+
+
 @pytest.mark.parametrize("folder", ["trial", "runner"])
 def test_no_kind_of_driver_is_imported_above_the_drivers(folder):
     modules = {node.module for _, node in nodes(folder) if isinstance(node, ast.ImportFrom)}

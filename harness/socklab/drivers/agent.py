@@ -46,7 +46,7 @@ class _Forwarder(queue.SimpleQueue[Any]):
 
 
 class AgentDriver(Driver):
-    has_heartbeat = is_transparent = True
+    has_heartbeat = is_transparent = reports_warm_up = True
 
     def __init__(self, endpoint: Endpoint[Host], context: Context) -> None:
         super().__init__(endpoint, context)

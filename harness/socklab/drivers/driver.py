@@ -55,6 +55,8 @@ class Driver:
     """Whether silence from its running role is a failure. Any other driver keeps its own deadlines."""
     is_transparent = False
     """Whether its role is known to do nothing by the clock, and nothing while no traffic flows."""
+    reports_warm_up = False
+    """Whether, as a sender, it tells how its warm-up goes, and measures only when it is told to."""
 
     def __init__(self, endpoint: Endpoint[Host], context: Context) -> None:
         self.endpoint, self.context, self.group = endpoint, context, context.group

@@ -57,7 +57,6 @@ class StateMachine:
         shared, at_once = self._timetable.shared_agents, self._timetable.groups
         self._groups, self._measured = groups, groups[0]
         self._measuring_from = measuring_from
-        self._is_foreign = bool(case.client) or case.value("tool") != "socklab"
         stall_s = self._measured.settings.stall_timeout_ns / 1e9
         self._events = Dispatcher(stall_s, self._handle)
         self._drivers: dict[Endpoint[Host], Driver] = {}
@@ -231,7 +230,7 @@ class StateMachine:
         for side in reversed(sides) if group.settings.direction == "reverse" else sides:
             told_ns, drivers = time.monotonic_ns(), self._of(side)
             # Unless the warm-up will report its end, this is the moment to tell when that is.
-            if side is self._measured.senders and (self._is_foreign or not self._warm_up):
+            if side is self._measured.senders and not (self._warm_up and drivers[0].reports_warm_up):
                 self._measuring_from(told_ns + (0 if self._warm_up else group.settings.warmup_ns))
             for driver in drivers:
                 driver.start()

@@ -32,7 +32,7 @@ _SHOWN_CHARACTERS = 300
 class ClientDriver(AgentDriver):
     """An agent on its host runs it, counts its CPU time, and ends whatever it leaves."""
 
-    is_transparent = False
+    is_transparent = reports_warm_up = False
 
     def __init__(self, endpoint: Endpoint[Host], context: Context) -> None:
         super().__init__(endpoint, context)
