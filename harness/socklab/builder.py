@@ -21,6 +21,7 @@ from socklab.workloads import workload_of
 
 _WORST_FIRST: tuple[Status, ...] = ("unsupported", "failed", "degraded")
 """What cannot run explains any failure that follows from it."""
+_OUTCOME = ("status", "reason", "warnings", "findings")
 _MOST_CAUSES = 3
 """In `reason`. The column `findings` has them all."""
 
@@ -99,6 +100,15 @@ class ResultBuilder:
         whole = replace(self._figures, row=self._case_columns | figures)
         findings = [*self._findings, *checks.of_result(Result(whole, self._findings, self._link, recent))]
         return replace(whole, row=self._case_columns | outcome_of(findings) | figures)
+
+
+def figures_in(built: Trial, columns: Row) -> Row:
+    """What was measured, for a trial that is a part of another. `columns` are those that its builder got."""
+    return {
+        name: value
+        for name, value in built.row.items()
+        if name not in _OUTCOME and (name not in columns or columns[name] != value)
+    }
 
 
 def outcome_of(findings: Iterable[Finding]) -> Row:

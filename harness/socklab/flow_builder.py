@@ -10,21 +10,21 @@ import numpy as np
 from socklab import checks
 from socklab.analysis.flows.overlaps import trial_fairness
 from socklab.analysis.flows.timeline import Timeline
-from socklab.builder import ResultBuilder, outcome_of
+from socklab.builder import ResultBuilder, figures_in, outcome_of
 from socklab.figures import rows, totals
 from socklab.figures.time_axis import TimeAxis, stacked
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Group
 from socklab.measurement.moments import Moment
 from socklab.measurement.tolerances import MATERIAL, NOTICEABLE
+from socklab.results.edges import OF_A_WHOLE_GROUP
 from socklab.results.findings import Finding, degraded
 from socklab.results.trial import Columns, Row, Trial
 from socklab.scenario import Case
 from socklab.scenario.flows import Flow
+from socklab.store.stored import MEASURED
 from socklab.workloads import workload_of
 
-_OUTCOME = ("status", "reason", "warnings", "findings")
-_OF_A_WHOLE_GROUP = ("retransmits", "lost_overflow", "lost_refused", "lost_other", "limited_by")
 _RATES = ("messages_per_s", "offered_per_s", "goodput_bps", "forward_goodput_bps", "reverse_goodput_bps")
 _OF_A_STEADY_RATE = ("warmup_too_short", "too_short")
 """These findings doubt that a rate is the path's steady one, which nobody claims of a flow's."""
@@ -45,11 +45,10 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
     labels: dict[Finding, list[str]] = defaultdict(list)
     for flow, group, trial in flows:
         found = list(_findings(group, trial))
-        given, place = flow.case.columns(), case.flows.index(flow)
-        row = {k: v for k, v in trial.row.items() if k not in _OUTCOME and (k not in given or given[k] != v)}
+        row, place = figures_in(trial, flow.case.columns()), case.flows.index(flow)
         edge = trial.edges[0] | _described(case, flow, group)
-        edge |= {name: row[name] for name in _OF_A_WHOLE_GROUP if name in row}
-        if axis and trial.row["status"] in ("ok", "degraded"):
+        edge |= {name: row[name] for name in (*OF_A_WHOLE_GROUP, "limited_by") if name in row}
+        if axis and trial.row["status"] in MEASURED:
             start_ns, stop_ns = span_ns = axis.span_of(group)
             found += _late_start(axis, flow, group)
             row |= _stream_rates(axis, group, span_ns) if _fills_its_share(group, found) else {}
@@ -71,7 +70,7 @@ def add_flows(result: ResultBuilder, case: Case, flows: Sequence[FlowResult], ze
         for finding in found:
             labels[finding].append(flow.label)
     for edge in whole.edges if broken else ():
-        if edge["status"] in ("ok", "degraded"):  # its share was not won against all the others
+        if edge["status"] in MEASURED:  # its share was not won against all the others
             edge |= {"status": "failed", "reason": "another flow did not run to its end"}
     total = totals.Totals(by_count=False)
     total.add_step(measured, broken, totals.of_hosts(whole.roles) | _over(duration_ns, whole.edges))

@@ -8,23 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from socklab import checks
-from socklab.builder import ResultBuilder
+from socklab.builder import ResultBuilder, figures_in
 from socklab.figures import samples, totals
 from socklab.figures.shared_cpus import lost_by_kernel
 from socklab.hosts import Host
 from socklab.measurement.endpoints import Group
 from socklab.measurement.traffic import fairness, quotient
 from socklab.measurement.traffic_row import typed
-from socklab.results.edges import edge_row
+from socklab.results.edges import OF_A_WHOLE_GROUP, edge_row
 from socklab.results.findings import Finding, failed
 from socklab.results.trial import Columns, Row, Trial
 from socklab.settings import Settings
+from socklab.store.stored import MEASURED
 from socklab.workloads import workload_of
 from socklab.workloads.round_trips import samples_capped
 
-_OUTCOME = ("status", "reason", "warnings", "findings")
-_OF_A_WHOLE_GROUP = ("retransmits", "lost_overflow", "lost_refused", "lost_other")
-"""An edge has these only because it is a group of its own."""
 _OF_ONE_EDGE = ("evidence", "own_counters", "shared_counters", "index")
 """Columns of a role that cannot be added up."""
 
@@ -37,7 +35,7 @@ class EdgeResult(NamedTuple):
 
     @property
     def is_measured(self) -> bool:
-        return self.trial.row["status"] in ("ok", "degraded")
+        return self.trial.row["status"] in MEASURED
 
 
 class StepBuilder:
@@ -104,9 +102,7 @@ class StepBuilder:
             result.add(samples_capped(self._settings.max_samples, timestamps=self._settings.timestamps))
 
     def _figures(self, trial: Trial) -> Trial:
-        given = self._columns
-        row = {k: v for k, v in trial.row.items() if k not in _OUTCOME and (k not in given or given[k] != v)}
-        return Trial(row, histograms=trial.histograms)
+        return Trial(figures_in(trial, self._columns), histograms=trial.histograms)
 
     def _place(self, role: str, name: str) -> int:
         names = [host.name for host in (self._senders if role.endswith("sender") else self._receivers)]
@@ -116,7 +112,7 @@ class StepBuilder:
         trial, names = edge.trial, (edge.sender.name, edge.receiver.name)
         outcome = {"step": self._steps, "status": trial.row["status"], "reason": trial.row["reason"]}
         first, *further = trial.edges or [edge_row("main", *names, {})]
-        first = first | {name: trial.row[name] for name in _OF_A_WHOLE_GROUP if name in trial.row}
+        first = first | {name: trial.row[name] for name in OF_A_WHOLE_GROUP if name in trial.row}
         if with_series and trial.series:
             group = edge.groups[0]
             first |= workload_of(group).shared_series(group) or samples.edge_series(trial.series)

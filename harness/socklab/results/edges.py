@@ -8,6 +8,8 @@ from socklab.results.metrics import STATISTICS
 from socklab.results.trial import Row
 
 EDGE_COLUMNS = ("label", "sender_host", "receiver_host")
+OF_A_WHOLE_GROUP = ("retransmits", "lost_overflow", "lost_refused", "lost_other")
+"""An edge has these only if it was measured as a group of its own, as in a pattern or as a flow."""
 _FIGURES = (
     *("sent", "received", "lost", "loss_ratio", "errors", "duplicates", "reordered", "late"),
     *("bytes_sent", "bytes_received", "scheduled", "unsent"),
