@@ -189,7 +189,7 @@ def test_a_host_that_hears_nothing_more_ends_only_that_connections_agents_and_co
         ]
         wait_until(lambda: pid.exists() and len(pid.read_text().split()) == 2)
         wait_until(lambda: len(lab_host.agents("timer")) == 2)  # a command may be quicker than its timer
-        agent = hosts["a"].access.connection.lifeline._agent
+        agent = hosts["a"].access.connection.tether._agent
         send = agent.send
         monkeypatch.setattr(agent, "send", lambda _: None)
         send(lease(0.1))

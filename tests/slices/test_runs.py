@@ -100,7 +100,7 @@ def test_each_batch_is_bounded_and_has_its_baseline(local):
     sweep = {"transport": ["tcp", "udp"], "size": list(range(64, 84))}
     found = batches_of(Placement([local], [local]), sweep=sweep, baseline={"size": 64})
     assert len(found) == 6
-    assert [step.columns["order"] for batch in found for step in batch.steps] == list(range(40))
+    assert [due.columns["order"] for batch in found for due in batch.trials] == list(range(40))
     for batch in found:
         assert len(batch.cases) <= MOST_CASES
         assert {case.baseline for case in batch.cases} == {

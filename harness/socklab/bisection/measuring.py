@@ -22,7 +22,7 @@ from socklab.results.trial import TrialRow
 from socklab.runner.execute import Runner
 from socklab.runner.plan import Plan, make_plan
 from socklab.runner.progress import Progress
-from socklab.runner.schedule import MAX_ROUNDS, Step, one_round
+from socklab.runner.schedule import MAX_ROUNDS, DueTrial, one_round
 from socklab.runner.trial_log import TrialLog
 from socklab.settings.quantities import parse_time
 from socklab.slices.policy import Controls
@@ -87,7 +87,7 @@ class _UntilSettled:
         names = {case.value(REVISION): case.name for case in self._cases}
         return RunReading(run, names, self._question.baseline, self._target, self._task)
 
-    def rounds(self) -> Iterator[list[Step]]:
+    def rounds(self) -> Iterator[list[DueTrial]]:
         manifest: Manifest = self._plan.manifest()
         for repetition in range(MAX_ROUNDS):
             begun = any(repetition in done for done in self.log.done.values())  # when resuming

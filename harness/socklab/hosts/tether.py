@@ -55,7 +55,7 @@ class Tether:
         except BaseException:
             self._agent.end_input()
             raise
-        shell.tether_pid, shell.connection.lifeline = hello.head["pid"], self
+        shell.tether_pid, shell.connection.tether = hello.head["pid"], self
         threading.Thread(target=self._keep_renewing, name="socklab-tether", daemon=True).start()
 
     def _keep_renewing(self) -> None:

@@ -17,7 +17,7 @@ from socklab.results.trial import Row, SlicePair
 from socklab.runner.host_turns import HostTurns
 from socklab.runner.preparation import Preparation
 from socklab.runner.run_builds import CaseBuild
-from socklab.runner.schedule import Step
+from socklab.runner.schedule import DueTrial
 from socklab.runner.stop_signals import DeferredStop
 from socklab.scenario import Case
 from socklab.slices import policy
@@ -27,13 +27,13 @@ from socklab.trial import Member, Placement, run_trials
 
 @dataclass
 class Batch:
-    steps: list[Step] = field(default_factory=list)
+    trials: list[DueTrial] = field(default_factory=list)
     baseline: Case | None = None
     """A baseline whose own trial is in another batch, and which is measured again beside these."""
 
     @property
     def cases(self) -> list[Case]:
-        return [step.case for step in self.steps] + ([self.baseline] if self.baseline else [])
+        return [due.case for due in self.trials] + ([self.baseline] if self.baseline else [])
 
     @property
     def sliced(self) -> bool:
@@ -41,7 +41,7 @@ class Batch:
 
 
 def batches(
-    steps: Sequence[Step], baselines: Mapping[str, Case], place: Callable[[Case], Placement]
+    trials: Sequence[DueTrial], baselines: Mapping[str, Case], place: Callable[[Case], Placement]
 ) -> list[Batch]:
     """Each batch has cases with one baseline, and that baseline. `order` is renumbered to match."""
 
@@ -56,25 +56,25 @@ def batches(
 
     found: list[Batch] = []
     filling: dict[str, Batch] = {}
-    for step in steps:
-        case, name = step.case, step.case.baseline or ""
+    for due in trials:
+        case, name = due.case, due.case.baseline or ""
         if not (name and can_share(case) and policy.need_same_hosts(case, baselines.get(name))):
-            found.append(Batch([step]))
+            found.append(Batch([due]))
             continue
         if name not in filling:
-            own = [each for each in steps if each.case.name == name and can_share(each.case)]
+            own = [each for each in trials if each.case.name == name and can_share(each.case)]
             filling[name] = Batch(own, None if own else _usable(baselines.get(name), can_share))
             found.append(filling[name])
         if case.name == name:
             continue
-        if filling[name].steps and not fits([*filling[name].cases, case]):
+        if filling[name].trials and not fits([*filling[name].cases, case]):
             filling[name] = Batch([], _usable(baselines.get(name), can_share))
             found.append(filling[name])
-        filling[name].steps.append(step)
-    orders = (step.columns["order"] for step in steps)
+        filling[name].trials.append(due)
+    orders = (due.columns["order"] for due in trials)
     for batch in found:
-        in_order = sorted(batch.steps, key=lambda step: step.columns["order"])
-        batch.steps = [replace(step, columns=step.columns | {"order": next(orders)}) for step in in_order]
+        in_order = sorted(batch.trials, key=lambda due: due.columns["order"])
+        batch.trials = [replace(due, columns=due.columns | {"order": next(orders)}) for due in in_order]
     return found
 
 
@@ -89,14 +89,14 @@ def run_batch(
     controls: Controls,
     warn: Callable[[str], None],
     build_of: Callable[[Case], CaseBuild | None] = lambda case: None,
-    announce_step: Callable[[int, int], None] = lambda number, steps: None,
-) -> Generator[tuple[Step, ResultBuilder], None, None]:
+    announce_step: Callable[[int, int], None] = lambda number, of: None,
+) -> Generator[tuple[DueTrial, ResultBuilder], None, None]:
     """Yields each trial as soon as it is whole, and before the hosts are put back.
 
     `controls` is as in `run_trials`.
     Raises HostError after the last trial if a host could not be put back.
     """
-    repetition = batch.steps[0].repetition
+    repetition = batch.trials[0].repetition
     names = ", ".join(case.name for case in batch.cases)
     logging.getLogger(__name__).info("round %d: measuring %s", repetition + 1, names)
     ready = {
@@ -111,15 +111,15 @@ def run_batch(
             stack.enter_context(each.active(in_place, warn))
             turns.set_aside(each, in_place)
         stack.callback(turns.close)
-        preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.steps)
+        preparing_ns = (time.monotonic_ns() - began_ns) // len(batch.trials)
         for finished in stack.enter_context(closing(_measure(batch, ready, seed, controls, announce_step))):
             with DeferredStop() as deferred:  # which lasts while the caller stores these trials
-                for step, result, wall_ns in finished:
+                for due, result, wall_ns in finished:
                     began_ns = time.monotonic_ns()
-                    deferred.until_second_ctrl_c(ready[step.case.name].tear_down)
-                    ready[step.case.name].complete(result)
+                    deferred.until_second_ctrl_c(ready[due.case.name].tear_down)
+                    ready[due.case.name].complete(result)
                     result.add_columns({"wall_ns": wall_ns + preparing_ns + time.monotonic_ns() - began_ns})
-                    yield step, result
+                    yield due, result
     for each in ready.values():
         if each.stuck:
             raise each.stuck
@@ -131,10 +131,10 @@ def _measure(
     seed: int,
     controls: Controls,
     announce_step: Callable[[int, int], None],
-) -> Generator[list[tuple[Step, ResultBuilder, int]], None, None]:
+) -> Generator[list[tuple[DueTrial, ResultBuilder, int]], None, None]:
     """Yields the trials that have ended together, each with the time that it took."""
 
-    first = batch.steps[0]
+    first = batch.trials[0]
 
     def member(case: Case, *, only_beside_others: bool = False) -> Member:
         prepared = ready[case.name]
@@ -147,13 +147,13 @@ def _measure(
             announce_step,
         )
 
-    steps = {member(step.case): step for step in batch.steps}
+    due_of = {member(due.case): due for due in batch.trials}
     again = [member(batch.baseline, only_beside_others=True)] if batch.baseline else []
     shuffler = random.Random(f"{seed} {first.repetition} {first.case.name}")
-    with closing(run_trials([*steps, *again], shuffler, controls if batch.sliced else None)) as endings:
+    with closing(run_trials([*due_of, *again], shuffler, controls if batch.sliced else None)) as endings:
         for together in endings:
             beside = [each for each in again if each in together]
-            own = [each for each in together if each in steps]
+            own = [each for each in together if each in due_of]
             baseline = beside[0].result.build() if beside else None
             figures = _figures(baseline.row) if baseline and baseline.row["status"] == "ok" else None
             pairs = _slice_pairs(together if figures else own)
@@ -164,7 +164,7 @@ def _measure(
                 if pairs.get(ended):
                     ended.result.add_columns({"slice_pairs": pairs[ended]})
                 wall_ns = ended.wall_ns + sum(each.wall_ns for each in beside) // len(own)
-                finished.append((steps[ended], ended.result, wall_ns))
+                finished.append((due_of[ended], ended.result, wall_ns))
             yield finished
 
 

@@ -28,7 +28,7 @@ from socklab.runner.plan import SCENARIO_COPY, Plan
 from socklab.runner.progress import Progress
 from socklab.runner.recovery import lost_with_its_host, reconnect
 from socklab.runner.run_builds import RunBuilds
-from socklab.runner.schedule import Rounds, Schedule, Step
+from socklab.runner.schedule import DueTrial, Rounds, Schedule
 from socklab.runner.search import CapacitySearch
 from socklab.runner.stop_signals import remembering_stops
 from socklab.runner.trial_log import TrialLog
@@ -122,11 +122,11 @@ class Runner:
                 self._begin()
                 # Under the lock, so that a compiler disturbs no other run on this machine either.
                 self._builds.make(self._writer, self._progress.say)
-                for steps in itertools.chain([first], rounds):
+                for trials in itertools.chain([first], rounds):
                     self._update_manifest()
-                    for batch in self._batches(steps):
+                    for batch in self._batches(trials):
                         self._take_attendance(batch)
-                        self._announce(batch.steps)
+                        self._announce(batch.trials)
                         self._measure(batch)
                         self._tell_of_absent()
                     self._lost = None
@@ -223,18 +223,18 @@ class Runner:
                     f"within a time_budget of {until['time_budget']}."
                 )
 
-    def _batches(self, steps: list[Step]) -> list[Batch]:
+    def _batches(self, trials: list[DueTrial]) -> list[Batch]:
         runnable = {name: case for name, case in self._baselines.items() if name not in self._log.unsupported}
-        return batches(steps, runnable, self._placement)
+        return batches(trials, runnable, self._placement)
 
-    def _announce(self, steps: list[Step], number: int = 0, of: int = 1) -> None:
+    def _announce(self, trials: list[DueTrial], number: int = 0, of: int = 1) -> None:
         """`number` is that of the next step of a pattern, which has `of` them."""
-        case = steps[0].case
+        case = trials[0].case
         log, remaining = self._log, self._schedule.remaining()
         done = log.statuses.total()
         timed = done - log.statuses["unsupported"]
         each_s = log.wall_ns / timed / SECOND_NS if timed else self._plan.seconds_of(case)
-        name = case.name + (f" and {len(steps) - 1} more, in turns" if len(steps) > 1 else "")
+        name = case.name + (f" and {len(trials) - 1} more, in turns" if len(trials) > 1 else "")
         name += f", step {number + 1} of {of}" if of > 1 else ""
         share = number / of
         self._progress.advance(done + share, done + remaining, each_s and each_s * (remaining - share), name)
@@ -242,7 +242,7 @@ class Runner:
     def _measure(self, batch: Batch, attempt: int = 0) -> None:
         """A trial that lost a host says nothing about its case: it goes into `retries`, and runs again."""
         lost: list[Host] = []
-        disturbed: list[tuple[Step, Trial]] = []
+        disturbed: list[tuple[DueTrial, Trial]] = []
         stored_ns = time.monotonic_ns()
         with closing(
             run_batch(
@@ -252,21 +252,21 @@ class Runner:
                 self._controls,
                 self._warn_once,
                 self._builds.of,
-                partial(self._announce, batch.steps),
+                partial(self._announce, batch.trials),
             )
         ) as finished:
-            for step, result in finished:
-                retries = self._earlier_retries(step) + attempt
-                result.add_columns(step.columns | {"retries": retries})
-                result.add(*(warning(**each) for each in step.case.warnings), *self._warnings(retries))
+            for due, result in finished:
+                retries = self._earlier_retries(due) + attempt
+                result.add_columns(due.columns | {"retries": retries})
+                result.add(*(warning(**each) for each in due.case.warnings), *self._warnings(retries))
                 trial = result.build(self._load)
                 failed = trial.row["status"] == "failed"
                 if failed and not lost:
-                    lost = self._lost_hosts(step.case, trial)
+                    lost = self._lost_hosts(due.case, trial)
                 if failed and lost:
-                    disturbed.append((step, trial))
+                    disturbed.append((due, trial))
                 else:
-                    self._store(step, trial)
+                    self._store(due, trial)
                 stored_ns = time.monotonic_ns()
         self._log.wall_ns += time.monotonic_ns() - stored_ns  # putting the hosts back is in no trial's row
         if not disturbed:
@@ -281,13 +281,13 @@ class Runner:
         except HostError:
             self._store(*disturbed[0])  # resuming repeats this one, and finds the others missing
             raise
-        steps = [step for step, _ in disturbed]
+        trials = [due for due, _ in disturbed]
         if attempt == MOST_RETRIES:
             self._store(*disturbed[0])
             return
         # The last attempt is alone, so that a trial that takes its host down fails no other.
         for again in (
-            [Batch([step]) for step in steps] if attempt + 1 == MOST_RETRIES else self._batches(steps)
+            [Batch([due]) for due in trials] if attempt + 1 == MOST_RETRIES else self._batches(trials)
         ):
             self._measure(again, attempt + 1)
 
@@ -302,9 +302,9 @@ class Runner:
             return roll_call(hosts, suspects=hosts)
         return []
 
-    def _earlier_retries(self, step: Step) -> int:
+    def _earlier_retries(self, due: DueTrial) -> int:
         lost = self._lost
-        if not lost or (lost["case"], lost["repetition"]) != (step.case.name, step.repetition):
+        if not lost or (lost["case"], lost["repetition"]) != (due.case.name, due.repetition):
             return 0
         return (lost.get("retries") or 0) + 1
 
@@ -332,11 +332,11 @@ class Runner:
             self._progress.say(f"Lost host {host.name} during {trial.row['case']}; reconnecting.")
         reconnect(lost, parse_time(self._plan.scenario.value("reconnect_timeout")) / SECOND_NS, record)
 
-    def _store(self, step: Step, trial: Trial) -> None:
+    def _store(self, due: DueTrial, trial: Trial) -> None:
         row = trial.row
         self._log.add(self._writer.add(trial), trial.histograms)
         if row["status"] == "failed":
-            self._progress.say(f"{step.case.name}: failed: {row['reason']}")
+            self._progress.say(f"{due.case.name}: failed: {row['reason']}")
 
     def _warnings(self, retries: int) -> list[Finding]:
         warnings = [

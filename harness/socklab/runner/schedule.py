@@ -23,7 +23,7 @@ MAX_ROUNDS = 10_000
 
 
 @dataclass(frozen=True)
-class Step:
+class DueTrial:
     """A trial to run, and the columns that the schedule adds to its row."""
 
     case: Case
@@ -32,7 +32,7 @@ class Step:
 
 
 class Schedule(Protocol):
-    def rounds(self) -> Iterator[list[Step]]:
+    def rounds(self) -> Iterator[list[DueTrial]]:
         """The trials still to run. Those of a round are in the log before the next round is asked for."""
 
     def remaining(self) -> int:
@@ -49,9 +49,11 @@ def shuffled(cases: Iterable[Case], seed: int, round_number: int) -> list[Case]:
     )
 
 
-def one_round(cases: Iterable[Case], seed: int, repetition: int, log: TrialLog, **columns: Any) -> list[Step]:
+def one_round(
+    cases: Iterable[Case], seed: int, repetition: int, log: TrialLog, **columns: Any
+) -> list[DueTrial]:
     return [
-        Step(case, repetition, {"order": order, **columns})
+        DueTrial(case, repetition, {"order": order, **columns})
         for order, case in enumerate(shuffled(cases, seed, repetition))
         if log.wants(case, repetition)
     ]
@@ -70,11 +72,11 @@ class Rounds:
         self._client_metrics = [*map(declaration_of, scenario.client_metrics)]
         self._time_budget: str = scenario.value("time_budget")
         self._baselines = {case.name: case.baseline or case.name for case in self._cases}
-        self._added: list[Step] | None = None
+        self._added: list[DueTrial] | None = None
         self._prolonged = False
         self._precision_keys: dict[str, Any] = {}
 
-    def rounds(self) -> Iterator[list[Step]]:
+    def rounds(self) -> Iterator[list[DueTrial]]:
         rounds = max(map(self._repetitions, self._cases))
         for repetition in range(rounds):
             due = [case for case in self._cases if repetition < self._repetitions(case)]
@@ -101,7 +103,7 @@ class Rounds:
 
     def remaining(self) -> int:
         if self._added is not None:
-            return sum(self._log.wants(step.case, step.repetition) for step in self._added)
+            return sum(self._log.wants(due.case, due.repetition) for due in self._added)
         return sum(self._log.still_due(case, self._repetitions(case)) for case in self._cases)
 
     def manifest_keys(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from socklab.results.findings import codes_of
 from socklab.results.trial import TrialRow, number
 from socklab.results.units import show_mean
 from socklab.runner.plan import describe
-from socklab.runner.schedule import Step, one_round
+from socklab.runner.schedule import DueTrial, one_round
 from socklab.runner.trial_log import TrialLog
 from socklab.scenario import Case, Scenario
 from socklab.scenario.budget import Budget, parse_budgets
@@ -74,7 +74,7 @@ def _why_figures_fail(
     return None
 
 
-class Bisection:
+class RateSearch:
     """One case's search."""
 
     def __init__(self, case: Case, search: Search) -> None:
@@ -154,13 +154,13 @@ class Bisection:
 
 class CapacitySearch:
     def __init__(self, scenario: Scenario, search: Search, seed: int, log: TrialLog) -> None:
-        self._bisections = [Bisection(case, search) for case in scenario.cases()]
+        self._searches = [RateSearch(case, search) for case in scenario.cases()]
         self._budget: dict[str, str] = scenario.budget or {}
         self._seed, self._log = seed, log
 
-    def rounds(self) -> Iterator[list[Step]]:
+    def rounds(self) -> Iterator[list[DueTrial]]:
         budgets, step = parse_budgets(self._budget), 0
-        while active := [(each, probe) for each in self._bisections if (probe := each.next_probe())]:
+        while active := [(each, probe) for each in self._searches if (probe := each.next_probe())]:
             for repetition in range(max(probe.repetitions for _, probe in active)):
                 due = [probe for _, probe in active if repetition < probe.repetitions]
                 yield one_round(due, self._seed, repetition, self._log, search_step=step)
@@ -173,13 +173,13 @@ class CapacitySearch:
         return sum(
             (each.probes_left() - 1) * each.case.repetitions
             + self._log.still_due(each.probes[-1] if each.probes else each.case, each.case.repetitions)
-            for each in self._bisections
+            for each in self._searches
             if each.probes_left()
         )
 
     def manifest_keys(self) -> dict[str, Any]:
-        probes = [sorted(each.probes, key=lambda probe: probe.value("rate")) for each in self._bisections]
+        probes = [sorted(each.probes, key=lambda probe: probe.value("rate")) for each in self._searches]
         return {
             "cases": [describe(probe) for of_case in probes for probe in of_case],
-            "search": [each.result() | {"budget": self._budget} for each in self._bisections],
+            "search": [each.result() | {"budget": self._budget} for each in self._searches],
         }

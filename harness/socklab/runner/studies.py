@@ -9,7 +9,7 @@ from socklab.errors import InputError
 from socklab.runner.execute import Runner
 from socklab.runner.plan import Plan, Request, make_plan
 from socklab.runner.progress import Progress
-from socklab.runner.schedule import Step
+from socklab.runner.schedule import DueTrial
 from socklab.runner.trial_log import TrialLog
 from socklab.scenario import Case
 from socklab.scenario.loading import load_scenario, shipped
@@ -65,11 +65,11 @@ class _Probe:
         published = [case for case in cases if case.reference] or cases
         self._rows = [case for case in published if not case.is_baseline] or published
 
-    def rounds(self) -> Iterator[list[Step]]:
+    def rounds(self) -> Iterator[list[DueTrial]]:
         for row in self._rows:
             for case in (row, self._by_name[row.baseline or row.name]):
                 if self._log.wants(case, 0):
-                    yield [Step(case, 0, {"order": 0})]
+                    yield [DueTrial(case, 0, {"order": 0})]
                 if case.name in self._log.unsupported:
                     break
             else:

@@ -13,8 +13,8 @@ from socklab.settings.host_and_link import spelled
 from socklab.settings.programs import ServerSettings, split_address
 from socklab.settings.request_entries import MOST_WRITTEN_BYTES, Request
 from socklab.settings.request_fields import (
-    Pattern,
     Piece,
+    RequestPattern,
     checked_fields,
     for_agent,
     pattern_of,
@@ -29,7 +29,7 @@ _OF_THE_MEASURED_REQUEST = ("content-length", "connection")
 class Requests:
     """Those of one phase, each with its weight."""
 
-    weighted: list[tuple[float, Pattern]] = field(repr=False)
+    weighted: list[tuple[float, RequestPattern]] = field(repr=False)
     named: bool = False
 
     @property
@@ -93,7 +93,7 @@ def first_requests(server: ServerSettings, case: RestOfCase) -> list[str]:
 def check_requests(server: ServerSettings, case: RestOfCase) -> None:
     """Raises BadKeyError for a mistake in any request, or if they need too much memory together."""
     measured, load = measured_requests(server, case, keep_alive=True), loading_requests(server, case)
-    first = [Pattern([Piece(text.encode("latin-1"))]) for text in first_requests(server, case)]
+    first = [RequestPattern([Piece(text.encode("latin-1"))]) for text in first_requests(server, case)]
     own = [pattern for phase in (measured, load) if phase for _, pattern in phase.weighted]
     _check_written("server", [*own, *first, *(first if load else ())])
     flows = case.view("sender")["flows"]
@@ -107,7 +107,7 @@ def check_requests(server: ServerSettings, case: RestOfCase) -> None:
         )
 
 
-def _check_written(key: str, patterns: list[Pattern]) -> None:
+def _check_written(key: str, patterns: list[RequestPattern]) -> None:
     size = sum(len(piece.text) for pattern in patterns for piece in pattern.pieces)
     if size > MOST_WRITTEN_BYTES:
         raise BadKeyError(
@@ -143,7 +143,7 @@ def _host_header(server: ServerSettings, case: RestOfCase) -> str:
 
 def _pattern(
     key: str, entry: Request, server: ServerSettings, case: RestOfCase, *, keep_alive: bool
-) -> Pattern:
+) -> RequestPattern:
     values = with_secrets(case.host_settings("sender").vars, case.secrets, without_fields)
     entry = _as_typed(entry, case.secrets)
 
@@ -156,7 +156,7 @@ def _pattern(
         if entry.request_file and server.protocol != "framed":
             raise ValueError('request_file acts only with protocol = "framed"; write a request')
         if entry.request_file:
-            return Pattern([Piece(entry.request_file.data)])
+            return RequestPattern([Piece(entry.request_file.data)])
         if server.protocol == "http":
             host = _host_header(server, case)
             return pattern_of(requests.http_request(entry, fill, host=host, keep_alive=keep_alive))

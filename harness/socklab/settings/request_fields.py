@@ -97,7 +97,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Pattern:
+class RequestPattern:
     """The bytes of one kind of request."""
 
     pieces: list[Piece]
@@ -122,7 +122,7 @@ class Pattern:
         ]
 
 
-def pattern_of(text: str) -> Pattern:
+def pattern_of(text: str) -> RequestPattern:
     """Raises ValueError."""
     pieces, done, fields = [Piece(b"")], 0, 0
     literal = bytearray()
@@ -147,8 +147,10 @@ def pattern_of(text: str) -> Pattern:
                 raise ValueError(f"has more than the limit of {MOST_FIELDS:,} fields; use fewer")
     pieces[-1].text = bytes(literal) + text[done:].encode()
     if not fields:  # its lengths counted only `{hex:...}`
-        return Pattern([Piece(b"".join(p.text + (b"%d" % p.number if p.field else b"") for p in pieces))])
-    if (pattern := Pattern(pieces)).fixed_size > LONGEST_REQUEST_BYTES:
+        return RequestPattern(
+            [Piece(b"".join(p.text + (b"%d" % p.number if p.field else b"") for p in pieces))]
+        )
+    if (pattern := RequestPattern(pieces)).fixed_size > LONGEST_REQUEST_BYTES:
         raise ValueError(f"has {pattern.fixed_size:,} bytes; the limit for a request is 16 MiB")
     return pattern
 

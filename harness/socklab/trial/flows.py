@@ -17,7 +17,7 @@ from socklab.trial.pinning import pin_side_by_side
 from socklab.trial.placement import Placement, assign_flows, unsupported_edges
 from socklab.trial.state_machine import StateMachine
 from socklab.trial.steps import ClearPath, begin_together
-from socklab.trial.timetable import Delays, Timetable
+from socklab.trial.timetable import AfterCue, Timetable
 
 _LEAST_SPREAD_NS = 100_000_000
 _MOST_SPREAD = 0.05
@@ -49,14 +49,14 @@ def run_flows(case: Case, placement: Placement, result: ResultBuilder, clear_pat
     groups, settings = assign_flows(case, placement), case.settings("sender")
     warmup_ns = settings.warmup_ns
     pin_side_by_side(list(groups))
-    delays = _fit_times(case, groups)
+    after_cue = _fit_times(case, groups)
     with contextlib.closing(SharedAgents(unheard_limit_s(settings.stall_timeout_ns / 1e9))) as shared:
         timetable = Timetable(
             len(groups), shared, lambda start: placement.measuring_from(start.controller_ns + warmup_ns)
         )
         machines = [
-            StateMachine(flow.case, [group], timetable=timetable, delays=own)
-            for flow, group, own in zip(case.flows, groups, delays, strict=True)
+            StateMachine(flow.case, [group], timetable=timetable, after_cue=own)
+            for flow, group, own in zip(case.flows, groups, after_cue, strict=True)
         ]
         for group, machine in zip(groups, machines, strict=True):
             if found := unsupported_edges([group]) or clear_path(machine, [group], shared):
@@ -74,17 +74,17 @@ def run_flows(case: Case, placement: Placement, result: ResultBuilder, clear_pat
     add_flows(result, case, flows, timetable.start.later_by(warmup_ns) if timetable.start else None)
 
 
-def _fit_times(case: Case, groups: Sequence[Group[Host]]) -> list[Delays]:
+def _fit_times(case: Case, groups: Sequence[Group[Host]]) -> list[AfterCue]:
     """A flow that its round makes start later still stops on time."""
-    delays, warmup_ns = [], case.settings("sender").warmup_ns
+    after_cue, warmup_ns = [], case.settings("sender").warmup_ns
     for flow, group, offset_ns in zip(case.flows, groups, start_offsets_ns(case), strict=True):
         of_warmup_ns = min(offset_ns, group.settings.warmup_ns)
         start_ns = warmup_ns - group.settings.warmup_ns + flow.start_ns + offset_ns
-        delays.append(Delays(start_ns, _connect_ns(group, start_ns)))
+        after_cue.append(AfterCue(start_ns, _connect_ns(group, start_ns)))
         for endpoint in group.endpoints:
             endpoint.settings.warmup_ns -= of_warmup_ns
             endpoint.settings.duration_ns = flow.stop_ns - flow.start_ns - (offset_ns - of_warmup_ns)
-    return delays
+    return after_cue
 
 
 def _connect_ns(group: Group[Host], start_ns: int) -> int:

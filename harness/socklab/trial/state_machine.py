@@ -29,10 +29,10 @@ from socklab.slices.passes import UNBROKEN_NS
 from socklab.slices.policy import Slicing
 from socklab.trial.dispatch import Dispatcher, Halt
 from socklab.trial.steady_state import WarmUp
-from socklab.trial.timetable import Cue, Delays, Timetable
+from socklab.trial.timetable import AfterCue, Cue, Timetable
 from socklab.workloads import workload_of
 
-_AT_ONCE = Delays()
+_AT_ONCE = AfterCue()
 
 
 class _Ended(Exception):
@@ -49,10 +49,10 @@ class StateMachine:
         take_hosts: Callable[[], None] = lambda: None,
         timetable: Timetable | None = None,
         measuring_from: Callable[[int], None] = lambda time_ns: None,
-        delays: Delays = _AT_ONCE,
+        after_cue: AfterCue = _AT_ONCE,
     ) -> None:
         """The first group is measured, and any other is a background load. `take_hosts` is as in `Member`."""
-        self._delays, self._is_called_off = delays, False
+        self._after_cue, self._is_called_off = after_cue, False
         self._take_hosts, self._timetable = take_hosts, timetable or Timetable(1)
         shared, at_once = self._timetable.shared_agents, self._timetable.groups
         self._groups, self._measured = groups, groups[0]
@@ -163,7 +163,7 @@ class StateMachine:
     def _set_up(self) -> None:
         for driver in self._drivers.values():
             driver.launch()
-        if connect_ns := self._delays.connect_ns:
+        if connect_ns := self._after_cue.connect_ns:
             self._await_cue()
             assert self._timetable.start
             self._events.await_that(lambda: False, (self._timetable.start.controller_ns + connect_ns) / 1e9)
@@ -185,7 +185,7 @@ class StateMachine:
         self._is_called_off = cue.is_called_off
         for endpoint in self._drivers:
             cued_ns = cue.times_ns.get(endpoint.clock)
-            endpoint.start_at_ns = cued_ns and cued_ns + self._delays.start_ns
+            endpoint.start_at_ns = cued_ns and cued_ns + self._after_cue.start_ns
         self._senders[0].tell(events.Cued())
 
     def _connect(self, group: Group[Host]) -> None:

@@ -29,7 +29,7 @@ ClearPath = Callable[[StateMachine, list[Group[Host]], SharedAgents], list[Findi
 
 
 @dataclass
-class _Edge:
+class _EdgeTrial:
     sender: Host
     receiver: Host
     result: ResultBuilder
@@ -67,7 +67,7 @@ def run_steps(
             while due:
                 roll_call(hosts, suspects=suspects)
                 shared.end_spent()
-                edges = [_Edge(sender, receiver, ResultBuilder(columns)) for sender, receiver in due]
+                edges = [_EdgeTrial(sender, receiver, ResultBuilder(columns)) for sender, receiver in due]
                 _place(case, placement, edges, max_samples)
                 _measure(case, edges, shared, clear_path)
                 for each in edges:
@@ -92,7 +92,7 @@ def begin_together(machines: Sequence[StateMachine], shared: SharedAgents) -> No
             raise
 
 
-def _to_repeat(edges: Sequence[_Edge]) -> list[tuple[Host, Host]]:
+def _to_repeat(edges: Sequence[_EdgeTrial]) -> list[tuple[Host, Host]]:
     """The survivors, if one took over the share of a host that a failed edge left in mid-step.
 
     Its figures would mix the time before with the time after. Each repetition has fewer edges than the last.
@@ -104,7 +104,7 @@ def _to_repeat(edges: Sequence[_Edge]) -> list[tuple[Host, Host]]:
     return left if any(sender in senders or receiver in receivers for sender, receiver in left) else []
 
 
-def _place(case: Case, placement: Placement, edges: Sequence[_Edge], max_samples: int) -> None:
+def _place(case: Case, placement: Placement, edges: Sequence[_EdgeTrial], max_samples: int) -> None:
     present = []
     for edge in edges:
         hosts = (edge.sender, edge.receiver, placement.backend)
@@ -119,7 +119,7 @@ def _place(case: Case, placement: Placement, edges: Sequence[_Edge], max_samples
     pin_side_by_side([group for groups in placed for group in groups])
 
 
-def _measure(case: Case, edges: Sequence[_Edge], shared: SharedAgents, clear_path: ClearPath) -> None:
+def _measure(case: Case, edges: Sequence[_EdgeTrial], shared: SharedAgents, clear_path: ClearPath) -> None:
     present = [each for each in edges if each.groups]
     timetable = Timetable(len(present), shared)
     for edge in present:

@@ -32,7 +32,7 @@ class Cue(NamedTuple):
     is_called_off: bool = False
 
 
-class Delays(NamedTuple):
+class AfterCue(NamedTuple):
     """How long after the cue to start a group acts. Without `connect_ns`, it has connected before."""
 
     start_ns: int = 0

@@ -28,8 +28,8 @@ _SIGNALLED = 128
 _LINGER_S = 2
 
 
-class Lifeline(Protocol):
-    """Stands for the connection, since an `exec` command has none that outlasts it."""
+class Liveness(Protocol):
+    """A `Tether` stands for the connection, since an `exec` command has none that outlasts it."""
 
     def answers(self) -> bool: ...
 
@@ -46,7 +46,7 @@ class ExecConnection:
         at = next((i for i, word in enumerate(words) if not re.fullmatch(r"env|-.*|\w+=.*", word)), 0)
         self.program = PurePosixPath(words[at]).name
         self.facts: dict[str, Any] = (over.facts if over else {}) | {"exec": self.program}
-        self.lifeline: Lifeline | None = None
+        self.tether: Liveness | None = None
         self._words = [*words[: at + 1], *_OPTIONS.get(self.program, ()), *words[at + 1 :]]
         self._over, self._scrub = over, scrub
         self._closed = False
@@ -81,13 +81,13 @@ class ExecConnection:
         return ""
 
     def alive(self) -> bool:
-        return self.lifeline is not None and self.lifeline.answers()
+        return self.tether is not None and self.tether.answers()
 
     def close(self) -> None:
         self._closed = True
         try:
-            if self.lifeline:
-                self.lifeline.close()
+            if self.tether:
+                self.tether.close()
         finally:
             if self._over:
                 self._over.close()
