@@ -15,6 +15,7 @@ from typing import IO, cast
 from socklab.builds.cache import Build
 from socklab.errors import HostError
 from socklab.hosts import Host
+from socklab.hosts.access.posix import SLOWEST_UPLOAD
 from socklab.hosts.access.process import Process, complete, deadline
 from socklab.hosts.access.step_log import step
 from socklab.hosts.tuning import Refused
@@ -22,7 +23,6 @@ from socklab.settings.builds import CHECKOUT
 
 MOST_ON_A_HOST = 16
 """More than a batch has, so none is removed while it takes turns."""
-_SLOWEST_UPLOAD = 10_000  # bytes a second
 _ELF_MACHINES = {
     3: "i686",
     21: "ppc64le",
@@ -63,7 +63,7 @@ def bring(build: Build, host: Host, commands: Iterable[str]) -> str:
         size = sum(state[0] for state in build.files.values())
         with step(logging.getLogger(__name__), f"host {host.name}: uploading a build of {size:,} B"):
             process = shell.spawn(["sh", "-c", _UNPACK, *arguments], {})
-            problem = _upload(build, process, 600 + size / _SLOWEST_UPLOAD)
+            problem = _upload(build, process, 600 + size / SLOWEST_UPLOAD)
         if problem:
             raise HostError(
                 f"the build could not be copied to {folder} on {host.name} ({problem}); "

@@ -3,8 +3,8 @@
 from socklab.doctor.checks import Check
 from socklab.errors import HostError
 from socklab.hosts import Host, profiler
+from socklab.hosts.commands import NOT_FOUND
 
-_NOT_FOUND = 127
 _TIMEOUT_S = 60
 
 
@@ -15,7 +15,7 @@ def check_profiling(host: Host) -> Check:
         tried = host.run(f"{profiler.RECORD} -o - true >/dev/null", timeout_s=_TIMEOUT_S)
     except HostError as error:
         return Check("profile", "unavailable", str(error), "try `perf record -a -g true` there")
-    if tried.status == _NOT_FOUND:
+    if tried.status == NOT_FOUND:
         return Check("profile", "unavailable", "perf is not installed", profiler.INSTALLATION)
     if tried.status != 0:
         finding = f"perf cannot sample the CPUs: {profiler.gist(tried.errors)}"

@@ -9,7 +9,7 @@ from socklab.drivers.agent import AgentDriver
 from socklab.drivers.driver import Driver, Turn
 from socklab.errors import HostError
 from socklab.hosts import Frame, Host
-from socklab.hosts.access.process import describe_signal, one_line
+from socklab.hosts.access.process import describe_signal, last_words
 from socklab.hosts.commands import conceal
 from socklab.measurement.agent_result import AgentResult, ProgramReport
 from socklab.measurement.endpoints import Endpoint
@@ -18,7 +18,7 @@ from socklab.scenario.variables import fill_command, names_in, real_command
 from socklab.settings import Settings
 from socklab.settings.host_and_link import Value
 
-_SHOWN_CHARACTERS = 300
+LEFT_RUNNING = "could not be ended, and still runs; put sudo into the host's prefix, not into the command"
 
 
 class Launch(NamedTuple):
@@ -126,14 +126,14 @@ class ProgramDriver(AgentDriver):
         report = result.head["program"]
         report["command"] = self._launch["command"]
         cause = self._what_went_wrong(report)
-        said = one_line(report["output"][-_SHOWN_CHARACTERS:])
+        said = last_words(report["output"])
         reason = f"the {self.endpoint} {cause}" + (f": {said}" if said else "")
         return events.Finished(result, failed("program_failed", reason, root=True) if cause else None)
 
     def _what_went_wrong(self, report: ProgramReport) -> str | None:
         when = "during the trial" if report["listened"] else "before it listened"
         if report["left_running"]:
-            return "could not be ended, and still runs; put sudo into the host's prefix, not into the command"
+            return LEFT_RUNNING
         if report["died"]:
             return f"{ending(report['status'])} {when}"
         if not report["listened"] and not report["stopped"]:

@@ -15,8 +15,8 @@ from socklab.drivers.measured import Measured
 from socklab.drivers.tool_limits import unsupported_settings
 from socklab.errors import HostError
 from socklab.hosts import Host, ports
-from socklab.hosts.access.process import one_line
-from socklab.hosts.commands import GRACE_S, TIMED_OUT, RunningCommand
+from socklab.hosts.access.process import SHOWN_CHARACTERS, last_words, one_line
+from socklab.hosts.commands import GRACE_S, NOT_FOUND, TIMED_OUT, RunningCommand
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.measurement.traffic import quotient
 from socklab.results.findings import Finding, failed, unsupported
@@ -29,8 +29,6 @@ SPARE_S = 10.0
 _POLL_S = 0.02
 _LAST_WORDS_S = 0.2
 """After its client has failed, how long a server gets to say why."""
-_NOT_FOUND = 127
-_SHOWN_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -126,17 +124,17 @@ class ToolDriver(Driver, ABC):
         if host.locks and not host.locks.held(host):
             raise HostError(f"host {host.name}: the lock on the host was lost")
         needed = [name] if self.endpoint.settings.cpus == "none" else [name, "taskset"]
-        lines = [f"command -v {each} >/dev/null || {{ echo {each}; exit {_NOT_FOUND}; }}" for each in needed]
+        lines = [f"command -v {each} >/dev/null || {{ echo {each}; exit {NOT_FOUND}; }}" for each in needed]
         script = "; ".join([*lines, f"{name} --version 2>&1; :"])
         found = host.run(script, timeout_s=self._spare_s, env=self.endpoint.env)
-        if found.status == _NOT_FOUND:
+        if found.status == NOT_FOUND:
             missing = found.output.strip()
             other = ', or set cpus = "none"' if missing != name else ""
             remedy = f"Install {missing} there, in a folder of its PATH{other}."
             yield unsupported(f"host {host.name} has no {missing}", remedy)
         elif found.status is None:
             raise HostError(f"{name} --version on {host.name} did not finish in time, and was killed")
-        self._evidence["version"] = one_line(found.output.partition("\n")[0][:_SHOWN_CHARACTERS])
+        self._evidence["version"] = one_line(found.output.partition("\n")[0][:SHOWN_CHARACTERS])
 
     def launch(self) -> None:
         self.endpoint.cpus = self.endpoint.cpus[: self.endpoint.settings.threads]
@@ -169,7 +167,7 @@ class ToolDriver(Driver, ABC):
         until = time.monotonic() + self._spare_s
         while not ports.is_listening(host, port, protocol):
             if command.wait(_POLL_S):
-                said = one_line(command.output[-_SHOWN_CHARACTERS:])
+                said = last_words(command.output)
                 ended = f"{self} ended before it listened" + (f": {said}" if said else "")
                 return self._fail(self._why_failed(command) or ended)
             if time.monotonic() > until:
@@ -237,12 +235,12 @@ class ToolDriver(Driver, ABC):
         if command.truncated:
             return f"{self} printed far more than a result, and was killed"
         if complaint := self.complaint(command.output):
-            return f"{self} failed: {one_line(complaint[:_SHOWN_CHARACTERS])}"
+            return f"{self} failed: {one_line(complaint[:SHOWN_CHARACTERS])}"
         if command.result == TIMED_OUT or not command.wait(0):
             return f"{self} did not finish in time, and was killed (a slow path needs a longer stall_timeout)"
         if command.result == "0":
             return None
-        said = command.errors[-_SHOWN_CHARACTERS:] or one_line(command.output[-_SHOWN_CHARACTERS:])
+        said = command.errors[-SHOWN_CHARACTERS:] or last_words(command.output)
         how = f"failed with status {command.result}" if command.result else "lost its shell or its connection"
         return f"{self} {how}" + (f": {said}" if said else "")
 

@@ -26,6 +26,8 @@ from socklab.hosts.agent.frames import encode
 Command = str | Sequence[str]
 """A line for `sh`, or a program and its arguments, which no shell interprets."""
 
+NOT_FOUND = 127
+"""The status with which a shell says that there is no such program."""
 MAX_OUTPUT_BYTES = 1 << 20
 MAX_TIMEOUT_S = 7 * 86400
 GRACE_S = 30

@@ -17,7 +17,7 @@ from socklab.hosts.tuning.interface import LEAST_IPV6_MTU
 from socklab.scenario.inventory import HostEntry, Inventory
 from socklab.settings.link import LinkSettings, WaySettings
 
-_HOSTS = ("link-sender", "link-receiver")
+LINK_HOSTS = ("link-sender", "link-receiver")
 _START_S = 60
 _MOST_REPORT_BYTES = 4 << 20
 _LEAST_OVERTAKING_NS = 20_000_000
@@ -126,7 +126,7 @@ class PrivateLink:
         return self._other_paths[rtt_ns]
 
     def _connect(self, hosts: list[Host], rtt_ns: int) -> None:
-        for name, entry, address in zip(_HOSTS, self._entries, self.addresses(rtt_ns), strict=True):
+        for name, entry, address in zip(LINK_HOSTS, self._entries, self.addresses(rtt_ns), strict=True):
             hosts.append(Host(name, Inventory(hosts={name: entry.model_copy(update={"address": address})})))
         if failures := connect_all(hosts):
             raise HostError("; ".join(map(str, failures.values())))

@@ -17,6 +17,7 @@ from typing import Protocol
 
 from socklab.errors import HostError
 from socklab.hosts import perf_script
+from socklab.hosts.access.process import SHOWN_CHARACTERS
 from socklab.hosts.agent.frames import encode
 from socklab.hosts.commands import Scripts, lease
 from socklab.measurement.recording import Tick
@@ -24,7 +25,6 @@ from socklab.measurement.recording import Tick
 USUAL_HZ = 997
 """A prime, so that the samples do not fall in step with a timer or with paced traffic."""
 _START_S, _READ_S, _LEASE_S = 60, 600, 120
-_SHOWN_CHARACTERS = 300
 RECORD = "perf record -a -g -e cpu-clock:ukI -k CLOCK_MONOTONIC -B -N --no-bpf-event"
 INSTALLATION = "install perf there (linux-perf on Debian)"
 PERMISSION = (
@@ -54,9 +54,7 @@ perf script -f -i /proc/self/fd/3 {options} </dev/null && printf '\\n{mark} end\
 
 def gist(errors: str) -> str:
     """perf's first sentence gives the reason, and a page of advice follows it."""
-    return (
-        _HIDDEN_KERNEL.sub("", errors).strip().partition(". ")[0][:_SHOWN_CHARACTERS] or "it gave no reason"
-    )
+    return _HIDDEN_KERNEL.sub("", errors).strip().partition(". ")[0][:SHOWN_CHARACTERS] or "it gave no reason"
 
 
 class CannotProfile(HostError):

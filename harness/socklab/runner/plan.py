@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from socklab.errors import InputError, StoreError
+from socklab.hosts.link import LINK_HOSTS
 from socklab.results.client_metrics import declaration_of
 from socklab.results.manifest import CaseEntry, Manifest, Placement
 from socklab.runner.host_changes import check_agreement
@@ -222,7 +223,7 @@ def _check_hosts_of(case: Case, plan: Plan) -> None:
                 f"case {case.name}: a private link runs on this machine, with one sender and one receiver; "
                 "leave out the hosts, or set link = false"
             )
-        senders, receivers = ["link-sender"], ["link-receiver"]
+        senders, receivers = ([name] for name in LINK_HOSTS)
     backend = plan.backend_of(case)
     hosts = {"sender": senders, "receiver": receivers, "backend": [backend] if backend else receivers}
     hosts["proxy"] = [plan.proxy or receivers[0]]

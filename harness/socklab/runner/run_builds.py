@@ -10,7 +10,7 @@ from socklab.builds.delivery import bring
 from socklab.builds.recipe import Recipe
 from socklab.errors import BadKeyError, InputError, StoreError
 from socklab.hosts import Host
-from socklab.hosts.access.process import one_line
+from socklab.hosts.access.process import last_words
 from socklab.results.findings import Finding, failed, warning
 from socklab.results.manifest import BuildEntry
 from socklab.results.trial import Row
@@ -19,8 +19,6 @@ from socklab.scenario.variables import fill_command
 from socklab.settings.builds import CHECKOUT, CONTROLLER
 from socklab.settings.quantities import SECOND_NS
 from socklab.store.writer import RunWriter
-
-_SHOWN_CHARACTERS = 300
 
 _Wanted = tuple[str, str, str | None]
 """A repository, a revision as it was written, and a command with its variables filled in."""
@@ -149,7 +147,7 @@ def _named(entry: BuildEntry) -> str:
 def _failures(entry: BuildEntry, build: Build) -> list[Finding]:
     if not build.attempt.error:
         return []
-    said = one_line(build.attempt.output[-_SHOWN_CHARACTERS:])
+    said = last_words(build.attempt.output)
     cause = f"the build of {_named(entry)} {build.attempt.error}" + (f": {said}" if said else "")
     return [failed("build_failed", cause, f"Its output is in {entry['log']}, in the run's folder.")]
 

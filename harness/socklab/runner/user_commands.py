@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from socklab.hosts import Host, ports
-from socklab.hosts.access.process import one_line
+from socklab.hosts.access.process import last_words, one_line
 from socklab.hosts.commands import CommandResult
 from socklab.hosts.tuning import Refused
 from socklab.results.findings import Finding, failed
@@ -24,7 +24,6 @@ from socklab.secrecy import Secrets
 from socklab.settings.host_and_link import Value, spelled
 
 STORED_CHARACTERS = 16384
-_SHOWN_CHARACTERS = 300
 
 
 def with_port_chosen(case: Case, receivers: list[Host]) -> Case:
@@ -85,7 +84,7 @@ class _Commands:
         how = f"failed with status {result.status}"
         if result.status is None:
             how = f"was killed after {self.timeout_s:g} s, which is its command_timeout"
-        said = one_line(output[-_SHOWN_CHARACTERS:])
+        said = last_words(output)
         return [failed("command_failed", f"{key} on {self.host.name} {how}" + (f": {said}" if said else ""))]
 
 

@@ -10,11 +10,11 @@ from socklab.drivers.agent import AgentDriver
 from socklab.drivers.client import failed_requests
 from socklab.drivers.client.output import Output, prints_a_metric, read_metrics
 from socklab.drivers.driver import Context, Driver
-from socklab.drivers.program import Launch, ending, launch_of
+from socklab.drivers.program import LEFT_RUNNING, Launch, ending, launch_of
 from socklab.errors import HostError
 from socklab.figures import client_rows
 from socklab.hosts import Frame, Host
-from socklab.hosts.access.process import one_line
+from socklab.hosts.access.process import last_words
 from socklab.measurement.agent_result import AgentResult, ClientReport
 from socklab.measurement.endpoints import Endpoint, Group
 from socklab.results.findings import Finding, failed, unsupported
@@ -26,7 +26,6 @@ from socklab.settings.quantities import SECOND_NS, format_time
 MOST_OUTPUT_MIB = 4
 _STORED_CHARACTERS = 65536
 """Of each of its two streams."""
-_SHOWN_CHARACTERS = 300
 
 
 class ClientDriver(AgentDriver):
@@ -113,13 +112,13 @@ class ClientDriver(AgentDriver):
             code, cause = "client_failed", failed_requests.undeclared(printed, output.plain)
         if not cause:
             return events.Finished(result, None)
-        said = one_line((stored[1].strip() or stored[0].strip())[-_SHOWN_CHARACTERS:])
-        last_words = f"; its last output: {said}" if said else "; it printed nothing"
-        return events.Finished(result, failed(code, f"the {self.endpoint} {cause}{last_words}"))
+        said = last_words(stored[1].strip() or stored[0].strip())
+        quoted = f"; its last output: {said}" if said else "; it printed nothing"
+        return events.Finished(result, failed(code, f"the {self.endpoint} {cause}{quoted}"))
 
     def _what_went_wrong(self, report: ClientReport) -> str | None:
         if report["left_running"]:
-            return "could not be ended, and still runs; put sudo into the host's prefix, not into the command"
+            return LEFT_RUNNING
         if report["flooded"]:
             return f"printed more than the limit of {MOST_OUTPUT_MIB} MiB of output (make it quieter)"
         if report["timed_out"]:

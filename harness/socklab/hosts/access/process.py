@@ -17,11 +17,18 @@ from socklab.errors import HostError
 READ_SIZE = 1 << 18
 TAIL_SIZE = 2048
 _STEP_S = 0.05
+SHOWN_CHARACTERS = 300
+"""How much of a program's output a message quotes."""
 
 
 def one_line(text: str) -> str:
     """The text with each run of white space and control characters replaced by one space."""
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def last_words(output: str) -> str:
+    """The end of what a program printed, as a message quotes it."""
+    return one_line(output[-SHOWN_CHARACTERS:])
 
 
 def describe_signal(number: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from socklab.hosts.commands import CommandResult
+from socklab.hosts.commands import NOT_FOUND, CommandResult
 from socklab.hosts.host import Host
 from socklab.hosts.tuning.devices import LIST_DEVICES, Device, DeviceStack, parse_devices
 from socklab.settings.host_and_link import Value, spelled
@@ -15,7 +15,6 @@ TIMEOUT_S = 60
 BY_HAND = "change it in `setup`, and put the host back in `teardown`"
 _PREAMBLE = "export PATH=$PATH:/usr/sbin:/sbin LC_ALL=C; "
 _NEXT = "=next="
-_NOT_FOUND = 127
 _NOT_PERMITTED = ("not permitted", "Permission denied", "Read-only")
 
 
@@ -155,7 +154,7 @@ class SettingChange(ABC):
         if result.status == 0:
             return result.output
         said = result.errors or f"no answer within {TIMEOUT_S} s" * (result.status is None) or "it failed"
-        if result.status == _NOT_FOUND:
+        if result.status == NOT_FOUND:
             package = "iproute2" if script == LIST_DEVICES else self.package
             raise self._refused(said, f"install {package} on the host")
         if any(words in said for words in _NOT_PERMITTED):
