@@ -16,6 +16,10 @@ _PATHS_FROM_A_HOST = 3
 """At once. Each takes up to two of the ten sessions that sshd allows on a connection."""
 
 
+class _InUseError(HostError):
+    """A run has the host's lock."""
+
+
 def send_test_traffic(
     sections: Sequence[Section],
     hosts: Mapping[str, Host],
@@ -24,12 +28,10 @@ def send_test_traffic(
     say: Callable[[str], None],
 ) -> None:
     """Adds to the sections' checks. Only a self-test waits for a host that a run is using."""
-    in_use: list[str] = []
 
     def on_wait(name: str, holder: str) -> None:
         if not selftest:  # any traffic of ours could disturb that run
-            in_use.append(f"host {name} is in use by {holder}")
-            raise HostError(in_use[-1])
+            raise _InUseError(f"host {name} is in use by {holder}")
         say(f"Waiting for host {name}, which is in use by {holder}")
 
     used = [hosts[name] for section in sections for name in section.hosts]
@@ -39,7 +41,7 @@ def send_test_traffic(
             absent = next((hosts[name] for name in section.hosts if hosts[name].absent), None)
             if absent is None:
                 locked.append(section)
-            elif busy := next((text for text in in_use if text in str(absent.absent)), None):
+            elif isinstance(busy := absent.given_up_for, _InUseError):
                 section.checks.append(
                     Check("data path", "unavailable", f"not checked: {busy}", "try again later")
                 )

@@ -76,7 +76,8 @@ class Latecomers:
         self._attempts = {host: self._attempts[host] for host in absent if host in self._attempts}
         for host in absent:
             latest = self._attempts.get(host)
-            if not host.refused_login and (latest is None or latest.next_at <= time.monotonic()):
+            was_refused = isinstance(host.given_up_for, LoginRefused)
+            if not was_refused and (latest is None or latest.next_at <= time.monotonic()):
                 self._attempts[host] = _Attempt(host, self._over)
         # A host that has only just been lost may have lost no more than its connection.
         deadline = time.monotonic() + _FIRST_WAIT_S

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from socklab.errors import HostError
 from socklab.hosts.access.exec_shell import ExecShell
 from socklab.hosts.access.host_access import Access
-from socklab.hosts.access.shell import LoginRefused, Shell
+from socklab.hosts.access.shell import Shell
 from socklab.hosts.access.step_log import host_step, step
 from socklab.hosts.addresses import family_of, first_of
 from socklab.hosts.agent import launchers
@@ -53,7 +53,8 @@ class Host:
         self.entry = inventory.host(name)
         self.absent: str | None = None
         """Why the run goes on without this host. An absent host may have no facts, and takes no calls."""
-        self.refused_login = False
+        self.given_up_for: HostError | None = None
+        """The error that last made it absent."""
         self.launcher = ""
         self.platform = ""
         self.kernel_id = ""
@@ -253,7 +254,7 @@ class Host:
         """Makes the host absent. Its agents end, and it undoes its changes by itself."""
         named = re.match(rf"host {re.escape(self.name)}[: ]", str(cause))
         self.absent = str(cause) if named else f"host {self.name}: {cause}"
-        self.refused_login = isinstance(cause, LoginRefused)
+        self.given_up_for = cause
         _log.info("going on without a host: %s", self.absent)
         self.undoing.leave_to_host()
         self.access.disconnect()
