@@ -110,3 +110,44 @@ def test_losses_agree_with_the_firewall_and_sessions_grow_with_the_hosts(rack, c
     started = Counter(re.findall(r"host (\w+): starting the (\w+) agent", caplog.text))
     assert set(started.values()) == {1, 2}  # two probes, and one agent for the lock and for each role
     assert all(count == 1 for (_, role), count in started.items() if role != "probe")
+
+
+def mixed_run(rack, **settings):
+    """An incast, beside an ordinary case with the same senders."""
+    scenario = socklab.Scenario(
+        **BRIEF, stall_timeout="60s", sweep={"pattern": ["incast", False]}, **settings
+    )
+    return socklab.run(scenario, receiver="h3", allow="settings", **rack.placement)
+
+
+def assert_only_h1_is_missed(run, repetition):
+    trials = run.trials[run.trials.repetition == repetition]
+    (ordinary,) = trials[trials.pattern.isna()].itertuples()
+    assert (ordinary.status, [each["code"] for each in ordinary.findings]) == ("failed", ["host_absent"])
+    assert "host h1" in ordinary.reason
+    (incast,) = trials[trials.pattern.notna()].trial
+    assert failed_pairs(run.edges[run.edges.trial == incast]) == {("h1", "h3")}
+    assert run.manifest["state"] == "finished"
+
+
+@pytest.mark.parametrize("settings", [{}, {"mtu": 1400}], ids=["plain", "changed hosts"])
+def test_an_ordinary_case_does_not_keep_a_pattern_from_beginning_without_a_host(rack, settings):
+    h1, *_ = rack.add_hosts(3, launcher="standalone")
+    rack.kill(h1)
+    run = mixed_run(rack, repetitions=1, **settings)
+    assert_only_h1_is_missed(run, 0)
+
+
+def test_a_pattern_goes_on_after_an_ordinary_case_has_lost_a_host(rack, monkeypatch):
+    h1, *_ = rack.add_hosts(3, launcher="standalone")
+    due, prepare = [h1], Preparation._prepare
+
+    def kill_before_the_ordinary_case(self, stack):
+        if due and not self.case.pattern:
+            rack.kill(due.pop())
+        return prepare(self, stack)
+
+    monkeypatch.setattr(Preparation, "_prepare", kill_before_the_ordinary_case)
+    run = mixed_run(rack, repetitions=2, reconnect_timeout="1s")
+    assert len(run.trials) == 4
+    assert_only_h1_is_missed(run, 1)

@@ -3,6 +3,7 @@
 They are plain dicts at run time, so the keys that another version of socklab wrote are kept.
 """
 
+from datetime import UTC, datetime
 from functools import cache
 from types import UnionType
 from typing import Any, NotRequired, Required, TypedDict, get_args, get_origin, get_type_hints, is_typeddict
@@ -160,6 +161,11 @@ class Manifest(TypedDict, total=False):
     checks: list[GateCheck]
     imported: Origin
     builds: list[BuildEntry]
+
+
+def timestamp() -> str:
+    """The present time, as manifests and rows spell it."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def problem_with(manifest: dict[str, Any]) -> str | None:

@@ -5,28 +5,28 @@ import logging
 import shlex
 import time
 from contextlib import closing, suppress
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from socklab import __version__
 from socklab.errors import HostError, StoreError
 from socklab.figures.recent_load import RecentLoad
-from socklab.hosts import Host, lock_hosts, open_hosts, roll_call, side_by_side
+from socklab.hosts import Host, lock_hosts, open_hosts
 from socklab.hosts.agent.launchers import require_controller
 from socklab.hosts.attendance import Latecomers
 from socklab.results.client_metrics import named
 from socklab.results.findings import Finding, warning
-from socklab.results.manifest import Manifest, Resumption, Retry
+from socklab.results.manifest import Manifest, Resumption, timestamp
 from socklab.results.metrics import TOTAL_PREFIX
 from socklab.results.trial import Trial, TrialRow
 from socklab.runner.batches import Batch, batches, run_batch
+from socklab.runner.host_losses import HostLosses
 from socklab.runner.host_readiness import Readiness, enough_hosts
 from socklab.runner.permission import require_permission
 from socklab.runner.plan import SCENARIO_COPY, Plan
 from socklab.runner.progress import Progress
-from socklab.runner.recovery import lost_with_its_host, reconnect
+from socklab.runner.recovery import lost_with_its_host
 from socklab.runner.run_builds import RunBuilds
 from socklab.runner.schedule import DueTrial, Rounds, Schedule
 from socklab.runner.search import CapacitySearch
@@ -34,7 +34,7 @@ from socklab.runner.stop_signals import remembering_stops
 from socklab.runner.trial_log import TrialLog
 from socklab.scenario import Case
 from socklab.scenario.writing import to_toml
-from socklab.settings.quantities import SECOND_NS, parse_time
+from socklab.settings.quantities import SECOND_NS
 from socklab.slices.policy import Controls
 from socklab.store.stored import StoredRun
 from socklab.store.writer import RunWriter
@@ -75,8 +75,7 @@ class Runner:
         self._builds: RunBuilds
         self._hosts: dict[str, Host] = {}
         self._readiness: Readiness
-        self._latecomers: Latecomers
-        self._told_absent: set[Host] = set()
+        self._losses: HostLosses
         self._manifest_keys: dict[str, Any] = {}
         self._lost: TrialRow | None = None
         self._baselines = {case.name: case for case in plan.scenario.cases() if case.is_baseline}
@@ -115,20 +114,21 @@ class Runner:
             with (
                 open_hosts(plan.host_names, plan.inventory, enough=enough) as hosts,
                 lock_hosts(hosts, f"scenario {plan.name}", self._tell_of_wait, enough=enough),
-                closing(Latecomers(hosts.values())) as self._latecomers,
+                closing(Latecomers(hosts.values())) as latecomers,
                 closing(self._builds),
             ):
                 self._hosts, self._readiness = hosts, Readiness(plan, hosts, self._progress.say)
                 self._begin()
+                self._losses = HostLosses(plan, self._readiness, latecomers, self._writer, self._progress.say)
                 # Under the lock, so that a compiler disturbs no other run on this machine either.
                 self._builds.make(self._writer, self._progress.say)
                 for trials in itertools.chain([first], rounds):
                     self._update_manifest()
                     for batch in self._batches(trials):
-                        self._take_attendance(batch)
+                        self._losses.take_attendance(batch.cases)
                         self._announce(batch.trials)
                         self._measure(batch)
-                        self._tell_of_absent()
+                        self._losses.tell_of_absent()
                     self._lost = None
         self._update_manifest()
 
@@ -148,7 +148,12 @@ class Runner:
             if self._lost:
                 self._writer.withdraw_last()
             kept = self._log.statuses.total()
-            resumed: Resumption = {"time": _now(), "trials": kept, "hosts": facts, "socklab": __version__}
+            resumed: Resumption = {
+                "time": timestamp(),
+                "trials": kept,
+                "hosts": facts,
+                "socklab": __version__,
+            }
             self._writer.update(resumed=[*self._writer.manifest.get("resumed", []), resumed])
             return
         settings = self._readiness.network_settings()
@@ -162,32 +167,6 @@ class Runner:
         self.folder = self._log.folder = self._writer.folder
         self._writer.update(command=plan.command(self.folder))
         self._writer.attach(SCENARIO_COPY, to_toml(manifest["scenario"]))
-
-    def _take_attendance(self, batch: Batch) -> None:
-        if not any(case.pattern for case in batch.cases):
-            return
-        roll_call(self._hosts.values())
-        self._tell_of_absent()
-        for host in self._latecomers.admit(self._admit):
-            self._told_absent.discard(host)
-            self._progress.say(f"Host {host.name} is back.")
-
-    def _admit(self, host: Host) -> None:
-        self._readiness.prepare_latecomer(host)
-        manifest = self._writer.manifest
-        if host.name not in manifest["hosts"]:
-            settings = self._readiness.network_settings_of(host)
-            self._writer.update(
-                hosts=manifest["hosts"] | {host.name: host.facts},
-                kernels=manifest.get("kernels", {}) | {host.name: host.kernel_id},
-                network_settings=manifest.get("network_settings", {}) | {host.name: settings},
-            )
-
-    def _tell_of_absent(self) -> None:
-        for host in self._hosts.values():
-            if host.absent and host not in self._told_absent:
-                self._told_absent.add(host)
-                self._progress.say(f"The run goes on without {host.name}: {host.absent}")
 
     def _warn_once(self, text: str) -> None:
         """Through `logging`, which reaches stderr even if the progress output is off."""
@@ -262,7 +241,7 @@ class Runner:
                 trial = result.build(self._load)
                 failed = trial.row["status"] == "failed"
                 if failed and not lost:
-                    lost = self._lost_hosts(due.case, trial)
+                    lost = self._losses.spoiling(due.case, trial)
                 if failed and lost:
                     disturbed.append((due, trial))
                 else:
@@ -272,12 +251,7 @@ class Runner:
         if not disturbed:
             return
         try:
-            if disturbed[0][0].case.pattern:
-                for host in lost:
-                    self._record_retry(disturbed[0][1], host.name, host.absent)
-                self._tell_of_absent()
-            else:
-                self._recover(lost, disturbed[0][1])
+            self._losses.recover(lost, disturbed[0][1])
         except HostError:
             self._store(*disturbed[0])  # resuming repeats this one, and finds the others missing
             raise
@@ -290,17 +264,6 @@ class Runner:
             [Batch([due]) for due in trials] if attempt + 1 == MOST_RETRIES else self._batches(trials)
         ):
             self._measure(again, attempt + 1)
-
-    def _lost_hosts(self, case: Case, failed: Trial) -> list[Host]:
-        """Those whose loss has spoilt this trial. In a pattern, a host may cost only its own edges."""
-        hosts = list(self._hosts.values())
-        if not case.pattern:
-            alive: dict[Host, bool] = {}
-            side_by_side(hosts, lambda host: alive.update({host: host.alive()}))
-            return [host for host in hosts if not alive.get(host)]
-        if any(each["code"] == "host_error" for each in failed.row["findings"]) and not failed.edges:
-            return roll_call(hosts, suspects=hosts)
-        return []
 
     def _earlier_retries(self, due: DueTrial) -> int:
         lost = self._lost
@@ -317,20 +280,6 @@ class Runner:
             hosts[backend] if backend else None,
             hosts[plan.proxy] if plan.proxy else None,
         )
-
-    def _record_retry(self, trial: Trial, host: str, error: str | None) -> None:
-        disturbed = {key: trial.row.get(key) for key in ("case", "repetition", "reason", "sent", "received")}
-        attempt = {"time": _now(), "host": host, "reconnected": error is None, "error": error}
-        self._writer.update(retries=[*self._writer.manifest["retries"], cast(Retry, disturbed | attempt)])
-
-    def _recover(self, lost: list[Host], trial: Trial) -> None:
-        def record(host: str, error: str | None) -> None:
-            self._record_retry(trial, host, error)
-            self._progress.say(f"Cannot reconnect yet: {error}" if error else f"Reconnected to {host}.")
-
-        for host in lost:
-            self._progress.say(f"Lost host {host.name} during {trial.row['case']}; reconnecting.")
-        reconnect(lost, parse_time(self._plan.scenario.value("reconnect_timeout")) / SECOND_NS, record)
 
     def _store(self, due: DueTrial, trial: Trial) -> None:
         row = trial.row
@@ -358,7 +307,3 @@ class Runner:
     def _tell_of_wait(self, host: str, holder: str) -> None:
         self._waited = True
         self._progress.say(f"Waiting for host {host}, which is in use by {holder}")
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")

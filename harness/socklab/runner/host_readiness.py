@@ -17,6 +17,10 @@ class Readiness:
     def present(self) -> list[Host]:
         return [host for host in self._hosts.values() if not host.absent]
 
+    @property
+    def absent(self) -> list[Host]:
+        return [host for host in self._hosts.values() if host.absent]
+
     def prepare(self, *, waited: bool) -> None:
         """The facts were read before the lock was taken. If it `waited`, they may be those of another run."""
         if waited:
@@ -70,5 +74,5 @@ class Readiness:
 
 
 def enough_hosts(plan: Plan) -> int | None:
-    """A run of patterns begins if it has the two ends of an edge. Any other run needs all its hosts."""
-    return 2 if all(case.pattern for case in plan.scenario.cases()) else None
+    """A run with a pattern begins if it has the two ends of an edge. Any other run needs all its hosts."""
+    return 2 if any(case.pattern for case in plan.scenario.cases()) else None

@@ -65,6 +65,8 @@ class Preparation:
             yield
 
     def _prepare(self, stack: contextlib.ExitStack) -> list[Finding]:
+        if not self.case.pattern and (absences := self.placement.absences(self.case.host_roles)):
+            return absences
         if self._build and self._build.failures:
             return self._build.failures
         machine = self.placement.senders[0] if self.case.link else None

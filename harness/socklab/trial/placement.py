@@ -1,14 +1,14 @@
 """Which endpoints a case needs, on which hosts they run, and with how many threads."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from socklab.errors import InputError
 from socklab.hosts import Host
 from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
-from socklab.results.findings import Finding, unsupported
+from socklab.results.findings import Finding, failed, unsupported
 from socklab.scenario.case import Case
 from socklab.workloads import workload_of
 
@@ -38,13 +38,24 @@ class Placement:
 
     def of_roles(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
         """Each role with each of its hosts that is present."""
+        return [(role, host) for role, host in self._all_of(roles) if not host.absent]
+
+    def absences(self, roles: Sequence[str]) -> list[Finding]:
+        return absences(host for _, host in self._all_of(roles))
+
+    def _all_of(self, roles: Sequence[str]) -> list[tuple[str, Host]]:
         hosts = {
             "sender": self.senders,
             "receiver": self.receivers,
             "backend": [self.backend] if self.backend else self.receivers,
             "proxy": [self.proxy or self.receivers[0]],
         }
-        return [(role, host) for role in roles for host in hosts[role] if not host.absent]
+        return [(role, host) for role in roles for host in hosts[role]]
+
+
+def absences(hosts: Iterable[Host | None]) -> list[Finding]:
+    """What fails traffic that needs all of these."""
+    return [failed("host_absent", host.absent, root=True) for host in hosts if host and host.absent]
 
 
 def check_placement(case: Case, senders: int, receivers: int) -> None:

@@ -13,13 +13,13 @@ from socklab.builder import ResultBuilder
 from socklab.hosts import Host, roll_call
 from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Group
-from socklab.results.findings import Finding, failed
+from socklab.results.findings import Finding
 from socklab.scenario import Case
 from socklab.settings.patterns import steps_of
 from socklab.step_builder import EdgeResult, StepBuilder
 from socklab.trial.dispatch import unheard_limit_s
 from socklab.trial.pinning import pin_side_by_side
-from socklab.trial.placement import Placement, assign_edges, unsupported_edges
+from socklab.trial.placement import Placement, absences, assign_edges, unsupported_edges
 from socklab.trial.state_machine import StateMachine
 from socklab.trial.timetable import Timetable
 from socklab.workloads import workload_of
@@ -107,9 +107,8 @@ def _to_repeat(edges: Sequence[_EdgeTrial]) -> list[tuple[Host, Host]]:
 def _place(case: Case, placement: Placement, edges: Sequence[_EdgeTrial], max_samples: int) -> None:
     present = []
     for edge in edges:
-        hosts = (edge.sender, edge.receiver, placement.backend)
-        if reasons := [host.absent for host in hosts if host and host.absent]:
-            edge.result.add(*(failed("host_absent", reason, root=True) for reason in reasons))
+        if found := absences([edge.sender, edge.receiver, placement.backend]):
+            edge.result.add(*found)
         else:
             present.append(edge)
     placed = assign_edges(case, placement, [(edge.sender, edge.receiver) for edge in present])

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from socklab.builder import ResultBuilder
@@ -18,6 +17,7 @@ from socklab.hosts.addresses import family_of
 from socklab.hosts.shared_agents import SharedAgents
 from socklab.measurement.endpoints import Endpoint, Group, by_kernel
 from socklab.results.findings import Finding, failed, warning
+from socklab.results.manifest import timestamp
 from socklab.results.trial import Trial
 from socklab.scenario.case import Case, read_settings
 from socklab.slices import passes, policy
@@ -102,9 +102,10 @@ def run_trials(
         for member in members:
             if member.only_beside_others and not paused:
                 continue
-            if member.case.pattern or member.case.flows:  # it takes no turns, and so is alone
+            case = member.case
+            if case.pattern or case.flows or member.placement.absences(case.host_roles):
                 with _timed(member):
-                    _run_side_by_side(member)
+                    _run_alone(member)
                 yield [member]
                 continue
             with _timed(member):
@@ -155,10 +156,11 @@ def exchange(sender: Host, receiver: Host, shared: SharedAgents | None = None, /
 
 
 def _note_start(member: Member) -> None:
-    member.result.add_columns({"started": datetime.now(UTC).isoformat(timespec="milliseconds")})
+    member.result.add_columns({"started": timestamp()})
 
 
-def _run_side_by_side(member: Member) -> None:
+def _run_alone(member: Member) -> None:
+    """For what takes no turns: several groups side by side, or a trial that is unready for lack of a host."""
     _note_start(member)
     member.result.add(*member.placement.unready)
     if member.placement.unready:
