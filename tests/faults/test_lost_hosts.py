@@ -10,10 +10,11 @@ import pytest
 import socklab
 from lab.state import state_of
 from socklab.drivers.agent import AgentDriver
-from socklab.errors import HostError
+from socklab.errors import HostError, InputError
 from socklab.hosts import attendance
 from socklab.runner.execute import Runner
 from socklab.runner.preparation import Preparation
+from socklab.scenario.inventory import load_inventory
 
 BRIEF = {"workload": "paced", "transport": "udp", "rate": "500/s", "count": 30, "warmup": 0}
 
@@ -151,3 +152,29 @@ def test_a_pattern_goes_on_after_an_ordinary_case_has_lost_a_host(rack, monkeypa
     run = mixed_run(rack, repetitions=2, reconnect_timeout="1s")
     assert len(run.trials) == 4
     assert_only_h1_is_missed(run, 1)
+
+
+def run_with_another_name(rack, **placement):
+    """The entry `again` reaches the machine of h2, but differs from that of h2."""
+    rack.add_hosts(2, launcher="standalone")
+    known = load_inventory(rack.inventory)
+    hosts = known.hosts | {"again": known.hosts["h2"].model_copy(update={"prefix": ("env",)})}
+    inventory = known.model_copy(update={"hosts": hosts})
+    return socklab.run(**BRIEF, pattern="pairs", repetitions=1, hosts=inventory, out=rack.out, **placement)
+
+
+@pytest.mark.parametrize("placement", [{}, {"receiver": "h1"}], ids=["ends of an edge", "both send"])
+def test_two_names_of_one_machine_are_refused(rack, placement):
+    with pytest.raises(InputError, match="h2 and again for two hosts, but they are one machine"):
+        run_with_another_name(rack, **placement)
+
+
+def test_a_second_name_that_comes_late_is_not_admitted(rack, monkeypatch):
+    monkeypatch.setattr(attendance, "_FIRST_WAIT_S", 60)
+    begin = Runner._begin
+    monkeypatch.setattr(
+        Runner, "_begin", lambda self: (self._hosts["again"].give_up(HostError("down")), begin(self))
+    )
+    edges = run_with_another_name(rack).edges
+    assert failed_pairs(edges) == {("again", "h1"), ("again", "h2"), ("h1", "again"), ("h2", "again")}
+    assert all("one machine" in reason for reason in edges[edges.status == "failed"].reason)

@@ -1,9 +1,10 @@
 """What a run does on its hosts once they are locked, and before it measures on them."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from socklab.errors import HostError
+from socklab.errors import HostError, InputError
 from socklab.hosts import Host, side_by_side
 from socklab.hosts.connecting import find_interface
 from socklab.runner.plan import Plan
@@ -23,12 +24,16 @@ class Readiness:
 
     def prepare(self, *, waited: bool) -> None:
         """The facts were read before the lock was taken. If it `waited`, they may be those of another run."""
+        if cause := self._named_twice(itertools.combinations(self.present, 2)):
+            raise InputError(cause)
         if waited:
             self._on_each(Host.refresh_facts)
         self._on_each(self._put_back, [host for host in self.present if host.has_undo_records], in_turn=True)
         self._on_each(self._find_sending_interface)
 
     def prepare_latecomer(self, host: Host) -> None:
+        if cause := self._named_twice((other, host) for other in self.present):
+            raise HostError(cause)
         if host.has_undo_records:
             self._put_back(host)
         find_interface(host, self.present)
@@ -42,6 +47,27 @@ class Readiness:
     def network_settings_of(self, host: Host) -> dict[str, Any]:
         alone = all(host.shares_network(other) for other in self.present)
         return host.network.settings("lo" if alone else host.facts.get("nic") or "lo")
+
+    def _named_twice(self, pairs: Iterable[tuple[Host, Host]]) -> str | None:
+        """A pattern would report loopback as a link, or load one interface for two hosts.
+
+        Entries that both say `local` ask for that. Two addresses of one machine may be on the same side.
+        """
+        plan = self._plan
+        if not any(case.pattern for case in plan.scenario.cases()):
+            return None
+        senders, receivers = set(plan.senders), set(plan.receivers)
+        for one, other in pairs:
+            names = {one.name, other.name}
+            if names - senders - receivers or (one.is_local and other.is_local):
+                continue
+            meet = names & senders and names & receivers
+            if one.shares_network(other) and (meet or one.facts["address"] == other.facts["address"]):
+                return (
+                    f"the pattern would take {one.name} and {other.name} for two hosts, but they are one "
+                    "machine with the same interfaces; correct one in the inventory, or leave it out"
+                )
+        return None
 
     def _put_back(self, host: Host) -> None:
         if host.undo_abandoned():
