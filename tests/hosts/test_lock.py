@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -237,3 +238,31 @@ def test_nothing_is_measured_once_the_lock_is_lost(bare_lab):
         host.reconnect()
         assert host.alive()
         assert len(a.agents("lock")) == 1
+
+
+def test_two_hosts_that_take_a_lock_over_at_once_both_hold_it(monkeypatch):
+    """The second reads the file just before the first has written the run's mark into it."""
+    file, ask, answered = Path(os.environ["SOCKLAB_LOCK"]), lock._LockAgent.ask, threading.Event()
+    inventory = Inventory(hosts={name: {"ssh": "local"} for name in "abc"})
+    with open_hosts("abc", inventory) as hosts, lock_hosts(hosts, "run"), ThreadPoolExecutor(1) as threads:
+        holder, first, second = hosts.values()
+        asked = []
+
+        def ask_with_a_late_mark(locker, *arguments):
+            other = ask(locker, *arguments)
+            if locker.agent.host_name == second.name:
+                answered.set()
+            elif not asked:
+                mark = file.read_bytes()
+                file.write_bytes(b"")
+                asked.append(threads.submit(second.locks.held, second))
+                assert answered.wait(60)
+                file.write_bytes(mark)
+            return other
+
+        holder_agent = holder.locks._lockers[holder].agent
+        holder_agent.end_input()
+        assert holder_agent.wait(60)
+        monkeypatch.setattr(lock._LockAgent, "ask", ask_with_a_late_mark)
+        assert first.locks.held(first)
+        assert asked[0].result()

@@ -47,6 +47,7 @@ class _LockAgent:
             self._request["path"] = path
         self.path = path or ("/tmp/socklab.lock" if host.platform == "linux" else "the lock file")
         self.agent = host.start_helper("lock", self._inbox)
+        self.kernel_id = host.kernel_id
         self.asked_at = 0.0
         self.ticket: int | None = None
         self.has_waited = False
@@ -162,6 +163,14 @@ class Locks:
         """Returns the other run that has the lock, if one does."""
         with locker.turn:
             other = locker.ask(self._mark, self._ticket)
+        if other not in (None, self._mark):
+            # Another of our hosts may have taken it this moment, and has written the mark once it answers.
+            for each in list(self._lockers.values()):
+                if each.kernel_id == locker.kernel_id:
+                    with each.turn:
+                        pass
+            with locker.turn:
+                other = locker.ask(self._mark, self._ticket)
         if other is None:
             self._holders.append(locker)
         return None if other == self._mark else other
