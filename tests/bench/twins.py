@@ -105,7 +105,10 @@ def not_called_different(name: str, second: dict | None = None, **settings) -> I
         return
     runs = [run_twins(second, **settings) for _ in range(int(os.environ.get("BENCH_COUNT", RUNS)))]
     verdicts = [[change.verdict for change in run.changes.values()] for run in runs]
-    called, most = sum(bool({"better", "worse"} & {*each}) for each in verdicts), math.ceil(len(runs) / 20)
+    called, most = (
+        sum(bool({"better", "worse"} & {*each}) for each in verdicts),
+        math.ceil((len(runs) - 1) / 20),
+    )
     judged = all(change.ci_low for run in runs for change in run.changes.values()) and all(verdicts)
     counts = Counter(verdict for each in verdicts for verdict in each)
     detail = ", ".join(f"{count} {each}" for each, count in counts.most_common())
