@@ -1,6 +1,5 @@
 """Planted secrets reach the server and the commands, and are found nowhere else."""
 
-import contextlib
 import json
 import os
 import secrets
@@ -8,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
