@@ -57,6 +57,17 @@ def test_a_cause_comes_before_its_consequences_and_a_trifle_is_left_out(tmp_path
     )
 
 
+def test_cpu_time_whose_sampled_parts_scatter_is_named_as_a_whole(tmp_path):
+    """A short trial has so few ticks that all of them may find the thread in the kernel."""
+    trials = [observed("a", n, 60, user_us=15, system_us=27) for n in range(4)]
+    trials += [
+        observed("b", n, 800, user_us=520 - us, system_us=us) for n, us in enumerate((80, 130, 208, 520))
+    ]
+    table = socklab.Run(stored(tmp_path, trials)).explain().table
+    assert list(table["name"]) == ["receiver_cpu_time", "receiver_system_time"]
+    assert table["text"][0] == "The receiver took 520 µs of CPU time a message, against 42 µs."
+
+
 def test_errors_come_before_a_verdict_on_cpu_time(tmp_path):
     run = run_of(tmp_path, a={"errors": 0}, b={"errors": 500, "user_us": 150})
     names = list(run.explain().table["name"])

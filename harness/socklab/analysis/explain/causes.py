@@ -9,7 +9,7 @@ from socklab.analysis.compare.designs import by_round, by_trial
 from socklab.analysis.explain.observations import Observation, Observations
 from socklab.analysis.explain.signals import SIGNALS, Reading, Signal
 from socklab.analysis.statistics import ALPHA, SMALLEST_EFFECT, Interval, Rules, differs
-from socklab.measurement.tolerances import NOTICEABLE
+from socklab.measurement.tolerances import MOST, NOTICEABLE
 from socklab.results.units import show
 
 Outcome = Literal["worse", "better", "both"] | None
@@ -17,6 +17,7 @@ Outcome = Literal["worse", "better", "both"] | None
 
 _RULES = Rules(ALPHA / len(SIGNALS))
 """Every signal is tried for each case (Bonferroni)."""
+_PARTS = {signal.name: signal.parts for signal in SIGNALS}
 _TELLING = 0.4
 """A signal that accounts for less of the difference comes after all that account for more."""
 _DOUBT = 2
@@ -46,8 +47,7 @@ def find_causes(
     message_ns = min(_typical(lambda seen: seen.message_ns, these, others))
     ranked = []
     for place, signal in enumerate(SIGNALS):
-        # The kernel only samples how CPU time divides, so a small change may show in the total alone.
-        if signal.name not in known or (signal.unless in known and not (small and signal.scale == "time")):
+        if signal.name not in known or signal.unless in known:
             continue
         new, old = (_values(signal.tested or signal.read, trials) for trials in (these, others))
         if not (new and old):
@@ -70,7 +70,15 @@ def find_causes(
         weak = small or share < _TELLING
         text = _sentence(signal, value, against, advise=rose and not weak)
         ranked.append(((weak, -share if weak else place), Cause(signal.name, value, against, text)))
-    return [cause for _, cause in sorted(ranked, key=itemgetter(0))]
+    found = {cause.name: cause for _, cause in sorted(ranked, key=itemgetter(0))}
+    return [cause for cause in found.values() if small or not _told_by_its_parts(cause, found)]
+
+
+def _told_by_its_parts(whole: Cause, found: dict[str, Cause]) -> bool:
+    """The kernel only samples how CPU time divides, so most of a change may show in the total alone."""
+    parts = [found[name] for name in _PARTS[whole.name] if name in found]
+    told = sum(part.value - part.against for part in parts)
+    return told / (whole.value - whole.against) > MOST if parts and whole.value != whole.against else False
 
 
 def _values(read: Reading, trials: Observations) -> dict[int, float]:

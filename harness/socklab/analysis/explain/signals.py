@@ -64,6 +64,8 @@ class Signal:
     """Whether other programs on the host add to it."""
     unless: str | None = None
     """The finer signal that takes its place where both sides have that."""
+    parts: tuple[str, ...] = ()
+    """The signals that add up to it. They take its place where they show most of its change."""
     either_way: bool = False
     """Whether more of it can also make a case look better."""
 
@@ -86,7 +88,8 @@ def _of_each_role(role: str) -> dict[str, Signal]:
         Signal("user_time", partial(readings.part_of_cpu_ns, role, "user"), "ns", "time", PART,
                f"The {role}'s own code took {{}} of CPU time a message", _LESS_WORK, factor=_RESTLESS),
         Signal("cpu_time", partial(readings.cpu_per_message_ns, role), "ns", "time", PART,
-               f"The {role} took {{}} of CPU time a message", unless=f"{role}_user_time"),
+               f"The {role} took {{}} of CPU time a message",
+               parts=(f"{role}_user_time", f"{role}_system_time")),
         Signal("system_calls", partial(readings.system_calls, role), "number", "sign", _OFTEN,
                f"The {role} made {{}} system calls a message",
                'Try a larger `batch` or `depth`, another `wait`, or `engine = "uring"`.', cost_ns=5_000),
