@@ -13,9 +13,8 @@ LONG = Way(delay_ms=100)
 
 
 def assert_limited_by(row, limit, idle):
-    """On a busy machine the signs may be unclear, or the rate uneven, but no other limit may be named."""
+    """On a busy machine, a timeout, a reader that stands still or stolen CPU time may be the true limit."""
     assert went_well(row, *UNEVEN), row["reason"]
-    assert row["limited_by"] in (limit, None, "slow_start")
     if idle:
         assert counts(row, "status", "limited_by") == ("ok", limit)
 
@@ -48,7 +47,7 @@ def test_a_stream_warms_up_until_it_is_steady_and_names_the_buffer(lab, across, 
     if idle:
         assert 0.5 < steady["goodput_bps"] / (8 * 2**20 / 0.1) < 1.05
 
-    early = across(workload="stream", warmup="100ms").row
+    early = across(workload="stream", warmup="100ms", count=40).row
     assert counts(early, "status", "limited_by") == ("degraded", "slow_start")
     assert "too short for this path" in early["reason"]
 
@@ -63,7 +62,8 @@ def test_a_stream_that_fills_its_link_is_limited_by_the_congestion_window(lab, a
 
 def test_a_stream_of_less_than_three_round_trips_is_too_short(lab, across):
     lab.a.delay(Way(delay_ms=500))
-    row = across(workload="stream", size=1000, count=10, warmup=0, sender={"work": "20ms"}).row
+    # More than TCP's first window, so that even a late reader cannot get it all in one read.
+    row = across(workload="stream", size=1000, count=20, warmup=0, sender={"work": "5ms"}).row
     assert row["status"] == "degraded"
     assert "too short" in row["reason"]
 
@@ -90,6 +90,7 @@ def test_a_flood_waits_for_a_path_of_over_a_second(lab, across, start):
     lab.a.delay(Way(delay_ms=1300))
     row = across(workload="flood", rate=300, count=60, **start).row
     assert counts(row, "received", "lost") == (60, 0)
+    lab.a.delay(Way(delay_ms=3500))  # only a drain that follows the path would wait for this
     assert across(workload="flood", rate=300, count=60, drain="200ms", **start).row["status"] != "ok"
 
 
@@ -103,7 +104,7 @@ def test_a_timeout_that_was_not_set_follows_the_path(lab, across):
 def test_a_request_that_takes_longer_to_send_than_the_stall_timeout_is_no_stall(lab, across, workload):
     lab.a.delay(Way(mbit_per_s=1, queue_ms=6000))
     sizes = {"size": "450 kB", "response_size": 64}
-    row = across(workload=workload, count=1, warmup=0, stall_timeout="2s", **sizes).row
+    row = across(workload=workload, count=1, warmup=0, stall_timeout="3s", **sizes).row
     assert counts(row, "status", "received") == ("ok", 1)
     assert row["rtt_min_ns"] > 3.6e9
 

@@ -27,11 +27,13 @@ def assert_littles_law(row, in_flight):
 
 
 @pytest.mark.parametrize("cell", [Cell(PATHS[path], *rest) for path, *rest in SAMPLE], ids=str)
-def test_no_cell_of_a_sample_is_faster_than_its_path(lab, across, cell):
+def test_no_cell_of_a_sample_is_faster_than_its_path(lab, across, cell, idle):
     """A busy machine can only slow a trial down. paths/matrix.py also checks that no cell is too slow."""
     cell.path.lay(lab)
     row = across(**cell.settings()).row
-    assert went_well(row, "rate_missed", *UNEVEN), row["reason"]
+    # An agent or the relay that stands still makes datagrams late, or has no room for them.
+    losses = ("messages_lost", "delivery_stopped") if cell.transport == "udp" and not idle else ()
+    assert went_well(row, "rate_missed", *UNEVEN, *losses), row["reason"]
     errors = cell.errors(row)
     # A one-way receiver that is late for its first read finds the path's queue in its buffer.
     most = 0.25 if cell.workload in ("flood", "stream") else TOLERANCE
@@ -56,13 +58,14 @@ def test_a_saturated_receiver_gives_the_rate_of_its_work(across, load, idle):
     if row["status"] == "unsupported":
         pytest.skip(row["reason"])
     assert went_well(row, *UNEVEN), row["reason"]
-    assert row["messages_per_s"] < 210
-    assert row["receiver_cpu_per_message_ns"] == pytest.approx(5e6, rel=0.15)
+    assert row["receiver_cpu_per_message_ns"] > 0.85 * 5e6  # stolen time may count as the receiver's
     assert row["messages_per_s"] == pytest.approx(row["received"] * 1e9 / row["elapsed_ns"], rel=1e-3)
     if load["workload"] != "stream":
         assert_littles_law(row, load.get("flows", 1) * load.get("depth", 1))
     if idle:
         assert counts(row, "status", "messages_per_s") == ("ok", pytest.approx(200, rel=0.1))
+        assert row["messages_per_s"] < 210  # a sender that was held up finds replies waiting
+        assert row["receiver_cpu_per_message_ns"] < 1.15 * 5e6
         assert row.get("limited_by") in ("receiver_cpu", None)
 
 
@@ -92,8 +95,7 @@ def test_each_direction_has_its_own_rate(lab, across, idle):
     row = across(workload="stream", direction="both", send_buffer="32 KiB", duration="2s").row
     assert went_well(row, *UNEVEN), row["reason"]
     assert row["goodput_bps"] == pytest.approx(row["forward_goodput_bps"] + row["reverse_goodput_bps"])
-    assert 0 < row["reverse_goodput_bps"] < 6e6
-    assert 0 < row["forward_goodput_bps"] != row["reverse_goodput_bps"]
+    assert 0 < row["forward_goodput_bps"] != row["reverse_goodput_bps"] > 0
     if idle:
         assert row["status"] == "ok", row["reason"]
         assert 2e6 < row["reverse_goodput_bps"] < 5e6

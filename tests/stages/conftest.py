@@ -21,24 +21,35 @@ def receive_timestamps_on():
 
 
 @pytest.fixture
-def stamped(local):
+def usual(roomy):
+    """Completes the settings. No datagram or timestamp is lost just because an agent stands still."""
+
+    def complete(settings):
+        patient = {"timeout": "10s", "recv_buffer": roomy} if settings.get("transport") == "udp" else {}
+        return USUAL | patient | settings
+
+    return complete
+
+
+@pytest.fixture
+def stamped(local, usual):
     """Runs one trial with timestamps on this machine."""
 
     def run(senders=1, **settings):
-        (case,) = socklab.Scenario(**USUAL | settings).cases()
+        (case,) = socklab.Scenario(**usual(settings)).cases()
         return run_trial(case, Placement([local] * senders, [local]), 0)
 
     return run
 
 
 @pytest.fixture
-def across(bare_lab):
+def across(bare_lab, usual):
     """Runs one trial with timestamps from a to b. Gives its row, its samples, and each role's counters."""
 
     def run(**settings):
         if settings.get("transport") == "udp":
-            settings = {"timeout": "10s", "drain": "100ms"} | settings
-        made = socklab.run(**USUAL | bare_lab.placement | settings, repetitions=1, progress=False)
+            settings = {"drain": "100ms"} | settings
+        made = socklab.run(**bare_lab.placement | usual(settings), repetitions=1, progress=False)
         (row,) = made.trials.to_dict("records")
         assert row["status"] in ("ok", "degraded"), row["reason"]
         return row, made.samples(), dict(zip(made.roles.role, made.roles.evidence, strict=True))

@@ -201,14 +201,14 @@ def test_the_schedulers_timestamp_stands_in_for_a_driver_without_timestamps(stam
     assert (row["status"], row["stamped"], row["stamp_source"]) == ("ok", 5, "scheduler")
     assert row["stage_sender_tx_min_ns"] > 0
     assert row["stage_sender_queue_min_ns"] is None
-    assert [warning["code"] for warning in row["warnings"]] == ["scheduler_stamps"] * 2
+    assert [warning["code"] for warning in row["warnings"]].count("scheduler_stamps") == 2
 
 
 def test_a_kernel_without_any_transmit_timestamp_degrades_the_trial(stamped, pretend):
     pretend(PRETEND_NIC="none")
     row = stamped(count=5).row
     assert (row["status"], row["unstamped"], row["stage_wire_p50_ns"]) == ("degraded", 5, None)
-    assert "no transmit timestamps" in row["warnings"][0]["remedy"]
+    assert any("no transmit timestamps" in warning["remedy"] for warning in row["warnings"])
 
 
 def test_a_trial_that_delivers_nothing_fails_and_has_no_stages(lab):

@@ -1,5 +1,6 @@
 """A delay that is planted in one place shows in that stage, and in no other."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -28,11 +29,12 @@ def assert_only_in(samples, column, delay_ns, at_least):
 def stop_for_a_while(lab, host, role, times=1):
     def stop():
         (pid,) = host.agents(role)
-        for number in range(times):
-            time.sleep(0.1 if number else 0)
-            os.kill(pid, signal.SIGSTOP)
-            time.sleep(STOP_NS / 1e9)
-            os.kill(pid, signal.SIGCONT)
+        with contextlib.suppress(ProcessLookupError):  # if this thread is held up, the trial may end first
+            for number in range(times):
+                time.sleep(0.1 if number else 0)
+                os.kill(pid, signal.SIGSTOP)
+                time.sleep(STOP_NS / 1e9)
+                os.kill(pid, signal.SIGCONT)
 
     before = lab.b.packets_received()
     lab.when(lambda: lab.b.packets_received() > before + 25, stop)

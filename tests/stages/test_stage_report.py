@@ -170,7 +170,7 @@ def receive_timestamps_on():
 
 def test_the_shipped_study_reaches_the_report(tmp_path, receive_timestamps_on):
     quick = {"count": 200, "warmup": "10ms", "repetitions": 2, "wait": "block", "stall_timeout": "60s"}
-    run = socklab.run("latency-stages", out=tmp_path, progress=False, **quick)
+    run = socklab.run("latency-stages", out=tmp_path, progress=False, timeout="20s", **quick)
     assert list(run.trials.status) == ["ok"] * 4
     assert run.summary().stage_wire_p50_ns.notna().all()
     assert run.samples("transport=tcp").stage_receiver_app_ns.notna().all()
