@@ -34,7 +34,8 @@ def run_named(name, folder, **how):
     return run_planted(PLANTED[name], folder, **how)
 
 
-@pytest.mark.parametrize("name", [name for name in PLANTED if name != NEIGHBOUR])
+# test_counters.py has the system calls, without a flood that takes both CPUs.
+@pytest.mark.parametrize("name", [name for name in PLANTED if name not in (NEIGHBOUR, "system calls")])
 def test_the_signal_of_the_planted_cause_sets_the_least_disturbed_trials_apart(name, tmp_path):
     run = run_named(name, tmp_path)
     (signal,) = (each for each in SIGNALS if each.name == PLANTED[name].cause)

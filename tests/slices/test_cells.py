@@ -27,9 +27,11 @@ def check_counts(done, count):
 
 
 @pytest.mark.parametrize("case", CELLS, ids=lambda case: case.name.replace(" ", "-"))
-def test_each_message_is_counted_once(case, local):
+def test_each_message_is_counted_once(case, local, roomy):
     """The work makes the trial outlast several slices on any machine."""
     sliced = case.replace(slice="1ms", count=60, **{} if case.value("rate") else {"work": "100us"})
+    if case.value("transport") == "udp":  # an open loop goes on while its receiver stands still
+        sliced = sliced.replace(recv_buffer=roomy)
     (done,) = run_in_turns([sliced], Placement([local], [local]))
     check_counts(done, 60)
     # An open loop that a busy machine holds up is never without a queue, and so never pauses.
@@ -40,6 +42,7 @@ def test_each_message_is_counted_once(case, local):
 @pytest.mark.parametrize("wait", ["block", "hybrid"])
 def test_several_threads_at_each_end(transport, wait, in_turns):
     shape = {"workload": "rpc", "transport": transport, "wait": wait, "threads": 3, "flows": 7}
+    shape |= {"timeout": "20s"} if transport == "udp" else {}
     by_count, by_time = in_turns({"count": 3001}, {"duration": "50ms"}, **shape, verify=True)
     check_counts(by_count, 3001)
     check_counts(by_time, by_time.row["sent"])

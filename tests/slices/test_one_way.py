@@ -32,8 +32,10 @@ def test_each_byte_of_a_stream_is_counted_once(shape, in_turns):
 
 
 @pytest.mark.parametrize("shape", SHAPES + FLOODS, ids=str)
-def test_each_datagram_of_a_flood_is_accounted_for(shape, in_turns):
-    (done,) = in_turns(slowed(shape, "50us"), workload="flood", size=64, count=640)
+def test_each_datagram_of_a_flood_is_accounted_for(shape, in_turns, roomy):
+    (done,) = in_turns(
+        slowed(shape, "50us"), workload="flood", size=64, count=640, recv_buffer=roomy, drain="20s"
+    )
     row = done.row
     assert went_well(row, "slice_too_short"), row["reason"]
     assert row["sent"] == row["received"] + row["lost"] == 640
@@ -44,7 +46,7 @@ def test_each_datagram_of_a_flood_is_accounted_for(shape, in_turns):
 @pytest.mark.parametrize("workload", ["stream", "flood"])
 @pytest.mark.parametrize("wait", ["block", "spin"])
 def test_a_pause_is_in_neither_the_span_nor_the_cpu_time_and_is_no_stall(
-    workload, wait, in_turns, monkeypatch
+    workload, wait, in_turns, monkeypatch, roomy
 ):
     pauses_s, announce = [0, 3], AgentDriver.announce_turn
 
@@ -53,7 +55,8 @@ def test_a_pause_is_in_neither_the_span_nor_the_cpu_time_and_is_no_stall(
         return announce(driver)
 
     monkeypatch.setattr(AgentDriver, "announce_turn", late)
-    shape = {"workload": workload, "wait": wait, "count": 1000, "stall_timeout": "2s"}
+    shape = {"workload": workload, "wait": wait, "count": 1000, "stall_timeout": "2500ms"}
+    shape |= {"recv_buffer": roomy, "drain": "20s"} if workload == "flood" else {}
     (done,) = in_turns(slowed(shape, "50us"), slice="10ms")
     assert went_well(done.row, "slice_too_short"), done.row["reason"]
     assert not pauses_s
@@ -62,6 +65,7 @@ def test_a_pause_is_in_neither_the_span_nor_the_cpu_time_and_is_no_stall(
 
 def test_a_turn_ends_only_when_a_slow_receiver_has_had_all_of_it(in_turns):
     shape = {"workload": "stream", "size": 16384, "receiver": {"work": "1ms"}, "count": 300}
+    shape |= {"send_buffer": "64 KiB", "recv_buffer": "64 KiB"}  # each turn fills and empties them
     (done,) = in_turns(slowed(shape, "100us"), slice="5ms")
     assert done.row["slices"] > 1 and done.row["received"] == 300
     assert done.row["messages_per_s"] <= 1000

@@ -28,7 +28,7 @@ def test_an_open_loop_is_not_sliced_where_loopback_may_have_a_policer(bare_lab, 
     run = socklab.run(
         workload="paced",
         rate="2k/s",
-        duration="300ms",
+        count=600,
         sweep={"size": [1000, 1001]},
         repetitions=1,
         stall_timeout="30s",

@@ -48,7 +48,7 @@ def test_a_server_that_works_between_its_turns_runs_unbroken(tmp_path):
 
 
 def test_servers_that_cannot_run_at_once_run_one_after_the_other(tmp_path):
-    alone = f"flock -n {tmp_path}/lock sh -c 'exec sleep 600' & sleep 0.2; kill -0 $! && {servers.nginx()}"
+    alone = f"exec 9>{tmp_path}/lock; flock -n 9 || exit; {servers.nginx()}"
     trials = run_servers(tmp_path / "out", a=alone, b=alone)
     assert_both_measured(trials)
 

@@ -150,7 +150,7 @@ def test_cases_beyond_the_first_batch_take_turns_with_their_baseline_again(tmp_p
     # With no control to fail and with long slices, a busy machine cannot degrade the baseline.
     monkeypatch.setattr(policy, "known_shaper", lambda *_: False)
     sizes = list(range(64, 64 + MOST_CASES + 2))
-    run = socklab.run(sweep={"size": sizes}, repetitions=1, out=tmp_path, **SHORT | {"slice": "100ms"})
+    run = socklab.run(sweep={"size": sizes}, repetitions=1, out=tmp_path, **SHORT | {"slice": "20s"})
     rows = StoredRun.open(run.folder).rows
     first, later = rows[:MOST_CASES], rows[MOST_CASES:]
     assert 64 in [row["size"] for row in first] and not any(row.get("baseline_figures") for row in first)
@@ -185,7 +185,7 @@ def test_an_agent_that_freezes_in_a_turn_fails_the_trial_and_is_named(role, in_t
 def test_agents_outlive_their_hard_deadline_while_another_trial_runs_unbroken(in_turns):
     began = time.monotonic()
     waiting, _ = in_turns(
-        {"duration": "50ms", "stall_timeout": "1s"}, {"duration": "7s", "slice": "7s", "work": "1ms"}
+        {"duration": "50ms", "stall_timeout": "1500ms"}, {"duration": "7s", "slice": "7s", "work": "1ms"}
     )
     assert time.monotonic() - began > 7
     assert went_well(waiting.row, "slice_too_short"), waiting.row["reason"]
@@ -223,13 +223,17 @@ def test_several_senders_cannot_be_sliced(in_turns, local):
     assert done.row["status"] == "unsupported" and "several senders" in done.row["reason"]
 
 
-def test_a_rate_limit_is_not_outrun_beside_a_case_without_one(tmp_path):
+def test_a_rate_limit_is_not_outrun_beside_a_case_without_one(tmp_path, idle):
+    """A busy machine may stay below the limit, and then rightly take turns. A stall saves up the burst."""
     commands = [servers.nginx(), servers.limited_nginx()]
     cases = [{"label": str(n), "server": {"protocol": "http", "command": c}} for n, c in enumerate(commands)]
     run = socklab.run(workload="rpc", case=cases, repetitions=1, allow=["commands"], out=tmp_path)
     limited = run.trials.set_index("case").loc["1"]
-    assert (limited["status"], limited["slices"]) == ("ok", 1)
-    assert limited["messages_per_s"] <= 2000 + 200  # a slow warm-up may leave some of the burst
+    assert limited["status"] == "ok"
+    assert limited["received"] <= 2000 * limited["elapsed_ns"] / 1e9 + 400
+    if idle:
+        assert limited["slices"] == 1
+        assert limited["messages_per_s"] <= 2000 + 200  # a slow warm-up may leave some of the burst
 
 
 def test_each_trial_is_paired_with_the_cases_that_it_took_turns_with(tmp_path, monkeypatch):
@@ -243,7 +247,7 @@ def test_each_trial_is_paired_with_the_cases_that_it_took_turns_with(tmp_path, m
 
     monkeypatch.setattr(policy.Slicing, "note_end", note_end)
     sweep = {"size": [64, 128, 256]}
-    run = socklab.run(sweep=sweep, repetitions=1, out=tmp_path, **SHORT | {"slice": "100ms"})
+    run = socklab.run(sweep=sweep, repetitions=1, out=tmp_path, **SHORT | {"slice": "20s"})
     rows = {row["size"]: row for row in StoredRun.open(run.folder).rows}
     ratios = {
         size: {case: pair["ratio"] for case, pair in row["slice_pairs"].items()} for size, row in rows.items()

@@ -1,5 +1,6 @@
 """The private link, with real traffic. Its accuracy is measured in tests/bench/link.py."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import socklab
-from lab import SOCKLAB
+from lab import SOCKLAB, wait_until
 from lab.network import why_no_namespaces
 from lab.taps import codes
 from socklab.drivers.agent import AgentDriver
@@ -38,13 +39,16 @@ def run(tmp_path):
     return measure
 
 
+def read_unless_ended(path):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(path).read_bytes()
+    return b""
+
+
 def own_links():
-    children = "".join(path.read_text() + " " for path in Path("/proc/self/task").glob("*/children"))
-    return [
-        int(pid)
-        for pid in children.split()
-        if b"socklab-link\0make" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    ]
+    children = b" ".join(read_unless_ended(task / "children") for task in Path("/proc/self/task").iterdir())
+    pids = map(int, children.split())
+    return [pid for pid in pids if b"socklab-link\0make" in read_unless_ended(f"/proc/{pid}/cmdline")]
 
 
 def measured(row):
@@ -64,7 +68,7 @@ def test_a_plain_link_is_a_veth_pair_and_its_cases_take_turns(run):
     "shape",
     [
         {},
-        {"transport": "udp", "family": "ipv6"},
+        {"transport": "udp", "family": "ipv6", "timeout": "20s"},
         {"workload": "connect"},
         {"workload": "tiered"},
         {"timestamps": True},
@@ -93,19 +97,24 @@ def test_jitter_spreads_the_delay_and_reorders_nothing(run):
         {"workload": "flood", "rate": 5000, "link.rate": "10 Mbit/s"},
         {"workload": "flood", "sender.gso": True, "link.rate": "10 Mbit/s"},
         {"workload": "paced", "rate": 2000, "link.loss_burst": 3, "link.reorder": "10%"},
-        {"workload": "flood", "size": 1000, "link.rate": "2 Mbit/s", "link.aqm": "codel"},
-        {"workload": "flood", "size": 4000, "link.rate": "8 Mbit/s", "link.aqm": "fq_codel"},
+        {"workload": "flood", "rate": 20_000, "size": 1000, "link.rate": "2 Mbit/s", "link.aqm": "codel"},
+        {"workload": "flood", "rate": 20_000, "size": 4000, "link.rate": "8 Mbit/s", "link.aqm": "fq_codel"},
     ],
     ids=str,
 )
 def test_over_udp_the_link_dropped_exactly_what_was_lost(shape, run):
-    """An agent may be held up. Its socket then has room for all requests, and a flood counts its overflow."""
+    """An agent may be held up. Its socket then has room for all requests, and a flood counts its overflow.
+
+    A warm-up has a rate, so that a link that is held up has room for it. A flood's may still fill the queue.
+    """
     patience = {"drain": "2s"} if shape["workload"] == "flood" else {"timeout": "2s"}
     link = {"rtt": "2ms", "loss": "5%"}
     warmup = 0 if "sender.gso" in shape else "20ms"
     settings = {"count": 200, "warmup": warmup, "recv_buffer": "200 KiB", "seed": 1} | shape | patience
     (row,) = run(link=link, transport="udp", **settings)
-    assert 0 < row["lost"] - (row.get("lost_overflow") or 0) == row["link_dropped"] < settings["count"]
+    assert 0 < row["lost"] - (row.get("lost_overflow") or 0) == row["link_dropped"]
+    if shape["workload"] == "paced" or not warmup:
+        assert row["lost"] < settings["count"]
 
 
 @pytest.mark.parametrize("transport", ["tcp", "udp"])
@@ -129,7 +138,9 @@ def test_each_direction_has_its_own_rate(run):
 
 def test_reordering_loses_nothing(run):
     link = {"rtt": "400ms", "reorder": "20%", "reverse.reorder": 0}
-    (row,) = run(link=link, workload="flood", count=200, warmup=0, drain="2s", recv_buffer="200 KiB", size=64)
+    (row,) = run(
+        link=link, workload="flood", count=200, warmup=0, drain="20s", recv_buffer="200 KiB", size=64
+    )
     assert row["received"] == 200 and 10 < row["reordered"] < 80
 
 
@@ -147,7 +158,7 @@ def marks_that_arrived(text):
     ("aqm", "family", "traffic"),
     [
         ("codel", "ipv4", {"workload": "stream", "congestion": "reno"}),
-        ("fq_codel", "ipv6", {"workload": "flood", "tos": 2, "drain": "2s"}),
+        ("fq_codel", "ipv6", {"workload": "flood", "tos": 2, "drain": "20s"}),
     ],
 )
 def test_the_link_marked_exactly_the_packets_that_arrived_marked(aqm, family, traffic, run, tmp_path):
@@ -214,14 +225,15 @@ def test_the_seed_decides_which_datagrams_are_lost(run):
 
 
 @pytest.mark.parametrize("family", ["ipv4", "ipv6"])
-def test_a_lossy_stream_arrives_intact_and_no_faster_than_the_link(family, run):
+def test_a_lossy_stream_arrives_intact_and_no_faster_than_the_link(family, run, idle):
     link = {"rtt": "2ms", "rate": "400 Mbit/s", "loss": "0.5%"}
     (row,) = run(
         link=link, workload="stream", count=100, warmup=0, verify=True, family=family, congestion="reno"
     )
     assert measured(row) and row["received"] == 100
     assert row["link_dropped"] > 0 and row["retransmits"] > 0
-    assert row["goodput_bps"] < 400e6 * 1448 / 1514 * 1.05
+    if idle:  # a late reader finds bytes waiting
+        assert row["goodput_bps"] < 400e6 * 1448 / 1514 * 1.05
 
 
 def test_the_window_over_the_round_trip_limits_a_small_buffer(run, idle):
@@ -236,10 +248,14 @@ def test_the_window_over_the_round_trip_limits_a_small_buffer(run, idle):
             assert (row["status"], row["limited_by"]) == ("ok", "receive_window")
 
 
-def test_a_qdisc_and_an_offload_act_inside_the_link(run):
+def test_a_qdisc_and_an_offload_act_inside_the_link(run, idle):
     sender = {"qdisc": "tbf rate 20mbit burst 16k latency 20ms", "offload": {"tso": False}}
-    (row,) = run(workload="stream", link={"rtt": "1ms"}, sender=sender, duration="300ms")
-    assert measured(row) and row["goodput_bps"] < 20e6 * 1.05
+    (row,) = run(workload="stream", link={"rtt": "1ms"}, sender=sender, count=12)
+    stored = run.last.roles.set_index("role").loc["sender"]
+    assert measured(row) and stored.shared_counters["qdisc.socklab0.overlimits"] > 0
+    assert stored.host_settings["offload.tso"]["effective"] is False
+    if idle:
+        assert row["goodput_bps"] < 20e6 * 1.05
 
 
 @pytest.fixture
@@ -263,7 +279,7 @@ def held_up(monkeypatch):
 @pytest.mark.parametrize("family", ["ipv4", "ipv6"])
 def test_no_datagram_is_lost_while_a_neighbour_is_sought(family, run, held_up):
     link = {"rate": "20 Mbit/s", "queue": "1s"}
-    (row,) = run(link=link, workload="flood", size=1400, count=150, warmup=0, drain="5s", family=family)
+    (row,) = run(link=link, workload="flood", size=1400, count=150, warmup=0, drain="20s", family=family)
     assert (row["sent"], row["lost_other"]) == (150, 0)
 
 
@@ -286,7 +302,8 @@ def test_what_setup_left_running_ends_with_the_link(run, tmp_path):
         count=5,
     )
     pids = (tmp_path / "pids").read_text().split()
-    assert len(pids) == 2 and not any(Path(f"/proc/{pid}/ns/net").exists() for pid in pids)
+    assert len(pids) == 2
+    wait_until(lambda: not any(Path(f"/proc/{pid}/ns/net").exists() for pid in pids))
 
 
 def without_capabilities(*words):

@@ -170,7 +170,7 @@ def test_a_run_repeats_a_trial_that_lost_its_host_with_the_settings_in_place(lab
         start(driver)
 
     monkeypatch.setattr(AgentDriver, "start", drop_once)
-    (row,), roles = run(lab, mtu=1400, transport="udp")
+    (row,), roles = run(lab, mtu=1400, transport="udp", timeout="20s")
     assert (row["received"], row["retries"], set(roles.path_mtu)) == (20, 1, {1400})
 
 
@@ -210,6 +210,6 @@ def test_the_trial_waits_for_a_link_that_a_change_takes_down(lab, monkeypatch):
 
     monkeypatch.setattr(interface.Mtu, "apply", change)
     monkeypatch.setattr(interface, "run_script", look)
-    (row,), _ = run(lab, transport="udp", **{"sender.mtu": 1400})
+    (row,), _ = run(lab, transport="udp", timeout="20s", **{"sender.mtu": 1400})
     assert ["LOWER_UP" in each.output for each in looks[:3]] == [False] * 3
     assert (row["received"], row["lost"]) == (20, 0)

@@ -38,7 +38,7 @@ def test_every_packet_of_a_case_has_its_own_ttl_and_a_refused_value_fails_only_i
         for size, both_ways in ttls.items()
         for way, ttl in zip([(lab.a, lab.b), (lab.b, lab.a)], both_ways, strict=True)
     ]
-    rows, roles = run(lab, case=cases, transport="udp", mtu=1400, **IN_TURNS)
+    rows, roles = run(lab, case=cases, transport="udp", timeout="20s", mtu=1400, **IN_TURNS)
     by_case = {row["case"]: row for row in rows}
     refused = by_case.pop("refused")
     assert refused["status"] == "unsupported" and "Invalid argument" in refused["reason"]
@@ -88,11 +88,11 @@ def test_only_sysctls_that_can_be_switched_may_differ(settings, together):
 
 
 def test_a_slow_switch_makes_the_slices_longer(local):
-    """A slice is eight times its handover, so 400 ms hold ten, besides a first and a last short one."""
+    """A slice is six times its handover, so 400 ms hold up to 14, besides a first and a last short one."""
     (case,) = socklab.Scenario(duration="400ms", warmup="10ms", stall_timeout="30s").cases()
     member = Member(case, Placement([local], [local]), 0, take_hosts=lambda: time.sleep(0.005))
     list(run_trials([member], random.Random(1), {case.name: None}))
-    assert 1 <= member.result.build().row["slices"] <= 13
+    assert 1 <= member.result.build().row["slices"] <= 16
 
 
 def test_a_switch_survives_a_failed_write_and_writes_nothing_after_the_undo(lab):

@@ -97,4 +97,4 @@ def test_a_host_goes_on_undoing_if_a_killed_controller_was_dropping_an_entry(tmp
         for command in (f"touch {tmp_path}/undone", "true", f"rm {tmp_path}/socklab-undo.*/000000001-*.undo"):
             hosts["local"].run(":", timeout_s=60, undo=command)
         hosts["local"].undoing._list.release()
-        wait_until((tmp_path / "undone").exists, 20)
+        wait_until((tmp_path / "undone").exists)
