@@ -3,10 +3,10 @@
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
+from lab.servers import free_port
 from lab.sshd import THIS_PYTHON, Site, SshHost, agent_pids, link_python, sshd_program
 from lab.tools import CACHE, library_path, unpack
 
@@ -27,8 +27,7 @@ class LoopbackHost(SshHost):
         (self.folder / "passwd").write_text(f"lab:*:{uid}:{gid}::{self.home}:/bin/sh\n")
         (self.folder / "group").write_text(f"lab:x:{gid}:\n")
         link_python(self.bin, THIS_PYTHON)
-        with socket.create_server((self.address, 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         daemon = self._sshd_command(sshd, [f"{self.address}:{self.port}"], f"{self.bin}:/usr/bin:/bin", None)
         env = {
             "LD_PRELOAD": shutil.copy(wrapper, self.folder),

@@ -1,6 +1,7 @@
 """Real servers and proxies for tests: their commands, and a way to run them beside socklab."""
 
 import contextlib
+import random
 import shlex
 import socket
 import socketserver
@@ -71,8 +72,11 @@ def socat_proxy(transport="tcp"):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It lies below the ports that the kernel or an agent may give to another test before it is used."""
+    for port in random.SystemRandom().sample(range(10_000, 20_000), 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free on loopback")
 
 
 @contextlib.contextmanager
