@@ -34,7 +34,8 @@ on its data path.
 Tests run side by side, on a machine that may be busy. A test may therefore assert counts, lower bounds on
 time, and agreement with another record of the same trial. Any process may stand still for two seconds, and
 stolen time may count as its CPU time, so a timeout that must not expire leaves more than that to spare, and
-a short trial ends by `count`. Checks of speed or accuracy go behind the `idle` fixture or marker, or into tests/bench.
+a short trial ends by `count`. Checks of speed or accuracy go behind the `idle` fixture or marker,
+or into tests/bench.
 """
 
 import sys
