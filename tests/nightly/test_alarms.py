@@ -41,6 +41,12 @@ def index(folder):
     return (folder / "site/index.html").read_text()
 
 
+def test_a_first_night_has_nothing_to_compare(tmp_path):
+    plant(tmp_path, nights=1)
+    assert alarms(tmp_path) == []
+    assert "This is the first night, so there is nothing to compare yet." in index(tmp_path)
+
+
 def test_a_flat_history_is_fine(tmp_path):
     plant(tmp_path)
     assert alarms(tmp_path) == []

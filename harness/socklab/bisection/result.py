@@ -168,7 +168,7 @@ def _measured(target: Target, part: Comparison) -> Measured:
 
 
 def _figures(target: Target, part: Comparison) -> str:
-    found, name = part.ratio.interval, target.metric.name
+    found, name = part.ratio.interval, target.metric.title
     if found.value is None:
         return f"{name} is {'up from zero' if part.ratio.operands.new else 'zero'}"
     bounds = interval_text(found.value, found.low, found.high)

@@ -65,10 +65,12 @@ class Assessment:
         """What regressed, what failed and what improved."""
         if self.alarms:
             found = changes_sentence(self.alarms, "open regression")
+        elif self.watched and all(len(series.values) == 1 for series in self.watched):
+            found = "This is the first night, so there is nothing to compare yet."
         elif self.watched:
             found = f"No regression is open in the {counted(len(self.watched), 'watched trend')}"
             short = sum(len(series.values) <= SHORT_HISTORY for series in self.watched)
-            doubt = f", but the history of {short:,} has fewer than {SHORT_HISTORY} earlier runs"
+            doubt = f", but there are fewer than {SHORT_HISTORY} earlier runs for {short:,} of them"
             found += f"{doubt}." if short else "."
         else:
             found = "No trend could be checked for a regression."

@@ -103,7 +103,7 @@ def _trend(series: Series, points: list[ChangePoint], effect: float) -> _Trend:
     verdict, tone = _verdict(series, points, effect)
     return _Trend(
         case=printable(series.title),
-        metric=metric.name,
+        metric=metric.title,
         latest=show_mean(values[-1], metric.unit),
         verdict=verdict,
         tone=tone,

@@ -272,7 +272,8 @@ _ROWS = [
     ),
 
     *(row for stage in (*STAGES, *STAGE_PARTS) for row in _delay(
-        f"stage_{stage}", stage, "With `timestamps`, one stage of the round trip.", "stage_<name>")),
+        f"stage_{stage}", stage.replace("_", " "), "With `timestamps`, one stage of the round trip.",
+        "stage_<name>")),
     _row("stamped_share", "ratio", "higher", "mean", "fully stamped",
          "With `timestamps`, `stamped` as a share of the kept samples."),
     _counter("stamped", "higher", "stamped",
