@@ -12,6 +12,7 @@ ROUNDS = np.array([10_000, 16_000, 11_000, 25_000.0])
 def test_a_comparison_displays_as_tables_whose_labels_stay_text(tmp_path):
     comparison = socklab.compare(store(tmp_path, {"[red]": ROUNDS, "<script>": ROUNDS * 2}).folder)
     assert "&lt;script&gt;" in comparison._repr_html_() and "<script>" not in comparison._repr_html_()
+    assert ".socklab table" in comparison._repr_html_()  # a notebook may have shown no run before it
     assert "[red]" in repr(comparison) and r"\<script\>" in comparison.markdown()
     assert (
         comparison.table[["case", "ratio"]].to_numpy().tolist()

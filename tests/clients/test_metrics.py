@@ -52,7 +52,7 @@ def test_they_are_the_headline_of_every_view(runs, tmp_path):
     assert (summary["client_rate"], summary["client_p99_ns"]) == (3000, 200e3)
     assert (summary["client_rate_verdict"], summary["client_p99_verdict"]) == ("better", "better")
     assert invoke("report", run.folder, "-o", tmp_path / "page.html").exit_code == 0
-    assert "client_p99" in (tmp_path / "page.html").read_text("utf-8")
+    assert "client p99" in (tmp_path / "page.html").read_text("utf-8")
     (explained,) = json.loads(invoke("explain", run.folder, "--json").stdout)["explanations"]
     assert "client_rate" not in str(explained["settings"])
     assert str(pq.read_schema(run.folder / "trials.parquet").field("client_rate").type) == "double"
@@ -71,7 +71,7 @@ def test_they_have_budgets(runs, tmp_path):
     run.require(client_rate=">= 1k/s", client_p99_ns="< 1ms").require(client_p99="< 0.5x baseline")
     with pytest.raises(socklab.BudgetError, match="n=1: client_p99 is 600 µs"):
         run.require(client_p99="< 500us")
-    assert "client_p99" in str(socklab.load(run.folder))
+    assert "client p99" in str(socklab.load(run.folder))
 
 
 def test_rounds_are_added_until_their_budget_is_decided(tmp_path):

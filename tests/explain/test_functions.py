@@ -1,6 +1,7 @@
 """The functions that `explain` names, and the flame graph, from simulated profiles with fixed seeds."""
 
 import json
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import numpy as np
@@ -181,6 +182,14 @@ def test_the_flame_graph_gives_a_new_function_its_width_and_the_warmest_colour(t
     box = boxes.get_paths()[warmth.argmax()].get_extents()
     assert (box.y0, box.width) == (2, pytest.approx(5000, rel=0.15))
     assert {"receiver", "main", "checksum"} <= {text.get_text() for text in ax.texts}
+
+
+def test_a_name_in_the_flame_graph_ends_before_its_neighbour(tmp_path):
+    stacks = {f"main;{letter}_function_whose_name_is_longer_than_its_box": 5000 for letter in "abcde"}
+    figure = profiled(tmp_path, {"old": stacks, "new": stacks}).plot("flame")
+    figure.draw_without_rendering()
+    names = [text.get_window_extent() for text in figure.axes[0].texts if "_function" in text.get_text()]
+    assert len(names) == 5 and all(left.x1 < right.x0 for left, right in pairwise(names))
 
 
 def test_a_flame_graph_needs_a_profile(tmp_path):

@@ -145,7 +145,7 @@ def test_identical_cases_on_a_noisy_machine_get_no_cause(tmp_path, repetitions):
 def test_a_verdict_on_cpu_time_is_explained_by_it(tmp_path):
     run = run_of(tmp_path, a={}, b={"system_us": 9.6})
     found = run.explain()
-    assert "receiver_cpu_per_message is 1.06× higher" in repr(found) and "Nothing" not in repr(found)
+    assert "receiver CPU per message is 1.06× higher" in repr(found) and "Nothing" not in repr(found)
     assert list(found.table["name"]) == ["receiver_cpu_time", "receiver_system_time"]
     with pytest.raises(socklab.BudgetError, match=r"receiver's CPU per message was 10\.6 µs, against 10"):
         run.require(receiver_cpu_per_message="< 1.02x baseline")
@@ -160,7 +160,7 @@ def test_small_differences_are_named_where_a_verdict_has_no_other_cause(tmp_path
 
 def test_a_verdict_on_cpu_time_is_named_beside_a_slower_round_trip(tmp_path):
     found = run_of(tmp_path, a={}, b={"rtt_us": 22, "system_us": 10}).explain()
-    assert "rtt_p50 is 1.10× slower" in repr(found) and found.table["name"][0] == "receiver_cpu_time"
+    assert "round trip p50 is 1.10× slower" in repr(found) and found.table["name"][0] == "receiver_cpu_time"
 
 
 def test_only_cases_without_a_verdict_are_said_not_to_differ(tmp_path):
@@ -209,7 +209,10 @@ def test_the_command_between_two_runs(tmp_path):
         0,
     )
     text = explain(old.folder, new.folder, "--case", "b").stdout
-    assert text.startswith("b, against the older run: rtt_p50 is 5.98× slower") and "a, against" not in text
+    assert (
+        text.startswith("b, against the older run: round trip p50 is 5.98× slower")
+        and "a, against" not in text
+    )
 
 
 def test_bad_input_is_named(tmp_path):

@@ -106,13 +106,25 @@ def test_one_case_gives_its_figures(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("noisy", [False, True])
+@pytest.mark.parametrize(("limit", "outcome"), [("< 50us", "met"), ("< 5us", "broken by “a”")])
+def test_the_answer_opens_with_its_budget(tmp_path, limit, outcome, noisy):
+    warnings = [{"code": "steal", "cause": "7% was stolen", "remedy": ""}] * noisy
+    run = stored(tmp_path, rounds("a", 9000, warnings=warnings), budget={"rtt_p50": limit})
+    assert said(run)[0] == f"The budget rtt_p50 {limit} is {outcome}."
+
+
+def test_an_unfinished_run_has_not_met_its_budget(tmp_path):
+    run = stored(tmp_path, rounds("a", 9000), state="interrupted", budget={"rtt_p50": "< 50us"})
+    assert "budget" not in " ".join(said(run))
+
+
 def test_failures_come_before_what_only_needs_attention(tmp_path):
     warning = {"code": "steal", "cause": "7% was stolen", "remedy": ""}
     trials = [*rounds("a", 9000, warnings=[warning]), trial("b", 0, status="failed", reason="it died")]
     trials.append(trial("c", 0, status="unsupported", reason="no BPF"))
-    assert said(stored(tmp_path, trials, state="interrupted", budget={"rtt_p50": "< 5us"}))[1:] == [
-        "The run was interrupted, 1 of 5 trials failed (in “b”) and the budget rtt_p50 < 5us is broken by "
-        "“a” and “b”.",
+    assert said(stored(tmp_path, trials, state="interrupted", budget={"rtt_p50": "< 5us"}))[2:] == [
+        "The run was interrupted and 1 of 5 trials failed (in “b”).",
         "In addition, “c” is unsupported and the hypervisor gave the CPUs to other guests.",
     ]
 
@@ -153,7 +165,7 @@ def test_a_cause_that_several_cases_share_is_said_once(tmp_path):
     ]
     text = render(run)
     assert (text.count("the link was"), text.count("trials degraded")) == (1, 0)
-    assert text.count("\nb; c: not called better") == 1
+    assert text.count("\nb; c: in messages a second, not called better") == 1
 
 
 def test_markdown_headers_have_whole_words(tmp_path):

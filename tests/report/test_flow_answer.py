@@ -8,7 +8,7 @@ from known_runs import LABELS
 from socklab.analysis.summary import Summary
 from socklab.report import plots, text
 from socklab.report.answer import answer
-from socklab.report.page import write_report
+from socklab.report.page import draw_images, write_report
 from socklab.report.plots.encoding import encode
 
 
@@ -64,6 +64,11 @@ def test_a_further_run_joins_the_picture_as_a_column(tmp_path):
     for name in "ab":
         plots.draw([Summary(contest(tmp_path / name, {name: joined(75)}, 2))], "flows", ax)
     assert len(ax.child_axes) == 2 * 4
+
+
+def test_a_picture_of_three_cases_takes_the_width_of_the_page(tmp_path):
+    run = contest(tmp_path, {name: joined(75) for name in "abc"}, 2)
+    assert [title for title, _, wide in draw_images(Summary(run)) if wide] == ["Each flow over time"]
 
 
 def test_labels_stay_text(tmp_path):

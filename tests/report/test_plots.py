@@ -1,12 +1,14 @@
 """Plots show the stored figures, with units, and say what they cannot show."""
 
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import socklab
 from known_runs import LABELS, of_scenario, rounds, spread, stored, trial
@@ -100,6 +102,39 @@ def test_the_datagram_study_gets_its_shares_and_its_rate_against_work(tmp_path):
     assert [bar.get_width() for bar in shares.patches] == [0.75, 0.25] * len(run.cases)
     assert legend(rate)[0] == "one a call"
     assert all(y == pytest.approx(1e9 / (1000 + x)) for x, y in curves(rate))
+
+
+def crowded(figure):
+    """The neighbouring labels of the x axis that touch, or nearly."""
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    low, high = ax.get_xlim()
+    shown = [label for label in ax.get_xticklabels() if low <= label.get_position()[0] <= high]
+    gaps = ((a, b, b.get_window_extent().x0 - a.get_window_extent().x1) for a, b in pairwise(shown))
+    return [(a.get_text(), b.get_text()) for a, b, gap in gaps if gap < 8]
+
+
+@pytest.mark.parametrize(
+    "name", ["loopback-fast-path", "message-sizes", "latency-vs-load", "udp-server-designs", "streaming"]
+)
+def test_the_plots_of_a_shipped_scenario_use_words_and_keep_their_labels_apart(tmp_path, name):
+    means = iter(np.geomspace(3000, 3e6, 18).astype(int).tolist())
+    row = {"goodput_bps": 2e9, "messages_per_s": 500, "sender_cpu_percent": 20, "threads": [1, 3]}
+    run = of_scenario(tmp_path, name, lambda case: row | {"mean_ns": next(means)})
+    figures = dict(plots.figures(plots.Summary(run)))
+    assert set(figures) == set(run.manifest["plots"])
+    for kind, figure in figures.items():
+        assert crowded(figure) == [], kind
+        assert [text for text in figure.findobj(Text) if "_" in text.get_text()] == [], kind
+
+
+@pytest.mark.parametrize("factor", [3, 30, 300, 500])
+def test_the_labels_of_a_log_axis_stay_apart_beside_long_names(tmp_path, factor):
+    means = np.geomspace(7000, 7000 * factor, 4).astype(int).tolist()
+    run = load(
+        tmp_path, [trial(f"transport=unix wait=block{n}", 0, spread(ns)) for n, ns in enumerate(means)]
+    )
+    assert crowded(run.plot("histogram")) == []
 
 
 def test_trials_are_laid_end_to_end_with_a_break_between(two_cases):

@@ -29,6 +29,16 @@ def test_the_answer_is_about_the_published_rows_and_not_the_fastest_case(tmp_pat
     assert "“epoll” is “2012, IOCP wait”" in text
 
 
+def test_the_picture_and_the_table_compare_what_the_study_asks(tmp_path):
+    run = loopback(tmp_path)
+    text = said(run)
+    assert "faster than waiting in round trip mean" in text and "Round trip mean against “epoll”" in text
+    assert (text.count("4.00× faster"), text.count("vs baseline")) == (3, 2)  # the second is the published
+    assert "uring spin, fast path round trip mean 4.00× faster" in said(run, short=False)
+    run.manifest["scenario"].pop("study")
+    assert "Round trip p50 against “epoll”" in said(run)
+
+
 def test_a_question_whose_case_is_unsupported_says_so(tmp_path):
     def figures(case):
         return {"status": "unsupported", "reason": "no BPF"} if case.value("fast_path") else {"mean_ns": 9000}

@@ -33,7 +33,7 @@ def test_the_latency_table_gives_figures_ratios_and_intervals(tmp_path):
     assert "6 trials: all ok" in text
     assert cells(text, "fast") == ["5.00", "5.01", "7.47", "2.46", "200,007", "4.00× faster"]
     assert cells(text, "fast", "The mean and the jitter") == ["4.00× faster", "4.00× lower"]
-    for metric in ("rtt_p50", "rtt_p99"):
+    for metric in ("round trip p50", "round trip p99"):
         assert re.search(rf"\nfast +{metric} +4.00× faster +[34].\d\d to 4.\d\d +better\b", text)
 
 
@@ -49,12 +49,23 @@ def test_a_ratio_that_may_be_noise_is_marked(tmp_path):
 def test_the_loopback_study_has_its_published_ratios_beside_ours(tmp_path):
     means = {"epoll": 20_000, "uring spin, fast path": 5000, "spin": 10_000}
     text = render(of_scenario(tmp_path, "loopback-fast-path", lambda case: {"mean_ns": means.get(case.name)}))
-    assert cells(text, "uring spin, fast path")[4:] == ["4.00× faster", "5.67× faster"]
-    assert cells(text, "spin")[4:] == ["2.00× faster", "1.04× faster"]
+    assert cells(text, "uring spin, fast path")[3:] == ["4.00× faster", "5.67× faster"]
+    assert cells(text, "spin")[3:] == ["2.00× faster", "1.04× faster"]
     assert cells(text, "uring spin, fast path", "Rate and jitter")[2:] == ["4.00× lower", "5.50× lower"]
     assert cells(text, "spin", "Rate and jitter")[2:] == ["2.00× lower", "1.14× lower"]
     assert "Ed Briggs" in text
     assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_published_ratio_never_stands_without_ours(tmp_path):
+    run = of_scenario(tmp_path, "windows-loopback", lambda case: {"status": "unsupported", "reason": "Linux"})
+    assert "Round trips as published" in render(run) and "vs baseline" not in render(run)
+
+
+def test_a_note_on_one_metric_of_a_case_names_it(tmp_path):
+    few = [trial("b", n, spread(9000)[: 50 if n == 0 else None]) for n in range(3)]
+    text = " ".join(render(stored(tmp_path, [*rounds("a", 9000), *few])).split())
+    assert "b: in round trip p99, " in text and "in round trip p50, the" not in text
 
 
 def test_the_datagram_study_compares_designs_at_equal_work(tmp_path):
@@ -231,7 +242,7 @@ def test_a_stream_shows_its_directions_and_what_limited_it(tmp_path):
         "reverse_goodput_bps": 5e6,
     }
     trials = [trial("a", n, limited_by="send_buffer" if n else None, **both) for n in range(3)]
-    assert cells(render(stored(tmp_path, trials)), "a") == ["55.0", "50.0", "5.00", "send_buffer (2 of 3)"]
+    assert cells(render(stored(tmp_path, trials)), "a") == ["55.0", "50.0", "5.00", "send buffer (2 of 3)"]
     assert "limited by" not in render(stored(tmp_path, [trial("a", 0, **both)]))
 
 

@@ -5,6 +5,7 @@ import socket
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 
 import socklab
 from known_runs import LABELS, stored, trial
@@ -70,7 +71,7 @@ def test_the_difference_is_assigned_to_its_stages_and_drift_cancels(study):
         "- 95% interval" + " ±0.00" * 7,
         "- share 75% 25% 0% 0% 0% 0% 100%",
     ]
-    assert "is sender_tx for tcp" in notes(study, "against udp")
+    assert "is sender tx for tcp" in notes(study, "against udp")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_the_tail_is_assigned_to_the_stage_that_makes_it(study):
         "udp 0.00 0.00 0.00 0.00 +100 0.00 +100",
         "tcp 0.00 0.00 +100 0.00 0.00 0.00 +100",
     ]
-    assert "sender_rx for udp; receiver_app for tcp" in notes(study, "slowest 1%")
+    assert "sender rx for udp; receiver app for tcp" in notes(study, "slowest 1%")
 
 
 def test_a_tail_without_timestamps_is_shown_as_such_and_send_lag_stands_apart(tmp_path):
@@ -135,9 +136,15 @@ def test_a_run_whose_samples_were_pruned_keeps_each_stages_p50(study):
 def test_the_bars_are_the_stages(study):
     (ax,) = plots.draw([Summary(study)], "stages").axes
     assert [bars[1].get_width() / 1e3 for bars in ax.containers] == list(TCP_US.values())
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == list(STAGES)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [s.replace("_", " ") for s in STAGES]
     (ax,) = plots.draw([Summary(study)], "stage-tail").axes
     assert ax.containers[STAGES.index("receiver_app")][3].get_width() == pytest.approx(101 / 121)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_plot_names_the_stages_in_words(study, kind):
+    texts = [text.get_text() for text in plots.draw([Summary(study)], kind).findobj(Text)]
+    assert any("sender tx" in text for text in texts) and "_" not in "".join(texts)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -34,7 +34,9 @@ class Comparison(changes.Comparison):
         return "\n\n".join(table.markdown() for table in comparison_tables(self))
 
     def _repr_html_(self) -> str:
-        return "\n".join(table.html() for table in comparison_tables(self))
+        from socklab.report.templating import render_template
+
+        return render_template("tables.html", tables=comparison_tables(self))
 
 
 def compare(

@@ -38,15 +38,27 @@ def answer(summary: Summary, warnings: Sequence[Notice]) -> list[str]:
         trouble = [failures or (f"no trial failed, but {doubts}" if measured else doubts)]
         trouble += [f"in addition, {doubts}"] if failures and doubts else []
     else:
-        trouble = [_all_well(summary)] if summary.run.rows and not gates else []
+        broken = any(check.broken and not check.undecided for check in summary.budget_checks)
+        trouble = [_all_well(summary)] if summary.run.rows and not (gates or broken) else []
     opening = [
         *edge_answer(summary),
         *flow_answer(summary),
+        *_decided_budgets(summary),
         *_undecided_budgets(summary),
         *gates,
         *tls_cost(summary),
     ]
     return [f"{capital(text)}." for text in [*opening, *found, *trouble]]
+
+
+def _decided_budgets(summary: Summary) -> list[str]:
+    """Met budgets are no answer where the run failed a gate, or is not complete."""
+    checks, manifest = summary.budget_checks, summary.run.manifest
+    if broken := [check for check in checks if check.broken and not check.undecided]:
+        cases = list(dict.fromkeys(check.case for check in broken))
+        return [f"{_budgets_are(broken)} broken by {some_of(cases, 'case')}"]
+    whole = manifest["state"] == "finished" and not failed_checks(manifest)
+    return [f"{_budgets_are(checks)} met"] if whole and {c.outcome for c in checks} == {"met"} else []
 
 
 def _undecided_budgets(summary: Summary) -> list[str]:
@@ -256,9 +268,6 @@ def _failures(summary: Summary) -> Iterable[str]:
     yield from _trials(
         summary, "failed", *(["has failed edges", "have failed edges"] if in_part else ["failed"] * 2)
     )
-    if broken := [check for check in summary.budget_checks if check.broken and not check.undecided]:
-        cases = list(dict.fromkeys(check.case for check in broken))
-        yield f"{_budgets_are(broken)} broken by {some_of(cases, 'case')}"
 
 
 def _doubts(summary: Summary, warnings: Sequence[Notice]) -> Iterable[str]:
@@ -290,5 +299,4 @@ def _trials(summary: Summary, status: str, one: str, several: str) -> Iterable[s
 def _all_well(summary: Summary) -> str:
     count, tool = len(summary.run.rows), (summary.run.manifest.get("imported") or {}).get("tool")
     trials = ("the trial" if count == 1 else f"all {count:,} trials") + (f" from {tool}" if tool else "")
-    met = ", and every budget is met" if {c.outcome for c in summary.budget_checks} == {"met"} else ""
-    return f"{trials} {'is' if count == 1 else 'are'} ok{met}"
+    return f"{trials} {'is' if count == 1 else 'are'} ok"

@@ -11,7 +11,7 @@ from socklab.analysis.history.changepoints import ChangePoint
 from socklab.analysis.history.series import CAPACITY, basis_of
 from socklab.report.ratio_text import INTERVAL_NOTE, interval_text, ratio_text
 from socklab.report.table import Cell, Column, Row, Rows, Table, Tone, outcome_cell, text_columns
-from socklab.report.wording import counted
+from socklab.report.wording import counted, listed
 from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, show_mean
 
@@ -19,7 +19,7 @@ _MOST_DIFFERENCES = 8
 _INTERVAL = Column("95% interval", joined=True)
 
 _TO_DECIDE = (
-    '"To decide" estimates the `repetitions` and the length of a run that would give a verdict, if the ratio '
+    '"To decide" estimates the repetitions and the length of a run that would give a verdict, if the ratio '
     "and the scatter stay as they are."
 )
 _RUNS_TO_DECIDE = (
@@ -99,11 +99,13 @@ def changes_table(
     ratio_heading: str = "vs baseline",
     *,
     round_s: float | None = None,
+    in_words: bool = False,
     write: Callable[[float | None, Metric], str] = lambda value, metric: show_mean(value, metric.unit),
 ) -> Table:
     """A row for each change. With headings for its two `sides`, their figures are shown too.
 
     `round_s` is the time of one round, with which it says how long an inconclusive verdict would take.
+    A metric has the name that `--metric` takes, or `in_words` its title.
     """
     in_runs = any(isinstance(change, GroupChange) and change.runs_needed for change in changes)
     advises = in_runs or any(change.rounds_needed for change in changes)
@@ -112,7 +114,7 @@ def changes_table(
         metric = change.definition
         return [
             change.case,
-            change.metric,
+            metric.title if in_words else change.metric,
             *(write(value, metric) for value in (change.against_value, change.value) if sides),
             ratio_text(change.ratio, metric),
             interval_text(change.ratio, change.ci_low, change.ci_high),
@@ -192,8 +194,8 @@ def basis_notes(metrics: Sequence[Metric]) -> list[str]:
     names: dict[str, list[str]] = {}
     for metric in dict.fromkeys(metrics):
         if metric is not CAPACITY:
-            names.setdefault(basis_of(metric), []).append(metric.name)
-    return [f"The trend of {', '.join(own)} follows {basis}." for basis, own in names.items()]
+            names.setdefault(basis_of(metric), []).append(metric.title)
+    return [f"The trend of {listed(own)} follows {basis}." for basis, own in names.items()]
 
 
 def tone_of(point: ChangePoint) -> Tone:

@@ -64,7 +64,7 @@ def _first(texts: Sequence[str]) -> Sequence[str]:
 
 def _outcome(changes: Sequence[Change]) -> str:
     if moved := [change for change in changes if change.verdict in ("better", "worse")]:
-        said = (f"{each.metric} is {change_text(each)}" for each in moved)
+        said = (f"{each.definition.title} is {change_text(each)}" for each in moved)
         return f"{', '.join(said)}."
     if all(change.verdict == "same" for change in changes):
         return "the figures are the same."

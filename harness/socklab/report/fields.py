@@ -8,6 +8,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.studies import obstacle, published, published_ratio, ratio
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report.ratio_text import UNSURE, UNSURE_NOTE, change_text, ratio_text
+from socklab.report.study_questions import leading_metric, measured_change
 from socklab.report.table import Cell, Column, Table, outcome_cell, text_of
 from socklab.report.wording import quoted
 from socklab.results.metrics import METRICS, Metric
@@ -108,13 +109,13 @@ def words(heading: str, get: Callable[[CaseSummary], str | None], *, note: str =
 
 
 def headline_change(case: CaseSummary) -> Change | None:
-    """The case against its baseline in its workload's first headline metric, as the answer has it."""
-    return _change(case, case.headline[0])
+    """The case against its baseline in the leading metric, as the answer has it."""
+    return measured_change(case, leading_metric(case))
 
 
 def headline_ratio(_: Summary, cases: Cases) -> Filled | None:
     """The ratios that the answer and the picture show."""
-    (metric, *others) = dict.fromkeys(case.headline[0] for case in cases)
+    (metric, *others) = dict.fromkeys(map(leading_metric, cases))
     # A table has several delays or metrics of a client, and the rate stands beside this.
     named = (metric.unit == "ns" or metric.of_client) and not others
     heading = f"{statistic_of(metric)}\nvs baseline" if named else "vs baseline"
@@ -134,17 +135,12 @@ def headline_operands(summary: Summary, cases: Cases) -> Filled | None:
 
 
 def vs_baseline(metric: Metric, heading: str) -> Field:
-    return lambda _, cases: _ratios(heading, cases, [_change(case, metric) for case in cases])
+    return lambda _, cases: _ratios(heading, cases, [measured_change(case, metric) for case in cases])
 
 
 def statistic_of(metric: Metric) -> str:
     """The end of a delay's title, such as "p99.9"."""
     return metric.title.rpartition(" ")[2]
-
-
-def _change(case: CaseSummary, metric: Metric) -> Change | None:
-    change = None if case.baseline is case else case.change(metric)
-    return change if change and change.trials else None
 
 
 def _ratios(heading: str, cases: Cases, changes: Sequence[Change | None]) -> Filled | None:
@@ -214,7 +210,11 @@ def case_table(
 ) -> Table | None:
     """The main table has every case, with its status. The others have only the cases with a figure."""
     shown = [case for case in cases if case.measured or not main]
-    filled = [found for field in fields if shown and (found := field(summary, shown))]
+    filled: list[Filled] = []
+    for found in (field(summary, shown) for field in fields if shown):
+        # The leading metric may be one that the table has anyway. A joined column needs one to follow.
+        if found and found not in filled and (filled or not found.column.joined):
+            filled.append(found)
     if not (filled or main):
         return None
     if main and (not filled or any(case.status != "ok" for case in shown)):

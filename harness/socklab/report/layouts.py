@@ -121,7 +121,11 @@ def _direction(name: str) -> Field:
 
 def _limits(case: CaseSummary) -> str | None:
     """What limited the trials, with their number where they do not all agree."""
-    counts = Counter(limit for row in case.measured if (limit := row.get("limited_by")))
+    counts = Counter(
+        limit.replace("_", " ").replace("cpu", "CPU")
+        for row in case.measured
+        if (limit := row.get("limited_by"))
+    )
     trials = len(case.measured)
     parts = (limit if n == trials else f"{limit} ({n} of {trials})" for limit, n in counts.most_common())
     return ", ".join(parts) or None
@@ -340,7 +344,7 @@ def _of_clients(cases: Cases) -> Layout:
     """The one table whose columns the scenario declares."""
 
     def column(metric: Metric) -> Field:
-        return computed(metric.name, lambda case: case.figure(metric.column), metric.unit)
+        return computed(metric.title, lambda case: case.figure(metric.column), metric.unit)
 
     declared = dict.fromkeys(metric for case in cases for metric in case.headline)
     cpu = _cpu(sender="client", proxy="proxy", receiver="server")

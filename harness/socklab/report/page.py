@@ -69,13 +69,15 @@ def fragment(summary: Summary) -> str:
     return render_template("fragment.html", chapter=Chapter(summary))
 
 
-def draw_images(summary: Summary) -> list[tuple[str, str]]:
-    """The description and the data URI of each plot."""
+def draw_images(summary: Summary) -> list[tuple[str, str, bool]]:
+    """The description and the data URI of each plot, and whether it needs the whole width of the page."""
     from socklab.report import plots  # matplotlib is slow to load, and Markdown does without it
     from socklab.report.plots.encoding import page_image
 
     figures = plots.figures(summary, every=True, without=["ratios"])  # the page draws those itself
-    return [(figure.axes[0].get_title("left"), page_image(figure)) for _, figure in figures]
+    return [
+        (figure.axes[0].get_title("left"), page_image(figure), plots.is_wide(figure)) for _, figure in figures
+    ]
 
 
 def _lead(chapters: Sequence[Chapter]) -> list[str]:

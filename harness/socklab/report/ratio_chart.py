@@ -11,6 +11,7 @@ from socklab.analysis.compare.changes import Change
 from socklab.analysis.ranking import Ranking, gain, gain_bounds, rankings
 from socklab.analysis.summary import Summary
 from socklab.report.ratio_text import change_text, interval_text, ratio_words
+from socklab.report.study_questions import leading_metric
 from socklab.report.table import Tone, outcome_cell, printable, wrap
 from socklab.report.wording import best_and_worst, capital, listed, quoted
 from socklab.results.metrics import Metric
@@ -119,10 +120,24 @@ def axis_words(metric: Metric) -> tuple[str, str]:
     return (below, above) if metric.direction == "higher" else (above, below)
 
 
+def shown_rankings(summary: Summary) -> list[list[Ranking]]:
+    """Those of each workload's headline metrics. The leading metric takes the place of the first."""
+    groups = rankings(summary)
+    for place, group in enumerate(groups):
+        if (leading := leading_metric(group[0].cases[0])) != group[0].metric:
+            group[:] = [
+                *rankings(summary, leading.name)[place],
+                *(r for r in group[1:] if r.metric != leading),
+            ]
+    return groups
+
+
 def panels(summary: Summary, most: int = MOST_ROWS, *, first_metric: bool = False) -> list[Panel]:
-    groups, found = rankings(summary), []
+    groups, found = shown_rankings(summary), []
     for ranking in (one for group in groups for one in group[: 1 if first_metric else None] if one.changes):
         changes, title = ranking.changes, ranking.metric.title
+        if all(change.value == change.against_value == 0 for change in changes):
+            continue  # such as a count of errors, whose ratios would show nothing
         bases = {change.against for change in changes}
         against = quoted(changes[0].against) if len(bases) == 1 else "each case's baseline"
         title = f"{ranking.workload}: {title}" if len(groups) > 1 else capital(title)

@@ -11,7 +11,7 @@ from socklab.analysis.differences import host_pair, placed_hosts
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report import edge_tables, flow_tables, request_tables, stage_tables
 from socklab.report.comparison import changes_table, without_repeated_notes
-from socklab.report.fields import CASE, by_workload, case_table, heading_of
+from socklab.report.fields import CASE, by_workload, case_table, heading_of, headline_change
 from socklab.report.layouts import cpu_cost, layouts_of
 from socklab.report.notices import count_trials
 from socklab.report.table import Cell, Column, Rows, Table, outcome_cell, text_columns
@@ -76,7 +76,10 @@ def figures(summary: Summary) -> Iterable[Table | None]:
 def verdicts(summary: Summary) -> Iterable[Table]:
     """Each case against its baseline, as `socklab compare` judges it. Each workload gets a table."""
     groups: dict[str, list[Change]] = {}
-    for change in summary.changes().values():
+    asked = [change for case in summary.cases if (change := headline_change(case))]
+    judged = summary.changes() | {(change.case, change.metric): change for change in asked}
+    order = {name: place for place, name in enumerate(summary.by_name)}
+    for change in sorted(judged.values(), key=lambda change: order.get(change.case, 0)):
         workload = summary.by_name[change.case].workload
         if change.ratio is not None and workload == summary.by_name[change.against].workload:
             groups.setdefault(workload, []).append(change)
@@ -87,18 +90,23 @@ def verdicts(summary: Summary) -> Iterable[Table]:
         notes += [REMEASURED] if any(row.get("baseline_figures") for row in summary.run.rows) else []
         title = f"Against {against}, round by round"
         bare = [replace(change, note="") for change in changes]
-        yield changes_table(title, bare, [*_remarks(changes), *notes], round_s=round_seconds(summary.run))
+        notes = [*_remarks(changes), *notes]
+        yield changes_table(title, bare, notes, round_s=round_seconds(summary.run), in_words=True)
 
 
-def _remarks(changes: Iterable[Change]) -> list[str]:
-    """Each note of the verdicts once, with the cases that have it.
+def _remarks(changes: Sequence[Change]) -> list[str]:
+    """Each note of the verdicts once, with the cases that have it, and its metric unless all have it.
 
     The notices already have the bad trials, and the table shows that one trial gives no interval.
     """
     cases: dict[str, dict[str, None]] = {}
+    remarks: dict[str, set[str]] = {}
+    for change in changes:
+        remarks.setdefault(change.case, set()).add(change.remark)
     for change in changes:
         if change.trials > 1 and change.remark:
-            cases.setdefault(change.remark, {})[change.case] = None
+            where = f"in {change.definition.title}, " * (len(remarks[change.case]) > 1)
+            cases.setdefault(where + change.remark, {})[change.case] = None
     return [f"{'; '.join(names)}: {note}" for note, names in cases.items()]
 
 

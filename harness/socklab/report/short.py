@@ -14,6 +14,7 @@ from socklab.report.layouts import fairness, layouts_of, saturated
 from socklab.report.notices import NOISE, Notice, status_notices, warnings_of
 from socklab.report.ratio_chart import terminal_chart
 from socklab.report.study_answer import study_limits
+from socklab.report.study_questions import leading_metric
 from socklab.report.table import Table, paragraph, terminal_width, wrap
 from socklab.report.wording import best_and_worst, listed
 
@@ -105,7 +106,7 @@ def _chosen(cases: Cases, ends: int) -> tuple[list[CaseSummary], list[str]]:
 
 def _merit(case: CaseSummary) -> tuple[bool, float, float]:
     """More is better. The ratio decides, as it does in the picture, and the figure where there is none."""
-    metric, change = case.headline[0], headline_change(case)
+    metric, change = leading_metric(case), headline_change(case)
     figure = case.figure(metric.column)
     turned = (figure or 0) * (1 if metric.direction == "higher" else -1)
     return figure is not None, gain(change) if change else 0, turned

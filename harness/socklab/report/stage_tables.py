@@ -36,7 +36,7 @@ def tables(summary: Summary) -> Iterable[Table | None]:
 
 def part_name(part: str) -> str:
     """What tables and plots call a part of the round trip."""
-    return "unassigned" if part == UNSTAMPED else part
+    return "unassigned" if part == UNSTAMPED else part.replace("_", " ")
 
 
 def _medians(split: Split) -> Table | None:
@@ -148,7 +148,7 @@ def _beneath(name: str, texts: Sequence[str]) -> Row:
 
 
 def _heading(part: str) -> str:
-    return part_name(part).replace("_", "\n")
+    return part_name(part).replace(" ", "\n")
 
 
 def _time(value_ns: float, sign: str = "") -> str:

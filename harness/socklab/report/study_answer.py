@@ -1,7 +1,7 @@
 """The answers to the questions of a scenario's `[study]`, each beside the published one, and its caveats."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from socklab.analysis import stages
 from socklab.analysis.compare.changes import Change
@@ -9,11 +9,18 @@ from socklab.analysis.studies import obstacle, published, published_ratio
 from socklab.analysis.summary import CaseSummary, Summary
 from socklab.report.fields import Cases, as_printed, received_share
 from socklab.report.ratio_text import VERY_WIDE, change_text, interval_text, ratio_text
+from socklab.report.study_questions import (
+    Question,
+    base_of,
+    hindrance,
+    measured_change,
+    questions,
+    stage_gap,
+    study_of,
+)
 from socklab.report.wording import listed, quoted
-from socklab.results.metrics import METRICS, Metric
+from socklab.results.metrics import Metric
 from socklab.results.units import MISSING, digits, show
-
-Question = Mapping[str, Any]
 
 _LEAST_SHARE = 0.05
 """A stage with less of a difference than this is left to the table."""
@@ -30,19 +37,16 @@ def study_answer(summary: Summary) -> StudyAnswer:
     sentences: list[str] = []
     unanswered: dict[str, list[str]] = {}
     compares = False
-    for question in _study(summary).get("question", []):
-        if not (cases := [case for case in summary.cases if case.reference.get("row") == question["row"]]):
-            continue  # other settings have taken the run away from that row
-        metric = METRICS.get(question.get("metric", "")) or cases[0].headline[0]
+    for asked in questions(summary):
+        question, cases, metric = asked
         found = question.get("found") or _published(cases[0], metric)
-        causes = {case: _obstacle(question, case, metric) for case in cases}
-        if usable := [case for case in cases if not causes[case]]:
-            ours = _ours(question, usable, metric, named=len(cases) > 1, interval=not sentences)
+        if usable := asked.usable:
+            ours = _ours(question, usable, metric, named=len(cases) > 1, first=not sentences)
             sentences.append(f"{ours}; the study found {found}" if found else ours)
-            compares |= any(map(_base, usable))
+            compares |= any(map(base_of, usable))
         else:
-            asked = question["subject"] + (f" (the study found {found})" if found else "")
-            unanswered.setdefault(str(causes[cases[0]]), []).append(asked)
+            subject = question["subject"] + (f" (the study found {found})" if found else "")
+            unanswered.setdefault(str(hindrance(question, cases[0], metric)), []).append(subject)
     sentences += _delivery(summary.cases)
     sentences += [
         f"because {cause}, this run cannot judge {listed(each)}" for cause, each in unanswered.items()
@@ -53,72 +57,47 @@ def study_answer(summary: Summary) -> StudyAnswer:
 def study_limits(summary: Summary) -> list[str]:
     """The caveats that apply to this run, as whole sentences."""
     rows = [row for case in summary.cases if case.reference for row in case.measured]
-    caveats = _study(summary).get("caveat", []) if rows else []
+    caveats = study_of(summary).get("caveat", []) if rows else []
     return [each["text"] for each in caveats if "when" not in each or obstacle(each["when"], rows)]
 
 
-def _study(summary: Summary) -> Mapping[str, Any]:
-    return {} if summary.searches else (summary.run.manifest.get("scenario") or {}).get("study") or {}
-
-
-def _base(case: CaseSummary) -> CaseSummary | None:
-    return None if case.baseline is case else case.baseline
-
-
-def _obstacle(question: Question, case: CaseSummary, metric: Metric) -> str | None:
-    """Why this case cannot answer the question."""
-    base = _base(case)
-    for one in filter(None, (case, base)):
-        if not one.measured:
-            state = {"unsupported": "is unsupported here", "failed": "failed"}.get(one.status, "did not run")
-            return f"a case that it needs {state}"
-    for name in (question.get("unless"), case.reference.get("unless")):
-        if cause := obstacle(name, case.measured):
-            return cause
-    if question.get("by_stage"):
-        return None if _stage_gap(case) else "it has no samples with timestamps"
-    known = _change(case, metric) if base else case.figure(metric.column)
-    return f"it has no figure for {metric.title}" if known is None else None
-
-
-def _change(case: CaseSummary, metric: Metric) -> Change | None:
-    change = case.change(metric)
-    return change if change and change.trials else None
-
-
 def _published(case: CaseSummary, metric: Metric) -> str | None:
-    if base := _base(case):
+    if base := base_of(case):
         times = published_ratio(case.reference, base.reference, metric.column)
         return None if times is None else ratio_text(times, metric)
     figure = published(case.reference, metric.column)
     return None if figure is None else f"{as_printed(figure, metric)}, on other hardware"
 
 
-def _ours(question: Question, cases: Cases, metric: Metric, *, named: bool, interval: bool) -> str:
-    """Several cases may stand for one published row. Each is then `named` by what sets it apart."""
-    subject, base = question["subject"], _base(cases[0])
+def _ours(question: Question, cases: Cases, metric: Metric, *, named: bool, first: bool) -> str:
+    """Several cases may stand for one published row. Each is then `named` by what sets it apart.
+
+    The `first` sentence has the interval, and says which statistic of a delay it compares.
+    """
+    subject, base = question["subject"], base_of(cases[0])
     against = question.get("against") or (quoted(base.name) if base else "")
     if question.get("by_stage"):
         return "; ".join(_by_stage(case, quoted(case.name) if named else subject, against) for case in cases)
     parts = []
     for case in cases:
         remarks = [_sets_apart(case)] if named else []
-        if _base(case) and (change := _change(case, metric)):
+        if base_of(case) and (change := measured_change(case, metric)):
             text = change_text(change)
-            remarks += _sureness(change, interval and not named)
+            remarks += _sureness(change, first and not named)
         else:
             text = _figure(case.figure(metric.column) or 0, metric)
         parts.append((text, f" ({', '.join(remarks)})" if remarks else ""))
     if not base:
         return f"{subject} measured {listed(map(''.join, parts))}"
     than = f"{'than' if '×' in parts[-1][0] else 'against'} {against}"
+    than += f" in {metric.title}" if first and metric.unit == "ns" else ""
     if len(parts) > 1:
         return f"{subject} is {listed(map(''.join, parts))} {than}"
     return f"{subject} is {parts[0][0]} {than}{parts[0][1]}"
 
 
 def _sets_apart(case: CaseSummary) -> str:
-    base = _base(case)
+    base = base_of(case)
     own = [str(value) for key, value in case.swept.items() if base and base.swept.get(key) != value]
     return " ".join(own) or quoted(case.name)
 
@@ -137,15 +116,8 @@ def _sureness(change: Change, interval: bool) -> list[str]:
     return [f"95% interval {text}"] if interval and text not in (MISSING, VERY_WIDE) else []
 
 
-def _stage_gap(case: CaseSummary) -> stages.StageDifference | None:
-    base = _base(case)
-    if not (base and case.stages and base.stages):
-        return None
-    return stages.difference(case.stages.median, base.stages.median)
-
-
 def _by_stage(case: CaseSummary, subject: str, against: str) -> str:
-    gap = _stage_gap(case)
+    gap = stage_gap(case)
     assert gap
     total_ns = gap.means_ns[stages.TOTAL]
     size = f"{show(abs(total_ns), 'ns')} {'shorter' if total_ns < 0 else 'longer'}"

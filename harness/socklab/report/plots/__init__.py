@@ -187,7 +187,7 @@ def _paint(kind: str, layers: Sequence[Layer], ax: Axes, metric: str | None, x: 
         raise NothingToDrawError(f"The {kind} plot needs {lack}, which {folder} lacks.") from None
     said = any("degraded" in text for text in sheet_of(ax).remarks)
     if any(case.status != "ok" for case in request.cases) and not said:
-        canvas.remark(ax, "Some trials were degraded or failed; the tables say why.")
+        canvas.remark(ax, "Some trials were degraded or failed.")
     if absent := len(chosen) - len(request.cases):
         canvas.remark(ax, f"{absent} of {len(chosen)} cases could not be measured.")
     return heading
@@ -244,6 +244,11 @@ def _first_kind(summary: Summary) -> str:
 def save_default_plots(run: StoredRun) -> list[Path]:
     """Draws the scenario's `plots`, or the one that suits it best, into the run's folder."""
     return [save(figure, run.folder / f"{kind}.png") for kind, figure in figures(Summary(run))]
+
+
+def is_wide(figure: Figure) -> bool:
+    """Whether its text would be too small to read at the width of the other plots."""
+    return figure.get_figwidth() > 1.25 * _WIDTH
 
 
 def _height(ax: Axes) -> float:

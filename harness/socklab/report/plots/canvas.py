@@ -137,7 +137,7 @@ def quantity(of: Metric) -> str:
 
 def delay_name(delay: str) -> str:
     """The title of a whole distribution, such as "round trip" for "rtt"."""
-    return METRICS[f"{delay}_p50"].title.removesuffix(" p50")
+    return METRICS[f"{delay}_p50"].title.removesuffix(" p50").replace("_", " ")
 
 
 def unit_axis(axis: Axis, name: str, unit: str, values: Iterable[float | None], log: bool = False) -> None:
@@ -166,8 +166,10 @@ def _log_ticks(axis: Axis, values: list[float]) -> LogLocator | MaxNLocator:
     if span < 4:
         return MaxNLocator(6, steps=[1, 2, 5, 10])
     ax = axis.axes
-    if axis is ax.xaxis and ax.bbox.width < _NARROW_INCHES * ax.figure.dpi:
-        return LogLocator(subs=(1, 2, 5) if span < 30 else (1, 3) if span < 300 else (1,), numticks=20)
+    if axis is ax.xaxis:  # where labels stand side by side
+        span *= 6 if ax.bbox.width < _NARROW_INCHES * ax.figure.dpi else 1
+        steps = {15: (1, 2, 3, 5, 7), 180: (1, 2, 5), 1800: (1, 3)}
+        return LogLocator(subs=next((own for most, own in steps.items() if span < most), (1,)), numticks=20)
     return LogLocator(subs=(1, 2, 3, 5, 7) if span < 15 else (1, 2, 5) if span < 2000 else (1,), numticks=20)
 
 

@@ -82,7 +82,8 @@ def _within(ax: Axes, sheet: Sheet, heading: str, remarks: list[str]) -> None:
         look: dict[str, Any] = {"fontsize": small, "framealpha": 0.7, "edgecolor": "none"}
         sheet.captions.append(ax.legend(handles, texts, loc=spot, ncols=columns, **look))
         below = 1.6 * small * (math.ceil(len(texts) / columns) + 0.7) / height
-    if len(ax.get_shared_y_axes().get_siblings(ax)) == 1:
+    # Fixed limits would grow again with each of the axes that share them.
+    if ax.get_autoscaley_on() or len(ax.get_shared_y_axes().get_siblings(ax)) == 1:
         _make_room(ax, min(0.25, 1.3 * small * len(lines) / height), min(0.45, below) if rows else 0)
 
 

@@ -53,7 +53,7 @@ def flame(request: Request, ax: Axes) -> str:
     rows = max(len(box.path) for box in boxes)
     if not sheet_of(ax).borrowed:
         ax.figure.figure.set_figwidth(_WIDTH_INCHES)
-        sheet_of(ax).height = 1.7 + _ROW_INCHES * rows
+        sheet_of(ax).width, sheet_of(ax).height = _WIDTH_INCHES, 1.7 + _ROW_INCHES * rows
     corners = [
         [(left, y), (left + width, y), (left + width, y + 1), (left, y + 1)]
         for path, left, width in boxes

@@ -10,7 +10,7 @@ from socklab.analysis.ranking import rankings
 from socklab.analysis.summary import of_run
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import GREY, Request, key, style
-from socklab.report.ratio_chart import Mark, Span, axis_words
+from socklab.report.ratio_chart import Mark, Span, axis_words, shown_rankings
 
 #: The share of the axes that is kept free for the ratios in words.
 _TEXT_ROOM = 0.26
@@ -22,7 +22,7 @@ def ratios(request: Request, ax: Axes) -> str:
     found = {
         (summary.run, change.case, change.metric): (ranking, Mark.of(change))
         for summary in request.summaries
-        for group in rankings(summary, *chosen)
+        for group in (rankings(summary, *chosen) if chosen else shown_rankings(summary))
         for ranking in group
         for change in ranking.changes
     }

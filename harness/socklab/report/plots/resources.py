@@ -47,13 +47,14 @@ def throughput_vs_cpu(request: Request, ax: Axes) -> str:
     points = first(ax, found, canvas.MOST_LINES, f"{chosen.name} and the CPU time of a role")
     entries: list[tuple[Artist, str]] = []
     for place, (name, throughput, loads) in enumerate(points):
-        entries.append(
-            (ax.plot(list(loads.values()), [throughput] * len(loads), **style(ax, place))[0], name)
-        )
+        look = style(ax, place)
+        ax.plot(list(loads.values()), [throughput] * len(loads), **look)
+        # Roles with equal loads leave no line whose dashes would tell two cases of one colour apart.
+        dashed = look["linestyle"] != "-"
+        fill = "white" if dashed else look["color"]
+        entries.append((key(**look, mfc=fill, marker="o" * dashed), name))
         for role, cpu in loads.items():
-            ax.plot(
-                cpu, throughput, _ROLE_MARKERS[role], color=style(ax, place)["color"], ms=7, clip_on=False
-            )
+            ax.plot(cpu, throughput, _ROLE_MARKERS[role], color=look["color"], mfc=fill, ms=7, clip_on=False)
     throughputs = [throughput for _, throughput, _ in points]
     canvas.unit_axis(ax.yaxis, canvas.quantity(chosen), chosen.unit, throughputs)
     most = max(cpu for _, _, loads in points for cpu in loads.values())

@@ -90,7 +90,7 @@ def histograms(request: Request, ax: Axes) -> str:
     for row in range(len(STAGES)):
         ax.axhline(row + 0.45, color=GREY, linewidth=0.4)
     canvas.case_axis(ax, STAGES)
-    ax.set_yticklabels([f"{stage}\n{_place(stage, cases[0])}" for stage in STAGES])
+    ax.set_yticklabels([f"{part_name(stage)}\n{_place(stage, cases[0])}" for stage in STAGES])
     ax.set_ylim(len(STAGES) - 0.45, -0.55)
     canvas.unit_axis(ax.xaxis, "time in the stage", "ns", [low, high], log=True)
     ax.set_xlim(low, high)

@@ -13,6 +13,7 @@ from socklab.analysis.summary import CaseSummary, of_run
 from socklab.errors import InputError
 from socklab.report.plots import canvas
 from socklab.report.plots.canvas import COLOURS, NothingToDrawError, Request, first, key, marker, style
+from socklab.report.study_questions import leading_metric
 from socklab.report.wording import capital
 from socklab.results.metrics import METRICS, Metric
 from socklab.results.units import known, scale_for, show
@@ -20,6 +21,14 @@ from socklab.scenario.stored_keys import setting_unit
 
 Lines = Sequence[tuple[str, list[CaseSummary]]]
 
+#: The settings whose keys say too little on an axis.
+_AXIS_NAMES = {
+    "rate": "offered rate",
+    "size": "message size",
+    "work_ns": "work for each message",
+    "depth": "messages in flight on each flow",
+    "link_rtt_ns": "round-trip time of the link",
+}
 _MOST_VECTOR_DOTS = 1000
 _TRIALS = "Faint dots are single trials."
 _HOLLOW = "A hollow mark is a case with degraded or failed trials."
@@ -27,7 +36,7 @@ _HOLLOW = "A hollow mark is a case with degraded or failed trials."
 
 def sweep(request: Request, ax: Axes) -> str:
     """Lines where a number was swept, and otherwise a row for each case."""
-    chosen = request.chosen(request.cases[0].headline[0])
+    chosen = request.chosen(leading_metric(request.cases[0]))
     cases = [case for case in canvas.one_workload(request, ax) if case.figure(chosen.column) is not None]
     if not cases:
         raise NothingToDrawError(f"a measured {chosen.name}")
@@ -39,7 +48,7 @@ def sweep(request: Request, ax: Axes) -> str:
     _axes(ax, cases, x, [chosen], canvas.quantity(chosen))
     canvas.remark(ax, _TRIALS)
     canvas.legend(ax, entries)
-    return f"{capital(chosen.title)} against {_setting_name(x)}"
+    return f"{capital(chosen.title)} against {_axis_name(x)}"
 
 
 def rate_vs_work(request: Request, ax: Axes) -> str:
@@ -117,6 +126,10 @@ def _setting_name(column: str) -> str:
     return column.removesuffix("_ns").removesuffix("_bps").replace("_", " ")
 
 
+def _axis_name(column: str) -> str:
+    return _AXIS_NAMES.get(column) or _setting_name(column)
+
+
 def _lines(ax: Axes, cases: Sequence[CaseSummary], x: str) -> Lines:
     """Cases that differ in `x` alone are one line, named by what they share."""
     lines: dict[str, list[CaseSummary]] = {}
@@ -162,7 +175,7 @@ def _axes(ax: Axes, cases: Sequence[CaseSummary], x: str, metrics: list[Metric],
     if not log:
         ax.set_ylim(bottom=0)
     xs, unit = sorted({case.setting(x) for case in cases}), setting_unit(x)
-    x_name = "offered rate" if x == "rate" else _setting_name(x)
+    x_name = _axis_name(x)
     positive = [value for value in xs if value > 0]
     if len(positive) < len(xs) and canvas.wide(positive):
         ax.set_xscale("symlog", linthresh=positive[0], linscale=0.4)
