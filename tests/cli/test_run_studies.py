@@ -31,7 +31,7 @@ def test_the_supported_studies_run_and_share_one_report(tmp_path, two_studies):
     assert [trial["received"] + trial["late"] for trial in stored["trials"]] == [50] * 4
     assert list(printed["skipped"]) == ["windows-loopback"]
     assert set(tmp_path.iterdir()) == {Path(stored["run"]), report}
-    for words in ("A round trip over TCP is", "the study found 1.43× slower", "Not run: ", "iocp"):
+    for words in ("UDP in round trip mean", "the study found 1.43× slower", "Not run: ", "iocp"):
         assert words in report.read_text()
 
 

@@ -166,7 +166,7 @@ def test_a_verdict_on_cpu_time_is_named_beside_a_slower_round_trip(tmp_path):
 def test_only_cases_without_a_verdict_are_said_not_to_differ(tmp_path):
     same, slow = run_of(tmp_path, a={}, b={}, c={"rtt_us": 30}).explain().to_json()["explanations"]
     assert same["notes"][0].startswith("Nothing that was observed differs")
-    assert slow["notes"][0].startswith("rtt_p50 is 30.") and "Nothing" not in str(slow)
+    assert slow["notes"][0].startswith("round trip p50 is 30.") and "Nothing" not in str(slow)
 
 
 @pytest.mark.parametrize("pruned", [False, True])

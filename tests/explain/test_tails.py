@@ -44,7 +44,7 @@ def processes(run):
 def test_a_lone_case_gets_its_stage_and_the_process_with_its_length_and_period(tmp_path):
     run = disturbed(tmp_path, PERIODIC)
     text = " ".join(repr(run.explain("a")).split())
-    assert "100% of that was in the stage receiver_rx" in text
+    assert "100% of that was in the stage receiver rx" in text
     assert "The process backup took the receiver's CPU for 20 ms, every 700 ms. That is 99% of" in text
 
 

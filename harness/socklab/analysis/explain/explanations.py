@@ -210,7 +210,7 @@ def _cpu_cause(change: Change) -> Cause | None:
 
 
 def _unexplained(moved: Sequence[Change], changes: Sequence[Change], these: Observations) -> str:
-    text = f"{moved[0].metric} is {_figures(moved[0])}, but no stored counter shows why."
+    text = f"{moved[0].definition.title} is {_figures(moved[0])}, but no stored counter shows why."
     if same := [change.metric for change in changes if change.verdict == "same"]:
         text += f" {same[0]} is the same."
     if any(seen.figure("rtt_p50_ns") and seen.figure("stamped") is None for seen in these):

@@ -137,7 +137,7 @@ def quantity(of: Metric) -> str:
 
 def delay_name(delay: str) -> str:
     """The title of a whole distribution, such as "round trip" for "rtt"."""
-    return METRICS[f"{delay}_p50"].title.removesuffix(" p50").replace("_", " ")
+    return METRICS[f"{delay}_p50"].title.removesuffix(" p50")
 
 
 def unit_axis(axis: Axis, name: str, unit: str, values: Iterable[float | None], log: bool = False) -> None:
