@@ -21,7 +21,7 @@ class Hops {
     const bool one_socket = settings_.transport == "shm" || (settings_.datagrams() && !hop.connects);
     const std::size_t sockets =
         one_socket ? 0 : std::size_t{settings_.flows} * (hop.connects ? 1 : hop.senders);
-    part_.reserve_descriptors(sockets + (std::size_t{6} * settings_.threads));
+    part_.reserve_descriptors(sockets + (std::size_t{9} * settings_.threads));
     if (spec_.backend) {
       backend_engine_ = &find_engine(spec_.backend->settings);
       backend_transport_ = make_transport(*spec_.backend);

@@ -80,9 +80,9 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
   if (slots_per_call_ > 1 || (setup.settings->gro && !setup.flows[0]->connects)) {
     batch_ = make_batch_receiver(setup_, slots_);
   }
-  // sendfile takes no flags, so its socket itself must not block.
-  const bool sleeps_in_receive = single_ && calls.set_receive_timeout != nullptr &&
-                                 !(special_ && setup.settings->zerocopy == "sendfile");
+  // sendfile and splice cannot be told not to wait for room, so their socket itself must not block.
+  const bool passes_pages = setup.settings->zerocopy == "sendfile" || setup.settings->zerocopy == "splice";
+  const bool sleeps_in_receive = single_ && calls.set_receive_timeout != nullptr && !(special_ && passes_pages);
   if (!sleeps_in_receive) sleep_directly_ns_ = kForever + 1;
   for (const Flow* flow : setup.flows) set_mode(flow->socket);
   choose_receive_path();

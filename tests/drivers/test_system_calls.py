@@ -59,10 +59,11 @@ def test_a_blocking_round_trip_is_one_send_and_one_receive_a_side(traced, transp
         ({"workload": "flood", "size": 64, "gso": True, "drain": "30s"}, r"sendto\(.* = 4096$", 1),
         ({"workload": "stream", "size": 1000, "zerocopy": True}, "MSG_ZEROCOPY", 64),
         ({"workload": "stream", "size": 1000, "zerocopy": "sendfile"}, "sendfile", 64),
+        ({"workload": "stream", "size": 1000, "zerocopy": "splice"}, r"^splice\(.* = 1000$", 64),
         ({"workload": "stream", "skip_copy": True}, r"recvfrom\(.*MSG_TRUNC", 16),
         ({"transport": "shm", "work": "100us"}, r"FUTEX_WAIT,", 1),
     ],
-    ids=["epoll", "batch", "gso", "zerocopy", "sendfile", "skip_copy", "futex"],
+    ids=["epoll", "batch", "gso", "zerocopy", "sendfile", "splice", "skip_copy", "futex"],
 )
 def test_a_setting_changes_the_calls(traced, settings, call, least):
     _, threads = traced(count=64, **settings)

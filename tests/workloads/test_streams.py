@@ -85,6 +85,21 @@ def test_bytes_received_equal_bytes_sent(trial, needs, options):
     assert done.row["bytes_received"] == done.row["bytes_sent"] == done.series["bytes"].sum() > 0
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"size": 100_003},
+        {"size": 100_003, "flows": 3, "send_buffer": "16 KiB", "direction": "both"},
+        {"size": 2_500_001, "flows": 2},
+    ],
+    ids=["one flow", "flows that take turns with the pipe", "messages larger than the pipe"],
+)
+def test_spliced_messages_arrive_whole_and_in_order(trial, shape):
+    row = trial(workload="stream", zerocopy="splice", verify=True, count=24, **shape).row
+    assert row["status"] != "failed", row["reason"]
+    assert row["bytes_received"] == 24 * shape["size"] * (2 if "direction" in shape else 1)
+
+
 @pytest.mark.parametrize("senders", [1, 2])
 @pytest.mark.parametrize(("direction", "taken"), [("forward", (0, 1)), ("reverse", (1, 0)), ("both", (1, 1))])
 def test_the_bytes_go_in_the_direction_asked_for(trial, direction, taken, senders):

@@ -80,6 +80,10 @@ UNSUPPORTED: dict[str, tuple[str, str]] = {
         _NO_GSO,
     ),
     "zerocopy_refused": ("SO_ZEROCOPY was refused: {0}", "use TCP on Linux 4.14 or newer"),
+    "splice_pipe": (
+        "the kernel refused a pipe of 1 MiB for splice: {0}",
+        'raise fs.pipe-max-size or fs.pipe-user-pages-soft, use fewer threads, or set zerocopy = "sendfile"',
+    ),
     "zerocopy_memory": (
         "the kernel cannot pin one message for a zero-copy send",
         "raise the locked-memory limit (ulimit -l) and net.core.optmem_max, or lower `size` and `depth`",
@@ -348,7 +352,7 @@ _NOT_ON_WINDOWS = {
     "busy_poll": "there is no SO_BUSY_POLL",
     "gso": "this agent does not segment UDP",
     "gro": "this agent does not coalesce UDP",
-    "zerocopy": "there is neither MSG_ZEROCOPY nor sendfile",
+    "zerocopy": "there is no MSG_ZEROCOPY, sendfile or splice",
     "cork": "there is no TCP_CORK",
     "skip_copy": "MSG_TRUNC does not discard a stream's bytes",
 }

@@ -180,12 +180,13 @@ def _cpus(value: object) -> str | list[int]:
 
 
 def _zerocopy(value: object) -> bool | str:
-    if word(value) == "sendfile":
-        return "sendfile"
+    for way in ("sendfile", "splice"):
+        if word(value) == way:
+            return way
     try:
         return quantities.parse_truth(value)
     except ValueError:
-        raise ValueError(f'{shown(value)} is not known; use false, true or "sendfile"') from None
+        raise ValueError(f'{shown(value)} is not known; use false, true, "sendfile" or "splice"') from None
 
 
 _SLICE_TIME = time("1ms", "24h")
@@ -219,7 +220,7 @@ TRUTH = Kind("`true`, `false`", quantities.parse_truth, unit="flag")
 RATE = Kind("messages a second, or a bit rate of payload", _rate, unit="per_s")
 BIT_RATE = Kind("a bit rate", _bit_rate, lambda value: quantities.parse_rate(value).per_second, "bps")
 CPUS = Kind('`auto`, `none`, or CPU ids: `[0, 2]`, `"0-3"`', _cpus, takes_list=True)
-ZEROCOPY = Kind("`false`, `true`, `sendfile`", _zerocopy, lambda v: {False: "off", True: "on"}.get(v, v))
+ZEROCOPY = Kind("`false`, `true`, `sendfile`, `splice`", _zerocopy, lambda v: {False: "off", True: "on"}.get(v, v))
 SLICE = Kind(f"`auto`, `false`, or {_SLICE_TIME.accepts}", _slice, lambda value: value or "off")
 GROUP = Kind(f"a group address, or `true` for {DEFAULT_GROUP}", _group, lambda value: value or None)
 NAME = Kind("a name", lambda value: text(15).parse(value).lower())

@@ -10,6 +10,7 @@
 #include <linux/errqueue.h>
 
 #include "engines/linux/offloads.hpp"
+#include "engines/linux/splice_sender.hpp"
 #include "engines/socket.hpp"
 #include "platform/linux/system.hpp"
 
@@ -279,6 +280,7 @@ std::unique_ptr<SpecialSender> make_special_sender(const EngineSetup& setup, con
   const Settings& settings = *setup.settings;
   if (setup.send_bytes == 0) return nullptr;
   if (settings.zerocopy == "sendfile") return std::make_unique<FileSender>(memory);
+  if (settings.zerocopy == "splice") return std::make_unique<SpliceSender>();
   if (settings.zerocopy == "on") return std::make_unique<ZeroCopySender>(setup);
   if (settings.datagrams() && settings.batch > 1) return std::make_unique<MultipleSender>(setup.max_buffers);
   return nullptr;
