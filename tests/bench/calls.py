@@ -22,7 +22,7 @@ def _against_netperf() -> Iterator[Result]:
         for test, workload, count in (("TCP_RR", "pingpong", 500), ("TCP_CRR", "connect", 200)):
             own = ours.thousands_per_s(workload=workload, count=count, warmup=0)
             found = decisive({"ours": own, "netperf": netperf(test, count, "-r", "64,64", "-D")}, within=0.01)
-            yield ratio(f"{workload} / netperf {test}", *found.values(), ">= 0.98", UNIT, by="whole interval")
+            yield ratio(f"{workload} / netperf {test}", *found.values(), ">= 1.00", UNIT)
 
 
 def measure(rounds: int = 15) -> Iterator[Result]:

@@ -22,7 +22,7 @@ def _against_iperf3() -> Iterator[Result]:
     yield ratio("flood, no offload / iperf3", *found.values(), ">= 1.15", UNIT)
     fastest = ours.thousands_per_s(**ours.shipped("fastest-flood", "fastest") | AS_IPERF3)
     found = decisive({"ours": fastest, "iperf3": newest_peers.iperf3_thousands_per_s("--gsro")})
-    yield ratio("fastest-flood / iperf3 --gsro", *found.values(), ">= 1.2", UNIT)
+    yield ratio("fastest-flood / iperf3 --gsro", *found.values(), ">= 1.5", UNIT)
 
 
 def _designs() -> Result:

@@ -44,7 +44,7 @@ def socklab(server, engine, **length):
     return row["messages_per_s"] / 1e3, row["sender_cpu_per_message_ns"] / 1e3
 
 
-def _against(name, peer, command, server, length, rounds):
+def _against(name, peer, command, server, length, rounds, target):
     with (
         tempfile.TemporaryDirectory() as folder,
         servers.running(command, folder, f"taskset -c {ours.RECEIVER_CPU}") as (_, address),
@@ -55,15 +55,15 @@ def _against(name, peer, command, server, length, rounds):
     rates, costs = zip(*found.pop(name), strict=True)
     for engine, figures in found.items():
         own_rates, own_costs = zip(*figures, strict=True)
-        yield ratio(f"requests a second ({engine}) / {name}", own_rates, rates, ">= 1.0", "k/s")
+        yield ratio(f"requests a second ({engine}) / {name}", own_rates, rates, target, "k/s")
         yield ratio(f"CPU a request ({engine}) / {name}", own_costs, costs, "<= 0.8", "us")
 
 
 def measure(rounds: int = 21) -> list[Result]:
     get = {"protocol": "redis", "request": "GET key"}
     return [
-        *_against("wrk", wrk, servers.nginx(), {"protocol": "http"}, {"duration": 1}, rounds),
+        *_against("wrk", wrk, servers.nginx(), {"protocol": "http"}, {"duration": 1}, rounds, ">= 1.0"),
         *_against(
-            "redis-benchmark", redis_benchmark, servers.redis(), get, {"count": REDIS_REQUESTS}, rounds
+            "redis-benchmark", redis_benchmark, servers.redis(), get, {"count": REDIS_REQUESTS}, rounds, ">= 1.5"
         ),
     ]

@@ -30,7 +30,7 @@ def _against_iperf3() -> Iterator[Result]:
     size = best(sizes, max, 11)
     fastest = ours.gigabits_per_s(**ours.shipped("fastest-stream", "fastest") | AS_IPERF3)
     found = decisive({"ours": fastest, "iperf3": sizes[size]})
-    yield ratio(f"fastest-stream / iperf3 -Z --skip-rx-copy -l {size}", *found.values(), ">= 1.2", UNIT)
+    yield ratio(f"fastest-stream / iperf3 -Z --skip-rx-copy -l {size}", *found.values(), ">= 1.5", UNIT)
 
 
 def measure() -> Iterator[Result]:
