@@ -16,6 +16,20 @@ struct Expected {
   std::uint64_t segments = 1;  // datagrams in each buffer that a socket drops
 };
 
+// The time for which a thread has been watching. While its host stands still, nothing could arrive.
+class WatchedTime {
+ public:
+  Nanos read_ns() {
+    constexpr Nanos kLongestStep = 100 * kMillisecond;
+    const Nanos now_ns = os::now_ns();
+    return watched_ns_ += std::min(now_ns - std::exchange(last_ns_, now_ns), kLongestStep);
+  }
+
+ private:
+  Nanos last_ns_ = os::now_ns();
+  Nanos watched_ns_ = 0;
+};
+
 struct Draining {
   const Settings& settings;
   std::vector<const Counters*> threads;
@@ -41,13 +55,12 @@ struct Draining {
   // Until all of a flood has arrived, or all that has not is known to have overflowed. A drain that the user
   // did not set also waits for the path's delay, and for as long as datagrams keep coming.
   void finish_trial(const Expected& expected, Nanos start_ns) const {
-    const Nanos begin_ns = os::now_ns();
+    WatchedTime time;
     const auto end_ns = [&](Nanos changed_ns) {
-      const Nanos arriving_ns = std::max(begin_ns + arrival_delay_ns(start_ns), changed_ns);
-      return (settings.auto_drain ? arriving_ns : begin_ns) + settings.drain_ns;
+      return (settings.auto_drain ? std::max(arrival_delay_ns(start_ns), changed_ns) : 0) + settings.drain_ns;
     };
     std::uint64_t seen = 0;
-    for (Nanos now_ns = begin_ns, changed_ns = now_ns; now_ns < end_ns(changed_ns); now_ns = os::now_ns()) {
+    for (Nanos now_ns = 0, changed_ns = 0; now_ns < end_ns(changed_ns); now_ns = time.read_ns()) {
       if (total(&Counters::progress) >= expected.sent) return;
       if (const std::uint64_t before = std::exchange(seen, accounted(expected)); before != seen)
         changed_ns = now_ns;
