@@ -63,6 +63,15 @@ class Hops {
   [[nodiscard]] Loop loop() const {
     return settings_.timestamps ? engine_->run_with_timestamps : engine_->run;
   }
+  // Whether every socket of the process is open by now, and stays so until the threads have ended. A library
+  // that stands in for the kernel may open descriptors at any time.
+  [[nodiscard]] bool has_fixed_sockets() const {
+    const auto is_plain = [](const Settings& settings) {
+      return settings.preload.empty() && settings.transport != "rsocket" && !settings.sends_text() &&
+             !settings.traits.connection_per_request;
+    };
+    return part_.id() == 0 && is_plain(settings_) && (!spec_.backend || is_plain(spec_.backend->settings));
+  }
   [[nodiscard]] std::span<Flow* const> flows() const { return flows_; }
   [[nodiscard]] const Transport& transport() const { return *transport_; }
   [[nodiscard]] const Transport& backend_transport() const { return *backend_transport_; }

@@ -187,6 +187,7 @@ class Trial {
     ThreadGroup::totals_at_start = &at_start;
     try {
       os::enter_measuring_thread(spec_.cpus.empty() ? -1 : spec_.cpus[task.thread % spec_.cpus.size()]);
+      if (hops_.has_fixed_sockets()) os::copy_descriptors();
       hops_.loop()(task);
     } catch (const std::exception&) {
       failure = std::current_exception();

@@ -82,7 +82,8 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
   }
   // sendfile and splice cannot be told not to wait for room, so their socket itself must not block.
   const bool passes_pages = setup.settings->zerocopy == "sendfile" || setup.settings->zerocopy == "splice";
-  const bool sleeps_in_receive = single_ && calls.set_receive_timeout != nullptr && !(special_ && passes_pages);
+  const bool sleeps_in_receive =
+      single_ && calls.set_receive_timeout != nullptr && !(special_ && passes_pages);
   if (!sleeps_in_receive) sleep_directly_ns_ = kForever + 1;
   for (const Flow* flow : setup.flows) set_mode(flow->socket);
   choose_receive_path();

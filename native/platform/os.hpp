@@ -74,6 +74,9 @@ void reserve_descriptors(std::size_t count);
 
 // Sets the calling thread up to measure: exact timers, and pinned unless `cpu` is negative.
 void enter_measuring_thread(int cpu);
+// Gives the calling thread its own copy of the process's descriptors, where the system can. Linux then takes
+// no reference to a socket in each call. From now on, no other thread sees what this one opens or closes.
+void copy_descriptors();
 // Makes the wait that `thread` is in return early. It may miss a wait that is about to begin, so repeat it.
 void interrupt(std::thread& thread);
 

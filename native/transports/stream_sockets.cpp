@@ -215,10 +215,17 @@ Json StreamSockets::evidence() const {
   return evidence;
 }
 
+void Acceptor::sleep_in_accept(Nanos max_wait_ns) {
+  const Socket& listener = transport_.listener();
+  const SocketCalls& calls = listener.calls();
+  sleeps_in_accept_ = calls.kernel && !calls.rsockets && calls.set_receive_timeout != nullptr;
+  if (!sleeps_in_accept_) return;
+  checked(calls.set_receive_timeout(listener.handle(), max_wait_ns), "SO_RCVTIMEO");
+  listener.set_blocking(true);
+}
+
 std::optional<Acceptor::Connection> Acceptor::accept_next(Nanos max_wait_ns) {
-  // Every flow of the trial may be waiting for its header at once, and there is room for strays besides.
-  const Hop& hop = transport_.hop();
-  const std::size_t most_waiting = (std::size_t{hop.senders} * hop.settings.flows) + 512;
+  if (sleeps_in_accept_ && waiting_.empty()) return accept_one();
   const Socket& listener = transport_.listener();
   entries_.resize(waiting_.size() + 1);
   for (std::size_t i = 0; i < entries_.size(); ++i) {
@@ -233,7 +240,14 @@ std::optional<Acceptor::Connection> Acceptor::accept_next(Nanos max_wait_ns) {
   }
   std::erase_if(waiting_, [](const Connection& connection) { return !connection.socket; });
   if (admitted || entries_.back().revents == 0) return admitted;
+  return accept_one();
+}
 
+std::optional<Acceptor::Connection> Acceptor::accept_one() {
+  // Every flow of the trial may be waiting for its header at once, and there is room for strays besides.
+  const Hop& hop = transport_.hop();
+  const std::size_t most_waiting = (std::size_t{hop.senders} * hop.settings.flows) + 512;
+  const Socket& listener = transport_.listener();
   Connection connection;
   connection.socket =
       Socket(listener.calls(),

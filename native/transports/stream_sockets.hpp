@@ -67,17 +67,22 @@ class Acceptor {
 
   explicit Acceptor(const StreamSockets& transport) : transport_(transport) {}
 
+  // For a listener's only acceptor. While no connection is waiting, accept_next() then sleeps in accept, for
+  // this long at most. Linux makes the new socket before that sleep, and not while the client waits.
+  void sleep_in_accept(Nanos max_wait_ns);
   // Nothing if `max_wait_ns` passed without news, or a signal came.
   std::optional<Connection> accept_next(Nanos max_wait_ns);
   [[nodiscard]] std::uint64_t strays() const { return strays_ + waiting_.size(); }
 
  private:
+  std::optional<Connection> accept_one();
   // True once the header is whole and right. Closes the socket of a stray.
   bool read_header(Connection& connection);
 
   const StreamSockets& transport_;
   std::vector<Connection> waiting_;
   std::vector<pollfd> entries_;
+  bool sleeps_in_accept_ = false;
   std::uint64_t strays_ = 0;
 };
 

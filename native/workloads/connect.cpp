@@ -301,6 +301,7 @@ void run_connects(const Task& task) {
 void run_accepts(const Task& task) {
   RequestHandler handler(task);
   Acceptor acceptor(dynamic_cast<StreamSockets&>(*task.transport));
+  if (task.settings().threads == 1) acceptor.sleep_in_accept(kTick);
   std::vector<std::byte> in(handler.request.size());
   std::vector<std::byte> out(handler.reply.size());
   const bool unix_sockets = task.settings().transport == "unix";

@@ -45,8 +45,8 @@ void run_flood_sender(const Task& task) {
       const std::uint32_t here = std::min(left, segments);
       state.buffers[used].data = out;
       state.buffers[used].size = here * format.size();
-      for (std::uint32_t i = 0; i < here; ++i, ++header.sequence, out += format.size())
-        format.write(out, header);
+      format.write_run(out, header, here);
+      header.sequence += here;
       left -= here;
     }
     state.header = header;

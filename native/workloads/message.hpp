@@ -74,6 +74,20 @@ class Format {
     std::memcpy(message, &header, sizeof header);
   }
 
+  // Writes `count` messages in a row, with the numbers that follow the header's. Copying a header that has
+  // just been changed in part would stall the CPU at each one.
+  template <class AnyHeader>
+  void write_run(std::byte* message, const AnyHeader& first, std::uint32_t count) const {
+    const std::size_t size = size_;
+    const bool with_pattern = verifies();
+    for (std::uint64_t number = first.sequence; count > 0; --count, ++number, message += size) {
+      if (with_pattern) [[unlikely]]
+        std::memcpy(message, expected(number), size);
+      std::memcpy(message, &first, sizeof first);
+      std::memcpy(message + offsetof(Header, sequence), &number, sizeof number);
+    }
+  }
+
   // `part` lies `offset` bytes into the message, past its header.
   void check(std::uint64_t sequence, std::size_t offset, std::span<const std::byte> part) const {
     if (verifies()) [[unlikely]]

@@ -64,6 +64,12 @@ def measure(rounds: int = 21) -> list[Result]:
     return [
         *_against("wrk", wrk, servers.nginx(), {"protocol": "http"}, {"duration": 1}, rounds, ">= 1.0"),
         *_against(
-            "redis-benchmark", redis_benchmark, servers.redis(), get, {"count": REDIS_REQUESTS}, rounds, ">= 1.5"
+            "redis-benchmark",
+            redis_benchmark,
+            servers.redis(),
+            get,
+            {"count": REDIS_REQUESTS},
+            rounds,
+            ">= 1.5",
         ),
     ]

@@ -51,6 +51,19 @@ def test_a_blocking_round_trip_is_one_send_and_one_receive_a_side(traced, transp
         assert max(calls.values()) < 40, calls
 
 
+@pytest.mark.parametrize(("workload", "copies"), [("pingpong", True), ("connect", False)])
+def test_a_thread_copies_the_descriptors_only_if_its_sockets_are_fixed(traced, workload, copies):
+    _, threads = traced(workload=workload, count=5)
+    assert ["CLOSE_RANGE_UNSHARE" in text for text in threads] == [copies, copies]
+
+
+def test_the_only_receiver_of_connections_sleeps_in_accept(traced):
+    """It polls only after a connection whose request has not yet come."""
+    _, threads = traced(workload="connect", count=20)
+    (receiver,) = (text for text in threads if "accept(" in text)
+    assert len(re.findall(r"^close\(.*\n(?:(?!p?poll).*\n)*?accept\(", receiver, re.MULTILINE)) >= 10
+
+
 @pytest.mark.parametrize(
     ("settings", "call", "least"),
     [

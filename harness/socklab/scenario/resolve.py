@@ -129,7 +129,9 @@ def _check(view: View, given: Mapping[str, Any]) -> None:
             "flows", f"{view['threads']} sender threads need a flow each; raise flows or lower threads"
         )
     if view["zerocopy"] in ("sendfile", "splice") and view["engine"] != "socket":
-        raise refuse("zerocopy", f"{view['zerocopy']} needs the socket engine; use true with {view['engine']}")
+        raise refuse(
+            "zerocopy", f"{view['zerocopy']} needs the socket engine; use true with {view['engine']}"
+        )
     if view["skip_copy"] and view["verify"]:
         raise refuse("skip_copy", "bytes that are never copied cannot be verified; drop skip_copy or verify")
     if view["multicast"] and view["family"] == ("ipv4" if ":" in view["multicast"] else "ipv6"):

@@ -115,6 +115,16 @@ void enter_measuring_thread(int cpu) {
   if (cpu >= 0 && !set_allowed_cpus({&cpu, 1})) throw_error("cannot_pin", cpu, Errno{});
 }
 
+// close_range (Linux 5.9) closes nothing here. Containers allow it, where they refuse unshare.
+// ThreadSanitizer knows descriptors by number alone, and would take those of two threads for one.
+void copy_descriptors() {
+#ifndef __SANITIZE_THREAD__
+  constexpr long kCloseRange = 436;
+  constexpr unsigned kUnshare = 2;
+  syscall(kCloseRange, ~0U, ~0U, kUnshare);
+#endif
+}
+
 std::vector<int> allowed_cpus(int thread) {
   CpuSet set{};
   if (sched_getaffinity(thread, sizeof set, set.data()) < 0 && errno != ESRCH)

@@ -147,6 +147,8 @@ void enter_measuring_thread(int cpu) {
   }
 }
 
+void copy_descriptors() {}
+
 // Every wait ends soon by itself: see win32::timeout_ms.
 void interrupt(std::thread& /*thread*/) {}
 
