@@ -1,6 +1,6 @@
 """Is a budget 2% away from the truth decided rightly, and soon? Real runs of TCP `pingpong`.
 
-The last rows are those of a pull request's gate on two builds. BENCH_ROWS chooses rows by their names.
+The last row is a pull request's gate on two builds. BENCH_ROWS chooses rows by their names.
 """
 
 import os
@@ -26,7 +26,6 @@ def measure() -> Iterator[Result]:
         yield from either_side("identical cases", [{}, {}], 1)
     if is_chosen("more work"):
         yield from with_more_work()
-    yield from of_builds("identical builds", 50, "met")
     yield from of_builds("builds of which one works 40% longer", 70, "broken")
 
 

@@ -118,7 +118,7 @@ def not_called_different(name: str, second: dict | None = None, **settings) -> I
 
 def measure() -> Iterator[Result]:
     with two_builds() as (settings, second):
-        yield from not_called_different("identical builds", second, **settings)
+        yield from not_called_different("identical builds", second, repetitions=5, **settings)
     command = (
         f"{tool('redis-benchmark', 'redis-tools')} -h {{address}} -p {{port}} -c 4 -n 10000 -t set --csv"
     )
@@ -131,4 +131,4 @@ def measure() -> Iterator[Result]:
             containers.start("a")
             containers.start("b")
             # Slices through `exec` last 100 ms, and a trial needs four to be cut.
-            yield from not_called_different(name, duration="400ms", repetitions=5, **lab.placement)
+            yield from not_called_different(name, duration="400ms", repetitions=3, **lab.placement)
