@@ -14,6 +14,12 @@ ReceiveSlots make_slots(const EngineSetup& setup, std::size_t per_call) {
   return {std::clamp<std::size_t>(kBudget / (per_call * stride), 1, calls) * per_call, stride};
 }
 
+os::Memory make_send_memory(const EngineSetup& setup) {
+  if (setup.settings->zerocopy == "sendfile") return os::Memory::shareable(setup.send_bytes);
+  if (setup.settings->zerocopy == "splice") return os::Memory::huge(setup.send_bytes);
+  return os::Memory(setup.send_bytes);
+}
+
 // Readiness over poll, which every table of calls has.
 class Poll final : public Readiness {
  public:
@@ -61,8 +67,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
       redirected_(setup.flows[0]->redirected()),
       sleep_directly_ns_(setup.tick_ns),
       slots_per_call_(datagrams_ && !setup.flows[0]->connects ? setup.settings->batch : 1),
-      memory_(setup.settings->zerocopy == "sendfile" ? os::Memory::shareable(setup.send_bytes)
-                                                     : os::Memory(setup.send_bytes)),
+      memory_(make_send_memory(setup)),
       slots_(make_slots(setup, slots_per_call_)),
       done_(slots_.count + (2 * Readiness::kMostReady)),
       states_(setup.flows.size()),

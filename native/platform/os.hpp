@@ -98,6 +98,8 @@ class Memory {
  public:
   Memory() = default;
   explicit Memory(std::size_t size);
+  // In huge pages where the system gives them, so that the kernel has fewer pages to look up and to count.
+  static Memory huge(std::size_t size);
   // Backed by a nameless file, which can be sent to another process or given to sendfile.
   static Memory shareable(std::size_t size);
   // Maps, and takes over, the file of another process's shareable memory.

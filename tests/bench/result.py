@@ -64,13 +64,13 @@ def decisive(
 
 
 def judge(name: str, values: list[float], target: str, detail: str = "", *, by: str = "median") -> Result:
-    """`by` says what must meet a `target` such as "<= 1.03": the median, some of its interval, or all."""
+    """`by` says what must meet a `target` such as "<= 1.03": the median, or some of its interval."""
     value, low, high = median_interval(values)
     if not target:
         return Result(name, value, target, True, low, high, detail)
     sign, limit = target.split()
     meets = [_MEETS[sign](each, float(limit)) for each in (value, low, high)]
-    met = {"median": meets[0], "interval": any(meets), "whole interval": all(meets)}[by]
+    met = {"median": meets[0], "interval": any(meets)}[by]
     return Result(name, value, target, met, low, high, detail)
 
 

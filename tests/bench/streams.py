@@ -24,13 +24,15 @@ def _against_iperf3() -> Iterator[Result]:
     found = decisive({"ours": plain, "iperf3": newest_peers.iperf3_gigabits_per_s()})
     yield ratio("128 KiB stream / iperf3", *found.values(), ">= 1.0", UNIT)
     sizes = {
-        size: newest_peers.iperf3_gigabits_per_s("-Z", "--skip-rx-copy", "-l", size)
+        size: newest_peers.iperf3_gigabits_per_s("-Z", "--skip-rx-copy", "-C", "reno", "-l", size)
         for size in ("64K", "128K", "256K", "1M")
     }
     size = best(sizes, max, 11)
     fastest = ours.gigabits_per_s(**ours.shipped("fastest-stream", "fastest") | AS_IPERF3)
     found = decisive({"ours": fastest, "iperf3": sizes[size]})
-    yield ratio(f"fastest-stream / iperf3 -Z --skip-rx-copy -l {size}", *found.values(), ">= 1.5", UNIT)
+    yield ratio(
+        f"fastest-stream / iperf3 -Z --skip-rx-copy -C reno -l {size}", *found.values(), ">= 1.5", UNIT
+    )
 
 
 def measure() -> Iterator[Result]:

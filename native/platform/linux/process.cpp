@@ -171,6 +171,16 @@ void wake(std::atomic<std::uint32_t>& word) {
 
 Memory::Memory(std::size_t size) : bytes_(map(size, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
 
+// Linux 6.7 aligns a mapping of whole huge pages. The advice comes after the first pages, which are given up.
+Memory Memory::huge(std::size_t size) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  Memory memory((size + kHugePage - 1) / kHugePage * kHugePage);
+  if (madvise(memory.data(), memory.size(), MADV_HUGEPAGE) == 0)
+    madvise(memory.data(), memory.size(), MADV_DONTNEED);
+  std::ranges::fill(memory.bytes_, std::byte{});
+  return memory;
+}
+
 Memory Memory::shareable(std::size_t size) {
   Descriptor file(checked(syscall(SYS_memfd_create, "socklab", 0), "memfd_create"));
   checked(ftruncate(file.get(), static_cast<off_t>(size)), "ftruncate");

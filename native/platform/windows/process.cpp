@@ -188,6 +188,8 @@ Memory::Memory(std::size_t size) {
   bytes_ = {static_cast<std::byte*>(pages), size};
 }
 
+Memory Memory::huge(std::size_t size) { return Memory(size); }
+
 Memory Memory::shareable(std::size_t /*size*/) { throw_error("no_shared_memory"); }
 
 Memory Memory::adopt(int /*file*/) { throw_error("no_shared_memory"); }
