@@ -17,9 +17,10 @@
 //   drain(flow)          Optional, if the system may still hold copies of posts that are done. It is like a
 //                        post that is done once the system holds none.
 //   finish(flow)         Ends this direction of a stream. No post may be outstanding.
-//   adopt(flow)          Optional. Serves the flow's new socket, which may still be connecting. The old one
-//   has
-//                        had its `kClosed`, and no post is outstanding.
+//   adopt(flow)          Optional. Serves the flow's new socket, which may still be connecting. The old
+//                        one has had its `kClosed`, and no post is outstanding.
+//   note_request(now_ns) Optional, with rest(). A loop that calls both may set `tells_requests`.
+//   rest()               No request is under way, and none may follow for long.
 //   report(report)       Says what was in effect. Called once, after the loop.
 //
 // A broken stream throws. A datagram that was refused is a value.
@@ -69,6 +70,7 @@ struct EngineSetup {
   bool lockstep = false;
   // A sleep that may last this long need not end on the dot, which saves arming a precise timer.
   Nanos tick_ns = kForever;
+  bool tells_requests = false;
   // While this points to true, received bytes need not be copied.
   const bool* discard = nullptr;
   // What has been sent from send_memory() never changes afterwards, and each buffer is one message.

@@ -90,15 +90,35 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
   const bool sleeps_in_receive =
       single_ && calls.set_receive_timeout != nullptr && !(special_ && passes_pages);
   if (!sleeps_in_receive) sleep_directly_ns_ = kForever + 1;
+  // With a short tick, putting the alarm off would cost more than it saves.
+  const bool may_ring = setup.tells_requests && setup.tick_ns >= 100 * kMillisecond && !policy_.spins();
+  if (may_ring && sleeps_in_receive && &calls == &system_calls()) alarm_ = make_alarm();
   for (const Flow* flow : setup.flows) set_mode(flow->socket);
   choose_receive_path();
+  rest();
 }
 
 void SocketEngine::set_mode(const Socket& socket) const {
   const bool sleeps_in_receive = sleep_directly_ns_ <= kForever;
   socket.set_blocking(sleeps_in_receive);
-  if (sleeps_in_receive)
+  if (sleeps_in_receive && !alarm_)
     checked(socket.calls().set_receive_timeout(socket.handle(), setup_.tick_ns), "SO_RCVTIMEO");
+}
+
+void SocketEngine::put_off_alarm(Nanos now_ns) {
+  alarm_->set(setup_.tick_ns);
+  put_off_ns_ = now_ns + (setup_.tick_ns / 2);
+  sleep_directly_ns_ = setup_.tick_ns;
+  choose_receive_path();
+}
+
+// Nothing would end a sleep in the receive call now, so any sleep happens in poll.
+void SocketEngine::rest() {
+  if (!alarm_) return;
+  alarm_->set(0);
+  put_off_ns_ = 0;
+  sleep_directly_ns_ = kForever + 1;
+  choose_receive_path();
 }
 
 void SocketEngine::adopt(std::uint32_t flow) {

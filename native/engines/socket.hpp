@@ -8,7 +8,7 @@
 
 namespace socklab {
 
-// Readiness, SpecialSender and BatchReceiver are the parts that differ between operating systems.
+// Readiness, SpecialSender, BatchReceiver and Alarm are the parts that differ between operating systems.
 
 struct Ready {
   std::uint32_t flow;
@@ -66,6 +66,18 @@ struct ReceiveSlots {
 
 std::unique_ptr<BatchReceiver> make_batch_receiver(const EngineSetup& setup, ReceiveSlots& slots);
 
+// Ends the sleeps of the thread that made it. A receive timeout starts and stops a timer for every message,
+// while this is only put off now and then.
+class Alarm {
+ public:
+  virtual ~Alarm() = default;
+  // It rings after this long, and again at that interval. 0 stops it.
+  virtual void set(Nanos interval_ns) = 0;
+};
+
+// Null where there is none.
+std::unique_ptr<Alarm> make_alarm();
+
 // Empties a socket's error queue, which would otherwise keep it ready for ever.
 void discard_errors(const Socket& socket);
 
@@ -88,12 +100,21 @@ class SocketEngine {
 
   [[gnu::always_inline]] std::span<const Completion> reap(Nanos max_wait_ns) {
     if (max_wait_ns < plain_from_ns_) return reap_by_policy(max_wait_ns);
-    const ssize_t size =
-        first_.receive(slots_.memory.data(), setup_.receive_bytes, plain_flags_, plain_source_);
+    ssize_t size = 0;
+    for (int tries = plain_tries_; tries > 0; --tries) {
+      size = first_.receive(slots_.memory.data(), setup_.receive_bytes, plain_flags_, plain_source_);
+      if (size >= 0 || errno != EAGAIN) break;
+    }
     if (size <= 0) return reap_nothing(size);
     plain_.size = static_cast<std::uint32_t>(size);
     return {&plain_, 1};
   }
+
+  void note_request(Nanos now_ns) {
+    if (now_ns >= put_off_ns_) [[unlikely]]
+      put_off_alarm(now_ns);
+  }
+  void rest();
 
   void finish(std::uint32_t flow) { setup_.flows[flow]->socket.finish_sending(); }
   void adopt(std::uint32_t flow);
@@ -116,6 +137,7 @@ class SocketEngine {
   std::span<const Completion> reap_by_policy(Nanos max_wait_ns);
   std::span<const Completion> reap_nothing(ssize_t size);
   void choose_receive_path();
+  void put_off_alarm(Nanos now_ns);
   void set_mode(const Socket& socket) const;
   // Both return the number of slots that they filled.
   std::size_t receive(std::uint32_t flow, std::size_t slot, bool sleep);
@@ -145,11 +167,15 @@ class SocketEngine {
   std::unique_ptr<Readiness> readiness_;
   std::shared_ptr<SpecialSender> special_;
   std::shared_ptr<BatchReceiver> batch_;
+  std::unique_ptr<Alarm> alarm_;  // in place of a receive timeout
+  Nanos put_off_ns_ = kForever;   // when to set it anew
 
   // The commonest reap is one plain receive call, so all about it is worked out in advance.
   const Socket& first_ = setup_.flows[0]->socket;
   Nanos plain_from_ns_ = 0;  // the shortest wait that it serves
   int plain_flags_ = policy_.spins() ? MSG_DONTWAIT : 0;
+  // The loop reads the clock after each reap, and a message that came meanwhile would wait for that.
+  int plain_tries_ = policy_.spins() && setup_.lockstep ? 16 : 1;
   Address* plain_source_ = setup_.sources ? slots_.sources.data() : nullptr;
   Completion plain_{Event::kReceived, 0, 0, 0, slots_.at(0), plain_source_};
 };

@@ -63,6 +63,7 @@ class MessageRequests : public Requests<MessageRequests<E, kSingle>, MessageFlow
   [[gnu::noinline]] void settle() {
     while ((outstanding_ > 0 || states_[0].busy) && !task_.group.stopping()) collect();
     waiting_since_ns_ = 0;
+    if constexpr (Client::kTellsRequests) engine_.rest();
   }
 
   // Sends the last request of a turn, once all has settled. False if a receiver did not answer it.

@@ -74,6 +74,7 @@ class Requests {
 
     const Nanos sent_ns = os::now_ns();
     protocol().post(index(flow));
+    if constexpr (kTellsRequests) engine_.note_request(sent_ns);
 
     for (std::uint32_t i = 0; i < count; ++i)
       pending(state, first + i) = {due_ns != 0 ? due_ns : sent_ns, sent_ns, mark};
@@ -108,6 +109,7 @@ class Requests {
 
  private:
   friend Protocol;
+  static constexpr bool kTellsRequests = kSingle && requires(E engine) { engine.rest(); };
 
   // Each flow may have `window` requests unanswered. `scheduled` says that they have a time to keep.
   Requests(const Task& task, std::uint32_t window, bool scheduled, const RequestSizes& sizes)
@@ -125,6 +127,7 @@ class Requests {
     EngineSetup setup = task_.engine_setup(sizes.send_bytes, sizes.receive_bytes);
     setup.lockstep = lockstep;
     setup.tick_ns = tick_ns_;
+    setup.tells_requests = kTellsRequests;
     setup.reconnects = sizes.reconnects;
     return setup;
   }

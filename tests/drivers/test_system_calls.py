@@ -37,8 +37,13 @@ def traced(trial, local_with, tmp_path):
 
 
 def completed(text):
-    """A wait that timed out did nothing, and the clock is a call only where the vDSO cannot read it."""
-    return Counter(re.findall(r"^(?!clock_gettime)(\w+)\(.* = \d+", text, re.MULTILINE))
+    """A wait that timed out did nothing, and the clock is a call only where the vDSO cannot read it.
+
+    The alarm is put off, and rings, by the time that passes.
+    """
+    return Counter(
+        re.findall(r"^(?!clock_gettime|timer_settime|rt_sigreturn)(\w+)\(.* = \d+", text, re.MULTILINE)
+    )
 
 
 @pytest.mark.parametrize("transport", ["tcp", "udp", "unix"])
@@ -49,6 +54,12 @@ def test_a_blocking_round_trip_is_one_send_and_one_receive_a_side(traced, transp
         assert calls.pop("sendto") == 200
         assert calls.pop("recvfrom") in (200, 201)  # and the end of the stream
         assert max(calls.values()) < 40, calls
+
+
+def test_an_alarm_ends_a_long_sleep_in_place_of_a_receive_timeout(traced):
+    _, threads = traced(count=2, receiver={"work": "350ms"})
+    (sender,) = (text for text in threads if "timer_create" in text)
+    assert "SO_RCVTIMEO" not in sender and "si_code=SI_TIMER" in sender
 
 
 @pytest.mark.parametrize(("workload", "copies"), [("pingpong", True), ("connect", False)])

@@ -1,4 +1,4 @@
-// The socket engine's calls on Linux: epoll, recvmmsg, sendmmsg, MSG_ZEROCOPY and sendfile.
+// The socket engine's calls on Linux: epoll, recvmmsg, sendmmsg, MSG_ZEROCOPY, sendfile and timers.
 #include <linux/sock_diag.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -266,7 +266,32 @@ class FileSender final : public SpecialSender {
   const os::Memory& memory_;
 };
 
+// A POSIX timer that signals one thread.
+class ThreadTimer final : public Alarm {
+ public:
+  ThreadTimer() {
+    sigevent event{};
+    event.sigev_notify = SIGEV_THREAD_ID;
+    event.sigev_signo = os::kInterruptSignal;
+    event._sigev_un._tid = os::thread_id();
+    checked(syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer_), "timer_create");
+  }
+  ThreadTimer(const ThreadTimer&) = delete;
+  ThreadTimer& operator=(const ThreadTimer&) = delete;
+  ~ThreadTimer() override { syscall(SYS_timer_delete, timer_); }
+
+  void set(Nanos interval_ns) override {
+    const itimerspec times{to_timespec(interval_ns), to_timespec(interval_ns)};
+    checked(syscall(SYS_timer_settime, timer_, 0, &times, nullptr), "timer_settime");
+  }
+
+ private:
+  int timer_ = 0;
+};
+
 }  // namespace
+
+std::unique_ptr<Alarm> make_alarm() { return std::make_unique<ThreadTimer>(); }
 
 std::unique_ptr<Readiness> make_scalable_readiness(std::span<Flow* const> flows) {
   return std::make_unique<Epoll>(flows);

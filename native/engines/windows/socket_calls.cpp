@@ -15,6 +15,8 @@ std::unique_ptr<BatchReceiver> make_batch_receiver(const EngineSetup& /*setup*/,
 }
 
 // Winsock has no error queue.
+std::unique_ptr<Alarm> make_alarm() { return nullptr; }
+
 void discard_errors(const Socket& /*socket*/) {}
 
 }  // namespace socklab

@@ -17,7 +17,6 @@
 namespace socklab::os {
 namespace {
 
-constexpr int kInterruptSignal = SIGUSR1;
 using CpuSet = std::array<cpu_set_t, kMostCpus / CPU_SETSIZE>;
 
 void handle(int signal, void (*handler)(int)) {

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <ctime>
 
 #include "platform/counters.hpp"
@@ -60,6 +61,9 @@ inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<s
 std::string interface_name(unsigned index);
 
 namespace os {
+
+// Its handler does nothing, so it only makes a wait return early.
+constexpr int kInterruptSignal = SIGUSR1;
 
 // The CPUs that the calling thread may run on. The kernel drops those that it does not allow from a request,
 // and refuses it, with errno, only if none is left.
