@@ -1,7 +1,7 @@
 """How the senders of an incast shared their receiver."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from socklab.analysis.edges.network import Link, Network
@@ -23,5 +23,5 @@ def sharing(network: Network, links: Sequence[Link]) -> Sharing | None:
     if not (trials := [own for own in map(known, grid.T) if own.sum() > 0]):
         return None
     return Sharing(
-        rate, fmean(own.sum() for own in trials), fmean(fairness(own.tolist()) or 0 for own in trials)
+        rate, fmean(own.sum() for own in trials), geometric_mean(fairness(own.tolist()) or 1 for own in trials)
     )

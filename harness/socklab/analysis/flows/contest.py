@@ -149,7 +149,7 @@ def _sharing(rounds: Sequence[tuple[Timeline, Overlap]]) -> Sharing:
         end_ns=fmean(each.end_ns for each in own),
         shares={label: _mean((each.shares[n] for each in own), 0, 1) for n, label in enumerate(labels)},
         rates_bps={label: fmean(each.rates_bps[n] for each in own) for n, label in enumerate(labels)},
-        fairness=_mean((each.fairness for each in own), 1 / len(labels), 1),
+        fairness=_mean(logs([each.fairness for each in own]), -math.log(len(labels)), 0).exp(),
         convergence_ns=_mean(settled),
         converged=len(settled),
         rounds=len(own),
