@@ -23,5 +23,7 @@ def sharing(network: Network, links: Sequence[Link]) -> Sharing | None:
     if not (trials := [own for own in map(known, grid.T) if own.sum() > 0]):
         return None
     return Sharing(
-        rate, fmean(own.sum() for own in trials), geometric_mean(fairness(own.tolist()) or 1 for own in trials)
+        rate,
+        fmean(own.sum() for own in trials),
+        geometric_mean(fairness(own.tolist()) or 1 for own in trials),
     )
