@@ -67,10 +67,11 @@ class Hops {
   // that stands in for the kernel may open descriptors at any time.
   [[nodiscard]] bool has_fixed_sockets() const {
     const auto is_plain = [](const Settings& settings) {
-      return settings.preload.empty() && settings.transport != "rsocket" && !settings.sends_text() &&
+      return settings.transport != "rsocket" && !settings.sends_text() &&
              !settings.traits.connection_per_request;
     };
-    return part_.id() == 0 && is_plain(settings_) && (!spec_.backend || is_plain(spec_.backend->settings));
+    return part_.id() == 0 && !system_calls().preloaded && is_plain(settings_) &&
+           (!spec_.backend || is_plain(spec_.backend->settings));
   }
   [[nodiscard]] std::span<Flow* const> flows() const { return flows_; }
   [[nodiscard]] const Transport& transport() const { return *transport_; }

@@ -92,7 +92,7 @@ SocketEngine::SocketEngine(const EngineSetup& setup)
   if (!sleeps_in_receive) sleep_directly_ns_ = kForever + 1;
   // With a short tick, putting the alarm off would cost more than it saves.
   const bool may_ring = setup.tells_requests && setup.tick_ns >= 100 * kMillisecond && !policy_.spins();
-  if (may_ring && sleeps_in_receive && &calls == &system_calls()) alarm_ = make_alarm();
+  if (may_ring && sleeps_in_receive && &calls == &system_calls() && !calls.preloaded) alarm_ = make_alarm();
   for (const Flow* flow : setup.flows) set_mode(flow->socket);
   choose_receive_path();
   rest();

@@ -62,6 +62,8 @@ struct SocketCalls {
   int (*set_receive_timeout)(int, Nanos);
   // The handles are the kernel's own, so that epoll, io_uring and the batched calls take them.
   bool kernel;
+  // A library may stand in for the kernel. It may then poll through a signal, and have threads of its own.
+  bool preloaded = false;
   bool rsockets = false;               // they are meant to be rsockets, which have options of their own
   const SocketLayer* layer = nullptr;  // with one, all bytes must go through `sendto` and `recvfrom`
 };

@@ -218,7 +218,8 @@ Json StreamSockets::evidence() const {
 void Acceptor::sleep_in_accept(Nanos max_wait_ns) {
   const Socket& listener = transport_.listener();
   const SocketCalls& calls = listener.calls();
-  sleeps_in_accept_ = calls.kernel && !calls.rsockets && calls.set_receive_timeout != nullptr;
+  sleeps_in_accept_ =
+      calls.kernel && !calls.rsockets && !calls.preloaded && calls.set_receive_timeout != nullptr;
   if (!sleeps_in_accept_) return;
   checked(calls.set_receive_timeout(listener.handle(), max_wait_ns), "SO_RCVTIMEO");
   listener.set_blocking(true);

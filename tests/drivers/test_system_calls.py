@@ -68,6 +68,14 @@ def test_a_thread_copies_the_descriptors_only_if_its_sockets_are_fixed(traced, w
     assert ["CLOSE_RANGE_UNSHARE" in text for text in threads] == [copies, copies]
 
 
+def test_a_library_that_the_host_preloads_keeps_the_descriptors_shared(trial, local_with, tmp_path):
+    prefix = [str(tool("strace")), "-ff", "-s0", "-o", f"{tmp_path}/calls", "-E", "LD_PRELOAD=libm.so.6"]
+    assert trial(on=local_with(launcher="module", prefix=prefix), count=5).row["status"] == "ok"
+    calls = "".join(file.read_text() for file in tmp_path.iterdir())
+    assert calls.count("PR_SET_TIMERSLACK") == 2
+    assert "CLOSE_RANGE_UNSHARE" not in calls and "timer_create" not in calls
+
+
 def test_the_only_receiver_of_connections_sleeps_in_accept(traced):
     """It polls only after a connection whose request has not yet come."""
     _, threads = traced(workload="connect", count=20)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from lab.relays import relayed
+from lab.taps import counts
 from rdma.trials import outcome, run, warnings
 from socklab.hosts import open_hosts
 
@@ -48,6 +50,20 @@ def test_a_preload_that_leaves_the_traffic_to_the_kernel_is_degraded(local, libr
     assert trial.row["status"] == "degraded"
     assert "the kernel carried 100% of the traffic" in warnings(trial)["preload_bypassed"]["cause"]
     assert trial.row["kernel_share"] > 0.99
+
+
+def test_a_lost_datagram_is_given_up_under_a_preload_that_no_signal_wakes(hosts, library):
+    settings = {"transport": "udp", "timeout": "1500ms", "drain": 0, "count": 5}
+    with relayed(hosts["local"], "udp", lambda number, data: [data] * (number != 2)) as host:
+        row = run(host, host, sender={"preload": library("polling")}, **settings).row
+    assert row["status"] != "failed", row["reason"]
+    assert counts(row, "sent", "received", "lost") == (5, 4, 1)
+
+
+def test_a_receiver_of_connections_stops_under_a_preload_that_no_signal_wakes(local, library):
+    row = run(*local, workload="connect", count=5, receiver={"preload": library("polling")}).row
+    assert row["status"] != "failed", row["reason"]
+    assert row["received"] == 5
 
 
 def test_a_preload_with_no_socket_calls_is_only_reported(local):

@@ -89,7 +89,8 @@ const SocketCalls& system_calls() {
                                   with_count<poll_for>,
                                   with_count<set_blocking>,
                                   with_count<set_receive_timeout>,
-                                  true};
+                                  true,
+                                  preloaded()};
   return kCalls;
 }
 
