@@ -52,6 +52,13 @@ def test_a_preload_that_leaves_the_traffic_to_the_kernel_is_degraded(local, libr
     assert trial.row["kernel_share"] > 0.99
 
 
+def test_what_the_kernel_still_holds_for_a_slow_reader_is_its_traffic(local, library):
+    stream = {"workload": "stream", "direction": "both", "size": "32 KiB", "count": 3}
+    slow = {"recv_buffer": "4 KiB", "work": "100ms"}
+    roomy = {"preload": library("pass_through"), "send_buffer": "128 KiB"}
+    assert run(*local, sender=slow, receiver=roomy, **stream).row["kernel_share"] > 0.99
+
+
 def test_a_lost_datagram_is_given_up_under_a_preload_that_no_signal_wakes(hosts, library):
     settings = {"transport": "udp", "timeout": "1500ms", "drain": 0, "count": 5}
     with relayed(hosts["local"], "udp", lambda number, data: [data] * (number != 2)) as host:

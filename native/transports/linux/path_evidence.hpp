@@ -14,6 +14,7 @@
 
 #include "platform/linux/interface.hpp"
 #include "platform/linux/system.hpp"
+#include "platform/linux/tcp_info.hpp"
 #include "transports/transport.hpp"
 
 namespace socklab {
@@ -36,9 +37,9 @@ inline std::string dump_smc_sockets() {
 // The bytes, both ways, that the kernel's TCP moved on this process's connections to or from `port`. A
 // library may answer for the kernel and hide sockets behind its own descriptors, so raw calls ask them all.
 inline std::uint64_t kernel_tcp_bytes(int port, bool connects) {
-  struct Info {  // tcp_info, as far as tcpi_bytes_received (Linux 4.1)
-    std::array<std::uint8_t, 120> earlier;
-    std::uint64_t bytes_acked, bytes_received;
+  struct Info : TcpInfo {  // as of Linux 4.19. An older kernel leaves the rest at 0.
+    std::uint32_t delivered, delivered_ce;
+    std::uint64_t bytes_sent, bytes_retrans;
   };
   std::uint64_t bytes = 0;
   for (const std::string& name : os::names_in("/proc/self/fd")) {
@@ -51,7 +52,10 @@ inline std::uint64_t kernel_tcp_bytes(int port, bool connects) {
     if (syscall(SYS_getsockname, handle, end.get(), &end.length) < 0) continue;
     if (connects && syscall(SYS_getsockopt, handle, SOL_SOCKET, SO_PEERNAME, end.get(), &end.length) < 0)
       continue;
-    if (end.port() == port) bytes += info.bytes_acked + info.bytes_received;
+    if (end.port() != port) continue;
+    // A stream's end may finish while the kernel still holds much of what it has sent.
+    const std::uint64_t sent_once = info.bytes_sent - std::min(info.bytes_retrans, info.bytes_sent);
+    bytes += std::max(info.bytes_acked, sent_once) + info.notsent_bytes + info.bytes_received;
   }
   return bytes;
 }
