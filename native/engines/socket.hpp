@@ -75,7 +75,7 @@ class Alarm {
   virtual void set(Nanos interval_ns) = 0;
 };
 
-// Null where there is none.
+// Null where the system has none, or allows no further timer. A receive timeout then does the same job.
 std::unique_ptr<Alarm> make_alarm();
 
 // Empties a socket's error queue, which would otherwise keep it ready for ever.

@@ -62,6 +62,11 @@ def test_an_alarm_ends_a_long_sleep_in_place_of_a_receive_timeout(traced):
     assert "SO_RCVTIMEO" not in sender and "si_code=SI_TIMER" in sender
 
 
+def test_a_user_who_may_have_no_timer_can_measure_round_trips(trial, local_with):
+    row = trial(on=local_with(prefix=["prlimit", "--sigpending=0"]), count=5).row
+    assert counts(row, "status", "received") == ("ok", 5)
+
+
 @pytest.mark.parametrize(("workload", "copies"), [("pingpong", True), ("connect", False)])
 def test_a_thread_copies_the_descriptors_only_if_its_sockets_are_fixed(traced, workload, copies):
     _, threads = traced(workload=workload, count=5)

@@ -269,13 +269,7 @@ class FileSender final : public SpecialSender {
 // A POSIX timer that signals one thread.
 class ThreadTimer final : public Alarm {
  public:
-  ThreadTimer() {
-    sigevent event{};
-    event.sigev_notify = SIGEV_THREAD_ID;
-    event.sigev_signo = os::kInterruptSignal;
-    event._sigev_un._tid = os::thread_id();
-    checked(syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer_), "timer_create");
-  }
+  explicit ThreadTimer(int timer) : timer_(timer) {}
   ThreadTimer(const ThreadTimer&) = delete;
   ThreadTimer& operator=(const ThreadTimer&) = delete;
   ~ThreadTimer() override { syscall(SYS_timer_delete, timer_); }
@@ -286,12 +280,20 @@ class ThreadTimer final : public Alarm {
   }
 
  private:
-  int timer_ = 0;
+  int timer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Alarm> make_alarm() { return std::make_unique<ThreadTimer>(); }
+std::unique_ptr<Alarm> make_alarm() {
+  sigevent event{};
+  event.sigev_notify = SIGEV_THREAD_ID;
+  event.sigev_signo = os::kInterruptSignal;
+  event._sigev_un._tid = os::thread_id();
+  int timer = 0;
+  if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) < 0) return nullptr;
+  return std::make_unique<ThreadTimer>(timer);
+}
 
 std::unique_ptr<Readiness> make_scalable_readiness(std::span<Flow* const> flows) {
   return std::make_unique<Epoll>(flows);
