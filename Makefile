@@ -69,7 +69,7 @@ $(VENV)/.tools: pyproject.toml
 
 # The mark keeps pytest from warning that it cannot rewrite the editable install's import hook.
 $(VENV)/.built: $(VENV)/.tools $(NATIVE)
-	PATH="$(abspath $(BIN)):$$PATH" $(PIP) install -q --no-build-isolation -Cbuild-dir=build/module -e .
+	PATH="$(abspath $(BIN)):$$PATH" $(PIP) install -q --no-build-isolation --config-settings=build-dir=build/module -e .
 	$(BIN)/python -c 'import sys; [print("__doc__ = \"PYTEST_DONT_REWRITE\"", file=open(m.__file__, "a")) for n, m in sys.modules.items() if n.endswith("_socklab")]'
 	touch $@
 
@@ -129,7 +129,7 @@ windows-packages:
 OTHER_ARCH = $(filter-out $(shell uname -m),x86_64 aarch64)
 STAGE := build/wheels
 WHEEL  = PATH="$(abspath $(BIN)):$$PATH" $(PIP) wheel -q --no-build-isolation --no-deps -w dist . \
-  -Cwheel.force-include.$(STAGE)/socklab/agents=socklab/agents
+  --config-settings=wheel.force-include.$(STAGE)/socklab/agents=socklab/agents
 
 .PHONY: wheels test-wheels
 wheels: build
@@ -142,8 +142,8 @@ wheels: build
 	  $(BIN)/cmake --install $$folder --component agents --prefix $(STAGE) \
 	    $$(test $$folder != $(WINDOWS_DIR) || echo --strip) >/dev/null || exit; done
 	@test -e $(STAGE)/socklab/agents/linux-$$(uname -m)/socklab-agent || { echo "The wheels need a static agent for this machine: install the static C and C++ libraries, then run make clean" >&2; exit 1; }
-	$(WHEEL) -Cwheel.cmake=false
-	$(WHEEL) -Cbuild-dir=build/module
+	$(WHEEL) --config-settings=wheel.cmake=false
+	$(WHEEL) --config-settings=build-dir=build/module
 	@printf 'Built %s\n' dist/socklab-*.whl
 
 # Installs those wheels as a user without a compiler would, and reads stored runs with a Windows Python under Wine.
