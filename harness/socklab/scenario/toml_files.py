@@ -15,10 +15,12 @@ MAX_NESTING = 16
 
 # tomllib needs quadratic time and memory for a dotted key, so a long one is refused before parsing.
 _LONG_KEY = re.compile(
-    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]++|\\.)*)"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
 )
 # A string matches even if it is never closed, or each quote within it would start the scan again.
-_STRING_OR_COMMENT = r"""(?P<long>"{3}|'{3})[\s\S]*?(?:(?P=long)|\Z)|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*"""
+_STRING_OR_COMMENT = (
+    r"""(?P<long>"{3}|'{3})[\s\S]*?(?:(?P=long)|\Z)|"(?>(?:[^"\\\n]++|\\.)*)"?|'[^'\n]*+'?|#.*"""
+)
 _TYPING_MISTAKE = re.compile(
     rf"(?P<keep>{_STRING_OR_COMMENT})|[“„](?P<curly>[^“”„\"\n]*+)[”“]|‘(?P<single>[^‘’'\n]*+)’"
     r"|(?P<truth>\b(?i:true|false)\b)|(?P<space>(?m:^```\w*$)|[^\S\n]|[\u200b\ufeff])"

@@ -52,12 +52,14 @@ _NAME = re.compile(r"(?<![\w-])[\w-]{2,80}(?![\w-])")
 _SEPARATOR = re.compile(
     rf"""(?P<part>"\r?\n\r?\n)|(?P<quote>\\?["'])?\]?(?:[ \t]*(?P<sign>=>?|:)[ \t]*|{_GAP}+)|(?P<tag>>)"""
 )
-_QUOTED = r"""\\"(?P<a>(?:[^"\\\n]|\\[^"\n])*+)\\"|"(?P<b>(?:[^"\\\n]|\\.)*+)"|'(?P<single>[^'\n]*+)'"""
-_BARE = r"""(?:\\[^"\n]|[^\s"'&;|<>()`\\])"""
+_QUOTED = (
+    r"""\\"(?P<a>(?>(?:[^"\\\n]++|\\[^"\n])*))\\"|"(?P<b>(?>(?:[^"\\\n]++|\\.)*))"|'(?P<single>[^'\n]*+)'"""
+)
+_BARE = r"""(?>(?:\\[^"\n]|[^\s"'&;|<>()`\\]++)+)"""
 _PIECE = r"""(?:'[^'\s]*+'|"[^"\s$`]*+")"""
-_JOINED = rf"{_PIECE}(?:{_BARE}++|{_PIECE})++|{_BARE}++{_PIECE}(?:{_BARE}++|{_PIECE})*+"
+_JOINED = rf"{_PIECE}(?>(?:{_BARE}|{_PIECE})+)|{_BARE}{_PIECE}(?>(?:{_BARE}|{_PIECE})*)"
 """One word of the shell that is quoted piece by piece, as one with an apostrophe is."""
-_WORD = re.compile(rf"(?P<joined>{_JOINED})|{_QUOTED}|(?P<c>{_BARE}++)")
+_WORD = re.compile(rf"(?P<joined>{_JOINED})|{_QUOTED}|(?P<c>{_BARE})")
 _FIELD = re.compile(rf"""{_QUOTED}|(?P<c>[^\s&"]++)""")
 _JSON_VALUE = re.compile(rf"\s*+(?:\[\s*+)?(?:{_QUOTED}|(?P<c>\d++))")
 _ELEMENT = re.compile(r"(?P<c>[^<\n]++)")

@@ -24,7 +24,7 @@ _FIELD = re.compile(r"\{ *(?P<name>seq|uniform|zipf|bytes|hex) *(?::(?P<argument
 _UNFINISHED = re.compile(r"\{ *(?P<name>uniform|zipf|bytes|hex) *:[^{}]*+(?:\{\w*\}?|\Z)", re.IGNORECASE)
 _LIKE_A_FIELD = re.compile(r"\{(?P<name>[A-Za-z_]+):\d\w*\}")
 _NOT_TEXT = r"[^\t\n\r -z|-~]"
-_BINARY = re.compile(rf"{_NOT_TEXT}++(?:.{{1,3}}?{_NOT_TEXT}++)*+".encode(), re.DOTALL)
+_BINARY = re.compile(rf"{_NOT_TEXT}++(?>(?:.{{1,3}}?{_NOT_TEXT}++)*)".encode(), re.DOTALL)
 
 # No text of a user can have a lone surrogate. A length comes before the text that it counts.
 _LENGTH, _BEGIN, _END = "\ud800", "\ud801", "\ud802"
@@ -161,7 +161,7 @@ def _argument(name: str, found: re.Match[str]) -> int | bytes:
         if (argument is None) != (name == "seq"):
             raise ValueError(f"write it as {_example(name)}")
         if name == "hex":
-            if not re.fullmatch(r"(?:\s*+[0-9A-Fa-f]{2})*+\s*", argument):
+            if not re.fullmatch(r"(?>(?:\s*+[0-9A-Fa-f]{2})*)\s*", argument):
                 raise ValueError(f"write two hexadecimal digits for each byte, as in {_example(name)}")
             return bytes.fromhex("".join(argument.split()))
         return 0 if name == "seq" else int((_VALUE if name == "bytes" else _KEYS).parse(argument))

@@ -9,7 +9,7 @@ from typing import Any
 from socklab.drivers.client.numbers import UnreadableError
 
 _START = re.compile(r'\{\s*"')
-_PART = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|(?P<next>(?<=[^\s,:\[])\s*\n(?=\{))|[{}]')
+_PART = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"?|(?P<next>(?<=[^\s,:\[])\s*\n(?=\{))|[{}]')
 """A string, the break before a line that begins another object, or a brace."""
 
 
