@@ -116,8 +116,8 @@ def test_a_stream_to_a_slow_reader_queues_a_bounded_amount(fast):
     ],
     ids=str,
 )
-def test_what_the_fast_path_cannot_do_is_unsupported(trial, settings, reason):
-    row = trial(fast_path=True, count=1, **settings).row
+def test_what_the_fast_path_cannot_do_is_unsupported(fast, settings, reason):
+    row = fast(count=1, **settings).row
     assert counts(row, "status", "path", "sent") == ("unsupported", None, None)
     assert reason in row["reason"]
     assert row["warnings"][0]["remedy"]

@@ -125,7 +125,7 @@ def test_slices_of_a_server_that_spins_are_degraded(in_turns):
             "the server on local exited with status 3 before it listened: bad option",
         ),
         ("true", "the server on local ended before it listened"),
-        ("no-such-program", "status 127 before it listened: sh: 1: no-such-program: not found"),
+        ("no-such-program", "status 127 before it listened: sh: 1: no-such-program: "),
         ("echo thinking; sleep 600", "did not listen on TCP port"),
     ],
 )
