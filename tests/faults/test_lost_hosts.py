@@ -109,6 +109,9 @@ def test_losses_agree_with_the_firewall_and_sessions_grow_with_the_hosts(rack, c
     assert lost == {(name, "h3"): rule.packets for name, rule in dropped.items()}
     assert [host.log.read_text().count("Accepted publickey") for host in hosts] == [1] * 4
     started = Counter(re.findall(r"host (\w+): starting the (\w+) agent", caplog.text))
+    # These hosts share a folder of undo records with other tests. One that finds any is probed once more.
+    again = re.findall(r"host (\w+): reading its facts again: done", caplog.text)
+    started.subtract((name, "probe") for name in again)
     assert set(started.values()) == {1, 2}  # two probes, and one agent for the lock and for each role
     assert all(count == 1 for (_, role), count in started.items() if role != "probe")
 
