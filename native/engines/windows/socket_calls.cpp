@@ -14,9 +14,9 @@ std::unique_ptr<BatchReceiver> make_batch_receiver(const EngineSetup& /*setup*/,
   throw_error("winsock_batch");
 }
 
-// Winsock has no error queue.
 std::unique_ptr<Alarm> make_alarm() { return nullptr; }
 
+// Winsock has no error queue.
 void discard_errors(const Socket& /*socket*/) {}
 
 }  // namespace socklab
