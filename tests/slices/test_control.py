@@ -61,9 +61,20 @@ class Disturbed(Path):
         super().request()
 
 
-def passes(kind=Path, **path):
+class Stolen(Path):
+    """The machine loses a third of its time, in stalls that are about as long as a window."""
+
+    def request(self):
+        began_ns = self.now_ns
+        super().request()
+        if self.random.random() < (self.now_ns - began_ns) / (4 * MS):
+            self.now_ns += self.random.expovariate(1 / (2 * MS))
+
+
+def passes(kind=Path, machines=10, **path):
     control = Control(1000 * MS, CYCLE_NS, HANDOVER_NS, 5, 1)
-    return sum(is_unchanged(control.run(kind(seed, **path).turn)) for seed in range(10))
+    ratios = [control.run(kind(seed, **path).turn) for seed in range(machines)]
+    return sum(ratio is not None and is_unchanged(ratio) for ratio in ratios)
 
 
 @pytest.mark.parametrize("path", [{}, {"stalls_per_s": 20}, {"share": 1.5, "burst": 100}], ids=str)
@@ -74,6 +85,10 @@ def test_drift_stalls_and_a_limit_that_is_never_reached_keep_the_slices(path):
 def test_a_burst_of_other_load_keeps_the_slices_and_hides_no_limit():
     assert passes(Disturbed) == 10
     assert passes(Disturbed, share=0.9, burst=9000, period_ns=1000 * MS) == 0
+
+
+def test_steps_that_scatter_do_not_let_a_limit_pass_by_chance():
+    assert passes(Stolen, machines=60, share=0.4, burst=400) == 0
 
 
 @pytest.mark.parametrize(

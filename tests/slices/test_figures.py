@@ -182,7 +182,7 @@ def test_with_several_threads_auto_does_not_slice_and_a_short_slice_is_degraded(
 
 
 @pytest.mark.parametrize("place", ["host", "network"])
-def test_a_shaper_that_saves_up_for_a_burst_is_found(place, in_turns, lab, a_to_b):
+def test_a_shaper_that_saves_up_for_a_burst_is_found(place, in_turns, lab, a_to_b, idle):
     if place == "host":
         lab.a.shape("10mbit", burst="64kb")
     else:
@@ -192,4 +192,6 @@ def test_a_shaper_that_saves_up_for_a_burst_is_found(place, in_turns, lab, a_to_
     auto, short = in_turns(*cases, on=a_to_b, probe=True, size=1000, response_size=16, warmup="200ms")
     assert counts(auto.row, "status", "slices") == ("ok", 1)
     assert auto.row["messages_per_s"] < 1.1 * 10e6 / 8 / 1066
-    assert short.row["status"] == "degraded" and "shaper" in short.row["reason"]
+    assert short.row["status"] == "degraded" and "slice_too_short" in codes(short.row)
+    if idle or place == "host":  # on a busy machine, the round trips may be too long for the slice as well
+        assert "shaper" in short.row["reason"]

@@ -5,7 +5,8 @@ then read faster than unbroken traffic does. The machine's own speed drifts by m
 never compares two distant moments. It multiplies two ratios, from each of which the drift has cancelled:
 
 - The step: the rate just after a pause, over the rate just before it. This shows a limit that slows
-  every message.
+  every message. On a busy machine the steps scatter so widely that their median can be 1 by chance, so they
+  must also rule out a plain rise.
 - The stalls: what they take from unbroken traffic, over what they take from traffic with pauses. This shows a
   limit that lets traffic run at full speed and then stops it. Every stall of a trial's length counts, because
   one each second is enough to set the rate. A limit stalls every attempt, and a busy machine only some, so
@@ -26,7 +27,8 @@ TOLERANCE = 0.03
 _MOST_LOWERED = MATERIAL
 """Cold caches make the control's windows after a pause about 2% slower on any path."""
 _PLAINLY_CHANGED = 4 * TOLERANCE
-"""The noise of a shared machine stays below this, so a further attempt would only take time."""
+"""After so large a change a further attempt would only take time, and so large a rise must be ruled out."""
+_SIGNIFICANCE = 0.05
 _ATTEMPTS, _PAIRS = 4, 8
 """The step is the median of so many pairs, which one disturbance of the machine cannot move."""
 SHORTEST_NS = 2_000_000
@@ -80,8 +82,8 @@ class Control:
             2 * self.trial_ns / _PAIRS, _SHORTEST_STRETCH_NS
         )
 
-    def run(self, turn: Traffic) -> float:
-        """The rate in slices over the unbroken rate."""
+    def run(self, turn: Traffic) -> float | None:
+        """The rate in slices over the unbroken rate, or None if the steps scatter too widely to tell."""
         stretch_ns = min(max(_SHORTEST_STRETCH_NS / 2, self._spending_ns), self.trial_ns)
         window_ns = round(max(self._window_ns, stretch_ns / MOST_WINDOWS))
         count = min(max(round(stretch_ns / window_ns), _FEWEST_WINDOWS), MOST_WINDOWS)
@@ -102,6 +104,8 @@ class Control:
             ratio, stalls = median(steps), min(stalls, max(_slowed_by_stalls(unbroken), 1))
             if stalls > _MOST_STALLS_TESTED:
                 return stalls
+            if is_unchanged(ratio) and not _rule_out_a_plain_rise(steps):
+                continue
             if is_unchanged(ratio) and not is_unchanged(max(ratio, 1) * stalls):
                 if attempt == 0:
                     continue  # a calmer attempt takes less time than traffic with pauses
@@ -113,8 +117,8 @@ class Control:
                 stalls_with_pauses = min(stalls_with_pauses, _slowed_by_stalls(paused))
                 ratio = max(ratio, 1) * max(stalls / stalls_with_pauses, 1)
             if is_unchanged(ratio) or abs(math.log(ratio)) > _PLAINLY_CHANGED:
-                break
-        return ratio
+                return ratio
+        return None if is_unchanged(ratio) else ratio
 
     def _for_a_trial(self, run_stretch: Callable[[], Sequence[Window]]) -> list[Sequence[Window]]:
         stretches = [run_stretch()]
@@ -137,6 +141,12 @@ class Control:
 
 def is_unchanged(ratio: float) -> bool:
     return -_MOST_LOWERED <= ratio - 1 <= TOLERANCE
+
+
+def _rule_out_a_plain_rise(steps: Sequence[float]) -> bool:
+    """A sign test: if pauses raised the rate plainly, at least half of the steps would be expected to."""
+    risen = sum(step > 1 + _PLAINLY_CHANGED for step in steps)
+    return sum(math.comb(len(steps), fewer) for fewer in range(risen + 1)) < _SIGNIFICANCE * 2 ** len(steps)
 
 
 def _with_pauses(turn: Traffic, pause_ns: int, window_ns: int, windows: int) -> list[Window]:

@@ -355,6 +355,9 @@ class Slicing(Allotment):
             return "the control would take too long"
         ratio = control.run(traffic)
         self.is_spent = bool(self._group.programs)
+        if ratio is None:
+            logging.getLogger(__name__).info("%s: the control is undecided", self._case)
+            return "its rate scatters too widely for the control to rule out a shaper or a limit"
         logging.getLogger(__name__).info("%s: pauses change the rate by a factor of %.3f", self._case, ratio)
         if is_unchanged(ratio):
             return None
