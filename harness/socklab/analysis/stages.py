@@ -42,6 +42,10 @@ _MIDDLE = (0.45, 0.55)
 _ONE_IN = 100
 
 
+def in_words(part: str) -> str:
+    return "the time without timestamps" if part == UNSTAMPED else f"the stage {part}".replace("_", " ")
+
+
 @dataclass(frozen=True)
 class Breakdown:
     """Mean nanoseconds of each part and of the total, with a row for each repetition."""

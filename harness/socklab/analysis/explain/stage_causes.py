@@ -36,11 +36,7 @@ def stage_causes(
         part = max(parts, key=parts.__getitem__)
         if parts[part] < SMALLEST_EFFECT / 2 * min(new[stages.TOTAL], old[stages.TOTAL]):
             continue
-        what = (
-            "the time without timestamps"
-            if part == stages.UNSTAMPED
-            else f"the stage {part}".replace("_", " ")
-        )
+        what = stages.in_words(part)
         figures = f"{show(new[part], 'ns', trim=True)}, against {show(old[part], 'ns', trim=True)}"
         if whole:
             where = "the slowest 1% of round trips" if band == "p99" else "the median round trip"

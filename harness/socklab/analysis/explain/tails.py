@@ -62,9 +62,7 @@ def _stage(samples: pd.DataFrame) -> tuple[str | None, list[str]]:
     if not (split and (excess := split.tail_excess()) and excess.means_ns[stages.TOTAL] > 0):
         return None, []
     part, longer = excess.largest, show(excess.means_ns[stages.TOTAL], "ns", trim=True)
-    where = (
-        "the time without timestamps" if part == stages.UNSTAMPED else f"the stage {part}".replace("_", " ")
-    )
+    where = stages.in_words(part)
     doubt = ", but the trials do not agree on that" if excess.in_doubt(part) else ""
     return part, [
         f"The slowest 1% of round trips took {longer} longer than the median one. "
