@@ -17,6 +17,7 @@ import socklab
 from lab.delay import DelayLine
 from lab.sshd import THIS_PYTHON, Site, SshHost, agent_pids, link_python, sshd_program
 from lab.tools import CACHE, CHECKOUT, tool
+from socklab.hosts.undo import RECORDS_IN
 
 _CLONE_NEWNET = 0x40000000
 _UNSHARE = ("--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc")
@@ -174,10 +175,18 @@ class LabHost(SshHost):
         """Ends the host and all that runs on it, like a power cut."""
         if self._line:
             self.undelay()
+        if self._holder and self._holder.poll() is None:
+            # Linux gives a namespace's number to a later one, whose host would find these undo records.
+            with (self._proc / "ns/net").open() as namespace:
+                self._holder.stdin.close()
+                self._holder.wait()
+                for records in Path(RECORDS_IN).glob(
+                    f"socklab-undo.*-{os.fstat(namespace.fileno()).st_ino}-*"
+                ):
+                    shutil.rmtree(records)
         if self._holder:
             self._holder.stdin.close()
             self._holder.stdout.close()
-            self._holder.wait()
 
     @property
     def pid(self):
