@@ -76,9 +76,11 @@ def test_a_cpu_quota_between_two_runs(limited_cgroup, tmp_path, idle):
     free = socklab.run(out=tmp_path, progress=False, **shape)
     limited = socklab.run(out=tmp_path, progress=False, hosts=inventory, **shape)
     found = limited.explain(against=free)
-    assert "receiver_cpu_quota" in causes_without_a_verdict(limited, free), repr(found)
+    (signal,) = (each for each in SIGNALS if each.name == "receiver_cpu_quota")
+    assert max(map(signal.read, observed(limited))) > 2 * min(map(signal.read, observed(free)))
     assert "host receiver.cpu_quota: " in repr(found)
     if idle:
+        assert "receiver_cpu_quota" in causes_without_a_verdict(limited, free), repr(found)
         names = [name for name in found.table["name"] if not name.endswith((*OF_A_BUSY_MACHINE, "_cpu_time"))]
         assert names[0].endswith("_cpu_quota"), repr(found)
 

@@ -68,6 +68,12 @@ def test_cpu_time_whose_sampled_parts_scatter_is_named_as_a_whole(tmp_path):
     assert table["text"][0] == "The receiver took 520 µs of CPU time a message, against 42 µs."
 
 
+def test_a_cpu_quota_comes_before_the_waits_that_it_causes(tmp_path):
+    limited = {"rtt_us": 200, "waits_us": 180, "receiver_throttled_ns": 1.8e9, "elapsed_ns": 2e9}
+    table = run_of(tmp_path, a={"elapsed_ns": 2e8}, b=limited).explain().table
+    assert table["text"][0].startswith("A CPU quota stopped the receiver for 1.8 s in each trial")
+
+
 def test_errors_come_before_a_verdict_on_cpu_time(tmp_path):
     run = run_of(tmp_path, a={"errors": 0}, b={"errors": 500, "user_us": 150})
     names = list(run.explain().table["name"])
