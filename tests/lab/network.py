@@ -67,6 +67,16 @@ def mac_of(link, number):
     return f"02:00:00:00:{77 if link == 'data' else 78}:{number:02x}"
 
 
+def known_neighbours(network, device, numbers):
+    """The commands for `ip` that spare a host the ARP and neighbour lookups of these hosts."""
+    net = {"data": 77, "mgmt": 78}[network]
+    return [
+        f"neighbour replace {address} lladdr {mac_of(network, number)} dev {device} nud permanent"
+        for number in numbers
+        for address in (f"10.{net}.0.{number}", f"fd{net}::{number}")
+    ]
+
+
 def _ip():
     return tool("ip", "iproute2")
 
@@ -102,7 +112,7 @@ class LabHost(SshHost):
         self.address, self.address6 = f"10.77.0.{number}", f"fd77::{number}"
         self.management, self.management6 = f"10.78.0.{number}", f"fd78::{number}"
         self.number = number
-        self._holder = self._line = None
+        self._lab, self._holder, self._line = lab, None, None
 
     def start(self, *, shell, python, sshd, openssh, password, setup, own_kernel_id):
         path = str(self.bin)
@@ -218,6 +228,11 @@ class LabHost(SshHost):
         """Puts a delay line on the data link, with a Way for what this host sends and what it receives."""
         if self._line:
             self.undelay()
+        # A long path begins at a router nearby. ARP across the whole of it would give up after three seconds.
+        others = [host for host in self._lab.hosts.values() if host is not self]
+        for host, peers in ((self, others), *((other, [self]) for other in others)):
+            commands = known_neighbours("data", "data0", [peer.number for peer in peers])
+            _run([*host.enter()[:2], _ip(), "-batch", "-"], "\n".join(commands))
         self._line = DelayLine(self.number, out, back or out)
         return self._line
 

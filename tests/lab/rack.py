@@ -15,7 +15,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from lab.network import Lab, mac_of
+from lab.network import Lab, known_neighbours
 from lab.tools import tool
 from lab.wiring import ip
 
@@ -55,8 +55,12 @@ class Rack(Lab):
         numbers = [host.number for host in self.hosts.values()]
         for host in self.hosts.values():
             others = [number for number in (*numbers, _SWITCH) if number != host.number]
-            ip(host, *_neighbours("data", "data0", others), *_neighbours("mgmt", "mgmt0", [_SWITCH]))
-        ip(None, *_neighbours("data", "data", numbers), *_neighbours("mgmt", "mgmt", numbers))
+            ip(
+                host,
+                *known_neighbours("data", "data0", others),
+                *known_neighbours("mgmt", "mgmt0", [_SWITCH]),
+            )
+        ip(None, *known_neighbours("data", "data", numbers), *known_neighbours("mgmt", "mgmt", numbers))
         return added
 
     def shape_port(self, host, rate, burst="64kb", latency="20ms"):
@@ -118,15 +122,6 @@ class Rack(Lab):
         for namespace in self._remains:
             os.close(namespace)
         super()._stop()
-
-
-def _neighbours(network, device, numbers):
-    net = {"data": 77, "mgmt": 78}[network]
-    return [
-        f"neighbour replace {address} lladdr {mac_of(network, number)} dev {device} nud permanent"
-        for number in numbers
-        for address in (f"10.{net}.0.{number}", f"fd{net}::{number}")
-    ]
 
 
 def _tc(*commands):

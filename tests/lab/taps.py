@@ -90,6 +90,8 @@ def codes(row):
 
 
 def counts(row, *columns):
+    if "status" in columns:
+        print(row["status"], row["reason"])  # pytest shows it if the test fails
     return tuple(row[column] for column in columns)
 
 
