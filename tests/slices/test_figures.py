@@ -139,9 +139,7 @@ def test_a_paced_case_keeps_its_schedule_through_the_pauses(in_turns, local):
 
 
 def test_an_overloaded_paced_case_never_pauses_and_misses_its_rate(in_turns):
-    (done,) = in_turns(
-        workload="paced", rate=2000, work="1ms", duration="300ms", slice="20ms", warmup="100ms"
-    )
+    (done,) = in_turns(workload="paced", rate=2000, work="1ms", count=800, slice="20ms", warmup="100ms")
     assert counts(done.row, "status", "slices") == ("degraded", 1)
     assert "rate_missed" in codes(done.row)
     assert done.row["rtt_max_ns"] > 350e6  # 800 requests take 800 ms, and the last is due after 400 ms
@@ -190,8 +188,10 @@ def test_a_shaper_that_saves_up_for_a_burst_is_found(place, in_turns, lab, a_to_
         subprocess.run(shaper.split(), check=True)
     cases = ({"slice": "auto"}, {"slice": "40ms"})
     auto, short = in_turns(*cases, on=a_to_b, probe=True, size=1000, response_size=16, warmup="200ms")
-    assert counts(auto.row, "status", "slices") == ("ok", 1)
-    assert auto.row["messages_per_s"] < 1.1 * 10e6 / 8 / 1066
-    assert short.row["status"] == "degraded" and "slice_too_short" in codes(short.row)
-    if idle or place == "host":  # on a busy machine, the round trips may be too long for the slice as well
-        assert "shaper" in short.row["reason"]
+    # A busy machine may stay below the shaper's rate, and then rightly take turns.
+    most_per_s = 1.1 * 10e6 / 8 / 1066
+    assert auto.row["status"] == "ok" and auto.row["messages_per_s"] < most_per_s
+    assert "slice_too_short" in codes(short.row) or short.row["messages_per_s"] < most_per_s
+    if idle or place == "host":
+        assert auto.row["slices"] == 1
+        assert short.row["status"] == "degraded" and "shaper" in short.row["reason"]

@@ -216,6 +216,12 @@ def test_an_overloaded_trial_ends_on_time_and_says_what_it_reached(trial, overlo
     assert row["sent"] <= 1000 + 500 + 64
 
 
+def test_a_sender_that_never_caught_up_is_not_told_to_raise_its_rate(trial):
+    row = trial(workload="paced", rate=1000, warmup="100ms", duration="100ms", sender={"work": "500ms"}).row
+    assert counts(row, "status", "sent", "unsent") == ("failed", 0, 100)
+    assert row["reason"].endswith("lower rate")
+
+
 def test_a_receiver_that_falls_behind_misses_the_rate_though_all_was_sent(trial):
     row = trial(workload="paced", rate=1000, count=50, work="4ms").row
     assert counts(row, "status", "sent", "unsent") == ("degraded", 50, 0)

@@ -35,7 +35,8 @@ def _missing_messages(group: Group, row: TrafficRow) -> Iterator[Finding]:
 
 def _why_nothing_arrived(row: TrafficRow) -> str:
     if not row["sent"]:
-        return "none was sent before the time was up: raise duration or rate"
+        remedy = "raise duration, or lower rate" if row.get("unsent") else "raise duration or rate"
+        return f"none was sent before the time was up: {remedy}"
     if row["late"]:
         return "the replies came too late: raise timeout"
     return "check the data address, the route and any firewall"
