@@ -181,6 +181,4 @@ class WaitPolicy {
   fail("send", code);
 }
 
-constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
-
 }  // namespace socklab

@@ -32,6 +32,8 @@ constexpr Nanos kSecond = 1'000'000'000;
 constexpr Nanos kForever = std::numeric_limits<Nanos>::max() / 2;
 constexpr std::size_t kCacheLine = 64;
 
+constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
+
 // Tells the CPU that this is a spin loop.
 inline void relax() {
 #if defined(__x86_64__)

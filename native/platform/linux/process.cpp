@@ -173,7 +173,7 @@ Memory::Memory(std::size_t size) : bytes_(map(size, MAP_PRIVATE | MAP_ANONYMOUS,
 // Linux 6.7 aligns a mapping of whole huge pages. The advice comes after the first pages, which are given up.
 Memory Memory::huge(std::size_t size) {
   constexpr std::size_t kHugePage = 2 << 20;
-  Memory memory((size + kHugePage - 1) / kHugePage * kHugePage);
+  Memory memory(round_up(size, kHugePage));
   if (madvise(memory.data(), memory.size(), MADV_HUGEPAGE) == 0)
     madvise(memory.data(), memory.size(), MADV_DONTNEED);
   std::ranges::fill(memory.bytes_, std::byte{});
