@@ -65,6 +65,9 @@ struct EngineSetup {
   std::uint32_t max_buffers = 1;
   // The most that one receive should take. A longer datagram is cut to it.
   std::uint32_t receive_bytes = 0;
+  // A receive call asks only for the rest of a block of `receive_bytes`, as a program that reads whole blocks
+  // does. The sizes of the reads decide when TCP acknowledges, and BBR's rate depends on that.
+  bool reads_blocks = false;
   bool sources = false;  // tell where each datagram came from
   // Each flow has one message under way at a time, and the loop needs no `kSent` before something arrives.
   bool lockstep = false;

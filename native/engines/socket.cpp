@@ -132,7 +132,8 @@ void SocketEngine::choose_receive_path() {
   const Settings& settings = *setup_.settings;
   plain_from_ns_ = policy_.spins() ? -kForever : sleep_directly_ns_;
   const bool looks_first = settings.wait == "hybrid" || (redirected_ && policy_.spins());
-  if (!direct_ || batch_ || settings.skip_copy || looks_first) plain_from_ns_ = kForever + 1;
+  const bool varies = settings.skip_copy || setup_.reads_blocks;
+  if (!direct_ || batch_ || varies || looks_first) plain_from_ns_ = kForever + 1;
 }
 
 std::span<const Completion> SocketEngine::reap_nothing(ssize_t size) {
@@ -179,8 +180,11 @@ std::size_t SocketEngine::receive(std::uint32_t flow, std::size_t slot, bool sle
   }
   const int flags = (sleep ? 0 : MSG_DONTWAIT) | (*discard_ ? MSG_TRUNC : 0);
   Address* from = setup_.sources ? &slots_.sources[slot] : nullptr;
-  return complete(flow, slot,
-                  setup_.flows[flow]->socket.receive(slots_.at(slot), setup_.receive_bytes, flags, from));
+  std::uint32_t& in_block = states_[flow].in_block;
+  const ssize_t size =
+      setup_.flows[flow]->socket.receive(slots_.at(slot), setup_.receive_bytes - in_block, flags, from);
+  if (setup_.reads_blocks && size > 0) in_block = (in_block + size) % setup_.receive_bytes;
+  return complete(flow, slot, size);
 }
 
 std::size_t SocketEngine::complete(std::uint32_t flow, std::size_t slot, ssize_t size) {

@@ -131,6 +131,7 @@ class SocketEngine {
  private:
   struct State {
     Remainder rest;
+    std::uint32_t in_block = 0;  // the bytes that have been read of it
     bool closed = false;
   };
 

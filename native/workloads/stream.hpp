@@ -249,6 +249,7 @@ class Stream {
     setup.tick_ns = kTick;
     setup.discard = incoming_.discard();
     setup.constant = true;
+    setup.reads_blocks = receives_ && !settings_.skip_copy;
     return setup;
   }
 

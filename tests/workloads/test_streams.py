@@ -1,10 +1,12 @@
 """Streams: what is counted, how fast it is said to go, and what the options do."""
 
+import re
 import time
 
 import numpy as np
 import pytest
 
+from lab import tool
 from lab.relays import relayed
 from lab.taps import Tap, codes, counts, went_well
 from socklab.trial import Placement
@@ -30,6 +32,19 @@ def test_goodput_lies_between_what_the_controller_saw_and_what_a_shaper_allows(t
     assert 0.98 * (400 << 16) * 8e9 / seen_ns <= done.row["goodput_bps"] <= 1.02 * SHAPED_BPS
     assert np.nanmin(done.series["cwnd_bytes"]) >= 1448
     assert np.nanmin(done.series["srtt_ns"]) > 0
+
+
+@pytest.mark.parametrize("wait", ["block", "epoll"])
+def test_a_receiver_asks_for_the_rest_of_its_block(trial, local, local_with, tmp_path, wait):
+    strace = [str(tool("strace")), "-ff", "-s", "0", "-e", "trace=recvfrom", "-o", str(tmp_path / "calls")]
+    placement = Placement([local], [local_with(launcher="standalone", prefix=strace)])
+    assert trial(on=placement, workload="stream", size=50_000, count=30, wait=wait).row["received"] == 30
+    calls = max((path.read_text() for path in tmp_path.glob("calls.*")), key=len)
+    position = 0
+    for asked, got in re.findall(r"^recvfrom\(\d+, \S+ (\d+), .* = (\d+)$", calls, re.MULTILINE):
+        assert int(asked) == 2**17 - position % 2**17
+        position += int(got)
+    assert position == 30 * 50_000
 
 
 @pytest.mark.parametrize("flows", [1, 70])
