@@ -87,8 +87,9 @@ def test_a_burst_of_other_load_keeps_the_slices_and_hides_no_limit():
     assert passes(Disturbed, share=0.9, burst=9000, period_ns=1000 * MS) == 0
 
 
-def test_steps_that_scatter_do_not_let_a_limit_pass_by_chance():
-    assert passes(Stolen, machines=60, share=0.4, burst=400) == 0
+@pytest.mark.parametrize("share", [0.4, 0.6, 0.63])
+def test_steps_that_scatter_do_not_let_a_limit_pass_by_chance(share):
+    assert passes(Stolen, machines=40, share=share, burst=400) == 0
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ then read faster than unbroken traffic does. The machine's own speed drifts by m
 never compares two distant moments. It multiplies two ratios, from each of which the drift has cancelled:
 
 - The step: the rate just after a pause, over the rate just before it. This shows a limit that slows
-  every message. On a busy machine the steps scatter so widely that their median can be 1 by chance, so they
-  must also rule out a plain rise.
+  every message. A stall of the machine lets a limit save up just as a pause does, and so hides the step.
+  The steps therefore count only if they agree.
 - The stalls: what they take from unbroken traffic, over what they take from traffic with pauses. This shows a
   limit that lets traffic run at full speed and then stops it. Every stall of a trial's length counts, because
   one each second is enough to set the rate. A limit stalls every attempt, and a busy machine only some, so
@@ -27,7 +27,7 @@ TOLERANCE = 0.03
 _MOST_LOWERED = MATERIAL
 """Cold caches make the control's windows after a pause about 2% slower on any path."""
 _PLAINLY_CHANGED = 4 * TOLERANCE
-"""After so large a change a further attempt would only take time, and so large a rise must be ruled out."""
+"""The noise of a shared machine stays below this, so a further attempt would only take time."""
 _SIGNIFICANCE = 0.05
 _ATTEMPTS, _PAIRS = 4, 8
 """The step is the median of so many pairs, which one disturbance of the machine cannot move."""
@@ -104,7 +104,7 @@ class Control:
             ratio, stalls = median(steps), min(stalls, max(_slowed_by_stalls(unbroken), 1))
             if stalls > _MOST_STALLS_TESTED:
                 return stalls
-            if is_unchanged(ratio) and not _rule_out_a_plain_rise(steps):
+            if is_unchanged(ratio) and not _are_mostly_level(steps):
                 continue
             if is_unchanged(ratio) and not is_unchanged(max(ratio, 1) * stalls):
                 if attempt == 0:
@@ -116,7 +116,7 @@ class Control:
                 )
                 stalls_with_pauses = min(stalls_with_pauses, _slowed_by_stalls(paused))
                 ratio = max(ratio, 1) * max(stalls / stalls_with_pauses, 1)
-            if is_unchanged(ratio) or abs(math.log(ratio)) > _PLAINLY_CHANGED:
+            if is_unchanged(ratio) or _is_plainly_changed(ratio):
                 return ratio
         return None if is_unchanged(ratio) else ratio
 
@@ -143,10 +143,14 @@ def is_unchanged(ratio: float) -> bool:
     return -_MOST_LOWERED <= ratio - 1 <= TOLERANCE
 
 
-def _rule_out_a_plain_rise(steps: Sequence[float]) -> bool:
-    """A sign test: if pauses raised the rate plainly, at least half of the steps would be expected to."""
-    risen = sum(step > 1 + _PLAINLY_CHANGED for step in steps)
-    return sum(math.comb(len(steps), fewer) for fewer in range(risen + 1)) < _SIGNIFICANCE * 2 ** len(steps)
+def _is_plainly_changed(ratio: float) -> bool:
+    return not math.exp(-_PLAINLY_CHANGED) <= ratio <= math.exp(_PLAINLY_CHANGED)
+
+
+def _are_mostly_level(steps: Sequence[float]) -> bool:
+    """A sign test of whether fewer than half of the steps are plain changes, up or down."""
+    changed = sum(map(_is_plainly_changed, steps))
+    return sum(math.comb(len(steps), fewer) for fewer in range(changed + 1)) < _SIGNIFICANCE * 2 ** len(steps)
 
 
 def _with_pauses(turn: Traffic, pause_ns: int, window_ns: int, windows: int) -> list[Window]:
