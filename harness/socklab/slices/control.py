@@ -150,7 +150,8 @@ def _is_plainly_changed(ratio: float) -> bool:
 def _are_mostly_level(steps: Sequence[float]) -> bool:
     """A sign test of whether fewer than half of the steps are plain changes, up or down."""
     changed = sum(map(_is_plainly_changed, steps))
-    return sum(math.comb(len(steps), fewer) for fewer in range(changed + 1)) < _SIGNIFICANCE * 2 ** len(steps)
+    chance: float = sum(math.comb(len(steps), fewer) for fewer in range(changed + 1)) / 2 ** len(steps)
+    return chance < _SIGNIFICANCE
 
 
 def _with_pauses(turn: Traffic, pause_ns: int, window_ns: int, windows: int) -> list[Window]:
