@@ -8,8 +8,8 @@ from click.testing import CliRunner
 import socklab
 from lab import servers
 from lab.certificates import Issued, scripted_tls
+from lab.network import ip
 from lab.repositories import Repository
-from lab.wiring import ip
 from socklab.cli import cli
 from socklab.runner.outcome import failures
 from socklab.store import StoredRun

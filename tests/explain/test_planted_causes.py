@@ -24,6 +24,11 @@ def observed(run, case=None):
     return observations(Side(stored, case, [row for row in stored.rows if row["case"] == case]))
 
 
+def readings(name, run, case=None):
+    (signal,) = (each for each in SIGNALS if each.name == name)
+    return [value for seen in observed(run, case) if (value := signal.read(seen)) is not None]
+
+
 def causes_without_a_verdict(new, old):
     return {cause.name: cause for cause in find_causes(observed(new), observed(old), None, paired=False)}
 
@@ -38,11 +43,7 @@ def run_named(name, folder, **how):
 @pytest.mark.parametrize("name", [name for name in PLANTED if name not in (NEIGHBOUR, "system calls")])
 def test_the_signal_of_the_planted_cause_sets_the_least_disturbed_trials_apart(name, tmp_path):
     run = run_named(name, tmp_path)
-    (signal,) = (each for each in SIGNALS if each.name == PLANTED[name].cause)
-    good, bad = (
-        [value for seen in observed(run, case) if (value := signal.read(seen)) is not None]
-        for case in ("good", "bad")
-    )
+    good, bad = (readings(PLANTED[name].cause, run, case) for case in ("good", "bad"))
     assert max(bad) > 2 * min(good), repr(run.explain("bad"))
 
 
@@ -76,8 +77,7 @@ def test_a_cpu_quota_between_two_runs(limited_cgroup, tmp_path, idle):
     free = socklab.run(out=tmp_path, progress=False, **shape)
     limited = socklab.run(out=tmp_path, progress=False, hosts=inventory, **shape)
     found = limited.explain(against=free)
-    (signal,) = (each for each in SIGNALS if each.name == "receiver_cpu_quota")
-    assert max(map(signal.read, observed(limited))) > 2 * min(map(signal.read, observed(free)))
+    assert max(readings("receiver_cpu_quota", limited)) > 2 * min(readings("receiver_cpu_quota", free))
     assert "host receiver.cpu_quota: " in repr(found)
     if idle:
         assert "receiver_cpu_quota" in causes_without_a_verdict(limited, free), repr(found)

@@ -87,6 +87,11 @@ def _run(argv, text=None):
     return done.stdout
 
 
+def ip(host, *commands):
+    """Runs `ip` commands on a host, or with None on the controller."""
+    _run([*(host.enter()[:2] if host else []), _ip(), "-batch", "-"], "\n".join(commands))
+
+
 def _libc(name, *arguments):
     if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
@@ -230,9 +235,9 @@ class LabHost(SshHost):
             self.undelay()
         # A long path begins at a router nearby. ARP across the whole of it would give up after three seconds.
         others = [host for host in self._lab.hosts.values() if host is not self]
-        for host, peers in ((self, others), *((other, [self]) for other in others)):
-            commands = known_neighbours("data", "data0", [peer.number for peer in peers])
-            _run([*host.enter()[:2], _ip(), "-batch", "-"], "\n".join(commands))
+        ip(self, *known_neighbours("data", "data0", [other.number for other in others]))
+        for other in others:
+            ip(other, *known_neighbours("data", "data0", [self.number]))
         self._line = DelayLine(self.number, out, back or out)
         return self._line
 

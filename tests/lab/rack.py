@@ -15,9 +15,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from lab.network import Lab, known_neighbours
+from lab.network import Lab, ip, known_neighbours
 from lab.tools import tool
-from lab.wiring import ip
 
 # Every neighbour that a namespace learns counts against one limit of the machine, usually 1,024. So hosts
 # know each other by permanent entries, which are exempt, and look for no IPv6 routers or duplicates.

@@ -3,14 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from lab.network import Lab, LabHost
+from lab.network import Lab, LabHost, ip
 from lab.tools import tool
-
-
-def ip(host: LabHost | None, *commands: str) -> None:
-    """Runs `ip` commands on a host, or with None on the controller."""
-    argv = [*(host.enter()[:2] if host else []), tool("ip", "iproute2"), "-batch", "-"]
-    subprocess.run(argv, input="\n".join(commands), text=True, check=True)
 
 
 def sysctl(host: LabHost, name: str, value: object) -> None:
